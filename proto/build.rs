@@ -1,4 +1,5 @@
-//! Generates the message and service types. `protox` compiles the protos, so building needs no `protoc`.
+//! Generates the message and service types. `protox` compiles the protos, so building needs no
+//! `protoc`.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -11,7 +12,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     files.sort();
     let descriptors = protox::compile(files, ["."])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    std::fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
+    std::fs::write(
+        out.join("descriptors.bin"),
+        prost::Message::encode_to_vec(&descriptors),
+    )?;
 
     let mut config = prost_build::Config::new();
     config.enable_type_names().btree_map(["."]).bytes(["."]);

@@ -53,15 +53,24 @@ impl Artifacts {
             }
             Err(_) => write_private(&folder.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes())?,
         }
-        Ok(Self { folder, used: Mutex::default() })
+        Ok(Self {
+            folder,
+            used: Mutex::default(),
+        })
     }
 
-    /// Counts what `records` take up, and removes the files that have none and were last written over `grace` ago.
+    /// Counts what `records` take up, and removes the files that have none and were last written
+    /// over `grace` ago.
     pub fn take_stock(&self, records: &[ArtifactRecord], grace: Duration) -> Result<(), Failure> {
-        let known: HashSet<&str> = records.iter().map(|record| record.artifact.artifact_id.as_str()).collect();
+        let known: HashSet<&str> = records
+            .iter()
+            .map(|record| record.artifact.artifact_id.as_str())
+            .collect();
         self.remove_older(grace, &known)?;
         let mut used = HashMap::new();
-        records.iter().for_each(|record| *used.entry(account(record)).or_default() += weight(record));
+        records
+            .iter()
+            .for_each(|record| *used.entry(account(record)).or_default() += weight(record));
         *self.used.lock() = used;
         Ok(())
     }
@@ -69,16 +78,21 @@ impl Artifacts {
     /// Removes the files that were last written over `age` ago, but for those named in `kept`.
     pub fn remove_older(&self, age: Duration, kept: &HashSet<&str>) -> Result<(), Failure> {
         let spare = |name: &str| name.parse::<ArtifactId>().is_ok() && !kept.contains(name);
-        for entry in std::fs::read_dir(&self.folder).map_err(|error| unwritable(&self.folder, &error))?.flatten() {
+        for entry in std::fs::read_dir(&self.folder)
+            .map_err(|error| unwritable(&self.folder, &error))?
+            .flatten()
+        {
             let own_age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if entry.file_name().to_str().is_some_and(spare) && own_age().unwrap_or_default() >= age {
+            if entry.file_name().to_str().is_some_and(spare) && own_age().unwrap_or_default() >= age
+            {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
         Ok(())
     }
 
-    /// Writes `chunks` to a new file. `record` gives the owner, and the name, type and size as declared.
+    /// Writes `chunks` to a new file. `record` gives the owner, and the name, type and size as
+    /// declared.
     pub async fn receive(
         &self,
         mut record: ArtifactRecord,
@@ -88,7 +102,9 @@ impl Artifacts {
     ) -> Result<Received<'_>, Failure> {
         let declared = record.artifact.size;
         if declared > most_bytes {
-            let why = format!("The file has {declared} bytes, and the limit is {most_bytes}. Nothing was stored.");
+            let why = format!(
+                "The file has {declared} bytes, and the limit is {most_bytes}. Nothing was stored."
+            );
             return Err(Failure::invalid(why));
         }
         record.artifact = Artifact {
@@ -100,24 +116,41 @@ impl Artifacts {
         let mut received = self.reserve(record, limits.artifact_bytes_per_agent)?;
         let path = self.path(&received.record);
         let failed = |error: std::io::Error| unwritable(&path, &error);
-        let mut file =
-            tokio::fs::OpenOptions::from(private_file()).create_new(true).open(&path).await.map_err(failed)?;
+        let mut file = tokio::fs::OpenOptions::from(private_file())
+            .create_new(true)
+            .open(&path)
+            .await
+            .map_err(failed)?;
         let (mut size, mut digest) = (0, Sha256::default());
-        let stalled = |_| Failure::new(Reason::Timeout, "The transfer stalled, so nothing was stored. Send it again.");
+        let stalled = |_| {
+            Failure::new(
+                Reason::Timeout,
+                "The transfer stalled, so nothing was stored. Send it again.",
+            )
+        };
         while size <= declared
-            && let Some(chunk) = tokio::time::timeout(limits.action, chunks.try_next()).await.map_err(stalled)??
+            && let Some(chunk) = tokio::time::timeout(limits.action, chunks.try_next())
+                .await
+                .map_err(stalled)??
         {
             size += chunk.len() as u64;
             digest.update(&chunk);
             file.write_all(&chunk).await.map_err(failed)?;
         }
         if size != declared {
-            let why = format!("The content is not the {declared} bytes that were declared. Nothing was stored.");
+            let why = format!(
+                "The content is not the {declared} bytes that were declared. Nothing was stored."
+            );
             return Err(Failure::invalid(why));
         }
         file.flush().await.map_err(failed)?;
         file.sync_all().await.map_err(failed)?;
-        tokio::fs::File::open(&self.folder).await.map_err(failed)?.sync_all().await.map_err(failed)?;
+        tokio::fs::File::open(&self.folder)
+            .await
+            .map_err(failed)?
+            .sync_all()
+            .await
+            .map_err(failed)?;
         received.record.artifact.sha256 = digest.hex();
         received.record.artifact.expire_time = Some(timestamp(SystemTime::now() + limits.artifact));
         Ok(received)
@@ -128,10 +161,16 @@ impl Artifacts {
         record: &ArtifactRecord,
     ) -> Result<impl Stream<Item = Result<Bytes, Failure>> + use<>, Failure> {
         let unreadable = |error: std::io::Error| {
-            Failure::new(Reason::NotFound, format!("The artifact's content cannot be read ({error}). Store it again."))
+            Failure::new(
+                Reason::NotFound,
+                format!("The artifact's content cannot be read ({error}). Store it again."),
+            )
         };
-        let file = tokio::fs::File::open(self.path(record)).await.map_err(unreadable)?;
-        Ok(ReaderStream::with_capacity(file, CHUNK_BYTES).map(move |chunk| chunk.map_err(unreadable)))
+        let file = tokio::fs::File::open(self.path(record))
+            .await
+            .map_err(unreadable)?;
+        Ok(ReaderStream::with_capacity(file, CHUNK_BYTES)
+            .map(move |chunk| chunk.map_err(unreadable)))
     }
 
     pub fn remove(&self, record: &ArtifactRecord) {
@@ -151,7 +190,11 @@ impl Artifacts {
             return Err(Failure::new(Reason::StoreFull, why));
         }
         *used += weight(&record);
-        Ok(Received { store: self, record, kept: false })
+        Ok(Received {
+            store: self,
+            record,
+            kept: false,
+        })
     }
 
     fn path(&self, record: &ArtifactRecord) -> PathBuf {
@@ -184,7 +227,10 @@ pub async fn find(
     let id: ArtifactId = id.parse()?;
     match ledger.artifact(id.as_str()).await?.filter(visible) {
         Some(record) if system_time(record.artifact.expire_time) > SystemTime::now() => Ok(record),
-        Some(_) => Err(Failure::new(Reason::NotFound, format!("The artifact {id} has expired. Store it again."))),
+        Some(_) => Err(Failure::new(
+            Reason::NotFound,
+            format!("The artifact {id} has expired. Store it again."),
+        )),
         None => Err(id.not_found()),
     }
 }
@@ -201,8 +247,17 @@ fn weight(record: &ArtifactRecord) -> u64 {
 fn media_type(given: &str) -> String {
     let essence = given.split(';').next().unwrap_or_default().trim();
     let token = |part: &str| {
-        (1..=127).contains(&part.len()) && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(&b))
+        (1..=127).contains(&part.len())
+            && part
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(&b))
     };
-    let valid = essence.split_once('/').is_some_and(|(kind, subtype)| token(kind) && token(subtype));
-    if valid { essence.to_ascii_lowercase() } else { "application/octet-stream".to_owned() }
+    let valid = essence
+        .split_once('/')
+        .is_some_and(|(kind, subtype)| token(kind) && token(subtype));
+    if valid {
+        essence.to_ascii_lowercase()
+    } else {
+        "application/octet-stream".to_owned()
+    }
 }

@@ -28,29 +28,43 @@ pub fn append(head: &mut AuditMark, entry: &mut AuditEntry) -> Result<(), Failur
     entry.sequence = head.sequence + 1;
     entry.previous_hash = head.hash.clone();
     entry.hash = audit_hash(entry)?;
-    *head = AuditMark { sequence: entry.sequence, hash: entry.hash.clone() };
+    *head = AuditMark {
+        sequence: entry.sequence,
+        hash: entry.hash.clone(),
+    };
     Ok(())
 }
 
 /// Checks exported entries. The first is taken on trust as far as what came before it.
 pub fn verify_audit(entries: &[AuditEntry]) -> VerifyAuditResponse {
-    let start = entries.first().map_or_else(AuditMark::default, |first| AuditMark {
-        sequence: first.sequence.saturating_sub(1),
-        hash: first.previous_hash.clone(),
-    });
+    let start = entries
+        .first()
+        .map_or_else(AuditMark::default, |first| AuditMark {
+            sequence: first.sequence.saturating_sub(1),
+            hash: first.previous_hash.clone(),
+        });
     let mut report = begin(start);
     extend(&mut report, entries);
     report
 }
 
 /// Checks a tenant's stored chain, from the last pruned entry to the head.
-pub async fn verify_stored(ledger: &dyn Ledger, tenant: &str) -> Result<VerifyAuditResponse, Failure> {
+pub async fn verify_stored(
+    ledger: &dyn Ledger,
+    tenant: &str,
+) -> Result<VerifyAuditResponse, Failure> {
     loop {
         let chain = ledger.audit_chain(tenant).await?;
         let mut report = begin(chain.pruned.clone());
         while report.intact && report.pruned + report.entries < chain.head.sequence {
             let reached = report.pruned + report.entries;
-            let entries = ledger.audit(tenant, reached, (chain.head.sequence - reached).min(1000) as usize).await?;
+            let entries = ledger
+                .audit(
+                    tenant,
+                    reached,
+                    (chain.head.sequence - reached).min(1000) as usize,
+                )
+                .await?;
             if entries.is_empty() {
                 break;
             }
@@ -58,7 +72,10 @@ pub async fn verify_stored(ledger: &dyn Ledger, tenant: &str) -> Result<VerifyAu
         }
         if report.intact && report.head_hash != chain.head.hash {
             report.intact = false;
-            report.problem = format!("The entries do not lead to the recorded head, number {}.", chain.head.sequence);
+            report.problem = format!(
+                "The entries do not lead to the recorded head, number {}.",
+                chain.head.sequence
+            );
         }
         // Pruning during the check leaves a gap that is no fault.
         if report.intact || ledger.audit_chain(tenant).await?.pruned == chain.pruned {
@@ -68,7 +85,12 @@ pub async fn verify_stored(ledger: &dyn Ledger, tenant: &str) -> Result<VerifyAu
 }
 
 fn begin(start: AuditMark) -> VerifyAuditResponse {
-    VerifyAuditResponse { intact: true, pruned: start.sequence, head_hash: start.hash, ..Default::default() }
+    VerifyAuditResponse {
+        intact: true,
+        pruned: start.sequence,
+        head_hash: start.hash,
+        ..Default::default()
+    }
 }
 
 fn extend(report: &mut VerifyAuditResponse, entries: &[AuditEntry]) {
@@ -98,7 +120,9 @@ mod tests {
     fn chain() -> Vec<AuditEntry> {
         let mut head = AuditMark::default();
         let mut entries = vec![entry("t", "action.approved", "approver/a", SystemTime::now()); 4];
-        entries.iter_mut().for_each(|entry| append(&mut head, entry).unwrap());
+        entries
+            .iter_mut()
+            .for_each(|entry| append(&mut head, entry).unwrap());
         entries
     }
 
@@ -112,10 +136,19 @@ mod tests {
     fn a_changed_removed_or_rehashed_entry_is_named() {
         let mut entries = chain();
         entries[1].principal = "approver/b".into();
-        assert_eq!(verify_audit(&entries).problem, "Entry 2 was changed after it was written.");
+        assert_eq!(
+            verify_audit(&entries).problem,
+            "Entry 2 was changed after it was written."
+        );
         entries[1].hash = audit_hash(&entries[1]).unwrap();
-        assert_eq!(verify_audit(&entries).problem, "Entry 3 does not follow from the entry before it.");
+        assert_eq!(
+            verify_audit(&entries).problem,
+            "Entry 3 does not follow from the entry before it."
+        );
         entries.remove(1);
-        assert_eq!(verify_audit(&entries).problem, "Entry 2 is missing or out of order.");
+        assert_eq!(
+            verify_audit(&entries).problem,
+            "Entry 2 is missing or out of order."
+        );
     }
 }

@@ -10,8 +10,8 @@ use countersign_proto::files::{create_private, write_private};
 use countersign_proto::identity::{DEFAULT_TENANT, Principal, Role};
 use countersign_proto::ids::random_token;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -42,18 +42,36 @@ impl Authority {
             create(&path)?;
         }
         let damaged = |why: &dyn std::fmt::Display| {
-            Failure::internal(format!("Cannot read the CA in {}: {why}. Restore that file.", path.display()))
+            Failure::internal(format!(
+                "Cannot read the CA in {}: {why}. Restore that file.",
+                path.display()
+            ))
         };
         let text = std::fs::read_to_string(&path).map_err(|error| damaged(&error))?;
         let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).unwrap_or_default());
         let key = KeyPair::from_pem(key).map_err(|error| damaged(&error))?;
         let issuer = Issuer::from_ca_cert_pem(certificate, key).map_err(|error| damaged(&error))?;
-        Ok(Self { issuer, certificate: certificate.to_owned() })
+        Ok(Self {
+            issuer,
+            certificate: certificate.to_owned(),
+        })
     }
 
     /// Writes a new identity, good for a year, to `folder`.
-    pub fn issue(&self, tenant: &str, role: Role, name: &str, folder: &Path) -> Result<(), Failure> {
-        self.issue_until(tenant, role, name, folder, SystemTime::now() + DAY * IDENTITY_DAYS)
+    pub fn issue(
+        &self,
+        tenant: &str,
+        role: Role,
+        name: &str,
+        folder: &Path,
+    ) -> Result<(), Failure> {
+        self.issue_until(
+            tenant,
+            role,
+            name,
+            folder,
+            SystemTime::now() + DAY * IDENTITY_DAYS,
+        )
     }
 
     pub fn issue_until(
@@ -65,22 +83,38 @@ impl Authority {
         expires: SystemTime,
     ) -> Result<(), Failure> {
         if role == Role::Broker {
-            return Err(Failure::invalid("Only the broker has that role. Use agent, approver, host or admin."));
+            return Err(Failure::invalid(
+                "Only the broker has that role. Use agent, approver, host or admin.",
+            ));
         }
         let principal = Principal::new(TRUST_DOMAIN, tenant, role, name)?;
         let key = KeyPair::generate().map_err(unmade)?;
-        let (certificate, key) = (self.certify(&principal, &key, SystemTime::now(), expires)?, key.serialize_pem());
-        // The certificate goes last, so that `ensure` takes an interrupted write for a missing identity.
+        let (certificate, key) = (
+            self.certify(&principal, &key, SystemTime::now(), expires)?,
+            key.serialize_pem(),
+        );
+        // The certificate goes last, so that `ensure` takes an interrupted write for a missing
+        // identity.
         let _ = std::fs::remove_file(folder.join("cert.pem"));
         // An identity that was here may have joined another broker.
         let _ = std::fs::remove_file(folder.join(ADDRESS_FILE));
-        [("ca.pem", &self.certificate), ("key.pem", &key), ("cert.pem", &certificate)]
-            .into_iter()
-            .try_for_each(|(file, pem)| write_private(&folder.join(file), pem.as_bytes()))
+        [
+            ("ca.pem", &self.certificate),
+            ("key.pem", &key),
+            ("cert.pem", &certificate),
+        ]
+        .into_iter()
+        .try_for_each(|(file, pem)| write_private(&folder.join(file), pem.as_bytes()))
     }
 
     /// Issues the identity unless `folder` already holds it, from this CA and far from expiry.
-    pub fn ensure(&self, tenant: &str, role: Role, name: &str, folder: &Path) -> Result<(), Failure> {
+    pub fn ensure(
+        &self,
+        tenant: &str,
+        role: Role,
+        name: &str,
+        folder: &Path,
+    ) -> Result<(), Failure> {
         let wanted = Principal::new(TRUST_DOMAIN, tenant, role, name)?;
         match Credentials::load(folder) {
             Ok(held)
@@ -104,9 +138,19 @@ impl Authority {
         let (key, now) = (KeyPair::generate().map_err(unmade)?, SystemTime::now());
         let expires = now + DAY * AUTHORITY_DAYS;
         // With the CA, in which the holder of a join token looks for the hash that it pins.
-        let chain = self.sign(&principal, &key, names, now..expires).map_err(unmade)? + &self.certificate;
-        let [chain, key, authority] = [chain, key.serialize_pem(), self.certificate.clone()].map(Vec::from);
-        Ok(ServerIdentity { principal, chain, key, authority, expires })
+        let chain = self
+            .sign(&principal, &key, names, now..expires)
+            .map_err(unmade)?
+            + &self.certificate;
+        let [chain, key, authority] =
+            [chain, key.serialize_pem(), self.certificate.clone()].map(Vec::from);
+        Ok(ServerIdentity {
+            principal,
+            chain,
+            key,
+            authority,
+            expires,
+        })
     }
 
     /// A client's certificate, for a key that it keeps.
@@ -117,7 +161,8 @@ impl Authority {
         issued: SystemTime,
         expires: SystemTime,
     ) -> Result<String, Failure> {
-        self.sign(who, key, Vec::new(), issued..expires).map_err(unmade)
+        self.sign(who, key, Vec::new(), issued..expires)
+            .map_err(unmade)
     }
 
     /// In PEM.
@@ -127,8 +172,12 @@ impl Authority {
 
     pub(crate) fn sha256(&self) -> Result<Vec<u8>, Failure> {
         let der = CertificateDer::from_pem_slice(self.certificate.as_bytes());
-        let der = der.map_err(|error| Failure::internal(format!("Cannot read the CA's certificate: {error}.")))?;
-        Ok(ring::digest::digest(&ring::digest::SHA256, &der).as_ref().to_vec())
+        let der = der.map_err(|error| {
+            Failure::internal(format!("Cannot read the CA's certificate: {error}."))
+        })?;
+        Ok(ring::digest::digest(&ring::digest::SHA256, &der)
+            .as_ref()
+            .to_vec())
     }
 
     fn sign(
@@ -140,23 +189,33 @@ impl Authority {
     ) -> Result<String, rcgen::Error> {
         let mut params = parameters(&who.name, names, life.end)?;
         params.serial_number = Some(serial_number(life.start).into());
-        params.subject_alt_names.push(SanType::URI(who.uri().try_into()?));
+        params
+            .subject_alt_names
+            .push(SanType::URI(who.uri().try_into()?));
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        // No client's certificate can pose as the broker's, with which replicas also call each other.
+        // No client's certificate can pose as the broker's, with which replicas also call each
+        // other.
         params.extended_key_usages = match who.role {
-            Role::Broker => vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
-            Role::Agent | Role::Approver | Role::Host | Role::Admin => vec![ExtendedKeyUsagePurpose::ClientAuth],
+            Role::Broker => vec![
+                ExtendedKeyUsagePurpose::ServerAuth,
+                ExtendedKeyUsagePurpose::ClientAuth,
+            ],
+            Role::Agent | Role::Approver | Role::Host | Role::Admin => {
+                vec![ExtendedKeyUsagePurpose::ClientAuth]
+            }
         };
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }
 
-/// Key and certificate share one file that is never replaced, so two first starts cannot make two CAs.
+/// Key and certificate share one file that is never replaced, so two first starts cannot make two
+/// CAs.
 fn create(path: &Path) -> Result<(), Failure> {
     let name = format!("Countersign CA {:.8}", random_token());
-    let mut params = parameters(&name, Vec::new(), SystemTime::now() + DAY * AUTHORITY_DAYS).map_err(unmade)?;
+    let mut params =
+        parameters(&name, Vec::new(), SystemTime::now() + DAY * AUTHORITY_DAYS).map_err(unmade)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = KeyPair::generate().map_err(unmade)?;
@@ -164,7 +223,11 @@ fn create(path: &Path) -> Result<(), Failure> {
     create_private(path, pem.as_bytes())
 }
 
-fn parameters(name: &str, hosts: Vec<String>, expires: SystemTime) -> Result<CertificateParams, rcgen::Error> {
+fn parameters(
+    name: &str,
+    hosts: Vec<String>,
+    expires: SystemTime,
+) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
@@ -175,5 +238,7 @@ fn parameters(name: &str, hosts: Vec<String>, expires: SystemTime) -> Result<Cer
 }
 
 fn unmade(error: rcgen::Error) -> Failure {
-    Failure::invalid(format!("Cannot make the certificate: {error}. Check `names` under [broker]."))
+    Failure::invalid(format!(
+        "Cannot make the certificate: {error}. Check `names` under [broker]."
+    ))
 }

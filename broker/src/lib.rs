@@ -1,8 +1,8 @@
 //! Countersign's broker: the authority over sessions, policy and approvals. It knows no CDP.
 //!
-//! A call enters through `api`, which turns the certificate into a caller. Each session has a task in `sessions` that
-//! feeds events to the pure [`machine`], commits the resulting change to the [`ledger`], and only then lets a host in
-//! `hosts` hear of it.
+//! A call enters through `api`, which turns the certificate into a caller. Each session has a task
+//! in `sessions` that feeds events to the pure [`machine`], commits the resulting change to the
+//! [`ledger`], and only then lets a host in `hosts` hear of it.
 
 mod api;
 mod artifacts;

@@ -70,17 +70,47 @@ impl Default for Metrics {
                 metric
             }};
         }
-        let (counters, timings) = (Family::<Labels, Counter>::default, || Timings::new_with_constructor(timing));
+        let (counters, timings) = (Family::<Labels, Counter>::default, || {
+            Timings::new_with_constructor(timing)
+        });
         Self {
             methods: Mutex::default(),
             calls: add!("calls", "gRPC calls, by method and status code", counters()),
-            call_time: add!("call_duration_seconds", "Time until a call or stream is answered", timings()),
-            events: add!("events", "Audit entries written, by tenant and event", counters()),
-            action_time: add!("action_duration_seconds", "Time from acceptance to outcome", timings()),
-            commit_time: add!("ledger_commit_duration_seconds", "Time to commit a change", timing()),
-            failed_commits: add!("ledger_failed_commits", "Changes refused or not written", <Counter>::default()),
-            failed_handshakes: add!("failed_handshakes", "TLS handshakes that failed", <Counter>::default()),
-            queued: add!("queued_opens", "Callers waiting for a free place", Family::<Labels, Gauge>::default()),
+            call_time: add!(
+                "call_duration_seconds",
+                "Time until a call or stream is answered",
+                timings()
+            ),
+            events: add!(
+                "events",
+                "Audit entries written, by tenant and event",
+                counters()
+            ),
+            action_time: add!(
+                "action_duration_seconds",
+                "Time from acceptance to outcome",
+                timings()
+            ),
+            commit_time: add!(
+                "ledger_commit_duration_seconds",
+                "Time to commit a change",
+                timing()
+            ),
+            failed_commits: add!(
+                "ledger_failed_commits",
+                "Changes refused or not written",
+                <Counter>::default()
+            ),
+            failed_handshakes: add!(
+                "failed_handshakes",
+                "TLS handshakes that failed",
+                <Counter>::default()
+            ),
+            queued: add!(
+                "queued_opens",
+                "Callers waiting for a free place",
+                Family::<Labels, Gauge>::default()
+            ),
             registry,
         }
     }
@@ -90,14 +120,27 @@ impl Metrics {
     pub fn called(&self, path: &str, code: Code, took: Duration) {
         let mut methods = self.methods.lock();
         // These three can be the answer to any path at all.
-        let real = !matches!(code, Code::Unimplemented | Code::Unauthenticated | Code::PermissionDenied);
+        let real = !matches!(
+            code,
+            Code::Unimplemented | Code::Unauthenticated | Code::PermissionDenied
+        );
         if real && methods.len() < 200 && !methods.contains_key(path) {
             let name = path.rsplit('.').next().unwrap_or_default();
-            methods.insert(path.to_owned(), name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '/').collect());
+            methods.insert(
+                path.to_owned(),
+                name.chars()
+                    .filter(|c| c.is_ascii_alphanumeric() || *c == '/')
+                    .collect(),
+            );
         }
-        let mut labels = vec![("method", methods.get(path).map_or("other", String::as_str).to_owned())];
+        let mut labels = vec![(
+            "method",
+            methods.get(path).map_or("other", String::as_str).to_owned(),
+        )];
         drop(methods);
-        self.call_time.get_or_create(&labels).observe(took.as_secs_f64());
+        self.call_time
+            .get_or_create(&labels)
+            .observe(took.as_secs_f64());
         labels.push(("code", format!("{code:?}")));
         self.calls.get_or_create(&labels).inc();
     }
@@ -107,7 +150,9 @@ impl Metrics {
     }
 
     pub fn queue(&self, tenant: &str, target: &str) -> Queued {
-        let gauge = self.queued.get_or_create_owned(&vec![("tenant", tenant.into()), ("target", target.into())]);
+        let gauge = self
+            .queued
+            .get_or_create_owned(&vec![("tenant", tenant.into()), ("target", target.into())]);
         gauge.inc();
         Queued(gauge)
     }
@@ -122,22 +167,38 @@ impl Metrics {
             self.events.get_or_create(labels).inc();
         }
         for (labels, took) in &tally.actions {
-            self.action_time.get_or_create(labels).observe(took.as_secs_f64());
+            self.action_time
+                .get_or_create(labels)
+                .observe(took.as_secs_f64());
         }
     }
 }
 
 impl Tally {
     pub fn of(change: &Change) -> Self {
-        let events = change.audit.iter().map(|e| vec![("tenant", e.tenant.clone()), ("event", e.event.clone())]);
+        let events = change
+            .audit
+            .iter()
+            .map(|e| vec![("tenant", e.tenant.clone()), ("event", e.event.clone())]);
         let ended = change.invocations.iter().filter(|record| record.is_final());
         // A late receipt changes a record that was counted when it ended.
-        let actions = ended.filter(|record| record.invocation.late_outcome.is_none()).filter_map(|record| {
-            let took = system_time(Some(record.invocation.accept_time?)).elapsed().unwrap_or_default();
-            let state = record.state().as_str_name().trim_start_matches("INVOCATION_STATE_").to_lowercase();
-            Some((vec![("state", state)], took))
-        });
-        Self { events: events.collect(), actions: actions.collect() }
+        let actions = ended
+            .filter(|record| record.invocation.late_outcome.is_none())
+            .filter_map(|record| {
+                let took = system_time(Some(record.invocation.accept_time?))
+                    .elapsed()
+                    .unwrap_or_default();
+                let state = record
+                    .state()
+                    .as_str_name()
+                    .trim_start_matches("INVOCATION_STATE_")
+                    .to_lowercase();
+                Some((vec![("state", state)], took))
+            });
+        Self {
+            events: events.collect(),
+            actions: actions.collect(),
+        }
     }
 }
 
@@ -148,21 +209,33 @@ impl Drop for Queued {
 }
 
 pub async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Failure> {
-    let Some(address) = address else { return Ok(None) };
-    TcpListener::bind(address).await.map(Some).map_err(|error| cannot_listen(address, &error, "`metrics` in [broker]"))
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    TcpListener::bind(address)
+        .await
+        .map(Some)
+        .map_err(|error| cannot_listen(address, &error, "`metrics` in [broker]"))
 }
 
 pub async fn serve(state: Arc<State>, listener: TcpListener) {
     if let Ok(address) = listener.local_addr() {
         tracing::info!(%address, "serving metrics");
     }
-    let scrape = async |Shared(state): Shared<Arc<State>>| ([(header::CONTENT_TYPE, OPEN_METRICS)], render(&state));
+    let scrape = async |Shared(state): Shared<Arc<State>>| {
+        ([(header::CONTENT_TYPE, OPEN_METRICS)], render(&state))
+    };
     let probe = async |Shared(state): Shared<Arc<State>>| match state.ledger.is_writable() {
         _ if state.stopping.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the ledger cannot be written\n",
+        ),
         true => (StatusCode::OK, "ok\n"),
     };
-    let routes = Router::new().route("/metrics", get(scrape)).route("/healthz", get(probe));
+    let routes = Router::new()
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(probe));
     let served = axum::serve(listener, routes.with_state(Arc::clone(&state)));
     state.halt.run_until_cancelled(served.into_future()).await;
 }
@@ -170,7 +243,8 @@ pub async fn serve(state: Arc<State>, listener: TcpListener) {
 fn render(state: &State) -> String {
     let mut text = String::new();
     // Writing to a string cannot fail.
-    let _ = encode_registry(&mut text, &state.metrics.registry).and_then(|()| encode(&mut text, &readings(state)));
+    let _ = encode_registry(&mut text, &state.metrics.registry)
+        .and_then(|()| encode(&mut text, &readings(state)));
     text
 }
 
@@ -184,35 +258,74 @@ fn readings(state: &State) -> Registry {
             family.get_or_create(labels).inc_by(amount as i64);
         }
     };
-    let (open, pending) = (gauge("sessions", "Open sessions"), gauge("pending_approvals", "Actions awaiting a person"));
-    for handle in state.sessions.matching(|handle| !handle.view().record.has_ended()) {
+    let (open, pending) = (
+        gauge("sessions", "Open sessions"),
+        gauge("pending_approvals", "Actions awaiting a person"),
+    );
+    for handle in state
+        .sessions
+        .matching(|handle| !handle.view().record.has_ended())
+    {
         let view = handle.view();
-        let labels = vec![("tenant", handle.tenant.clone()), ("profile", view.record.session.profile.clone())];
+        let labels = vec![
+            ("tenant", handle.tenant.clone()),
+            ("profile", view.record.session.profile.clone()),
+        ];
         open(&labels, 1);
         pending(&labels, view.awaiting_approval as u64);
     }
-    let capacity = gauge("host_capacity", "The most sessions that a connected host runs");
+    let capacity = gauge(
+        "host_capacity",
+        "The most sessions that a connected host runs",
+    );
     let load = gauge("host_sessions", "Sessions on a connected host");
-    let draining = gauge("host_draining", "1 while a connected host gets no new sessions");
+    let draining = gauge(
+        "host_draining",
+        "1 while a connected host gets no new sessions",
+    );
     let links = state.hosts.links();
     let mut tenants: Vec<String> = links.iter().map(|link| link.tenant.clone()).collect();
     tenants.dedup();
     for tenant in tenants {
         for host in sessions::hosts(state, &tenant, []) {
             // Each replica reports its own hosts, so that a sum over all of them counts none twice.
-            let here = links.iter().any(|link| link.tenant == tenant && link.name == host.name);
-            let Some(info) = host.info.filter(|_| here) else { continue };
-            let labels =
-                vec![("tenant", tenant.clone()), ("target", Pools::home_of(&info).into()), ("host", host.name)];
+            let here = links
+                .iter()
+                .any(|link| link.tenant == tenant && link.name == host.name);
+            let Some(info) = host.info.filter(|_| here) else {
+                continue;
+            };
+            let labels = vec![
+                ("tenant", tenant.clone()),
+                ("target", Pools::home_of(&info).into()),
+                ("host", host.name),
+            ];
             capacity(&labels, info.capacity.into());
             load(&labels, host.sessions.into());
             draining(&labels, host.draining.into());
         }
     }
-    let expires = state.tls.identity().expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-    gauge("build_info", "The broker's version")(&vec![("version", env!("CARGO_PKG_VERSION").into())], 1);
+    let expires = state
+        .tls
+        .identity()
+        .expires
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs();
+    gauge("build_info", "The broker's version")(
+        &vec![("version", env!("CARGO_PKG_VERSION").into())],
+        1,
+    );
     let mut single = |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
-    single("ledger_writable", "1 while the ledger takes writes", state.ledger.is_writable().into());
-    single("certificate_expiry_timestamp_seconds", "When the broker's certificate expires", expires as i64);
+    single(
+        "ledger_writable",
+        "1 while the ledger takes writes",
+        state.ledger.is_writable().into(),
+    );
+    single(
+        "certificate_expiry_timestamp_seconds",
+        "When the broker's certificate expires",
+        expires as i64,
+    );
     registry
 }

@@ -13,26 +13,38 @@ use crate::server::{LEDGER_FILE, lock_folder};
 /// What the ledger's file is called once it has moved. A broker on redb refuses to start beside it.
 const MOVED_FILE: &str = "ledger.redb.moved";
 
-/// Copies every record of the ledger in `state_dir` into an empty database, checks each audit chain there, and
-/// returns how many records of each kind it moved. Sessions go on if a replica starts within the grace period.
-pub async fn migrate(state_dir: &Path, to: &DatabaseUrl) -> Result<BTreeMap<&'static str, u64>, Failure> {
+/// Copies every record of the ledger in `state_dir` into an empty database, checks each audit chain
+/// there, and returns how many records of each kind it moved. Sessions go on if a replica starts
+/// within the grace period.
+pub async fn migrate(
+    state_dir: &Path,
+    to: &DatabaseUrl,
+) -> Result<BTreeMap<&'static str, u64>, Failure> {
     let _lock = lock_folder(state_dir)?;
     let (path, moved) = (state_dir.join(LEDGER_FILE), state_dir.join(MOVED_FILE));
     if !path.exists() {
-        return Err(Failure::invalid(format!("There is no ledger at {} to move.", path.display())));
+        return Err(Failure::invalid(format!(
+            "There is no ledger at {} to move.",
+            path.display()
+        )));
     }
-    let (target, source) = (PostgresLedger::connect(to).await?, EmbeddedLedger::open(&path)?);
+    let (target, source) = (
+        PostgresLedger::connect(to).await?,
+        EmbeddedLedger::open(&path)?,
+    );
     let copied = copy(&source, &target).await;
     source.close().await;
     target.close().await;
     let counts = copied?;
     // Two ledgers that both hold an approval could each spend it.
-    let retire = std::fs::rename(&path, &moved).and_then(|()| std::fs::File::open(state_dir)?.sync_all());
+    let retire =
+        std::fs::rename(&path, &moved).and_then(|()| std::fs::File::open(state_dir)?.sync_all());
     retire.map_err(|error| unwritable(&moved, &error))?;
     Ok(counts)
 }
 
-/// Refuses to use redb in a folder whose ledger has moved on: a new, empty one would forget every revocation.
+/// Refuses to use redb in a folder whose ledger has moved on: a new, empty one would forget every
+/// revocation.
 pub(crate) fn refuse_if_moved(state_dir: &Path) -> Result<(), Failure> {
     if !state_dir.join(MOVED_FILE).exists() {
         return Ok(());
@@ -55,13 +67,17 @@ pub(crate) fn refuse_if_unmoved(state_dir: &Path) -> Result<(), Failure> {
     )))
 }
 
-async fn copy(source: &EmbeddedLedger, target: &PostgresLedger) -> Result<BTreeMap<&'static str, u64>, Failure> {
+async fn copy(
+    source: &EmbeddedLedger,
+    target: &PostgresLedger,
+) -> Result<BTreeMap<&'static str, u64>, Failure> {
     let (sink, records) = tokio::sync::mpsc::channel(1000);
     let (exported, imported) = tokio::join!(source.export(sink), target.import(records));
     let counts = imported?;
     exported?;
     for tenant in source.tenants().await? {
-        if verify_stored(source, &tenant.name).await? != verify_stored(target, &tenant.name).await? {
+        if verify_stored(source, &tenant.name).await? != verify_stored(target, &tenant.name).await?
+        {
             let why = format!(
                 "The audit chain of the tenant {} differs after the copy. The redb ledger stays in force; drop the \
                  schema `countersign` and try again.",

@@ -9,41 +9,57 @@ use countersign_proto::files::unwritable;
 use countersign_proto::identity::DEFAULT_TENANT;
 
 use crate::ledger::{
-    Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, TenantRecord, TokenRecord, Unsettled,
+    Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, TenantRecord,
+    TokenRecord, Unsettled,
 };
 use crate::machine::{Context, Event, LinkState, Machine};
 use crate::migrate::refuse_if_moved;
 use crate::server::{DRAFT_PREFIX, LEDGER_FILE, lock_folder};
 use crate::{Limits, audit};
 
-/// Replaces the ledger of a stopped broker with a copy of `backup` in which every session has ended.
+/// Replaces the ledger of a stopped broker with a copy of `backup` in which every session has
+/// ended.
 ///
-/// An action that was open in the backup may have been approved and run since, so it becomes unknown. The ledger
-/// that was there is kept beside the new one.
+/// An action that was open in the backup may have been approved and run since, so it becomes
+/// unknown. The ledger that was there is kept beside the new one.
 pub async fn restore(backup: &Path, state_dir: &Path) -> Result<(), Failure> {
     let _lock = lock_folder(state_dir)?;
     refuse_if_moved(state_dir)?;
     let unreadable = |why: &dyn std::fmt::Display| {
-        Failure::invalid(format!("Cannot restore {}: {why}. The ledger is unchanged.", backup.display()))
+        Failure::invalid(format!(
+            "Cannot restore {}: {why}. The ledger is unchanged.",
+            backup.display()
+        ))
     };
-    let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(state_dir);
+    let draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .tempfile_in(state_dir);
     let mut draft = draft.map_err(|error| unwritable(state_dir, &error))?;
-    let copied = std::fs::File::open(backup).and_then(|mut source| std::io::copy(&mut source, &mut draft));
+    let copied =
+        std::fs::File::open(backup).and_then(|mut source| std::io::copy(&mut source, &mut draft));
     if copied.map_err(|error| unreadable(&error))? == 0 {
         return Err(unreadable(&"it is empty"));
     }
     EmbeddedLedger::check(draft.path()).map_err(|why| unreadable(&why))?;
     let ledger = EmbeddedLedger::open(draft.path())?;
     let path = state_dir.join(LEDGER_FILE);
-    let ended = end_sessions(&ledger).await.and(keep_restrictions(&path, &ledger).await);
+    let ended = end_sessions(&ledger)
+        .await
+        .and(keep_restrictions(&path, &ledger).await);
     ledger.close().await;
     ended?;
 
     // A link rather than a rename, so that there is a ledger in place at every moment.
-    let seconds = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    let seconds = SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs_f64();
     let replace = || -> std::io::Result<()> {
         if path.exists() {
-            std::fs::hard_link(&path, state_dir.join(format!("{LEDGER_FILE}.before-{seconds:.3}")))?;
+            std::fs::hard_link(
+                &path,
+                state_dir.join(format!("{LEDGER_FILE}.before-{seconds:.3}")),
+            )?;
         }
         draft.persist(&path)?;
         std::fs::File::open(state_dir)?.sync_all()
@@ -51,7 +67,8 @@ pub async fn restore(backup: &Path, state_dir: &Path) -> Result<(), Failure> {
     replace().map_err(|error| unwritable(&path, &error))
 }
 
-/// Does for a database that was put back from a backup what [`restore`] does for a file. No replica may be running.
+/// Does for a database that was put back from a backup what [`restore`] does for a file. No replica
+/// may be running.
 pub async fn mark_restored(url: &DatabaseUrl) -> Result<(), Failure> {
     let ledger = PostgresLedger::connect(url).await?;
     end_sessions(&ledger).await
@@ -60,46 +77,109 @@ pub async fn mark_restored(url: &DatabaseUrl) -> Result<(), Failure> {
 async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
     let (now, limits) = (SystemTime::now(), Limits::default());
     let link = LinkState::Down { since: now };
-    let context = Context { now, limits: &limits, profile: None, link, since: now, last_used: now };
+    let context = Context {
+        now,
+        limits: &limits,
+        profile: None,
+        link,
+        since: now,
+        last_used: now,
+    };
     let mut tenants = BTreeSet::from([DEFAULT_TENANT.to_owned()]);
     for record in ledger.unfinished_sessions().await? {
-        let open = ledger.unsettled(&record.session.tenant, Unsettled::Open(&record.session.session_id)).await?;
+        let open = ledger
+            .unsettled(
+                &record.session.tenant,
+                Unsettled::Open(&record.session.session_id),
+            )
+            .await?;
         tenants.insert(record.session.tenant.clone());
-        ledger.commit(Machine::new(record, open).step(Event::Restored, &context)?.change).await?;
+        ledger
+            .commit(
+                Machine::new(record, open)
+                    .step(Event::Restored, &context)?
+                    .change,
+            )
+            .await?;
     }
     // A join token may have been spent since, too.
     for tenant in ledger.tenants().await? {
         for token in ledger.tokens(&tenant.name).await? {
-            let token = Some(TokenRecord { revision: token.revision + 1, uses_left: 0, ..token });
-            ledger.commit(Change { token, ..Default::default() }).await?;
+            let token = Some(TokenRecord {
+                revision: token.revision + 1,
+                uses_left: 0,
+                ..token
+            });
+            ledger
+                .commit(Change {
+                    token,
+                    ..Default::default()
+                })
+                .await?;
         }
     }
-    let audit = tenants.iter().map(|tenant| audit::entry(tenant, "ledger.restored", audit::BROKER, now)).collect();
-    ledger.commit(Change { audit, ..Default::default() }).await
+    let audit = tenants
+        .iter()
+        .map(|tenant| audit::entry(tenant, "ledger.restored", audit::BROKER, now))
+        .collect();
+    ledger
+        .commit(Change {
+            audit,
+            ..Default::default()
+        })
+        .await
 }
 
-/// Whoever was shut out after the backup stays shut out, if the ledger at `replaced` can still say who that is.
+/// Whoever was shut out after the backup stays shut out, if the ledger at `replaced` can still say
+/// who that is.
 async fn keep_restrictions(replaced: &Path, ledger: &dyn Ledger) -> Result<(), Failure> {
     let read = async || {
-        let old = replaced.exists().then(|| EmbeddedLedger::open(replaced))?.ok()?;
+        let old = replaced
+            .exists()
+            .then(|| EmbeddedLedger::open(replaced))?
+            .ok()?;
         let restrictions = old.restrictions().await;
         old.close().await;
         restrictions.ok()
     };
     let Some(restrictions) = read().await else {
-        tracing::warn!("There is no readable ledger to replace. Revoke again whoever was revoked after the backup.");
+        tracing::warn!(
+            "There is no readable ledger to replace. Revoke again whoever was revoked after the backup."
+        );
         return Ok(());
     };
     for record in restrictions.identities {
-        let stored = ledger.identity(&record.tenant, &record.role, &record.name).await?.unwrap_or_default();
-        let identity = Some(IdentityRecord { revision: stored.revision + 1, ..record });
-        ledger.commit(Change { identity, ..Default::default() }).await?;
+        let stored = ledger
+            .identity(&record.tenant, &record.role, &record.name)
+            .await?
+            .unwrap_or_default();
+        let identity = Some(IdentityRecord {
+            revision: stored.revision + 1,
+            ..record
+        });
+        ledger
+            .commit(Change {
+                identity,
+                ..Default::default()
+            })
+            .await?;
     }
     let known = ledger.tenants().await?;
     for name in restrictions.suspended_tenants {
-        let revision = known.iter().find(|tenant| tenant.name == name).map_or(0, |tenant| tenant.revision) + 1;
+        let revision = known
+            .iter()
+            .find(|tenant| tenant.name == name)
+            .map_or(0, |tenant| tenant.revision)
+            + 1;
         ledger
-            .commit(Change { tenant: Some(TenantRecord { name, revision, suspended: true }), ..Default::default() })
+            .commit(Change {
+                tenant: Some(TenantRecord {
+                    name,
+                    revision,
+                    suspended: true,
+                }),
+                ..Default::default()
+            })
             .await?;
     }
     Ok(())

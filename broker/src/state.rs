@@ -111,7 +111,8 @@ impl State {
         let notices = self.webhooks.notices(&change);
         let (tally, started) = (Tally::of(&change), Instant::now());
         let committed = self.ledger.commit(change).await;
-        self.metrics.committed(tally, started.elapsed(), committed.is_ok());
+        self.metrics
+            .committed(tally, started.elapsed(), committed.is_ok());
         committed?;
         self.webhooks.announce(&notices);
         self.commits.send_replace(());
@@ -119,18 +120,39 @@ impl State {
     }
 
     /// Audits something that concerns no one session.
-    pub async fn record(&self, by: &Principal, event: &str, details: &[(&str, &str)]) -> Result<(), Failure> {
-        let details = details.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect();
-        let entry = AuditEntry { details, ..audit::entry(&by.tenant, event, &by.to_string(), SystemTime::now()) };
-        self.commit(Change { audit: vec![entry], ..Default::default() }).await
+    pub async fn record(
+        &self,
+        by: &Principal,
+        event: &str,
+        details: &[(&str, &str)],
+    ) -> Result<(), Failure> {
+        let details = details
+            .iter()
+            .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+            .collect();
+        let entry = AuditEntry {
+            details,
+            ..audit::entry(&by.tenant, event, &by.to_string(), SystemTime::now())
+        };
+        self.commit(Change {
+            audit: vec![entry],
+            ..Default::default()
+        })
+        .await
     }
 
-    /// Reads the profiles again, and returns the names of those that differ once their sessions have followed.
+    /// Reads the profiles again, and returns the names of those that differ once their sessions
+    /// have followed.
     pub async fn reload_policy(&self, by: &Principal) -> Result<Vec<String>, Failure> {
         let config = self.config.lock().await;
         let fresh = config.reread()?;
         let changed = self.policy().differences(&Policy::new(&fresh));
-        self.record(by, "policy.reloaded", &[("changed_profiles", &changed.join(","))]).await?;
+        self.record(
+            by,
+            "policy.reloaded",
+            &[("changed_profiles", &changed.join(","))],
+        )
+        .await?;
         match &self.cluster {
             Some(cluster) => {
                 cluster.ledger.publish_policy(&fresh.shared(), true).await?;
@@ -144,7 +166,10 @@ impl State {
     /// Puts the profiles and targets of `config` in force, unless a later version is.
     pub async fn adopt_policy(&self, config: Config, version: u64) {
         let changed = {
-            let (mut current, next) = (self.policy.write(), Arc::new(Policy::numbered(&config, version)));
+            let (mut current, next) = (
+                self.policy.write(),
+                Arc::new(Policy::numbered(&config, version)),
+            );
             if current.version > version {
                 return;
             }
@@ -152,9 +177,16 @@ impl State {
             std::mem::replace(&mut *current, Arc::clone(&next)).differences(&next)
         };
         self.sessions.vacancy.notify_waiters();
-        let affected = self.sessions.matching(|handle| changed.contains(&handle.view().record.session.profile));
+        let affected = self
+            .sessions
+            .matching(|handle| changed.contains(&handle.view().record.session.profile));
         // One that cannot commit now follows at its next step, before it does anything else.
-        futures_util::future::join_all(affected.iter().map(|handle| handle.request(Event::Tick, None))).await;
+        futures_util::future::join_all(
+            affected
+                .iter()
+                .map(|handle| handle.request(Event::Tick, None)),
+        )
+        .await;
         self.inbox.send_replace(());
     }
 }

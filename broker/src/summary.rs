@@ -10,11 +10,22 @@ pub fn summarize(binding: &Binding) -> String {
         Some(element) => format!("{} {}", element.role, quoted(&element.name)),
         None => "the page".to_owned(),
     };
-    let Some(kind) = binding.action.as_ref().and_then(|action| action.kind.as_ref()) else {
-        let request = binding.request.as_ref().map(|request| format!("Send {} {}", request.method, request.url));
+    let Some(kind) = binding
+        .action
+        .as_ref()
+        .and_then(|action| action.kind.as_ref())
+    else {
+        let request = binding
+            .request
+            .as_ref()
+            .map(|request| format!("Send {} {}", request.method, request.url));
         return one_line(&request.unwrap_or_default());
     };
-    let again = if binding.resubmits { ", which may send a form again" } else { "" };
+    let again = if binding.resubmits {
+        ", which may send a form again"
+    } else {
+        ""
+    };
     let text = match kind {
         Kind::Navigate(navigate) => format!("Go to {}", navigate.url),
         Kind::Back(_) => format!("Go back{again}"),
@@ -27,7 +38,11 @@ pub fn summarize(binding: &Binding) -> String {
                 (MouseButton::Left | MouseButton::Unspecified, true) => "Double-click",
                 (MouseButton::Left | MouseButton::Unspecified, false) => "Click",
             };
-            let held: String = click.modifiers.iter().map(|key| format!("{key}+")).collect();
+            let held: String = click
+                .modifiers
+                .iter()
+                .map(|key| format!("{key}+"))
+                .collect();
             format!("{held}{verb} {}", element(0))
         }
         Kind::Fill(fill) => format!("Type {}", typing(fill, &element(0))),
@@ -37,19 +52,40 @@ pub fn summarize(binding: &Binding) -> String {
         Kind::Dialog(answer) => {
             let verb = if answer.accept { "Accept" } else { "Dismiss" };
             let dialog = binding.dialog.clone().unwrap_or_default();
-            let with = dialog.answer_of(answer).map(|text| format!(" with {}", quoted(text))).unwrap_or_default();
-            format!("{verb} the {} dialog {}{with}", dialog.r#type, quoted(&dialog.message))
+            let with = dialog
+                .answer_of(answer)
+                .map(|text| format!(" with {}", quoted(text)))
+                .unwrap_or_default();
+            format!(
+                "{verb} the {} dialog {}{with}",
+                dialog.r#type,
+                quoted(&dialog.message)
+            )
         }
         Kind::Hover(_) => format!("Hover over {}", element(0)),
-        Kind::Check(check) => format!("{} {}", if check.checked { "Check" } else { "Uncheck" }, element(0)),
+        Kind::Check(check) => format!(
+            "{} {}",
+            if check.checked { "Check" } else { "Uncheck" },
+            element(0)
+        ),
         Kind::Drag(_) => format!("Drag {} onto {}", element(0), element(1)),
         Kind::FillForm(form) => {
-            let fields = form.fields.iter().filter_map(|field| field.kind.as_ref()).enumerate();
+            let fields = form
+                .fields
+                .iter()
+                .filter_map(|field| field.kind.as_ref())
+                .enumerate();
             let parts = fields.map(|(index, field)| match field {
                 form_field::Kind::Fill(fill) => typing(fill, &element(index)),
-                form_field::Kind::Select(select) => format!("{} in {}", list(select.values.iter()), element(index)),
+                form_field::Kind::Select(select) => {
+                    format!("{} in {}", list(select.values.iter()), element(index))
+                }
                 form_field::Kind::Check(check) => {
-                    format!("{} {}", element(index), if check.checked { "on" } else { "off" })
+                    format!(
+                        "{} {}",
+                        element(index),
+                        if check.checked { "on" } else { "off" }
+                    )
                 }
             });
             format!("Fill in {}", parts.collect::<Vec<_>>().join("; "))
@@ -60,7 +96,11 @@ pub fn summarize(binding: &Binding) -> String {
         Kind::SelectTab(tab) => format!("Switch to tab {}", tab.tab_id),
         Kind::CloseTab(_) => format!("Close the tab {}", quoted(&binding.title)),
         Kind::Upload(_) => {
-            format!("Upload {} with {}", list(binding.artifacts.iter().map(|file| &file.name)), element(0))
+            format!(
+                "Upload {} with {}",
+                list(binding.artifacts.iter().map(|file| &file.name)),
+                element(0)
+            )
         }
         Kind::Download(_) => format!("Download with {}", element(0)),
     };
@@ -68,12 +108,22 @@ pub fn summarize(binding: &Binding) -> String {
 }
 
 fn typing(fill: &Fill, element: &str) -> String {
-    let what = if fill.secret.is_empty() { quoted(&fill.text) } else { format!("the secret {}", quoted(&fill.secret)) };
-    format!("{what} into {element}{}", if fill.submit { " and press Enter" } else { "" })
+    let what = if fill.secret.is_empty() {
+        quoted(&fill.text)
+    } else {
+        format!("the secret {}", quoted(&fill.secret))
+    };
+    format!(
+        "{what} into {element}{}",
+        if fill.submit { " and press Enter" } else { "" }
+    )
 }
 
 fn list<'a>(items: impl Iterator<Item = &'a String>) -> String {
-    items.map(|item| quoted(item)).collect::<Vec<_>>().join(", ")
+    items
+        .map(|item| quoted(item))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn one_line(text: &str) -> String {

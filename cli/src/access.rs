@@ -11,10 +11,22 @@ use countersign_proto::identity::Role;
 #[command(next_help_heading = "Connection")]
 pub struct AccessArgs {
     /// The broker [default: the one that was joined, or else the one on this machine]
-    #[arg(long, global = true, env = "COUNTERSIGN_BROKER", value_name = "HOST:PORT", hide_env = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_BROKER",
+        value_name = "HOST:PORT",
+        hide_env = true
+    )]
     broker: Option<String>,
     /// An identity in the home, or its folder [default: the role needed]
-    #[arg(long, global = true, env = "COUNTERSIGN_IDENTITY", value_name = "NAME|FOLDER", hide_env = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_IDENTITY",
+        value_name = "NAME|FOLDER",
+        hide_env = true
+    )]
     identity: Option<String>,
     /// The person for whom the agent acts; narrows the session's owner
     #[arg(long, global = true, value_name = "NAME")]
@@ -30,22 +42,44 @@ pub struct Access {
 impl Access {
     pub fn new(mut named: AccessArgs) -> Result<Self> {
         // Not through clap, which would also hand it to `close-sessions` as a filter.
-        named.actor = named.actor.or_else(|| std::env::var("COUNTERSIGN_ACTOR").ok());
+        named.actor = named
+            .actor
+            .or_else(|| std::env::var("COUNTERSIGN_ACTOR").ok());
         for setting in [&mut named.broker, &mut named.identity] {
             setting.take_if(|value| value.is_empty());
         }
-        Ok(Self { home: Home::locate()?, named })
+        Ok(Self {
+            home: Home::locate()?,
+            named,
+        })
     }
 
     /// The command line that learns an action's outcome as the same caller.
     pub fn continuing(&self, action_id: &str, output: Option<&Path>) -> String {
-        let (AccessArgs { broker, identity, actor }, output) =
-            (&self.named, output.map(|path| path.display().to_string()));
-        let options = [("broker", broker), ("identity", identity), ("actor", actor), ("output", &output)];
-        let given = options
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!(" --{name} {}", shlex::try_quote(value.as_ref()?).ok()?)));
-        format!("countersign continue {action_id}{}", given.collect::<String>())
+        let (
+            AccessArgs {
+                broker,
+                identity,
+                actor,
+            },
+            output,
+        ) = (&self.named, output.map(|path| path.display().to_string()));
+        let options = [
+            ("broker", broker),
+            ("identity", identity),
+            ("actor", actor),
+            ("output", &output),
+        ];
+        let given = options.into_iter().filter_map(|(name, value)| {
+            Some(format!(
+                " --{name} {}",
+                shlex::try_quote(value.as_ref()?).ok()?
+            ))
+        });
+        format!(
+            "countersign continue {action_id}{}",
+            given.collect::<String>()
+        )
     }
 
     /// Whether the command is left to find the broker on this machine.
@@ -58,29 +92,44 @@ impl Access {
     }
 
     pub fn address(&self) -> Result<String> {
-        let at_hand = Role::ALL.into_iter().find(|role| self.identity_folder(*role).exists());
+        let at_hand = Role::ALL
+            .into_iter()
+            .find(|role| self.identity_folder(*role).exists());
         self.address_for(at_hand.unwrap_or(Role::Agent))
     }
 
-    /// The broker that was named, else the one that this role's identity joined, else the one on this machine.
+    /// The broker that was named, else the one that this role's identity joined, else the one on
+    /// this machine.
     pub fn address_for(&self, role: Role) -> Result<String> {
         let known = self.named.broker.clone().or_else(|| self.joined(role));
-        known.map_or_else(|| self.home.address(), Ok).map_err(|failure| {
-            // On a machine that has joined in another role, what is missing is this role's identity.
-            let has_joined = Role::ALL.into_iter().any(|other| self.joined(other).is_some());
-            self.credentials(role).err().filter(|_| has_joined).unwrap_or(failure)
-        })
+        known
+            .map_or_else(|| self.home.address(), Ok)
+            .map_err(|failure| {
+                // On a machine that has joined in another role, what is missing is this role's
+                // identity.
+                let has_joined = Role::ALL
+                    .into_iter()
+                    .any(|other| self.joined(other).is_some());
+                self.credentials(role)
+                    .err()
+                    .filter(|_| has_joined)
+                    .unwrap_or(failure)
+            })
     }
 
     fn joined(&self, role: Role) -> Option<String> {
-        let address = std::fs::read_to_string(self.identity_folder(role).join(ADDRESS_FILE)).ok()?;
+        let address =
+            std::fs::read_to_string(self.identity_folder(role).join(ADDRESS_FILE)).ok()?;
         Some(address.trim().to_owned()).filter(|address| !address.is_empty())
     }
 
     pub fn identity_folder(&self, role: Role) -> PathBuf {
         match self.named.identity.as_deref() {
             None => self.home.identity(role.as_str()),
-            Some(path) if path.contains('/') || (!self.home.identity(path).exists() && Path::new(path).is_dir()) => {
+            Some(path)
+                if path.contains('/')
+                    || (!self.home.identity(path).exists() && Path::new(path).is_dir()) =>
+            {
                 path.into()
             }
             Some(name) => self.home.identity(name),
@@ -92,15 +141,25 @@ impl Access {
     }
 
     pub async fn agent(&self) -> Result<Agent> {
-        let owner = v1::Owner { actor_id: self.named.actor.clone().unwrap_or_default(), ..Default::default() };
+        let owner = v1::Owner {
+            actor_id: self.named.actor.clone().unwrap_or_default(),
+            ..Default::default()
+        };
         Ok(Agent::new(self.connect(Role::Agent).await?).for_owner(owner))
     }
 
     /// Where the home keeps the id of this agent's current session for this actor.
     pub fn session_file(&self) -> Result<PathBuf> {
         let agent = self.credentials(Role::Agent)?.principal().uri();
-        let owner = format!("{agent} {}", self.named.actor.as_deref().unwrap_or_default());
-        Ok(self.home.path().join("current-sessions").join(sha256_hex(owner.as_bytes())))
+        let owner = format!(
+            "{agent} {}",
+            self.named.actor.as_deref().unwrap_or_default()
+        );
+        Ok(self
+            .home
+            .path()
+            .join("current-sessions")
+            .join(sha256_hex(owner.as_bytes())))
     }
 
     pub async fn approver(&self) -> Result<Approver> {
@@ -111,10 +170,12 @@ impl Access {
         Ok(Admin::new(self.connect(Role::Admin).await?))
     }
 
-    /// A client for the calls that an approver and an admin may both make, as whichever of the two is at hand.
+    /// A client for the calls that an approver and an admin may both make, as whichever of the two
+    /// is at hand.
     pub async fn overseer(&self, rather: Role) -> Result<Connection> {
-        let at_hand =
-            [rather, Role::Approver, Role::Admin].into_iter().find(|role| self.identity_folder(*role).exists());
+        let at_hand = [rather, Role::Approver, Role::Admin]
+            .into_iter()
+            .find(|role| self.identity_folder(*role).exists());
         self.connect(at_hand.unwrap_or(rather)).await
     }
 

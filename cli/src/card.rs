@@ -1,16 +1,19 @@
-//! What an approver reads in the terminal before deciding. Every line has a margin, so nothing that a page wrote can
-//! pass for the card's end or for a prompt.
+//! What an approver reads in the terminal before deciding. Every line has a margin, so nothing that
+//! a page wrote can pass for the card's end or for a prompt.
 
 use std::time::{Duration, SystemTime};
 
 use countersign_client::v1::action::Kind;
-use countersign_client::v1::{Binding, Element, EvidenceField, Invocation, InvocationState, form_field};
+use countersign_client::v1::{
+    Binding, Element, EvidenceField, Invocation, InvocationState, form_field,
+};
 use countersign_proto::time::system_time;
 use unicode_width::UnicodeWidthChar;
 
 use crate::output::{BOLD, FAINT, Line, WARY, plain, styled};
 
-/// Values wider than this many columns are folded, so that the terminal does not start a line with them.
+/// Values wider than this many columns are folded, so that the terminal does not start a line with
+/// them.
 const WIDTH: usize = 66;
 /// The head of a card with more lines may have scrolled away.
 const SCREEN: usize = 20;
@@ -19,11 +22,23 @@ pub fn card(record: &Invocation) -> Vec<Line> {
     let prepared = record.prepared.clone().unwrap_or_default();
     let mut card = Card(Vec::new());
     for (index, part) in folded(&record.summary).into_iter().enumerate() {
-        card.0.push(styled(WARY, if index == 0 { "┌ " } else { "│ " }).styled(BOLD, part));
+        card.0
+            .push(styled(WARY, if index == 0 { "┌ " } else { "│ " }).styled(BOLD, part));
     }
-    let actor = prepared.owner.map(|owner| owner.actor_id).filter(|actor| !actor.is_empty());
-    let actor = actor.map(|actor| format!(" for {actor}")).unwrap_or_default();
-    card.row("Asked by", [format!("{}{actor}, under the profile {}", prepared.agent, prepared.profile)]);
+    let actor = prepared
+        .owner
+        .map(|owner| owner.actor_id)
+        .filter(|actor| !actor.is_empty());
+    let actor = actor
+        .map(|actor| format!(" for {actor}"))
+        .unwrap_or_default();
+    card.row(
+        "Asked by",
+        [format!(
+            "{}{actor}, under the profile {}",
+            prepared.agent, prepared.profile
+        )],
+    );
     let binding = prepared.binding.unwrap_or_default();
     let again = format!("{} on {}", record.summary, binding.origin);
     card.binding(binding, record.summary.contains('…'));
@@ -33,7 +48,9 @@ pub fn card(record: &Invocation) -> Vec<Line> {
     card.row("Hash", [record.action_hash.clone()]);
     let mut foot = styled(WARY, "└ ").plain(&record.action_id);
     if record.state() == InvocationState::Prepared {
-        let left = system_time(prepared.expire_time).duration_since(SystemTime::now()).unwrap_or_default();
+        let left = system_time(prepared.expire_time)
+            .duration_since(SystemTime::now())
+            .unwrap_or_default();
         foot = foot.styled(FAINT, format!(", {} left", roughly(left)));
     }
     card.0.push(foot);
@@ -43,28 +60,62 @@ pub fn card(record: &Invocation) -> Vec<Line> {
 /// A duration in whole seconds, or in whole minutes once it is long.
 pub fn roughly(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    humantime::format_duration(Duration::from_secs(if seconds < 600 { seconds } else { seconds / 60 * 60 })).to_string()
+    humantime::format_duration(Duration::from_secs(if seconds < 600 {
+        seconds
+    } else {
+        seconds / 60 * 60
+    }))
+    .to_string()
 }
 
 struct Card(Vec<Line>);
 
 impl Card {
     fn binding(&mut self, binding: Binding, summary_is_cut: bool) {
-        self.row("Enters", entries(&binding).into_iter().filter(|_| summary_is_cut));
-        let asker = Some(binding.origin.clone()).filter(|origin| !binding.url.starts_with(&format!("{origin}/")));
+        self.row(
+            "Enters",
+            entries(&binding).into_iter().filter(|_| summary_is_cut),
+        );
+        let asker = Some(binding.origin.clone())
+            .filter(|origin| !binding.url.starts_with(&format!("{origin}/")));
         self.row("Page", [binding.url, binding.title]);
         self.row("From", asker.filter(|_| binding.dialog.is_some()));
-        let frames = binding.elements.iter().filter(|element| element.origin != binding.origin);
+        let frames = binding
+            .elements
+            .iter()
+            .filter(|element| element.origin != binding.origin);
         self.row("In frame", frames.map(|element| element.origin.clone()));
-        self.row("Leads to", binding.elements.iter().map(|element| element.destination.clone()));
+        self.row(
+            "Leads to",
+            binding
+                .elements
+                .iter()
+                .map(|element| element.destination.clone()),
+        );
         self.row("Dialog", binding.dialog.map(|dialog| dialog.message));
-        self.row("Repeats", binding.resubmits.then(|| "the form that led to this page, if one did".to_owned()));
+        self.row(
+            "Repeats",
+            binding
+                .resubmits
+                .then(|| "the form that led to this page, if one did".to_owned()),
+        );
         let files = binding.artifacts.iter();
-        self.row("Files", files.map(|file| format!("{} ({} bytes), SHA-256 {}", file.name, file.size, file.sha256)));
+        self.row(
+            "Files",
+            files.map(|file| {
+                format!(
+                    "{} ({} bytes), SHA-256 {}",
+                    file.name, file.size, file.sha256
+                )
+            }),
+        );
         let mut shortened = false;
         if let Some(request) = binding.request {
             self.row("Request", [format!("{} {}", request.method, request.url)]);
-            self.row("Sends", request.fields.iter().map(field).chain([request.body]));
+            self.row(
+                "Sends",
+                request.fields.iter().map(field).chain([request.body]),
+            );
             shortened |= request.truncated;
         }
         if let Some(evidence) = binding.evidence {
@@ -74,13 +125,20 @@ impl Card {
             self.row("Pinned", evidence.pinned);
             shortened |= evidence.truncated;
         }
-        self.row("Note", shortened.then(|| "There is more than is shown here.".to_owned()));
+        self.row(
+            "Note",
+            shortened.then(|| "There is more than is shown here.".to_owned()),
+        );
     }
 
     fn row(&mut self, mut label: &str, values: impl IntoIterator<Item = String>) {
         for part in values.into_iter().flat_map(|value| folded(&value)) {
             let label = std::mem::take(&mut label);
-            self.0.push(styled(WARY, "│ ").styled(FAINT, format!("{label:10}")).then(plain(part)));
+            self.0.push(
+                styled(WARY, "│ ")
+                    .styled(FAINT, format!("{label:10}"))
+                    .then(plain(part)),
+            );
         }
     }
 }
@@ -90,9 +148,16 @@ fn entries(binding: &Binding) -> Vec<String> {
     let fields = match binding.action.clone().and_then(|action| action.kind) {
         Some(Kind::Fill(fill)) => vec![form_field::Kind::Fill(fill)],
         Some(Kind::Select(select)) => vec![form_field::Kind::Select(select)],
-        Some(Kind::FillForm(form)) => form.fields.into_iter().filter_map(|field| field.kind).collect(),
+        Some(Kind::FillForm(form)) => form
+            .fields
+            .into_iter()
+            .filter_map(|field| field.kind)
+            .collect(),
         Some(Kind::Dialog(answer)) => {
-            let text = binding.dialog.as_ref().and_then(|dialog| dialog.answer_of(&answer));
+            let text = binding
+                .dialog
+                .as_ref()
+                .and_then(|dialog| dialog.answer_of(&answer));
             return text.map(|text| format!("{text:?}")).into_iter().collect();
         }
         _ => Vec::new(),
@@ -104,16 +169,32 @@ fn entries(binding: &Binding) -> Vec<String> {
         form_field::Kind::Fill(fill) => format!("{} = {:?}", element.name, fill.text),
         form_field::Kind::Select(select) => format!("{} = {:?}", element.name, select.values),
         form_field::Kind::Check(check) => {
-            format!("{} = {}", element.name, if check.checked { "checked" } else { "not checked" })
+            format!(
+                "{} = {}",
+                element.name,
+                if check.checked {
+                    "checked"
+                } else {
+                    "not checked"
+                }
+            )
         }
     };
-    fields.into_iter().zip(&binding.elements).map(entry).collect()
+    fields
+        .into_iter()
+        .zip(&binding.elements)
+        .map(entry)
+        .collect()
 }
 
 /// The value is quoted, so that it cannot pose as a second field.
 fn field(field: &EvidenceField) -> String {
     let label = field.label.replace('\n', " ");
-    format!("{label}{} = {:?}", if field.hidden { " (hidden)" } else { "" }, field.value)
+    format!(
+        "{label}{} = {:?}",
+        if field.hidden { " (hidden)" } else { "" },
+        field.value
+    )
 }
 
 pub fn folded(text: &str) -> Vec<String> {
@@ -127,8 +208,12 @@ pub fn folded(text: &str) -> Vec<String> {
                 columns += character.width().unwrap_or(0).max(1);
                 columns > WIDTH
             });
-            let cut =
-                limit.map_or(rest.len(), |at| rest[..at].rfind(' ').filter(|space| *space > at / 2).unwrap_or(at));
+            let cut = limit.map_or(rest.len(), |at| {
+                rest[..at]
+                    .rfind(' ')
+                    .filter(|space| *space > at / 2)
+                    .unwrap_or(at)
+            });
             parts.push(rest[..cut].to_owned());
             rest = rest[cut..].trim_start();
         }
@@ -142,8 +227,17 @@ mod tests {
 
     #[test]
     fn padding_cannot_push_page_text_to_the_start_of_a_terminal_line() {
-        let parts = folded(&format!("Pay{}Approve? {}\n\nend", " ".repeat(200), "é".repeat(200)));
-        assert!(parts.iter().all(|part| (1..=WIDTH).contains(&part.chars().count())), "{parts:?}");
+        let parts = folded(&format!(
+            "Pay{}Approve? {}\n\nend",
+            " ".repeat(200),
+            "é".repeat(200)
+        ));
+        assert!(
+            parts
+                .iter()
+                .all(|part| (1..=WIDTH).contains(&part.chars().count())),
+            "{parts:?}"
+        );
         assert_eq!(parts.concat().matches('é').count(), 200);
         assert_eq!(folded(&"李".repeat(WIDTH)).len(), 2);
     }
@@ -155,13 +249,27 @@ mod tests {
             url: "https://shop.example/cart".into(),
             origin: "https://ads.example".into(),
             dialog: Some(Dialog::default()),
-            evidence: Some(Evidence { context: "line\n".repeat(500), ..Default::default() }),
+            evidence: Some(Evidence {
+                context: "line\n".repeat(500),
+                ..Default::default()
+            }),
             ..Default::default()
         };
-        let prepared = Some(PreparedAction { binding: Some(binding), ..Default::default() });
-        let lines = card(&Invocation { summary: "Accept".into(), prepared, ..Default::default() });
+        let prepared = Some(PreparedAction {
+            binding: Some(binding),
+            ..Default::default()
+        });
+        let lines = card(&Invocation {
+            summary: "Accept".into(),
+            prepared,
+            ..Default::default()
+        });
         let lines: Vec<_> = lines.iter().map(Line::as_str).collect();
         assert!(lines[..5].concat().contains("https://ads.example"));
-        assert!(lines[lines.len() - 3..].concat().contains("Accept on https://ads.example"));
+        assert!(
+            lines[lines.len() - 3..]
+                .concat()
+                .contains("Accept on https://ads.example")
+        );
     }
 }

@@ -31,42 +31,57 @@ pub struct ConfigFile {
 impl ConfigFile {
     /// What a command gets that is not given `--config`.
     pub fn from_environment() -> Self {
-        Self { config: std::env::var_os("COUNTERSIGN_CONFIG").map(PathBuf::from) }
+        Self {
+            config: std::env::var_os("COUNTERSIGN_CONFIG").map(PathBuf::from),
+        }
     }
 
     pub fn path(&self, home: &Home) -> Option<PathBuf> {
         // A dangling link is a file that cannot be read, not the absence of a policy.
-        let own = || Some(home.path().join("config.toml")).filter(|path| path.symlink_metadata().is_ok());
+        let own =
+            || Some(home.path().join("config.toml")).filter(|path| path.symlink_metadata().is_ok());
         self.config.clone().or_else(own)
     }
 
     pub fn for_broker(&self, home: &Home) -> Result<countersign_broker::Config> {
-        self.path(home).as_deref().map_or_else(|| Ok(Default::default()), countersign_broker::Config::load)
+        self.path(home)
+            .as_deref()
+            .map_or_else(|| Ok(Default::default()), countersign_broker::Config::load)
     }
 
     pub fn for_host(&self, home: &Home) -> Result<countersign_host::Config> {
-        self.path(home).as_deref().map_or_else(|| Ok(Default::default()), countersign_host::Config::load)
+        self.path(home)
+            .as_deref()
+            .map_or_else(|| Ok(Default::default()), countersign_host::Config::load)
     }
 }
 
-/// Moves the broker to another address. Whoever lets the system pick that port gets a free one for the console too,
-/// unless the configuration names it.
+/// Moves the broker to another address. Whoever lets the system pick that port gets a free one for
+/// the console too, unless the configuration names it.
 pub fn listen_on(config: &mut countersign_broker::Config, address: SocketAddr) {
     config.broker.listen = address;
     let usual = countersign_broker::Config::default().broker.console;
     if address.port() == 0 && config.broker.console == usual {
-        config.broker.console.iter_mut().for_each(|console| console.set_port(0));
+        config
+            .broker
+            .console
+            .iter_mut()
+            .for_each(|console| console.set_port(0));
     }
 }
 
 /// Starts the broker, and leaves in the home what the other commands need to reach it.
-pub async fn start_broker(home: &Home, config: countersign_broker::Config) -> Result<(Broker, SocketAddr)> {
+pub async fn start_broker(
+    home: &Home,
+    config: countersign_broker::Config,
+) -> Result<(Broker, SocketAddr)> {
     private_folder(home.path())?;
     let own_authority = config.broker.identity.is_none();
     if own_authority {
         refuse_if_joined(home)?;
     }
-    // First, because it takes the lock that keeps a second broker from rewriting the identities and the address.
+    // First, because it takes the lock that keeps a second broker from rewriting the identities and
+    // the address.
     let broker = Broker::start(config, &broker_folder(home)).await?;
     let mut address = broker.address();
     match address.ip() {
@@ -84,13 +99,15 @@ pub async fn start_broker(home: &Home, config: countersign_broker::Config) -> Re
     Ok((broker, address))
 }
 
-/// A broker puts its own identities where those of a joined one are, and commands would then reach it unawares.
+/// A broker puts its own identities where those of a joined one are, and commands would then reach
+/// it unawares.
 fn refuse_if_joined(home: &Home) -> Result<()> {
     let read = |path: PathBuf| std::fs::read_to_string(path).ok();
     let own = read(broker_folder(home).join("authority.pem")).unwrap_or_default();
     for role in Role::ALL {
         let folder = home.identity(role.as_str());
-        if let (Some(address), Some(issuer)) = (read(folder.join(ADDRESS_FILE)), read(folder.join("ca.pem")))
+        if let (Some(address), Some(issuer)) =
+            (read(folder.join(ADDRESS_FILE)), read(folder.join("ca.pem")))
             && !own.contains(&issuer)
         {
             let why = format!(
@@ -105,15 +122,22 @@ fn refuse_if_joined(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// An identity of another broker that was put under the same name is set aside, since its key cannot be made again.
+/// An identity of another broker that was put under the same name is set aside, since its key
+/// cannot be made again.
 fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()> {
     let folder = home.identity(role.as_str());
     let read = |file| std::fs::read(folder.join(file)).ok();
     let before = ["ca.pem", "cert.pem", "key.pem"].map(|file| (file, read(file)));
-    let name = if role == Role::Host { "local" } else { role.as_str() };
+    let name = if role == Role::Host {
+        "local"
+    } else {
+        role.as_str()
+    };
     // Somebody has put an identity of their own here, with `join --force`.
     let chosen = |held: Credentials| {
-        held.principal().role == role && held.principal().name != name && authority.has_issued(&held)
+        held.principal().role == role
+            && held.principal().name != name
+            && authority.has_issued(&held)
     };
     if Credentials::load(&folder).is_ok_and(chosen) {
         return Ok(());
@@ -122,11 +146,19 @@ fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()>
     if let [(_, Some(issuer)), ..] = &before
         && read("ca.pem").as_ref() != Some(issuer)
     {
-        let aside = home.identity(&format!("{role}-{}", sha256_hex(issuer).chars().take(8).collect::<String>()));
+        let aside = home.identity(&format!(
+            "{role}-{}",
+            sha256_hex(issuer).chars().take(8).collect::<String>()
+        ));
         for (file, content) in &before {
-            content.iter().try_for_each(|content| write_private(&aside.join(file), content))?;
+            content
+                .iter()
+                .try_for_each(|content| write_private(&aside.join(file), content))?;
         }
-        tracing::warn!("The identity {role} was from another CA. It is now in {}.", aside.display());
+        tracing::warn!(
+            "The identity {role} was from another CA. It is now in {}.",
+            aside.display()
+        );
     }
     Ok(())
 }
@@ -148,7 +180,12 @@ fn host_options(
 ) -> Result<countersign_host::Options> {
     let credentials = Credentials::load(identity)?;
     private_folder(home.path())?;
-    Ok(countersign_host::Options { config, state_dir: host_folder(home), broker, credentials })
+    Ok(countersign_host::Options {
+        config,
+        state_dir: host_folder(home),
+        broker,
+        credentials,
+    })
 }
 
 /// Both, joined by mutual TLS like any other pair.
@@ -181,7 +218,11 @@ impl Local {
             failure.map_or(Ok(host), Err)
         };
         match joined.await {
-            Ok(host) => Ok(Self { broker, host, address }),
+            Ok(host) => Ok(Self {
+                broker,
+                host,
+                address,
+            }),
             Err(failure) => {
                 broker.shutdown().await;
                 Err(failure)

@@ -36,11 +36,21 @@ fn run(cli: Cli, out: &Output) -> Result<Exit> {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
-    let runtime = builder.enable_all().build().map_err(|error| Failure::internal(format!("Cannot start: {error}.")))?;
-    let context = Context { out, access: access::Access::new(cli.access)? };
+    let runtime = builder
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::internal(format!("Cannot start: {error}.")))?;
+    let context = Context {
+        out,
+        access: access::Access::new(cli.access)?,
+    };
     // One trace for a short command. What runs for long starts one for each call that it serves.
     let is_short = service.is_none() && !matches!(cli.command, Command::Mcp(_));
-    let span = if is_short { tracing::info_span!("command") } else { tracing::Span::none() };
+    let span = if is_short {
+        tracing::info_span!("command")
+    } else {
+        tracing::Span::none()
+    };
     countersign_proto::trace::adopt(&span, &std::env::var("TRACEPARENT").unwrap_or_default());
     runtime.block_on(async { signals::survive_file_size_limit() })?;
     let ended = runtime.block_on(Box::pin(cli.command.run(&context)).instrument(span));

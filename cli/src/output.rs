@@ -1,5 +1,5 @@
-//! Everything that the command line prints. Each piece of text is made printable on its way in, so neither a page nor
-//! an agent can steer the terminal.
+//! Everything that the command line prints. Each piece of text is made printable on its way in, so
+//! neither a page nor an agent can steer the terminal.
 
 use std::cell::Cell;
 use std::fmt::{Display, Write as _};
@@ -52,7 +52,11 @@ impl Line {
     }
 
     pub fn styled(mut self, style: Style, text: impl Display) -> Self {
-        let _ = write!(self.0, "{style}{}{style:#}", printable(&text.to_string().replace('\t', "    ")));
+        let _ = write!(
+            self.0,
+            "{style}{}{style:#}",
+            printable(&text.to_string().replace('\t', "    "))
+        );
         self
     }
 
@@ -76,7 +80,10 @@ pub struct Output {
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json, broken: Cell::new(None) }
+        Self {
+            json,
+            broken: Cell::new(None),
+        }
     }
 
     pub fn is_json(&self) -> bool {
@@ -105,17 +112,31 @@ impl Output {
     }
 
     /// Prints rows under a heading, in columns. The last column may be of any width.
-    pub fn table<const N: usize>(&self, heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
+    pub fn table<const N: usize>(
+        &self,
+        heading: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let rows: Vec<_> = rows
+            .into_iter()
+            .map(|row| row.map(|cell| printable(&cell)))
+            .collect();
         if rows.is_empty() {
             return self.line(styled(FAINT, "There are none."));
         }
         let heading = heading.map(str::to_owned);
         let widths: [usize; N] = std::array::from_fn(|column| {
-            rows.iter().chain([&heading]).map(|row| row[column].chars().count()).max().unwrap_or(0)
+            rows.iter()
+                .chain([&heading])
+                .map(|row| row[column].chars().count())
+                .max()
+                .unwrap_or(0)
         });
         let join = |row: &[String; N]| {
-            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            let cells = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}  "));
             cells.collect::<String>().trim_end().to_owned()
         };
         self.line(styled(FAINT, join(&heading)));
@@ -146,7 +167,9 @@ impl Output {
 
     /// Whether output that somebody wanted could not be written.
     pub fn is_lost(&self) -> bool {
-        self.broken.get().is_some_and(|kind| kind != ErrorKind::BrokenPipe)
+        self.broken
+            .get()
+            .is_some_and(|kind| kind != ErrorKind::BrokenPipe)
     }
 
     /// Reports how the command ended.
@@ -154,12 +177,22 @@ impl Output {
         match (ended, self.broken.get()) {
             (Err(failure), _) => {
                 self.error(&failure);
-                if may_have_run(&failure) { Exit::Unknown } else { Exit::Failed }
+                if may_have_run(&failure) {
+                    Exit::Unknown
+                } else {
+                    Exit::Failed
+                }
             }
             (Ok(exit), None | Some(ErrorKind::BrokenPipe)) => exit,
             (Ok(exit), Some(kind)) => {
-                self.remark(styled(BAD, "error: ").plain(format!("The output is incomplete: {kind}.")));
-                if exit == Exit::Done { Exit::Failed } else { exit }
+                self.remark(
+                    styled(BAD, "error: ").plain(format!("The output is incomplete: {kind}.")),
+                );
+                if exit == Exit::Done {
+                    Exit::Failed
+                } else {
+                    exit
+                }
             }
         }
     }
@@ -170,10 +203,17 @@ impl Output {
         let out = Self::new(std::env::args_os().any(|argument| argument == "--json"));
         if !error.use_stderr() || (error.kind() == Bare && !out.json) {
             let _ = error.print();
-            return if error.use_stderr() { Exit::Usage } else { Exit::Done };
+            return if error.use_stderr() {
+                Exit::Usage
+            } else {
+                Exit::Done
+            };
         }
         let message = error.render().to_string();
-        out.error(&Failure::new(Reason::Invalid, message.trim_start_matches("error: ").trim_end()));
+        out.error(&Failure::new(
+            Reason::Invalid,
+            message.trim_start_matches("error: ").trim_end(),
+        ));
         Exit::Usage
     }
 
@@ -188,7 +228,10 @@ impl Output {
 
     fn write(&self, text: &str) {
         let mut stdout = anstream::stdout().lock();
-        if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        if let Err(error) = stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush())
+        {
             self.broken.set(self.broken.get().or(Some(error.kind())));
         }
     }
@@ -198,7 +241,8 @@ pub fn failure_value(failure: &Failure) -> Value {
     json!({ "reason": failure.reason().name(), "message": failure.message, "details": failure.details })
 }
 
-/// The value and a line break. What JSON allows in a string but a terminal acts on is written as an escape.
+/// The value and a line break. What JSON allows in a string but a terminal acts on is written as an
+/// escape.
 pub fn json_line(value: &Value) -> String {
     let mut line = String::new();
     for character in value.to_string().chars() {
@@ -207,7 +251,10 @@ pub fn json_line(value: &Value) -> String {
         if character < '\u{7f}' || printable(alone) == alone {
             line.push(character);
         } else {
-            character.encode_utf16(&mut [0; 2]).iter().for_each(|unit| line.push_str(&format!("\\u{unit:04x}")));
+            character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| line.push_str(&format!("\\u{unit:04x}")));
         }
     }
     line + "\n"

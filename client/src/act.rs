@@ -1,4 +1,5 @@
-//! Running an action: the two calls that do it, their options, and following the requests that the gate holds.
+//! Running an action: the two calls that do it, their options, and following the requests that the
+//! gate holds.
 
 use std::time::Duration;
 
@@ -17,10 +18,13 @@ use crate::{Agent, Failure, Reason, Result, Session, Step};
 /// The most held requests that one step follows. Any beyond them still wait in the approver's list.
 const MOST_REQUESTS: usize = 200;
 
-/// Whether the action of a failed call may have reached the page. If so, repeat the call with the same request id, or
-/// execute the same action id, to learn its outcome. Never start it afresh.
+/// Whether the action of a failed call may have reached the page. If so, repeat the call with the
+/// same request id, or execute the same action id, to learn its outcome. Never start it afresh.
 pub fn may_have_run(failure: &Failure) -> bool {
-    failure.details.get("dispatch").is_some_and(|dispatch| dispatch != "not_dispatched")
+    failure
+        .details
+        .get("dispatch")
+        .is_some_and(|dispatch| dispatch != "not_dispatched")
 }
 
 /// An action about to be sent. Await it to prepare, execute and observe; see [`Session::act`].
@@ -40,12 +44,23 @@ pub struct Act {
 impl Act {
     pub(crate) fn new(session: Session, action: v1::Action) -> Self {
         let options = v1::PrepareOptions::default();
-        let request_id = format!("req_{}", random_token().chars().take(32).collect::<String>());
-        Self { session, request_id, maybe_repeat: false, action, options, wait: Duration::ZERO, observe: None }
+        let request_id = format!(
+            "req_{}",
+            random_token().chars().take(32).collect::<String>()
+        );
+        Self {
+            session,
+            request_id,
+            maybe_repeat: false,
+            action,
+            options,
+            wait: Duration::ZERO,
+            observe: None,
+        }
     }
 
-    /// Names the action within its session. The same name gives the same record, also to another process. The default
-    /// is random, and a clone keeps it.
+    /// Names the action within its session. The same name gives the same record, also to another
+    /// process. The default is random, and a clone keeps it.
     pub fn request_id(mut self, id: impl Into<String>) -> Self {
         (self.request_id, self.maybe_repeat) = (id.into(), true);
         self
@@ -96,7 +111,14 @@ impl Act {
             action: Some(self.action),
             options: Some(self.options),
         };
-        required(rpc!(agent.connection.repeating, BrowserServiceClient::prepare_action, request)?.invocation)
+        required(
+            rpc!(
+                agent.connection.repeating,
+                BrowserServiceClient::prepare_action,
+                request
+            )?
+            .invocation,
+        )
     }
 
     /// The same call, over another connection of the same owner.
@@ -117,13 +139,29 @@ impl Act {
             approval_wait: Some(to_wire(self.wait)),
             observe: self.observe.clone(),
         };
-        let follow = Follow { agent, started: Instant::now(), wait: self.wait, observe: self.observe };
-        let step = async {
-            let answer = rpc!(agent.connection.repeating, BrowserServiceClient::act, request);
-            let answer = answer.map_err(|failure| judged(failure, self.maybe_repeat))?;
-            follow.requests(Step::new(required(answer.invocation)?, answer.observation, answer.replayed)).await
+        let follow = Follow {
+            agent,
+            started: Instant::now(),
+            wait: self.wait,
+            observe: self.observe,
         };
-        step.await.map_err(|failure| failure.with("request_id", self.request_id))
+        let step = async {
+            let answer = rpc!(
+                agent.connection.repeating,
+                BrowserServiceClient::act,
+                request
+            );
+            let answer = answer.map_err(|failure| judged(failure, self.maybe_repeat))?;
+            follow
+                .requests(Step::new(
+                    required(answer.invocation)?,
+                    answer.observation,
+                    answer.replayed,
+                ))
+                .await
+        };
+        step.await
+            .map_err(|failure| failure.with("request_id", self.request_id))
     }
 }
 
@@ -148,7 +186,12 @@ pub struct Execute {
 
 impl Execute {
     pub(crate) fn new(agent: Agent, action_id: String) -> Self {
-        Self { agent, action_id, wait: Duration::ZERO, observe: None }
+        Self {
+            agent,
+            action_id,
+            wait: Duration::ZERO,
+            observe: None,
+        }
     }
 
     /// Waits this long for a person's decision. By default a step that needs one returns at once.
@@ -164,8 +207,15 @@ impl Execute {
     }
 
     async fn run(self) -> Result<Step> {
-        let follow = Follow { agent: &self.agent, started: Instant::now(), wait: self.wait, observe: self.observe };
-        follow.requests(follow.execute(&self.action_id).await?).await
+        let follow = Follow {
+            agent: &self.agent,
+            started: Instant::now(),
+            wait: self.wait,
+            observe: self.observe,
+        };
+        follow
+            .requests(follow.execute(&self.action_id).await?)
+            .await
     }
 }
 
@@ -198,8 +248,18 @@ impl Follow<'_> {
                 observe: self.observe.clone(),
             };
             let agent = self.agent;
-            match rpc!(agent.connection.repeating, BrowserServiceClient::execute_action, request) {
-                Ok(answer) => return Ok(Step::new(required(answer.invocation)?, answer.observation, answer.replayed)),
+            match rpc!(
+                agent.connection.repeating,
+                BrowserServiceClient::execute_action,
+                request
+            ) {
+                Ok(answer) => {
+                    return Ok(Step::new(
+                        required(answer.invocation)?,
+                        answer.observation,
+                        answer.replayed,
+                    ));
+                }
                 Err(failure) if failure.reason() == Reason::ApprovalRequired => {
                     let record = agent.action(action_id).await.map_err(in_doubt)?;
                     if record.state() == InvocationState::Prepared && record.approval.is_none() {
@@ -213,10 +273,15 @@ impl Follow<'_> {
                 Err(failure) => return Err(in_doubt(failure)),
             }
         }
-        Ok(Step::new(self.agent.action(action_id).await.map_err(in_doubt)?, None, false))
+        Ok(Step::new(
+            self.agent.action(action_id).await.map_err(in_doubt)?,
+            None,
+            false,
+        ))
     }
 
-    /// Follows the requests that the step caused and, if it is a request itself, the others of its action.
+    /// Follows the requests that the step caused and, if it is a request itself, the others of its
+    /// action.
     async fn requests(&self, mut step: Step) -> Result<Step> {
         let mut queue = held(&step.invocation);
         let parent = self.parent_of(&step.invocation).await?;
@@ -225,9 +290,14 @@ impl Follow<'_> {
         if step.invocation.state() == InvocationState::Succeeded {
             queue.append(&mut siblings);
         }
-        while let Some(id) = queue.get(step.requests.len()).filter(|_| step.requests.len() < MOST_REQUESTS) {
+        while let Some(id) = queue
+            .get(step.requests.len())
+            .filter(|_| step.requests.len() < MOST_REQUESTS)
+        {
             let request = match self.execute(id).await {
-                Err(failure) if failure.reason() == Reason::NotFound => Step::new(unrecorded(id), None, false),
+                Err(failure) if failure.reason() == Reason::NotFound => {
+                    Step::new(unrecorded(id), None, false)
+                }
                 request => request.map_err(in_doubt)?,
             };
             for id in held(&request.invocation) {
@@ -235,7 +305,10 @@ impl Follow<'_> {
                     queue.push(id);
                 }
             }
-            request.observations.into_iter().for_each(|observation| step.observed(observation));
+            request
+                .observations
+                .into_iter()
+                .for_each(|observation| step.observed(observation));
             step.requests.push(request.invocation);
         }
         // A request that was not sent waits for no others, but must tell of those that were.
@@ -248,9 +321,15 @@ impl Follow<'_> {
         Ok(step)
     }
 
-    /// An empty record if there is none, as when an action caused a request while it was prepared and was then refused.
+    /// An empty record if there is none, as when an action caused a request while it was prepared
+    /// and was then refused.
     async fn parent_of(&self, record: &Invocation) -> Result<Invocation> {
-        match record.prepared.as_ref().map(|prepared| &prepared.parent_action_id).filter(|id| !id.is_empty()) {
+        match record
+            .prepared
+            .as_ref()
+            .map(|prepared| &prepared.parent_action_id)
+            .filter(|id| !id.is_empty())
+        {
             Some(id) => Ok(self.record(id).await?.unwrap_or_default()),
             None => Ok(Invocation::default()),
         }
@@ -264,16 +343,29 @@ impl Follow<'_> {
     }
 }
 
-/// Stands for a held request that the broker could not record. Nobody can approve it, so the host has aborted it.
+/// Stands for a held request that the broker could not record. Nobody can approve it, so the host
+/// has aborted it.
 fn unrecorded(id: &str) -> Invocation {
-    let failure = Failure::new(Reason::Busy, "The broker could not record a request of the page, so it was not sent.");
-    let outcome =
-        v1::Outcome { dispatch: v1::Dispatch::NotDispatched.into(), failure: Some(failure), ..Default::default() };
-    let binding = Some(v1::Binding { request: Some(Default::default()), ..Default::default() });
+    let failure = Failure::new(
+        Reason::Busy,
+        "The broker could not record a request of the page, so it was not sent.",
+    );
+    let outcome = v1::Outcome {
+        dispatch: v1::Dispatch::NotDispatched.into(),
+        failure: Some(failure),
+        ..Default::default()
+    };
+    let binding = Some(v1::Binding {
+        request: Some(Default::default()),
+        ..Default::default()
+    });
     Invocation {
         action_id: id.to_owned(),
         summary: "Send a request of the page".into(),
-        prepared: Some(v1::PreparedAction { binding, ..Default::default() }),
+        prepared: Some(v1::PreparedAction {
+            binding,
+            ..Default::default()
+        }),
         state: InvocationState::Canceled.into(),
         outcome: Some(outcome),
         ..Default::default()
@@ -281,7 +373,11 @@ fn unrecorded(id: &str) -> Invocation {
 }
 
 fn held(invocation: &Invocation) -> Vec<String> {
-    invocation.outcome.as_ref().map(|outcome| outcome.held_action_ids.clone()).unwrap_or_default()
+    invocation
+        .outcome
+        .as_ref()
+        .map(|outcome| outcome.held_action_ids.clone())
+        .unwrap_or_default()
 }
 
 /// Marks an error of `Act` that can have come after the action was accepted.
@@ -296,15 +392,20 @@ fn judged(failure: Failure, maybe_repeat: bool) -> Failure {
     if doubtful { in_doubt(failure) } else { failure }
 }
 
-/// Whether the broker refused without a look at the request id, or at a ledger that may have forgotten it. That says
-/// nothing about an earlier attempt.
+/// Whether the broker refused without a look at the request id, or at a ledger that may have
+/// forgotten it. That says nothing about an earlier attempt.
 fn is_blind(failure: &Failure) -> bool {
-    matches!(failure.reason(), Reason::Busy | Reason::Unauthenticated | Reason::StoreFull)
+    matches!(
+        failure.reason(),
+        Reason::Busy | Reason::Unauthenticated | Reason::StoreFull
+    ) || failure
+        .details
+        .get("cause")
+        .is_some_and(|cause| ["revoked", "suspended", "restored"].contains(&cause.as_str()))
         || failure
             .details
-            .get("cause")
-            .is_some_and(|cause| ["revoked", "suspended", "restored"].contains(&cause.as_str()))
-        || failure.details.get("missing").is_some_and(|what| what == "session")
+            .get("missing")
+            .is_some_and(|what| what == "session")
 }
 
 fn in_doubt(failure: Failure) -> Failure {
@@ -320,18 +421,40 @@ mod tests {
         let of = |reason| Failure::new(reason, "");
         for (failure, maybe_repeat, doubtful) in [
             (of(Reason::BrokerUnavailable), false, true),
-            (of(Reason::HostUnavailable).with("action_id", "act_1"), false, true),
+            (
+                of(Reason::HostUnavailable).with("action_id", "act_1"),
+                false,
+                true,
+            ),
             (of(Reason::Busy).with(REPEATED, true), false, true),
             (of(Reason::Busy), true, true),
             (of(Reason::Busy), false, false),
-            (of(Reason::Denied).with("cause", "revoked").with(REPEATED, true), false, true),
+            (
+                of(Reason::Denied)
+                    .with("cause", "revoked")
+                    .with(REPEATED, true),
+                false,
+                true,
+            ),
             (of(Reason::Denied).with("cause", "revoked"), false, false),
-            (of(Reason::SessionEnded).with("cause", "restored"), true, true),
-            (countersign_proto::ids::SessionId::generate().not_found(), true, true),
+            (
+                of(Reason::SessionEnded).with("cause", "restored"),
+                true,
+                true,
+            ),
+            (
+                countersign_proto::ids::SessionId::generate().not_found(),
+                true,
+                true,
+            ),
             (of(Reason::NotFound), true, false),
             (of(Reason::Stale).with(REPEATED, true), true, false),
         ] {
-            assert_eq!(may_have_run(&judged(failure.clone(), maybe_repeat)), doubtful, "{failure:?}");
+            assert_eq!(
+                may_have_run(&judged(failure.clone(), maybe_repeat)),
+                doubtful,
+                "{failure:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Constructors for the usual actions. For the options that they leave out, pass the whole message to [`of`].
+//! Constructors for the usual actions. For the options that they leave out, pass the whole message
+//! to [`of`].
 
 use std::time::Duration;
 
@@ -28,70 +29,116 @@ pub fn reload() -> Action {
 
 /// Clicks an element with the left button.
 pub fn click(target: impl Into<String>) -> Action {
-    of(Kind::Click(v1::Click { r#ref: target.into(), ..Default::default() }))
+    of(Kind::Click(v1::Click {
+        r#ref: target.into(),
+        ..Default::default()
+    }))
 }
 
 /// Clicks an element twice.
 pub fn double_click(target: impl Into<String>) -> Action {
-    of(Kind::Click(v1::Click { r#ref: target.into(), double: true, ..Default::default() }))
+    of(Kind::Click(v1::Click {
+        r#ref: target.into(),
+        double: true,
+        ..Default::default()
+    }))
 }
 
 /// Clicks an element with the right button.
 pub fn right_click(target: impl Into<String>) -> Action {
-    of(Kind::Click(v1::Click { r#ref: target.into(), button: v1::MouseButton::Right.into(), ..Default::default() }))
+    of(Kind::Click(v1::Click {
+        r#ref: target.into(),
+        button: v1::MouseButton::Right.into(),
+        ..Default::default()
+    }))
 }
 
 /// Replaces the content of a field.
 pub fn fill(target: impl Into<String>, text: impl Into<String>) -> Action {
-    of(Kind::Fill(v1::Fill { r#ref: target.into(), text: text.into(), ..Default::default() }))
+    of(Kind::Fill(v1::Fill {
+        r#ref: target.into(),
+        text: text.into(),
+        ..Default::default()
+    }))
 }
 
 /// Fills a field with a secret that the host keeps under this name.
 pub fn fill_secret(target: impl Into<String>, name: impl Into<String>) -> Action {
-    of(Kind::Fill(v1::Fill { r#ref: target.into(), secret: name.into(), ..Default::default() }))
+    of(Kind::Fill(v1::Fill {
+        r#ref: target.into(),
+        secret: name.into(),
+        ..Default::default()
+    }))
 }
 
 /// Sets several fields in order, and submits nothing.
 pub fn fill_form(fields: impl IntoIterator<Item = v1::form_field::Kind>) -> Action {
     of(Kind::FillForm(v1::FillForm {
-        fields: fields.into_iter().map(|kind| v1::FormField { kind: Some(kind) }).collect(),
+        fields: fields
+            .into_iter()
+            .map(|kind| v1::FormField { kind: Some(kind) })
+            .collect(),
     }))
 }
 
 /// Chooses options by label or value.
-pub fn select(target: impl Into<String>, values: impl IntoIterator<Item = impl Into<String>>) -> Action {
-    of(Kind::Select(v1::Select { r#ref: target.into(), values: values.into_iter().map(Into::into).collect() }))
+pub fn select(
+    target: impl Into<String>,
+    values: impl IntoIterator<Item = impl Into<String>>,
+) -> Action {
+    of(Kind::Select(v1::Select {
+        r#ref: target.into(),
+        values: values.into_iter().map(Into::into).collect(),
+    }))
 }
 
 /// Sets a checkbox, radio button or switch.
 pub fn check(target: impl Into<String>, checked: bool) -> Action {
-    of(Kind::Check(v1::Check { r#ref: target.into(), checked }))
+    of(Kind::Check(v1::Check {
+        r#ref: target.into(),
+        checked,
+    }))
 }
 
 /// Presses a key or chord, such as `Enter` or `Control+a`, on the focused element.
 pub fn press(key: impl Into<String>) -> Action {
-    of(Kind::Press(v1::Press { key: key.into(), ..Default::default() }))
+    of(Kind::Press(v1::Press {
+        key: key.into(),
+        ..Default::default()
+    }))
 }
 
 /// Moves the pointer over an element.
 pub fn hover(target: impl Into<String>) -> Action {
-    of(Kind::Hover(v1::Hover { r#ref: target.into() }))
+    of(Kind::Hover(v1::Hover {
+        r#ref: target.into(),
+    }))
 }
 
 /// Drags one element onto another.
 pub fn drag(from: impl Into<String>, to: impl Into<String>) -> Action {
-    of(Kind::Drag(v1::Drag { from_ref: from.into(), to_ref: to.into() }))
+    of(Kind::Drag(v1::Drag {
+        from_ref: from.into(),
+        to_ref: to.into(),
+    }))
 }
 
-/// Turns the wheel, in CSS pixels, over an element or, if `target` is empty, the page. With no distance it brings the
-/// element into view.
+/// Turns the wheel, in CSS pixels, over an element or, if `target` is empty, the page. With no
+/// distance it brings the element into view.
 pub fn scroll(target: impl Into<String>, right: i32, down: i32) -> Action {
-    of(Kind::Scroll(v1::Scroll { r#ref: target.into(), delta_x: right, delta_y: down }))
+    of(Kind::Scroll(v1::Scroll {
+        r#ref: target.into(),
+        delta_x: right,
+        delta_y: down,
+    }))
 }
 
 /// Accepts the open dialog, with an answer if it is a prompt.
 pub fn accept_dialog(answer: Option<String>) -> Action {
-    of(Kind::Dialog(v1::AnswerDialog { accept: true, prompt_text: answer }))
+    of(Kind::Dialog(v1::AnswerDialog {
+        accept: true,
+        prompt_text: answer,
+    }))
 }
 
 /// Dismisses the open dialog.
@@ -99,9 +146,14 @@ pub fn dismiss_dialog() -> Action {
     of(Kind::Dialog(v1::AnswerDialog::default()))
 }
 
-/// Waits until `text` shows and `gone` does not, for `limit` at most. With neither, waits for `limit`.
+/// Waits until `text` shows and `gone` does not, for `limit` at most. With neither, waits for
+/// `limit`.
 pub fn wait(text: impl Into<String>, gone: impl Into<String>, limit: Option<Duration>) -> Action {
-    of(Kind::Wait(v1::Wait { text: text.into(), text_gone: gone.into(), duration: limit.map(to_wire) }))
+    of(Kind::Wait(v1::Wait {
+        text: text.into(),
+        text_gone: gone.into(),
+        duration: limit.map(to_wire),
+    }))
 }
 
 /// Opens and selects a tab, blank if `url` is empty.
@@ -111,23 +163,39 @@ pub fn open_tab(url: impl Into<String>) -> Action {
 
 /// Selects a tab.
 pub fn select_tab(tab_id: impl Into<String>) -> Action {
-    of(Kind::SelectTab(v1::SelectTab { tab_id: tab_id.into() }))
+    of(Kind::SelectTab(v1::SelectTab {
+        tab_id: tab_id.into(),
+    }))
 }
 
 /// Closes a tab, the selected one if `tab_id` is empty.
 pub fn close_tab(tab_id: impl Into<String>) -> Action {
-    of(Kind::CloseTab(v1::CloseTab { tab_id: tab_id.into() }))
+    of(Kind::CloseTab(v1::CloseTab {
+        tab_id: tab_id.into(),
+    }))
 }
 
-/// Gives files from [`crate::Agent::upload`] to a file input, or to the chooser that the element opens.
-pub fn upload<'a>(target: impl Into<String>, files: impl IntoIterator<Item = &'a v1::Artifact>) -> Action {
-    let artifact_ids = files.into_iter().map(|file| file.artifact_id.clone()).collect();
-    of(Kind::Upload(v1::Upload { r#ref: target.into(), artifact_ids }))
+/// Gives files from [`crate::Agent::upload`] to a file input, or to the chooser that the element
+/// opens.
+pub fn upload<'a>(
+    target: impl Into<String>,
+    files: impl IntoIterator<Item = &'a v1::Artifact>,
+) -> Action {
+    let artifact_ids = files
+        .into_iter()
+        .map(|file| file.artifact_id.clone())
+        .collect();
+    of(Kind::Upload(v1::Upload {
+        r#ref: target.into(),
+        artifact_ids,
+    }))
 }
 
 /// Clicks an element that yields a file.
 pub fn download(target: impl Into<String>) -> Action {
-    of(Kind::Download(v1::Download { r#ref: target.into() }))
+    of(Kind::Download(v1::Download {
+        r#ref: target.into(),
+    }))
 }
 
 /// The action of this kind.
@@ -135,14 +203,19 @@ pub fn of(kind: Kind) -> Action {
     Action { kind: Some(kind) }
 }
 
-/// Adds the scheme that people leave out of `example.com/cart` or `localhost:3000`. Anything else stays as it is.
+/// Adds the scheme that people leave out of `example.com/cart` or `localhost:3000`. Anything else
+/// stays as it is.
 pub fn complete_url(typed: &str) -> String {
     let typed = typed.trim();
     let authority = typed.split(['/', '?', '#']).next().unwrap_or_default();
     let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
     if port.parse::<u16>().is_err() {
         typed.to_owned()
-    } else if host == "localhost" || host.parse::<std::net::Ipv4Addr>().is_ok_and(|address| address.is_loopback()) {
+    } else if host == "localhost"
+        || host
+            .parse::<std::net::Ipv4Addr>()
+            .is_ok_and(|address| address.is_loopback())
+    {
         format!("http://{typed}")
     } else if host.trim_matches('.').contains('.') {
         format!("https://{typed}")
@@ -153,7 +226,10 @@ pub fn complete_url(typed: &str) -> String {
 
 /// Reads `e7` out of the ways in which a ref gets copied: `@e7`, `ref=e7`, `[ref=e7]`.
 pub fn bare_ref(typed: &str) -> String {
-    let inner = typed.trim().trim_start_matches(['[', '@']).trim_end_matches(']');
+    let inner = typed
+        .trim()
+        .trim_start_matches(['[', '@'])
+        .trim_end_matches(']');
     inner.strip_prefix("ref=").unwrap_or(inner).to_owned()
 }
 
@@ -163,11 +239,21 @@ mod tests {
 
     #[test]
     fn only_a_bare_host_gains_a_scheme() {
-        assert_eq!(complete_url("example.com/a?b=http://c"), "https://example.com/a?b=http://c");
+        assert_eq!(
+            complete_url("example.com/a?b=http://c"),
+            "https://example.com/a?b=http://c"
+        );
         assert_eq!(complete_url(" localhost:3000"), "http://localhost:3000");
         assert_eq!(complete_url("127.0.0.1:80/x"), "http://127.0.0.1:80/x");
-        for kept in ["http://a.b", "javascript:1", "file:///etc/hosts", "data:text/html,a.b", "./page.html", "word", ""]
-        {
+        for kept in [
+            "http://a.b",
+            "javascript:1",
+            "file:///etc/hosts",
+            "data:text/html,a.b",
+            "./page.html",
+            "word",
+            "",
+        ] {
             assert_eq!(complete_url(kept), kept);
         }
     }

@@ -27,27 +27,47 @@ impl Admin {
         &self,
         range: v1::ReadAuditRequest,
     ) -> Result<impl Stream<Item = Result<v1::AuditEntry>> + use<>> {
-        let batches = rpc!(self.connection.repeating, AdminServiceClient::read_audit, range)?;
-        Ok(batches.map_err(Failure::from).map_ok(|batch| stream::iter(batch.entries).map(Ok)).try_flatten())
+        let batches = rpc!(
+            self.connection.repeating,
+            AdminServiceClient::read_audit,
+            range
+        )?;
+        Ok(batches
+            .map_err(Failure::from)
+            .map_ok(|batch| stream::iter(batch.entries).map(Ok))
+            .try_flatten())
     }
 
     /// Has the broker check the tenant's audit chain. A broken chain is an answer, not an error.
     pub async fn verify_audit(&self) -> Result<v1::VerifyAuditResponse> {
-        rpc!(self.connection.repeating, AdminServiceClient::verify_audit, v1::VerifyAuditRequest {})
+        rpc!(
+            self.connection.repeating,
+            AdminServiceClient::verify_audit,
+            v1::VerifyAuditRequest {}
+        )
     }
 
     /// Has the broker read its profiles again, and returns the names of those that changed.
     pub async fn reload_policy(&self) -> Result<Vec<String>> {
-        Ok(rpc!(self.connection.once, AdminServiceClient::reload_policy, v1::ReloadPolicyRequest {})?.changed_profiles)
+        Ok(rpc!(
+            self.connection.once,
+            AdminServiceClient::reload_policy,
+            v1::ReloadPolicyRequest {}
+        )?
+        .changed_profiles)
     }
 
-    /// Saves a consistent copy of the ledger at `path`, readable by its owner only, and returns its size. A file that
-    /// is already there is replaced only by a complete copy.
+    /// Saves a consistent copy of the ledger at `path`, readable by its owner only, and returns its
+    /// size. A file that is already there is replaced only by a complete copy.
     pub async fn backup(&self, path: &Path) -> Result<u64> {
         let unwritable = |error| file_failure("write", path, error);
         let (file, partial) = draft_beside(path)?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
-        let mut chunks = rpc!(self.connection.repeating, AdminServiceClient::backup, v1::BackupRequest {})?;
+        let mut chunks = rpc!(
+            self.connection.repeating,
+            AdminServiceClient::backup,
+            v1::BackupRequest {}
+        )?;
         let mut size = 0;
         while let Some(part) = chunks.message().await? {
             file.write_all(&part.chunk).await.map_err(unwritable)?;
@@ -55,7 +75,9 @@ impl Admin {
         }
         file.flush().await.map_err(unwritable)?;
         file.sync_all().await.map_err(unwritable)?;
-        partial.persist(path).map_err(|refused| unwritable(refused.error))?;
+        partial
+            .persist(path)
+            .map_err(|refused| unwritable(refused.error))?;
         Ok(size)
     }
 }

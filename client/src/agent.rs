@@ -16,13 +16,20 @@ pub struct Agent {
 impl Agent {
     /// An agent on a connection that was made with an agent's certificate.
     pub fn new(connection: Connection) -> Self {
-        Self { connection, owner: v1::Owner::default() }
+        Self {
+            connection,
+            owner: v1::Owner::default(),
+        }
     }
 
-    /// The same identity, narrowed to one owner. No other owner can see its sessions, actions or files.
+    /// The same identity, narrowed to one owner. No other owner can see its sessions, actions or
+    /// files.
     #[must_use]
     pub fn for_owner(&self, owner: v1::Owner) -> Self {
-        Self { connection: self.connection.clone(), owner }
+        Self {
+            connection: self.connection.clone(),
+            owner,
+        }
     }
 
     /// The targets, whether each is ready, and the console's address. Starts nothing.
@@ -30,7 +37,9 @@ impl Agent {
         rpc!(
             self.connection.repeating,
             BrowserServiceClient::list_targets,
-            v1::ListTargetsRequest { owner: Some(self.owner.clone()) }
+            v1::ListTargetsRequest {
+                owner: Some(self.owner.clone())
+            }
         )
     }
 
@@ -42,9 +51,19 @@ impl Agent {
     /// Like [`Self::open`], but every call with this request id gets the same session.
     #[tracing::instrument(name = "client.open", skip(self, request_id))]
     pub async fn open_once(&self, profile: &str, request_id: &str) -> Result<Session> {
-        let request =
-            v1::OpenSessionRequest { owner: self.owner(), profile: profile.into(), request_id: request_id.into() };
-        let opened = required(rpc!(self.connection.repeating, BrowserServiceClient::open_session, request)?.session)?;
+        let request = v1::OpenSessionRequest {
+            owner: self.owner(),
+            profile: profile.into(),
+            request_id: request_id.into(),
+        };
+        let opened = required(
+            rpc!(
+                self.connection.repeating,
+                BrowserServiceClient::open_session,
+                request
+            )?
+            .session,
+        )?;
         Ok(self.session(opened.session_id))
     }
 
@@ -56,9 +75,17 @@ impl Agent {
     /// The owner's sessions, newest first.
     pub async fn sessions(&self, include_ended: bool) -> Result<Vec<v1::Session>> {
         let mut sessions = Vec::new();
-        let mut request = v1::ListSessionsRequest { owner: self.owner(), include_ended, ..Default::default() };
+        let mut request = v1::ListSessionsRequest {
+            owner: self.owner(),
+            include_ended,
+            ..Default::default()
+        };
         loop {
-            let page = rpc!(self.connection.repeating, BrowserServiceClient::list_sessions, request.clone())?;
+            let page = rpc!(
+                self.connection.repeating,
+                BrowserServiceClient::list_sessions,
+                request.clone()
+            )?;
             sessions.extend(page.sessions);
             if page.next_page_token.is_empty() {
                 return Ok(sessions);
@@ -67,22 +94,43 @@ impl Agent {
         }
     }
 
-    /// Runs a prepared action, at most once, or waits for a held request. Once it has ended, this gives the stored
-    /// result.
+    /// Runs a prepared action, at most once, or waits for a held request. Once it has ended, this
+    /// gives the stored result.
     pub fn execute(&self, action_id: impl Into<String>) -> Execute {
         Execute::new(self.clone(), action_id.into())
     }
 
     /// The record of an action, as it stands.
     pub async fn action(&self, action_id: &str) -> Result<v1::Invocation> {
-        let request = v1::GetActionRequest { owner: self.owner(), action_id: action_id.into() };
-        required(rpc!(self.connection.repeating, BrowserServiceClient::get_action, request)?.invocation)
+        let request = v1::GetActionRequest {
+            owner: self.owner(),
+            action_id: action_id.into(),
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                BrowserServiceClient::get_action,
+                request
+            )?
+            .invocation,
+        )
     }
 
-    /// Cancels a prepared action, or asks the host to stop a running one. Returns the record as it then is.
+    /// Cancels a prepared action, or asks the host to stop a running one. Returns the record as it
+    /// then is.
     pub async fn cancel(&self, action_id: &str) -> Result<v1::Invocation> {
-        let request = v1::CancelActionRequest { owner: self.owner(), action_id: action_id.into() };
-        required(rpc!(self.connection.repeating, BrowserServiceClient::cancel_action, request)?.invocation)
+        let request = v1::CancelActionRequest {
+            owner: self.owner(),
+            action_id: action_id.into(),
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                BrowserServiceClient::cancel_action,
+                request
+            )?
+            .invocation,
+        )
     }
 
     pub(crate) fn owner(&self) -> Option<v1::Owner> {

@@ -15,7 +15,8 @@ pub enum Decision {
     ForSession,
 }
 
-/// Decides on actions and oversees sessions. An admin's certificate serves for the calls that only read, pause or stop.
+/// Decides on actions and oversees sessions. An admin's certificate serves for the calls that only
+/// read, pause or stop.
 #[derive(Clone, Debug)]
 pub struct Approver {
     pub(crate) connection: Connection,
@@ -25,70 +26,141 @@ pub struct Approver {
 impl Approver {
     /// An approver on a connection that was made with an approver's certificate.
     pub fn new(connection: Connection) -> Self {
-        Self { connection, person: String::new() }
+        Self {
+            connection,
+            person: String::new(),
+        }
     }
 
-    /// The same identity, recording this person as the one who decides. For gateways that collect approvals.
+    /// The same identity, recording this person as the one who decides. For gateways that collect
+    /// approvals.
     #[must_use]
     pub fn on_behalf_of(&self, person: impl Into<String>) -> Self {
-        Self { connection: self.connection.clone(), person: person.into() }
+        Self {
+            connection: self.connection.clone(),
+            person: person.into(),
+        }
     }
 
     /// The actions that wait for a decision, oldest first.
     pub async fn pending(&self) -> Result<Vec<Invocation>> {
-        let list = rpc!(self.connection.repeating, ApprovalServiceClient::list_approvals, v1::ListApprovalsRequest {});
+        let list = rpc!(
+            self.connection.repeating,
+            ApprovalServiceClient::list_approvals,
+            v1::ListApprovalsRequest {}
+        );
         Ok(list?.invocations)
     }
 
     /// The waiting actions and the requests for help, now and whenever they change.
-    pub async fn watch(&self) -> Result<impl Stream<Item = Result<v1::WatchApprovalsResponse>> + use<>> {
+    pub async fn watch(
+        &self,
+    ) -> Result<impl Stream<Item = Result<v1::WatchApprovalsResponse>> + use<>> {
         let request = v1::WatchApprovalsRequest {};
-        Ok(rpc!(self.connection.repeating, ApprovalServiceClient::watch_approvals, request)?.map(|list| Ok(list?)))
+        Ok(rpc!(
+            self.connection.repeating,
+            ApprovalServiceClient::watch_approvals,
+            request
+        )?
+        .map(|list| Ok(list?)))
     }
 
     /// The record of an action, in any state.
     pub async fn action(&self, action_id: &str) -> Result<Invocation> {
-        let request = v1::GetApprovalRequest { action_id: action_id.into() };
-        required(rpc!(self.connection.repeating, ApprovalServiceClient::get_approval, request)?.invocation)
+        let request = v1::GetApprovalRequest {
+            action_id: action_id.into(),
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                ApprovalServiceClient::get_approval,
+                request
+            )?
+            .invocation,
+        )
     }
 
     /// A JPEG of the page and where a waiting action's element is in it.
     pub async fn preview(&self, action_id: &str) -> Result<v1::Preview> {
-        let request = v1::PreviewApprovalRequest { action_id: action_id.into() };
-        required(rpc!(self.connection.repeating, ApprovalServiceClient::preview_approval, request)?.preview)
+        let request = v1::PreviewApprovalRequest {
+            action_id: action_id.into(),
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                ApprovalServiceClient::preview_approval,
+                request
+            )?
+            .preview,
+        )
     }
 
-    /// Lets the action run once. Pass the record that the person was shown: the approval names its hash.
+    /// Lets the action run once. Pass the record that the person was shown: the approval names its
+    /// hash.
     pub async fn approve(&self, shown: &Invocation) -> Result<Invocation> {
-        self.approve_hash(&shown.action_id, &shown.action_hash, Decision::Once).await
+        self.approve_hash(&shown.action_id, &shown.action_hash, Decision::Once)
+            .await
     }
 
     /// Approves the action if it has this hash.
     #[tracing::instrument(name = "client.approve", skip(self, hash))]
-    pub async fn approve_hash(&self, action_id: &str, hash: &str, decision: Decision) -> Result<Invocation> {
+    pub async fn approve_hash(
+        &self,
+        action_id: &str,
+        hash: &str,
+        decision: Decision,
+    ) -> Result<Invocation> {
         let request = v1::ApproveRequest {
             action_id: action_id.into(),
             action_hash: hash.into(),
             person: self.person.clone(),
             for_session: decision == Decision::ForSession,
         };
-        required(rpc!(self.connection.repeating, ApprovalServiceClient::approve, request)?.invocation)
+        required(
+            rpc!(
+                self.connection.repeating,
+                ApprovalServiceClient::approve,
+                request
+            )?
+            .invocation,
+        )
     }
 
     /// Cancels the action. The agent reads the reason.
     #[tracing::instrument(name = "client.deny", skip(self, reason))]
     pub async fn deny(&self, action_id: &str, reason: &str) -> Result<Invocation> {
-        let request =
-            v1::DenyRequest { action_id: action_id.into(), reason: reason.into(), person: self.person.clone() };
-        required(rpc!(self.connection.repeating, ApprovalServiceClient::deny, request)?.invocation)
+        let request = v1::DenyRequest {
+            action_id: action_id.into(),
+            reason: reason.into(),
+            person: self.person.clone(),
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                ApprovalServiceClient::deny,
+                request
+            )?
+            .invocation,
+        )
     }
 
     /// The tenant's newest sessions, `limit` at most, and its targets.
-    pub async fn survey(&self, include_ended: bool, limit: usize) -> Result<(Vec<v1::Session>, Vec<v1::Target>)> {
+    pub async fn survey(
+        &self,
+        include_ended: bool,
+        limit: usize,
+    ) -> Result<(Vec<v1::Session>, Vec<v1::Target>)> {
         let mut sessions = Vec::new();
-        let mut request = v1::SurveySessionsRequest { include_ended, ..Default::default() };
+        let mut request = v1::SurveySessionsRequest {
+            include_ended,
+            ..Default::default()
+        };
         loop {
-            let page = rpc!(self.connection.repeating, ApprovalServiceClient::survey_sessions, request.clone())?;
+            let page = rpc!(
+                self.connection.repeating,
+                ApprovalServiceClient::survey_sessions,
+                request.clone()
+            )?;
             sessions.extend(page.sessions);
             if page.next_page_token.is_empty() || sessions.len() >= limit {
                 sessions.truncate(limit);
@@ -98,35 +170,84 @@ impl Approver {
         }
     }
 
-    /// A session and one page of its actions, newest first. An empty `page_token` gives the first page.
-    pub async fn timeline(&self, session_id: &str, page_token: &str) -> Result<v1::GetTimelineResponse> {
-        let request =
-            v1::GetTimelineRequest { session_id: session_id.into(), page_size: 0, page_token: page_token.into() };
-        rpc!(self.connection.repeating, ApprovalServiceClient::get_timeline, request)
+    /// A session and one page of its actions, newest first. An empty `page_token` gives the first
+    /// page.
+    pub async fn timeline(
+        &self,
+        session_id: &str,
+        page_token: &str,
+    ) -> Result<v1::GetTimelineResponse> {
+        let request = v1::GetTimelineRequest {
+            session_id: session_id.into(),
+            page_size: 0,
+            page_token: page_token.into(),
+        };
+        rpc!(
+            self.connection.repeating,
+            ApprovalServiceClient::get_timeline,
+            request
+        )
     }
 
     /// Pauses, unpauses, stops, takes over or releases a session, at once.
     pub async fn control(&self, session_id: &str, control: v1::Control) -> Result<v1::Session> {
-        let request = v1::ControlSessionRequest { session_id: session_id.into(), control: control.into() };
-        required(rpc!(self.connection.once, ApprovalServiceClient::control_session, request)?.session)
+        let request = v1::ControlSessionRequest {
+            session_id: session_id.into(),
+            control: control.into(),
+        };
+        required(
+            rpc!(
+                self.connection.once,
+                ApprovalServiceClient::control_session,
+                request
+            )?
+            .session,
+        )
     }
 
     /// Pictures of the session's selected tab. A slow reader skips frames.
-    pub async fn screen(&self, session_id: &str) -> Result<impl Stream<Item = Result<v1::Frame>> + use<>> {
-        let request = v1::WatchScreenRequest { session_id: session_id.into() };
-        let frames = rpc!(self.connection.repeating, ApprovalServiceClient::watch_screen, request)?;
+    pub async fn screen(
+        &self,
+        session_id: &str,
+    ) -> Result<impl Stream<Item = Result<v1::Frame>> + use<>> {
+        let request = v1::WatchScreenRequest {
+            session_id: session_id.into(),
+        };
+        let frames = rpc!(
+            self.connection.repeating,
+            ApprovalServiceClient::watch_screen,
+            request
+        )?;
         Ok(frames.map(|message| required(message?.frame)))
     }
 
     /// Sends input to a session that this approver has taken over. It is never sent twice.
     pub async fn send_input(&self, session_id: &str, inputs: Vec<v1::HumanInput>) -> Result<()> {
-        let request = v1::SendInputRequest { session_id: session_id.into(), inputs };
-        rpc!(self.connection.once, ApprovalServiceClient::send_input, request).map(drop)
+        let request = v1::SendInputRequest {
+            session_id: session_id.into(),
+            inputs,
+        };
+        rpc!(
+            self.connection.once,
+            ApprovalServiceClient::send_input,
+            request
+        )
+        .map(drop)
     }
 
-    /// A single-use link that signs this identity in to the web console, on a session or on the inbox.
-    pub async fn console_link(&self, session_id: Option<&str>) -> Result<v1::CreateConsoleLinkResponse> {
-        let request = v1::CreateConsoleLinkRequest { session_id: session_id.unwrap_or_default().into() };
-        rpc!(self.connection.repeating, ApprovalServiceClient::create_console_link, request)
+    /// A single-use link that signs this identity in to the web console, on a session or on the
+    /// inbox.
+    pub async fn console_link(
+        &self,
+        session_id: Option<&str>,
+    ) -> Result<v1::CreateConsoleLinkResponse> {
+        let request = v1::CreateConsoleLinkRequest {
+            session_id: session_id.unwrap_or_default().into(),
+        };
+        rpc!(
+            self.connection.repeating,
+            ApprovalServiceClient::create_console_link,
+            request
+        )
     }
 }

@@ -9,7 +9,10 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::connection::{required, rpc};
 use crate::v1::artifact_service_client::ArtifactServiceClient;
-use crate::v1::{self, Artifact, download_artifact_response::Part as Received, upload_artifact_request::Part as Sent};
+use crate::v1::{
+    self, Artifact, download_artifact_response::Part as Received,
+    upload_artifact_request::Part as Sent,
+};
 use crate::{Agent, Approver, Connection, Failure, Reason, Result};
 
 impl Agent {
@@ -19,25 +22,53 @@ impl Agent {
         // Asked before opening, because opening a pipe would wait for ever.
         let metadata = tokio::fs::metadata(path).await.map_err(unreadable)?;
         if !metadata.is_file() {
-            return Err(unreadable(std::io::Error::other("it is not a regular file")));
+            return Err(unreadable(std::io::Error::other(
+                "it is not a regular file",
+            )));
         }
         let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-        self.upload_from(&path.file_name().unwrap_or_default().to_string_lossy(), metadata.len(), file).await
+        self.upload_from(
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            metadata.len(),
+            file,
+        )
+        .await
     }
 
-    /// Stores exactly `size` bytes for [`crate::action::upload`]. The media type follows from the name.
+    /// Stores exactly `size` bytes for [`crate::action::upload`]. The media type follows from the
+    /// name.
     #[tracing::instrument(name = "client.upload", skip_all, fields(size))]
-    pub async fn upload_from(&self, name: &str, size: u64, mut content: impl AsyncRead + Unpin) -> Result<Artifact> {
-        let media_type = mime_guess::from_path(name).first_raw().unwrap_or_default().into();
-        let header = v1::UploadHeader { owner: self.owner(), name: name.into(), media_type, size };
+    pub async fn upload_from(
+        &self,
+        name: &str,
+        size: u64,
+        mut content: impl AsyncRead + Unpin,
+    ) -> Result<Artifact> {
+        let media_type = mime_guess::from_path(name)
+            .first_raw()
+            .unwrap_or_default()
+            .into();
+        let header = v1::UploadHeader {
+            owner: self.owner(),
+            name: name.into(),
+            media_type,
+            size,
+        };
         let (parts, receiver) = tokio::sync::mpsc::channel(2);
         let feed = async move {
             let mut digest = Sha256::default();
             let mut part = Sent::Header(header);
             // Sending fails once the broker has refused the file; its answer says why.
-            while parts.send(v1::UploadArtifactRequest { part: Some(part) }).await.is_ok() {
+            while parts
+                .send(v1::UploadArtifactRequest { part: Some(part) })
+                .await
+                .is_ok()
+            {
                 let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-                let read = (&mut content).take(CHUNK_BYTES as u64).read_to_end(&mut chunk).await;
+                let read = (&mut content)
+                    .take(CHUNK_BYTES as u64)
+                    .read_to_end(&mut chunk)
+                    .await;
                 if read.map_err(|error| file_failure("read", Path::new(name), error))? == 0 {
                     break;
                 }
@@ -46,29 +77,43 @@ impl Agent {
             }
             Ok(digest.hex())
         };
-        let store =
-            async { rpc!(self.connection.once, ArtifactServiceClient::upload_artifact, ReceiverStream::new(receiver)) };
+        let store = async {
+            rpc!(
+                self.connection.once,
+                ArtifactServiceClient::upload_artifact,
+                ReceiverStream::new(receiver)
+            )
+        };
         let (sha256, stored) = tokio::try_join!(feed, store)?;
         intact(required(stored.artifact)?, &sha256)
     }
 
-    /// Saves an artifact at `path`, in place of any file there. The file appears only once it is whole and checked.
+    /// Saves an artifact at `path`, in place of any file there. The file appears only once it is
+    /// whole and checked.
     pub async fn download(&self, artifact_id: &str, path: &Path) -> Result<Artifact> {
         let (artifact, partial) = self.download_beside(artifact_id, path).await?;
-        partial.persist(path).map_err(|refused| file_failure("write", path, refused.error))?;
+        partial
+            .persist(path)
+            .map_err(|refused| file_failure("write", path, refused.error))?;
         Ok(artifact)
     }
 
-    /// Saves an artifact at `path` or, if that is taken, under a numbered name beside it. Returns where it is.
+    /// Saves an artifact at `path` or, if that is taken, under a numbered name beside it. Returns
+    /// where it is.
     pub async fn download_new(&self, artifact_id: &str, path: &Path) -> Result<std::path::PathBuf> {
         let (_, mut partial) = self.download_beside(artifact_id, path).await?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let ending = path.extension().map(|ending| format!(".{}", ending.to_string_lossy())).unwrap_or_default();
+        let ending = path
+            .extension()
+            .map(|ending| format!(".{}", ending.to_string_lossy()))
+            .unwrap_or_default();
         let mut candidate = path.to_owned();
         for number in 2.. {
             match partial.persist_noclobber(&candidate) {
                 Ok(()) => break,
-                Err(refused) if refused.error.kind() == std::io::ErrorKind::AlreadyExists => partial = refused.path,
+                Err(refused) if refused.error.kind() == std::io::ErrorKind::AlreadyExists => {
+                    partial = refused.path
+                }
                 Err(refused) => return Err(file_failure("write", &candidate, refused.error)),
             }
             candidate.set_file_name(format!("{stem}-{number}{ending}"));
@@ -84,19 +129,36 @@ impl Agent {
     }
 
     /// Streams an artifact into `sink`. After an error, discard what was written.
-    pub async fn download_to(&self, artifact_id: &str, sink: impl AsyncWrite + Unpin) -> Result<Artifact> {
+    pub async fn download_to(
+        &self,
+        artifact_id: &str,
+        sink: impl AsyncWrite + Unpin,
+    ) -> Result<Artifact> {
         fetch(&self.connection, self.owner(), artifact_id, sink).await
     }
 
-    async fn download_beside(&self, artifact_id: &str, path: &Path) -> Result<(Artifact, tempfile::TempPath)> {
+    async fn download_beside(
+        &self,
+        artifact_id: &str,
+        path: &Path,
+    ) -> Result<(Artifact, tempfile::TempPath)> {
         let (file, path) = draft_beside(path)?.into_parts();
-        Ok((self.download_to(artifact_id, tokio::fs::File::from_std(file)).await?, path))
+        Ok((
+            self.download_to(artifact_id, tokio::fs::File::from_std(file))
+                .await?,
+            path,
+        ))
     }
 }
 
 impl Approver {
-    /// Streams a file that an action would upload into `sink`. After an error, discard what was written.
-    pub async fn download_to(&self, artifact_id: &str, sink: impl AsyncWrite + Unpin) -> Result<Artifact> {
+    /// Streams a file that an action would upload into `sink`. After an error, discard what was
+    /// written.
+    pub async fn download_to(
+        &self,
+        artifact_id: &str,
+        sink: impl AsyncWrite + Unpin,
+    ) -> Result<Artifact> {
         fetch(&self.connection, None, artifact_id, sink).await
     }
 }
@@ -108,8 +170,15 @@ async fn fetch(
     artifact_id: &str,
     mut sink: impl AsyncWrite + Unpin,
 ) -> Result<Artifact> {
-    let request = v1::DownloadArtifactRequest { owner, artifact_id: artifact_id.into() };
-    let mut parts = rpc!(connection.repeating, ArtifactServiceClient::download_artifact, request)?;
+    let request = v1::DownloadArtifactRequest {
+        owner,
+        artifact_id: artifact_id.into(),
+    };
+    let mut parts = rpc!(
+        connection.repeating,
+        ArtifactServiceClient::download_artifact,
+        request
+    )?;
     let unwritable = |error| file_failure("write", Path::new(artifact_id), error);
     let (mut artifact, mut digest) = (None, Sha256::default());
     while let Some(message) = parts.message().await? {
@@ -129,19 +198,38 @@ fn intact(artifact: Artifact, sha256: &str) -> Result<Artifact> {
     if artifact.sha256 == sha256 {
         return Ok(artifact);
     }
-    let message = format!("{} was damaged on the way: its SHA-256 differs. Transfer it again.", artifact.name);
+    let message = format!(
+        "{} was damaged on the way: its SHA-256 differs. Transfer it again.",
+        artifact.name
+    );
     Err(Failure::new(Reason::Internal, message))
 }
 
 pub(crate) fn file_failure(verb: &str, path: &Path, error: std::io::Error) -> Failure {
-    let reason = if error.kind() == std::io::ErrorKind::NotFound { Reason::NotFound } else { Reason::Invalid };
-    Failure::new(reason, format!("Cannot {verb} {}: {error}. Check the path and its permissions.", path.display()))
+    let reason = if error.kind() == std::io::ErrorKind::NotFound {
+        Reason::NotFound
+    } else {
+        Reason::Invalid
+    };
+    Failure::new(
+        reason,
+        format!(
+            "Cannot {verb} {}: {error}. Check the path and its permissions.",
+            path.display()
+        ),
+    )
 }
 
 /// A file that its owner alone can read, and that can later take the place of `path` in one step.
 pub(crate) fn draft_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     // The error of `tempfile` would name the draft, which the caller has never heard of.
-    folder.metadata().map_err(|error| file_failure("write in", folder, error))?;
-    tempfile::NamedTempFile::new_in(folder).map_err(|error| file_failure("write in", folder, error.kind().into()))
+    folder
+        .metadata()
+        .map_err(|error| file_failure("write in", folder, error))?;
+    tempfile::NamedTempFile::new_in(folder)
+        .map_err(|error| file_failure("write in", folder, error.kind().into()))
 }

@@ -15,7 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// A mutual-TLS connection to a broker. It reconnects and renews its certificate by itself, and clones share it.
+/// A mutual-TLS connection to a broker. It reconnects and renews its certificate by itself, and
+/// clones share it.
 #[derive(Clone, Debug)]
 pub struct Connection {
     channel: watch::Receiver<Channel>,
@@ -27,7 +28,8 @@ impl Connection {
     /// Connects to the broker at `address`, which is `HOST:PORT`.
     pub async fn open(address: &str, credentials: &Credentials) -> Result<Self> {
         let (mut held, mut channel) = (credentials.clone(), credentials.connect(address).await?);
-        // Here and now, since a short-lived program would be gone before the task below first looks.
+        // Here and now, since a short-lived program would be gone before the task below first
+        // looks.
         if held.certified().is_due(SystemTime::now()) {
             match renewal::renew(&held, channel.clone()).await {
                 Ok(next) if next.principal() == held.principal() => {
@@ -40,19 +42,26 @@ impl Connection {
             }
         }
         let ((replace, channel), address) = (watch::channel(channel), address.to_owned());
-        let renewing = async move { renewal::keep_fresh(held, &address, |next| drop(replace.send(next))).await };
-        Ok(Self { channel, patience: PATIENCE, _renewing: Arc::new(AbortOnDropHandle::new(tokio::spawn(renewing))) })
+        let renewing = async move {
+            renewal::keep_fresh(held, &address, |next| drop(replace.send(next))).await
+        };
+        Ok(Self {
+            channel,
+            patience: PATIENCE,
+            _renewing: Arc::new(AbortOnDropHandle::new(tokio::spawn(renewing))),
+        })
     }
 
-    /// Sets how long a call keeps trying while the broker cannot be reached. The default is ten seconds.
+    /// Sets how long a call keeps trying while the broker cannot be reached. The default is ten
+    /// seconds.
     #[must_use]
     pub fn with_patience(mut self, patience: Duration) -> Self {
         self.patience = patience;
         self
     }
 
-    /// The channel, for use with the generated clients in [`crate::v1`]. Ask again for each call: a renewed
-    /// certificate brings a new channel.
+    /// The channel, for use with the generated clients in [`crate::v1`]. Ask again for each call: a
+    /// renewed certificate brings a new channel.
     pub fn channel(&self) -> Channel {
         self.channel.borrow().clone()
     }
@@ -67,7 +76,9 @@ impl Connection {
         F: Future<Output = std::result::Result<tonic::Response<T>, tonic::Status>>,
     {
         let mut request = tonic::Request::new(message);
-        if let Some(parent) = Some(trace::current()).filter(|text| !text.is_empty()).and_then(|text| text.parse().ok())
+        if let Some(parent) = Some(trace::current())
+            .filter(|text| !text.is_empty())
+            .and_then(|text| text.parse().ok())
         {
             request.metadata_mut().insert(trace::TRACEPARENT, parent);
         }
@@ -75,8 +86,8 @@ impl Connection {
         Ok(Box::pin(send(self.channel(), request)).await?.into_inner())
     }
 
-    /// Sends a call whose repetition changes nothing, again and unaltered while the broker is out of reach. A failure
-    /// that follows a lost attempt has the detail [`REPEATED`].
+    /// Sends a call whose repetition changes nothing, again and unaltered while the broker is out
+    /// of reach. A failure that follows a lost attempt has the detail [`REPEATED`].
     pub(crate) async fn repeating<M: Clone, T, F>(
         &self,
         message: M,

@@ -13,34 +13,68 @@ pub struct Fleet {
 }
 
 impl Admin {
-    /// The fleet of this tenant; empty for the admin's own. Only an admin of the broker's own tenant may name another.
+    /// The fleet of this tenant; empty for the admin's own. Only an admin of the broker's own
+    /// tenant may name another.
     pub fn fleet(&self, tenant: &str) -> Fleet {
-        Fleet { connection: self.connection.clone(), tenant: tenant.to_owned() }
+        Fleet {
+            connection: self.connection.clone(),
+            tenant: tenant.to_owned(),
+        }
     }
 
     /// The tenants that the broker has seen.
     pub async fn tenants(&self) -> Result<Vec<v1::TenantStatus>> {
-        Ok(rpc!(self.connection.repeating, AdminServiceClient::list_tenants, v1::ListTenantsRequest {})?.tenants)
+        Ok(rpc!(
+            self.connection.repeating,
+            AdminServiceClient::list_tenants,
+            v1::ListTenantsRequest {}
+        )?
+        .tenants)
     }
 }
 
 impl Fleet {
-    /// Makes a join token, which [`v1::JoinToken::enroll`] spends. The request's tenant is this fleet's.
-    pub async fn pair(&self, request: v1::CreateJoinTokenRequest) -> Result<v1::CreateJoinTokenResponse> {
-        let request = v1::CreateJoinTokenRequest { tenant: self.tenant.clone(), ..request };
-        rpc!(self.connection.once, AdminServiceClient::create_join_token, request)
+    /// Makes a join token, which [`v1::JoinToken::enroll`] spends. The request's tenant is this
+    /// fleet's.
+    pub async fn pair(
+        &self,
+        request: v1::CreateJoinTokenRequest,
+    ) -> Result<v1::CreateJoinTokenResponse> {
+        let request = v1::CreateJoinTokenRequest {
+            tenant: self.tenant.clone(),
+            ..request
+        };
+        rpc!(
+            self.connection.once,
+            AdminServiceClient::create_join_token,
+            request
+        )
     }
 
     /// Makes a join token useless before it expires.
     pub async fn withdraw(&self, token_id: &str) -> Result<()> {
-        let request = v1::WithdrawJoinTokenRequest { tenant: self.tenant.clone(), token_id: token_id.into() };
-        rpc!(self.connection.repeating, AdminServiceClient::withdraw_join_token, request).map(drop)
+        let request = v1::WithdrawJoinTokenRequest {
+            tenant: self.tenant.clone(),
+            token_id: token_id.into(),
+        };
+        rpc!(
+            self.connection.repeating,
+            AdminServiceClient::withdraw_join_token,
+            request
+        )
+        .map(drop)
     }
 
     /// The identities that the broker knows, and the join tokens that can still be used.
     pub async fn identities(&self) -> Result<v1::ListIdentitiesResponse> {
-        let request = v1::ListIdentitiesRequest { tenant: self.tenant.clone() };
-        rpc!(self.connection.repeating, AdminServiceClient::list_identities, request)
+        let request = v1::ListIdentitiesRequest {
+            tenant: self.tenant.clone(),
+        };
+        rpc!(
+            self.connection.repeating,
+            AdminServiceClient::list_identities,
+            request
+        )
     }
 
     /// Shuts an identity out at once. `force` does so even if the broker has never seen it.
@@ -52,54 +86,128 @@ impl Fleet {
         force: bool,
     ) -> Result<v1::RevokeIdentityResponse> {
         let [tenant, role, name, reason] = [&self.tenant, role, name, reason].map(str::to_owned);
-        let request = v1::RevokeIdentityRequest { tenant, role, name, reason, force };
-        rpc!(self.connection.repeating, AdminServiceClient::revoke_identity, request)
+        let request = v1::RevokeIdentityRequest {
+            tenant,
+            role,
+            name,
+            reason,
+            force,
+        };
+        rpc!(
+            self.connection.repeating,
+            AdminServiceClient::revoke_identity,
+            request
+        )
     }
 
     /// Admits the certificates of a revoked identity that are issued after its revocation.
     pub async fn reinstate(&self, role: &str, name: &str) -> Result<v1::IdentityStatus> {
         let [tenant, role, name] = [&self.tenant, role, name].map(str::to_owned);
         let request = v1::ReinstateIdentityRequest { tenant, role, name };
-        required(rpc!(self.connection.once, AdminServiceClient::reinstate_identity, request)?.identity)
+        required(
+            rpc!(
+                self.connection.once,
+                AdminServiceClient::reinstate_identity,
+                request
+            )?
+            .identity,
+        )
     }
 
-    /// Shuts the whole tenant out at once, and returns how many sessions that ended. `force` does so even if the broker
-    /// has never seen it.
+    /// Shuts the whole tenant out at once, and returns how many sessions that ended. `force` does
+    /// so even if the broker has never seen it.
     pub async fn suspend(&self, reason: &str, force: bool) -> Result<u32> {
-        let request =
-            v1::SuspendTenantRequest { tenant: self.tenant.clone(), lift: false, reason: reason.into(), force };
-        Ok(rpc!(self.connection.repeating, AdminServiceClient::suspend_tenant, request)?.ended_sessions)
+        let request = v1::SuspendTenantRequest {
+            tenant: self.tenant.clone(),
+            lift: false,
+            reason: reason.into(),
+            force,
+        };
+        Ok(rpc!(
+            self.connection.repeating,
+            AdminServiceClient::suspend_tenant,
+            request
+        )?
+        .ended_sessions)
     }
 
     /// Lifts the tenant's suspension.
     pub async fn resume(&self) -> Result<()> {
-        let request = v1::SuspendTenantRequest { tenant: self.tenant.clone(), lift: true, ..Default::default() };
-        rpc!(self.connection.once, AdminServiceClient::suspend_tenant, request).map(drop)
+        let request = v1::SuspendTenantRequest {
+            tenant: self.tenant.clone(),
+            lift: true,
+            ..Default::default()
+        };
+        rpc!(
+            self.connection.once,
+            AdminServiceClient::suspend_tenant,
+            request
+        )
+        .map(drop)
     }
 
     /// The hosts that are connected or known.
     pub async fn hosts(&self) -> Result<Vec<v1::Host>> {
-        let request = v1::ListHostsRequest { tenant: self.tenant.clone() };
-        Ok(rpc!(self.connection.repeating, AdminServiceClient::list_hosts, request)?.hosts)
+        let request = v1::ListHostsRequest {
+            tenant: self.tenant.clone(),
+        };
+        Ok(rpc!(
+            self.connection.repeating,
+            AdminServiceClient::list_hosts,
+            request
+        )?
+        .hosts)
     }
 
     /// Sets whether a host is passed over for new sessions. Those that it has go on.
     pub async fn set_draining(&self, host: &str, draining: bool) -> Result<v1::Host> {
-        let request = v1::DrainHostRequest { tenant: self.tenant.clone(), name: host.into(), lift: !draining };
-        required(rpc!(self.connection.repeating, AdminServiceClient::drain_host, request)?.host)
+        let request = v1::DrainHostRequest {
+            tenant: self.tenant.clone(),
+            name: host.into(),
+            lift: !draining,
+        };
+        required(
+            rpc!(
+                self.connection.repeating,
+                AdminServiceClient::drain_host,
+                request
+            )?
+            .host,
+        )
     }
 
-    /// Closes every session with this agent and these owner fields, as far as they are not empty, and returns the ids.
-    pub async fn close_sessions(&self, agent: &str, owner: v1::Owner, reason: &str) -> Result<Vec<String>> {
+    /// Closes every session with this agent and these owner fields, as far as they are not empty,
+    /// and returns the ids.
+    pub async fn close_sessions(
+        &self,
+        agent: &str,
+        owner: v1::Owner,
+        reason: &str,
+    ) -> Result<Vec<String>> {
         let [tenant, agent, reason] = [&self.tenant, agent, reason].map(str::to_owned);
-        let request = v1::CloseSessionsRequest { tenant, agent, owner: Some(owner), reason };
-        Ok(rpc!(self.connection.repeating, AdminServiceClient::close_sessions, request)?.session_ids)
+        let request = v1::CloseSessionsRequest {
+            tenant,
+            agent,
+            owner: Some(owner),
+            reason,
+        };
+        Ok(rpc!(
+            self.connection.repeating,
+            AdminServiceClient::close_sessions,
+            request
+        )?
+        .session_ids)
     }
 }
 
 impl Connection {
-    /// Whom the broker takes this connection for. Fails if the identity is revoked or its tenant suspended.
+    /// Whom the broker takes this connection for. Fails if the identity is revoked or its tenant
+    /// suspended.
     pub async fn identify(&self) -> Result<v1::IdentifyResponse> {
-        rpc!(self.once, EnrollmentServiceClient::identify, v1::IdentifyRequest {})
+        rpc!(
+            self.once,
+            EnrollmentServiceClient::identify,
+            v1::IdentifyRequest {}
+        )
     }
 }

@@ -11,10 +11,16 @@ pub struct Home(PathBuf);
 impl Home {
     /// Finds the home of the current user. The folder need not exist yet.
     pub fn locate() -> Result<Self> {
-        let named = std::env::var_os("COUNTERSIGN_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let usual = || directories::BaseDirs::new().map(|folders| folders.data_dir().join("countersign"));
+        let named = std::env::var_os("COUNTERSIGN_HOME")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
+        let usual =
+            || directories::BaseDirs::new().map(|folders| folders.data_dir().join("countersign"));
         named.or_else(usual).map(Self::at).ok_or_else(|| {
-            Failure::new(Reason::Invalid, "This user has no home folder. Set COUNTERSIGN_HOME to a private folder.")
+            Failure::new(
+                Reason::Invalid,
+                "This user has no home folder. Set COUNTERSIGN_HOME to a private folder.",
+            )
         })
     }
 
@@ -45,7 +51,10 @@ impl Home {
             Ok(address) if !address.trim().is_empty() => Ok(address.trim().to_owned()),
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Failure::new(
                 Reason::Invalid,
-                format!("Cannot read {}: {error}. Check its permissions.", self.address_file().display()),
+                format!(
+                    "Cannot read {}: {error}. Check its permissions.",
+                    self.address_file().display()
+                ),
             )),
             _ => Err(Failure::new(
                 Reason::BrokerUnavailable,

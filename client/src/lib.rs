@@ -1,7 +1,8 @@
 //! The Rust SDK for Countersign, and the MCP server built on it.
 //!
-//! There is one client for each role: an [`Agent`] opens a [`Session`] and acts in it, an [`Approver`] decides, and an
-//! [`Admin`] operates the broker. Each needs a [`Connection`] made with a certificate of that role.
+//! There is one client for each role: an [`Agent`] opens a [`Session`] and acts in it, an
+//! [`Approver`] decides, and an [`Admin`] operates the broker. Each needs a [`Connection`] made
+//! with a certificate of that role.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -33,9 +34,10 @@
 //!
 //! # Errors and retries
 //!
-//! An action that fails is an answer: a [`Step`] whose status says so. An `Err` is a [`Failure`] of the call, with a
-//! stable [`Reason`]. While the broker cannot be reached, calls that are safe to repeat are repeated for a few seconds,
-//! always under the same request id. If that does not help, [`may_have_run`] tells whether the action's fate is open.
+//! An action that fails is an answer: a [`Step`] whose status says so. An `Err` is a [`Failure`] of
+//! the call, with a stable [`Reason`]. While the broker cannot be reached, calls that are safe to
+//! repeat are repeated for a few seconds, always under the same request id. If that does not help,
+//! [`may_have_run`] tells whether the action's fate is open.
 //!
 //! Every call carries the current `tracing` span as W3C trace context.
 

@@ -1,5 +1,5 @@
-//! Observations, outcomes and logs as text, worded once for the MCP server and the command line. What these functions
-//! return quotes the page, so it is untrusted.
+//! Observations, outcomes and logs as text, worded once for the MCP server and the command line.
+//! What these functions return quotes the page, so it is untrusted.
 
 use std::fmt::Write;
 
@@ -11,7 +11,9 @@ use crate::{Failure, Status, Step};
 
 /// The page after a step: each of its observations, under the newest one's heading.
 pub fn pages(observations: &[Observation]) -> String {
-    let Some(newest) = observations.last() else { return String::new() };
+    let Some(newest) = observations.last() else {
+        return String::new();
+    };
     let mut text = format!("URL: {}\n", printable(&newest.url));
     if !newest.title.is_empty() {
         let _ = writeln!(text, "Title: {}", printable(&newest.title));
@@ -20,13 +22,21 @@ pub fn pages(observations: &[Observation]) -> String {
         let _ = writeln!(text, "Tabs:\n{}", tabs(&newest.tabs));
     }
     if let Some(dialog) = &newest.dialog {
-        let _ = write!(text, "Dialog ({}): {:?}", printable(&dialog.r#type), dialog.message);
+        let _ = write!(
+            text,
+            "Dialog ({}): {:?}",
+            printable(&dialog.r#type),
+            dialog.message
+        );
         if !dialog.default_prompt.is_empty() {
             let _ = write!(text, ", suggesting {:?}", dialog.default_prompt);
         }
         text.push('\n');
     }
-    for observation in observations.iter().filter(|observation| !observation.snapshot.trim().is_empty()) {
+    for observation in observations
+        .iter()
+        .filter(|observation| !observation.snapshot.trim().is_empty())
+    {
         if observation.view() == View::Changes {
             text.push_str("Changes:\n");
         }
@@ -38,8 +48,9 @@ pub fn pages(observations: &[Observation]) -> String {
 
 /// Whether the observations say that the page is as it was.
 pub fn unchanged(observations: &[Observation]) -> bool {
-    let quiet =
-        |page: &Observation| page.view() == View::Changes && page.snapshot.trim().is_empty() && page.dialog.is_none();
+    let quiet = |page: &Observation| {
+        page.view() == View::Changes && page.snapshot.trim().is_empty() && page.dialog.is_none()
+    };
     !observations.is_empty() && observations.iter().all(quiet)
 }
 
@@ -49,12 +60,19 @@ pub fn tabs(tabs: &[v1::Tab]) -> String {
         let mark = if tab.selected { " (selected)" } else { "" };
         format!("- {index}:{mark} {:?} {}", tab.title, printable(&tab.url))
     };
-    tabs.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
+    tabs.iter()
+        .enumerate()
+        .map(line)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// What else happened during a step: tabs opened, connections blocked, requests withheld.
 pub fn side_effects(step: &Step) -> Vec<String> {
-    let tabs = step.observation().map(|page| page.tabs.as_slice()).unwrap_or_default();
+    let tabs = step
+        .observation()
+        .map(|page| page.tabs.as_slice())
+        .unwrap_or_default();
     let mut notes = Vec::new();
     for outcome in step.outcomes() {
         for id in &outcome.opened_tab_ids {
@@ -64,22 +82,43 @@ pub fn side_effects(step: &Step) -> Vec<String> {
             });
         }
         for blocked in &outcome.blocked {
-            notes.push(printable(&format!("Blocked by policy: {} ({})", blocked.origin, blocked.reason)));
+            notes.push(printable(&format!(
+                "Blocked by policy: {} ({})",
+                blocked.origin, blocked.reason
+            )));
         }
         for request in &outcome.withheld {
-            let fields = request.fields.iter().map(|field| format!(" {}={:?}", field.label, field.value));
+            let fields = request
+                .fields
+                .iter()
+                .map(|field| format!(" {}={:?}", field.label, field.value));
             let content = format!("{} {}", fields.collect::<String>(), request.body);
-            let note = format!("Dry run, not sent: {} {}{}", request.method, request.url, content.trim_end());
+            let note = format!(
+                "Dry run, not sent: {} {}{}",
+                request.method,
+                request.url,
+                content.trim_end()
+            );
             notes.push(printable(&note));
         }
     }
     if step.status() != Status::Succeeded {
-        let sent = step.requests.iter().filter(|request| request.state() == v1::InvocationState::Succeeded);
+        let sent = step
+            .requests
+            .iter()
+            .filter(|request| request.state() == v1::InvocationState::Succeeded);
         notes.extend(sent.map(|request| format!("Already sent: {}", printable(&request.summary))));
     }
     if let Some(late) = &step.decisive().late_outcome {
-        let end = late.failure.as_ref().map_or("It succeeded.", |failure| &failure.message);
-        notes.push(format!("The host reported later ({}): {}", dispatch_name(late.dispatch()), printable(end)));
+        let end = late
+            .failure
+            .as_ref()
+            .map_or("It succeeded.", |failure| &failure.message);
+        notes.push(format!(
+            "The host reported later ({}): {}",
+            dispatch_name(late.dispatch()),
+            printable(end)
+        ));
     }
     notes
 }
@@ -103,8 +142,14 @@ pub fn fate(step: &Step) -> &'static str {
 /// Why a step did not succeed, without the sentence that [`fate`] gives.
 pub fn cause(step: &Step) -> Option<Failure> {
     let (failure, fate) = (step.failure()?, fate(step));
-    let message = failure.message.strip_prefix(fate).or_else(|| failure.message.strip_suffix(fate));
-    Some(Failure { message: message.unwrap_or(&failure.message).trim().into(), ..failure.clone() })
+    let message = failure
+        .message
+        .strip_prefix(fate)
+        .or_else(|| failure.message.strip_suffix(fate));
+    Some(Failure {
+        message: message.unwrap_or(&failure.message).trim().into(),
+        ..failure.clone()
+    })
 }
 
 /// `not_dispatched`, `dispatched` or `maybe_dispatched`.
@@ -116,14 +161,22 @@ pub fn dispatch_name(dispatch: Dispatch) -> &'static str {
     }
 }
 
-/// The last word or words of an enumeration's name on the wire: `("REASON_NOT_FOUND", "REASON_")` gives `not_found`.
+/// The last word or words of an enumeration's name on the wire: `("REASON_NOT_FOUND", "REASON_")`
+/// gives `not_found`.
 pub fn lower_name(wire_name: &str, prefix: &str) -> String {
-    wire_name.strip_prefix(prefix).unwrap_or(wire_name).to_ascii_lowercase()
+    wire_name
+        .strip_prefix(prefix)
+        .unwrap_or(wire_name)
+        .to_ascii_lowercase()
 }
 
 /// A console message on one line.
 pub fn console_message(message: &v1::ConsoleMessage) -> String {
-    let source = if message.source.is_empty() { String::new() } else { format!(" ({})", message.source) };
+    let source = if message.source.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", message.source)
+    };
     printable(&format!("[{}] {}{source}", message.level, message.text))
 }
 

@@ -9,7 +9,8 @@ use crate::v1::browser_service_client::BrowserServiceClient;
 use crate::v1::{self, Controller, Observation, ObserveOptions, SessionState, View};
 use crate::{Act, Agent, Failure, Reason, Result, find_ref};
 
-/// A handle to a session. Dropping it leaves the session open until [`Self::close`] or its idle limit.
+/// A handle to a session. Dropping it leaves the session open until [`Self::close`] or its idle
+/// limit.
 #[derive(Clone, Debug)]
 pub struct Session {
     agent: Agent,
@@ -44,15 +45,29 @@ impl Session {
         Act::new(self.clone(), action)
     }
 
-    /// Reads the selected tab: a view, a subtree, the lines that hold a text, or the next page of a long one.
+    /// Reads the selected tab: a view, a subtree, the lines that hold a text, or the next page of a
+    /// long one.
     #[tracing::instrument(name = "client.observe", skip_all, fields(session_id = self.id))]
     pub async fn observe(&self, options: ObserveOptions) -> Result<Observation> {
-        required(session_rpc!(self.repeating, observe, ObserveRequest { options: Some(options) })?.observation)
+        required(
+            session_rpc!(
+                self.repeating,
+                observe,
+                ObserveRequest {
+                    options: Some(options)
+                }
+            )?
+            .observation,
+        )
     }
 
     /// Reads the selected tab from the top, in one view.
     pub async fn view(&self, view: View) -> Result<Observation> {
-        self.observe(ObserveOptions { view: view.into(), ..Default::default() }).await
+        self.observe(ObserveOptions {
+            view: view.into(),
+            ..Default::default()
+        })
+        .await
     }
 
     /// The full snapshot of the selected tab, as far as it fits the limit.
@@ -62,21 +77,33 @@ impl Session {
 
     /// The snapshot lines that hold `text`, from anywhere on the page.
     pub async fn find(&self, text: &str) -> Result<Observation> {
-        self.observe(ObserveOptions { find: text.into(), ..Default::default() }).await
+        self.observe(ObserveOptions {
+            find: text.into(),
+            ..Default::default()
+        })
+        .await
     }
 
     /// The ref of the first element with this role and exactly this name.
     pub async fn locate(&self, role: &str, name: &str) -> Result<String> {
         // A snapshot escapes quotes and backslashes, so search by a part of the name that has none.
-        let plain = name.split(['"', '\\']).max_by_key(|part| part.len()).unwrap_or_default();
-        let mut options = ObserveOptions { find: plain.into(), ..Default::default() };
+        let plain = name
+            .split(['"', '\\'])
+            .max_by_key(|part| part.len())
+            .unwrap_or_default();
+        let mut options = ObserveOptions {
+            find: plain.into(),
+            ..Default::default()
+        };
         loop {
             let page = self.observe(options.clone()).await?;
             if let Some(found) = find_ref(&page.snapshot, role, name) {
                 return Ok(found.into());
             }
             if page.next_cursor.is_empty() {
-                let message = format!("The page has no {role} named {name:?}. Read a snapshot to see what it has.");
+                let message = format!(
+                    "The page has no {role} named {name:?}. Read a snapshot to see what it has."
+                );
                 return Err(Failure::new(Reason::NotFound, message));
             }
             options.cursor = page.next_cursor;
@@ -96,17 +123,32 @@ impl Session {
     /// Takes a picture of the selected tab. Fetch it with [`Agent::download`] or [`Agent::read`].
     pub async fn screenshot(&self, options: v1::ScreenshotOptions) -> Result<v1::Screenshot> {
         let options = Some(options);
-        required(session_rpc!(self.repeating, take_screenshot, TakeScreenshotRequest { options })?.screenshot)
+        required(
+            session_rpc!(
+                self.repeating,
+                take_screenshot,
+                TakeScreenshotRequest { options }
+            )?
+            .screenshot,
+        )
     }
 
     /// The most recent console messages.
     pub async fn console_messages(&self) -> Result<v1::ListConsoleMessagesResponse> {
-        session_rpc!(self.repeating, list_console_messages, ListConsoleMessagesRequest {})
+        session_rpc!(
+            self.repeating,
+            list_console_messages,
+            ListConsoleMessagesRequest {}
+        )
     }
 
     /// The most recent requests.
     pub async fn network_requests(&self) -> Result<v1::ListNetworkRequestsResponse> {
-        session_rpc!(self.repeating, list_network_requests, ListNetworkRequestsRequest {})
+        session_rpc!(
+            self.repeating,
+            list_network_requests,
+            ListNetworkRequestsRequest {}
+        )
     }
 
     /// Its record. Reading it does not keep the session alive.
@@ -120,28 +162,45 @@ impl Session {
         Ok(updates.map(|update| required(update?.session)))
     }
 
-    /// Gives up control and asks a person for help. Follow it with [`Self::wait_for_release`] and [`Self::resume`].
+    /// Gives up control and asks a person for help. Follow it with [`Self::wait_for_release`] and
+    /// [`Self::resume`].
     pub async fn request_help(&self, prompt: &str) -> Result<v1::Session> {
-        required(session_rpc!(self.once, request_handoff, RequestHandoffRequest { prompt: prompt.into() })?.session)
+        required(
+            session_rpc!(
+                self.once,
+                request_handoff,
+                RequestHandoffRequest {
+                    prompt: prompt.into()
+                }
+            )?
+            .session,
+        )
     }
 
-    /// Waits until the agent may drive again, the session has ended or `limit` has passed, and returns the record.
+    /// Waits until the agent may drive again, the session has ended or `limit` has passed, and
+    /// returns the record.
     pub async fn wait_for_release(&self, limit: Duration) -> Result<v1::Session> {
         let released = async {
             let mut updates = self.watch().await?;
             while let Some(Ok(record)) = updates.next().await {
-                let ours = matches!(record.controller(), Controller::Agent | Controller::ResumePending);
+                let ours = matches!(
+                    record.controller(),
+                    Controller::Agent | Controller::ResumePending
+                );
                 if ours || record.state() != SessionState::Ready {
                     break;
                 }
             }
             Ok::<_, Failure>(())
         };
-        tokio::time::timeout(limit, released).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(limit, released)
+            .await
+            .unwrap_or(Ok(()))?;
         self.record().await
     }
 
-    /// Takes control back, or withdraws a request for help that nobody has answered. Observe before acting again.
+    /// Takes control back, or withdraws a request for help that nobody has answered. Observe before
+    /// acting again.
     pub async fn resume(&self) -> Result<v1::Session> {
         required(session_rpc!(self.once, resume_session, ResumeSessionRequest {})?.session)
     }

@@ -8,10 +8,16 @@
 /// ```
 pub fn find_ref<'a>(snapshot: &'a str, role: &str, name: &str) -> Option<&'a str> {
     snapshot.lines().find_map(|line| {
-        let rest = line.trim_start_matches([' ', '+']).strip_prefix("- ")?.strip_prefix(role)?.strip_prefix(' ')?;
+        let rest = line
+            .trim_start_matches([' ', '+'])
+            .strip_prefix("- ")?
+            .strip_prefix(role)?
+            .strip_prefix(' ')?;
         let mut quoted = serde_json::Deserializer::from_str(rest).into_iter::<String>();
-        let mut attributes = (quoted.next()?.ok()? == name).then(|| rest.get(quoted.byte_offset()..))??;
-        // Only the attributes count: the name before them and the value after them are the page's words.
+        let mut attributes =
+            (quoted.next()?.ok()? == name).then(|| rest.get(quoted.byte_offset()..))??;
+        // Only the attributes count: the name before them and the value after them are the page's
+        // words.
         loop {
             let (attribute, more) = attributes.strip_prefix(" [")?.split_once(']')?;
             match attribute.strip_prefix("ref=") {

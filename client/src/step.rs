@@ -37,7 +37,9 @@ impl Status {
             InvocationState::Prepared => Self::AwaitingApproval,
             InvocationState::Failed => Self::Failed,
             InvocationState::Canceled => Self::Canceled,
-            InvocationState::Accepted | InvocationState::Unknown | InvocationState::Unspecified => Self::Unknown,
+            InvocationState::Accepted | InvocationState::Unknown | InvocationState::Unspecified => {
+                Self::Unknown
+            }
         }
     }
 }
@@ -57,8 +59,17 @@ pub struct Step {
 }
 
 impl Step {
-    pub(crate) fn new(invocation: Invocation, observation: Option<Observation>, replayed: bool) -> Self {
-        Self { invocation, requests: Vec::new(), observations: observation.into_iter().collect(), replayed }
+    pub(crate) fn new(
+        invocation: Invocation,
+        observation: Option<Observation>,
+        replayed: bool,
+    ) -> Self {
+        Self {
+            invocation,
+            requests: Vec::new(),
+            observations: observation.into_iter().collect(),
+            replayed,
+        }
     }
 
     /// Where the step stands as a whole.
@@ -71,12 +82,25 @@ impl Step {
         &self.decisive().action_id
     }
 
-    /// The record that decides the status: the action, unless it succeeded and one of its requests has not.
+    /// The record that decides the status: the action, unless it succeeded and one of its requests
+    /// has not.
     pub fn decisive(&self) -> &Invocation {
-        let request = |status| self.requests.iter().find(|request| Status::of(request) == status);
-        let open = [Status::AwaitingApproval, Status::Unknown, Status::Failed, Status::Canceled];
+        let request = |status| {
+            self.requests
+                .iter()
+                .find(|request| Status::of(request) == status)
+        };
+        let open = [
+            Status::AwaitingApproval,
+            Status::Unknown,
+            Status::Failed,
+            Status::Canceled,
+        ];
         match Status::of(&self.invocation) {
-            Status::Succeeded => open.into_iter().find_map(request).unwrap_or(&self.invocation),
+            Status::Succeeded => open
+                .into_iter()
+                .find_map(request)
+                .unwrap_or(&self.invocation),
             _ => &self.invocation,
         }
     }
@@ -86,16 +110,21 @@ impl Step {
         self.decisive().outcome.as_ref()?.failure.as_ref()
     }
 
-    /// Whether the input or a held request went out. It is `NotDispatched` only if nothing of the step that was approved
-    /// did.
+    /// Whether the input or a held request went out. It is `NotDispatched` only if nothing of the
+    /// step that was approved did.
     pub fn dispatch(&self) -> Dispatch {
         let approved = Some(&self.invocation).filter(|record| record.approval.is_some());
-        let any =
-            |wanted: &Dispatch| self.requests.iter().chain(approved).any(|request| dispatch_of(request) == *wanted);
+        let any = |wanted: &Dispatch| {
+            self.requests
+                .iter()
+                .chain(approved)
+                .any(|request| dispatch_of(request) == *wanted)
+        };
         match dispatch_of(self.decisive()) {
-            own @ Dispatch::NotDispatched => {
-                [Dispatch::MaybeDispatched, Dispatch::Dispatched].into_iter().find(any).unwrap_or(own)
-            }
+            own @ Dispatch::NotDispatched => [Dispatch::MaybeDispatched, Dispatch::Dispatched]
+                .into_iter()
+                .find(any)
+                .unwrap_or(own),
             own => own,
         }
     }
@@ -107,7 +136,9 @@ impl Step {
 
     /// The outcomes of the action and of its requests, as far as they have ended.
     pub fn outcomes(&self) -> impl Iterator<Item = &v1::Outcome> {
-        std::iter::once(&self.invocation).chain(&self.requests).filter_map(|record| record.outcome.as_ref())
+        std::iter::once(&self.invocation)
+            .chain(&self.requests)
+            .filter_map(|record| record.outcome.as_ref())
     }
 
     /// The files that it downloaded. Fetch them with [`crate::Agent::download`].
@@ -115,33 +146,53 @@ impl Step {
         self.outcomes().flat_map(|outcome| &outcome.downloads)
     }
 
-    /// Turns anything but success into an error, with the details `action_id`, `status` and `dispatch`.
+    /// Turns anything but success into an error, with the details `action_id`, `status` and
+    /// `dispatch`.
     pub fn succeeded(self) -> Result<Self> {
         let status = self.status();
         let failure = match status {
             Status::Succeeded => return Ok(self),
             Status::AwaitingApproval => Failure::new(
                 Reason::ApprovalRequired,
-                format!("{} waits for approval and has not run. Execute it again once approved.", self.action_id()),
+                format!(
+                    "{} waits for approval and has not run. Execute it again once approved.",
+                    self.action_id()
+                ),
             ),
-            Status::Failed | Status::Canceled | Status::Unknown => self.failure().cloned().unwrap_or_else(|| {
-                Failure::new(Reason::Internal, "The action may have run. Look at the page before you go on.")
-            }),
+            Status::Failed | Status::Canceled | Status::Unknown => {
+                self.failure().cloned().unwrap_or_else(|| {
+                    Failure::new(
+                        Reason::Internal,
+                        "The action may have run. Look at the page before you go on.",
+                    )
+                })
+            }
         };
         let dispatch = crate::report::dispatch_name(self.dispatch());
-        Err(failure.with("action_id", self.action_id()).with("status", status.as_str()).with("dispatch", dispatch))
+        Err(failure
+            .with("action_id", self.action_id())
+            .with("status", status.as_str())
+            .with("dispatch", dispatch))
     }
 
     /// The session in which it ran.
     pub fn session_id(&self) -> &str {
-        self.invocation.prepared.as_ref().map_or("", |prepared| &prepared.session_id)
+        self.invocation
+            .prepared
+            .as_ref()
+            .map_or("", |prepared| &prepared.session_id)
     }
 
-    /// Moves on to a later answer about the same action, and keeps the changes of the page that only this one saw.
+    /// Moves on to a later answer about the same action, and keeps the changes of the page that
+    /// only this one saw.
     pub fn continued(&mut self, later: Self) {
         let earlier = std::mem::replace(self, later).observations;
         for observation in std::mem::replace(&mut self.observations, earlier) {
-            if self.observations.iter().all(|known| known.generation != observation.generation) {
+            if self
+                .observations
+                .iter()
+                .all(|known| known.generation != observation.generation)
+            {
                 self.observed(observation);
             }
         }
@@ -158,12 +209,18 @@ impl Step {
 
 /// Whether it is a held request, rather than an action.
 pub(crate) fn is_request(record: &Invocation) -> bool {
-    let binding = record.prepared.as_ref().and_then(|prepared| prepared.binding.as_ref());
+    let binding = record
+        .prepared
+        .as_ref()
+        .and_then(|prepared| prepared.binding.as_ref());
     binding.is_some_and(|binding| binding.request.is_some())
 }
 
 pub(crate) fn dispatch_of(record: &Invocation) -> Dispatch {
-    match (record.outcome.as_ref().map(v1::Outcome::dispatch), Status::of(record)) {
+    match (
+        record.outcome.as_ref().map(v1::Outcome::dispatch),
+        Status::of(record),
+    ) {
         (None, Status::AwaitingApproval | Status::Canceled) => Dispatch::NotDispatched,
         (None | Some(Dispatch::Unspecified), _) => Dispatch::MaybeDispatched,
         (Some(dispatch), _) => dispatch,
@@ -177,10 +234,17 @@ mod tests {
     use super::*;
 
     fn step(action: InvocationState, requests: &[InvocationState]) -> Step {
-        let record =
-            |action_id, state: InvocationState| Invocation { action_id, state: state.into(), ..Default::default() };
+        let record = |action_id, state: InvocationState| Invocation {
+            action_id,
+            state: state.into(),
+            ..Default::default()
+        };
         let mut step = Step::new(record("action".into(), action), None, false);
-        step.requests = requests.iter().enumerate().map(|(n, state)| record(format!("request{n}"), *state)).collect();
+        step.requests = requests
+            .iter()
+            .enumerate()
+            .map(|(n, state)| record(format!("request{n}"), *state))
+            .collect();
         step
     }
 
@@ -202,11 +266,17 @@ mod tests {
     fn a_click_of_which_one_request_was_sent_is_never_said_not_to_have_run() {
         for other in [Canceled, Prepared] {
             let mut step = step(Succeeded, &[Succeeded, other]);
-            step.requests[0].outcome.get_or_insert_default().set_dispatch(Dispatch::Dispatched);
+            step.requests[0]
+                .outcome
+                .get_or_insert_default()
+                .set_dispatch(Dispatch::Dispatched);
             assert_eq!(step.dispatch(), Dispatch::Dispatched);
         }
         let mut step = step(Succeeded, &[Canceled]);
-        step.invocation.outcome.get_or_insert_default().set_dispatch(Dispatch::Dispatched);
+        step.invocation
+            .outcome
+            .get_or_insert_default()
+            .set_dispatch(Dispatch::Dispatched);
         assert_eq!(step.dispatch(), Dispatch::NotDispatched);
         step.invocation.approval = Some(Default::default());
         assert_eq!(step.dispatch(), Dispatch::Dispatched);
@@ -216,6 +286,8 @@ mod tests {
     fn a_record_that_has_not_ended_is_never_said_not_to_have_run() {
         let failure = step(Accepted, &[]).succeeded().unwrap_err();
         assert!(crate::may_have_run(&failure));
-        assert!(!crate::may_have_run(&step(Prepared, &[]).succeeded().unwrap_err()));
+        assert!(!crate::may_have_run(
+            &step(Prepared, &[]).succeeded().unwrap_err()
+        ));
     }
 }

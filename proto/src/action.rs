@@ -76,12 +76,20 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
         page_url(url)?;
     }
     match kind {
-        Kind::Navigate(_) | Kind::OpenTab(_) | Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) => {}
+        Kind::Navigate(_)
+        | Kind::OpenTab(_)
+        | Kind::Back(_)
+        | Kind::Forward(_)
+        | Kind::Reload(_) => {}
         Kind::Click(click) => {
             required_ref(&click.r#ref)?;
-            MouseButton::try_from(click.button).map_err(|_| Failure::invalid("The mouse button is unknown."))?;
+            MouseButton::try_from(click.button)
+                .map_err(|_| Failure::invalid("The mouse button is unknown."))?;
             at_most("modifiers", click.modifiers.len())?;
-            click.modifiers.iter().try_for_each(|name| modifier(name).map(drop))?;
+            click
+                .modifiers
+                .iter()
+                .try_for_each(|name| modifier(name).map(drop))?;
         }
         Kind::Fill(fill) => validate_fill(fill, bounds)?,
         Kind::Select(select) => validate_select(select, bounds)?,
@@ -101,13 +109,21 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
                 Some(form_field::Kind::Fill(fill)) if !fill.submit => validate_fill(fill, bounds),
                 Some(form_field::Kind::Select(select)) => validate_select(select, bounds),
                 Some(form_field::Kind::Check(check)) => required_ref(&check.r#ref),
-                _ => Err(Failure::invalid("Each field of a form is a fill, select or check, and none may submit.")),
+                _ => Err(Failure::invalid(
+                    "Each field of a form is a fill, select or check, and none may submit.",
+                )),
             })?;
         }
         Kind::Wait(wait) => {
-            within("text", &wait.text, bounds.text_bytes).and(within("text", &wait.text_gone, bounds.text_bytes))?;
+            within("text", &wait.text, bounds.text_bytes).and(within(
+                "text",
+                &wait.text_gone,
+                bounds.text_bytes,
+            ))?;
             if wait.text.is_empty() && wait.text_gone.is_empty() && wait.duration.is_none() {
-                return Err(Failure::invalid("There is nothing to wait for. Give a text or a duration."));
+                return Err(Failure::invalid(
+                    "There is nothing to wait for. Give a text or a duration.",
+                ));
             }
         }
         Kind::SelectTab(tab) => within("tab id", &tab.tab_id, ID_BYTES)?,
@@ -115,7 +131,10 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
         Kind::Upload(upload) => {
             within("ref", &upload.r#ref, ID_BYTES)?;
             some("files", upload.artifact_ids.len())?;
-            upload.artifact_ids.iter().try_for_each(|id| id.parse::<ArtifactId>().map(drop))?;
+            upload
+                .artifact_ids
+                .iter()
+                .try_for_each(|id| id.parse::<ArtifactId>().map(drop))?;
         }
         Kind::Download(download) => required_ref(&download.r#ref)?,
     }
@@ -138,12 +157,16 @@ pub fn at_most(what: &str, count: usize) -> Result<(), Failure> {
     if count <= LIST_ITEMS {
         return Ok(());
     }
-    Err(Failure::invalid(format!("There are {count} {what}, and the limit is {LIST_ITEMS}. Send fewer at a time.")))
+    Err(Failure::invalid(format!(
+        "There are {count} {what}, and the limit is {LIST_ITEMS}. Send fewer at a time."
+    )))
 }
 
 fn some(what: &str, count: usize) -> Result<(), Failure> {
     if count == 0 {
-        Err(Failure::invalid(format!("The action has no {what}. Give at least one.")))
+        Err(Failure::invalid(format!(
+            "The action has no {what}. Give at least one."
+        )))
     } else {
         at_most(what, count)
     }
@@ -151,7 +174,9 @@ fn some(what: &str, count: usize) -> Result<(), Failure> {
 
 fn required_ref(reference: &str) -> Result<(), Failure> {
     if reference.is_empty() {
-        return Err(Failure::invalid("The action names no element. Give a ref from the snapshot, such as e7."));
+        return Err(Failure::invalid(
+            "The action names no element. Give a ref from the snapshot, such as e7.",
+        ));
     }
     within("ref", reference, ID_BYTES)
 }
@@ -159,13 +184,23 @@ fn required_ref(reference: &str) -> Result<(), Failure> {
 fn validate_fill(fill: &Fill, bounds: Bounds) -> Result<(), Failure> {
     required_ref(&fill.r#ref)?;
     if !fill.secret.is_empty() && !fill.text.is_empty() {
-        return Err(Failure::invalid("A fill takes a text or the name of a secret, not both."));
+        return Err(Failure::invalid(
+            "A fill takes a text or the name of a secret, not both.",
+        ));
     }
-    within("secret's name", &fill.secret, ID_BYTES).and(within("text", &fill.text, bounds.text_bytes))
+    within("secret's name", &fill.secret, ID_BYTES).and(within(
+        "text",
+        &fill.text,
+        bounds.text_bytes,
+    ))
 }
 
 fn validate_select(select: &Select, bounds: Bounds) -> Result<(), Failure> {
     required_ref(&select.r#ref)?;
     at_most("options", select.values.len())?;
-    within("list of options", &select.values.concat(), bounds.text_bytes)
+    within(
+        "list of options",
+        &select.values.concat(),
+        bounds.text_bytes,
+    )
 }

@@ -11,7 +11,12 @@ use crate::text::{clip, printable};
 const MAX_BYTES: u64 = 1 << 20;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
-    let refuse = |why: &str| Failure::invalid(format!("Cannot read the configuration {}: {why}.", path.display()));
+    let refuse = |why: &str| {
+        Failure::invalid(format!(
+            "Cannot read the configuration {}: {why}.",
+            path.display()
+        ))
+    };
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -27,17 +32,29 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
 pub fn parse<T: DeserializeOwned>(text: &str, source: &str) -> Result<T, Failure> {
     let text = text.trim_start_matches('\u{feff}');
     toml::from_str(text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let before = error
+            .span()
+            .and_then(|span| text.get(..span.start))
+            .unwrap_or_default();
         let index = before.matches('\n').count();
-        let line = printable(&clip(&without_credentials(text.lines().nth(index).unwrap_or_default().trim()), 200));
-        Failure::invalid(format!("{source}, line {}: {}\n    {line}", index + 1, printable(error.message())))
+        let line = printable(&clip(
+            &without_credentials(text.lines().nth(index).unwrap_or_default().trim()),
+            200,
+        ));
+        Failure::invalid(format!(
+            "{source}, line {}: {}\n    {line}",
+            index + 1,
+            printable(error.message())
+        ))
     })
 }
 
 /// The line up to a URL that may hold a password.
 fn without_credentials(line: &str) -> String {
     match line.split_once("://") {
-        Some((start, rest)) if rest.contains('@') || rest.contains("password=") => format!("{start}://…"),
+        Some((start, rest)) if rest.contains('@') || rest.contains("password=") => {
+            format!("{start}://…")
+        }
         _ => line.to_owned(),
     }
 }
@@ -49,8 +66,12 @@ fn decode(bytes: Vec<u8>) -> Option<String> {
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => return String::from_utf8(bytes).ok(),
     };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    let (pairs, []) = bytes.as_chunks() else {
+        return None;
+    };
+    char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<_, _>>()
+        .ok()
 }
 
 #[cfg(test)]
@@ -66,7 +87,10 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_means_the_same() {
         let text = "\u{feff}# note\r\nname = \"Zoë\"\r\n";
-        for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        for bytes in [
+            text.as_bytes().to_vec(),
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ] {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, bytes).unwrap();
             assert_eq!(read::<Sample>(file.path()).unwrap().name, "Zoë");
@@ -76,6 +100,9 @@ mod tests {
     #[test]
     fn an_unknown_key_names_its_line() {
         let failure = parse::<Sample>("name = \"a\"\n\nnmae = 1\n", "f.toml").unwrap_err();
-        assert_eq!(failure.message, "f.toml, line 3: unknown field `nmae`, expected `name`\n    nmae = 1");
+        assert_eq!(
+            failure.message,
+            "f.toml, line 3: unknown field `nmae`, expected `name`\n    nmae = 1"
+        );
     }
 }

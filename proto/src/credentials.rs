@@ -1,4 +1,5 @@
-//! An identity on disk (`cert.pem`, `key.pem` and `ca.pem` in one folder), and the mutual TLS connection made with it.
+//! An identity on disk (`cert.pem`, `key.pem` and `ca.pem` in one folder), and the mutual TLS
+//! connection made with it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -26,23 +27,38 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Reads an identity, and refuses one that has expired, since a TLS alert would explain that less well.
+    /// Reads an identity, and refuses one that has expired, since a TLS alert would explain that
+    /// less well.
     pub fn load(folder: &Path) -> Result<Self, Failure> {
         let refuse = |why: String| {
             let remedy = "`countersign up` makes the local identities, and `countersign pair` or `countersign identity issue` makes others.";
-            Failure::new(Reason::Unauthenticated, format!("The identity in {} {why}. {remedy}", folder.display()))
+            Failure::new(
+                Reason::Unauthenticated,
+                format!("The identity in {} {why}. {remedy}", folder.display()),
+            )
         };
-        let read =
-            |name: &str| std::fs::read(folder.join(name)).map_err(|e| refuse(format!("has no readable {name}: {e}")));
+        let read = |name: &str| {
+            std::fs::read(folder.join(name))
+                .map_err(|e| refuse(format!("has no readable {name}: {e}")))
+        };
         let (certificate, key, authority) = (read("cert.pem")?, read("key.pem")?, read("ca.pem")?);
         let der = CertificateDer::from_pem_slice(&certificate)
             .map_err(|error| refuse(format!("has no certificate in cert.pem: {error}")))?;
         let certified = Certified::from_der(&der)?;
         let expires = certified.expires;
         if expires < SystemTime::now() {
-            return Err(refuse(format!("has a certificate that expired at {}", crate::time::timestamp(expires))));
+            return Err(refuse(format!(
+                "has a certificate that expired at {}",
+                crate::time::timestamp(expires)
+            )));
         }
-        Ok(Self { folder: folder.to_owned(), certified, certificate, key, authority })
+        Ok(Self {
+            folder: folder.to_owned(),
+            certified,
+            certificate,
+            key,
+            authority,
+        })
     }
 
     pub fn principal(&self) -> &Principal {
@@ -77,8 +93,8 @@ impl Credentials {
         Certificate::from_pem(&self.authority)
     }
 
-    /// Connects to a broker at `host:port`, or at one of several such addresses with commas between. The channel
-    /// reconnects by itself afterwards.
+    /// Connects to a broker at `host:port`, or at one of several such addresses with commas
+    /// between. The channel reconnects by itself afterwards.
     pub async fn connect(&self, addresses: &str) -> Result<Channel, Failure> {
         self.endpoint(addresses)?.connect().await
     }
@@ -89,12 +105,16 @@ impl Credentials {
 }
 
 /// The cryptography behind every TLS connection.
-#[allow(deprecated, reason = "it has no post-quantum key exchange, but is the provider that tonic uses here")]
+#[allow(
+    deprecated,
+    reason = "it has no post-quantum key exchange, but is the provider that tonic uses here"
+)]
 pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-/// Makes [`crypto`] the process's provider, which HTTP clients take. One that is already installed will do.
+/// Makes [`crypto`] the process's provider, which HTTP clients take. One that is already installed
+/// will do.
 pub fn install_crypto() {
     let _ = std::sync::Arc::unwrap_or_clone(crypto()).install_default();
 }
@@ -102,7 +122,9 @@ pub fn install_crypto() {
 /// The broker at `host:port`, and TLS settings for it that do not yet say whom to trust.
 pub fn tls_endpoint(address: &str) -> Result<(Endpoint, ClientTlsConfig), Failure> {
     let Address { uri, host, .. } = address.parse()?;
-    let tls = ClientTlsConfig::new().domain_name(host).timeout(Duration::from_secs(10));
+    let tls = ClientTlsConfig::new()
+        .domain_name(host)
+        .timeout(Duration::from_secs(10));
     let endpoint = Endpoint::from(uri)
         .connect_timeout(Duration::from_secs(10))
         .tcp_nodelay(true)
@@ -113,6 +135,9 @@ pub fn tls_endpoint(address: &str) -> Result<(Endpoint, ClientTlsConfig), Failur
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Credentials").field("principal", self.principal()).finish_non_exhaustive()
+        formatter
+            .debug_struct("Credentials")
+            .field("principal", self.principal())
+            .finish_non_exhaustive()
     }
 }

@@ -23,8 +23,8 @@ const MOST_ADDRESSES: usize = 16;
 /// How long an address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A connection with a call under way is given up after three such intervals of silence, so that a call to a frozen
-/// broker moves to another.
+/// A connection with a call under way is given up after three such intervals of silence, so that a
+/// call to a frozen broker moves to another.
 const PING: Duration = Duration::from_secs(2);
 
 type Fault = Box<dyn Error + Send + Sync>;
@@ -47,14 +47,20 @@ pub struct Address {
 
 impl Dialer {
     /// `addresses` are separated by commas; the rest is PEM.
-    pub fn new(addresses: &str, chain: &[u8], key: &[u8], authority: &[u8]) -> Result<Self, Failure> {
+    pub fn new(
+        addresses: &str,
+        chain: &[u8],
+        key: &[u8],
+        authority: &[u8],
+    ) -> Result<Self, Failure> {
         let settings = || -> Result<ClientConfig, Fault> {
             let mut roots = RootCertStore::empty();
             for root in CertificateDer::pem_slice_iter(authority) {
                 roots.add(root?)?;
             }
             let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
-            let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+            let builder = ClientConfig::builder_with_provider(crypto())
+                .with_safe_default_protocol_versions()?;
             Ok(builder
                 .with_root_certificates(roots)
                 .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?)
@@ -66,34 +72,56 @@ impl Dialer {
             Failure::new(Reason::Unauthenticated, why)
         })?;
         settings.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { addresses, tls: Arc::new(settings).into() })
+        Ok(Self {
+            addresses,
+            tls: Arc::new(settings).into(),
+        })
     }
 
     pub async fn connect(self) -> Result<Channel, Failure> {
         let addresses: Vec<String> = self.addresses.iter().map(ToString::to_string).collect();
-        let channel = self.endpoint().connect_with_connector(tower::service_fn(move |_| self.clone().dial())).await;
+        let channel = self
+            .endpoint()
+            .connect_with_connector(tower::service_fn(move |_| self.clone().dial()))
+            .await;
         channel.map_err(|error| {
             let failure = from_transport(&error);
-            Failure::new(failure.reason(), format!("Cannot connect to {}. {failure}", addresses.join(" or ")))
+            Failure::new(
+                failure.reason(),
+                format!("Cannot connect to {}. {failure}", addresses.join(" or ")),
+            )
         })
     }
 
     /// Connects at the first call.
     pub fn connect_lazy(self) -> Channel {
-        self.endpoint().connect_with_connector_lazy(tower::service_fn(move |_| self.clone().dial()))
+        self.endpoint()
+            .connect_with_connector_lazy(tower::service_fn(move |_| self.clone().dial()))
     }
 
     /// Its URI says http only to keep tonic from adding TLS of its own.
     fn endpoint(&self) -> Endpoint {
-        let origin = self.addresses.first().map(|address| address.uri.clone()).unwrap_or_default();
-        let endpoint = Endpoint::from_static("http://broker").origin(origin).connect_timeout(PATIENCE);
-        endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING * 2)
+        let origin = self
+            .addresses
+            .first()
+            .map(|address| address.uri.clone())
+            .unwrap_or_default();
+        let endpoint = Endpoint::from_static("http://broker")
+            .origin(origin)
+            .connect_timeout(PATIENCE);
+        endpoint
+            .http2_keep_alive_interval(PING)
+            .keep_alive_timeout(PING * 2)
     }
 
-    /// Starts at a random address, to spread the load. A frozen broker still accepts a connection, so an address has
-    /// answered only once its handshake is done.
+    /// Starts at a random address, to spread the load. A frozen broker still accepts a connection,
+    /// so an address has answered only once its handshake is done.
     async fn dial(self) -> Result<TokioIo<TlsStream<TcpStream>>, Fault> {
-        let (first, count, tls) = (fastrand::usize(..self.addresses.len()), self.addresses.len(), &self.tls);
+        let (first, count, tls) = (
+            fastrand::usize(..self.addresses.len()),
+            self.addresses.len(),
+            &self.tls,
+        );
         let attempt = |(address, turn): (&Address, u32)| {
             let Address { host, port, .. } = address.clone();
             Box::pin(async move {
@@ -105,7 +133,15 @@ impl Dialer {
                 Ok::<_, Fault>(tls.connect(ServerName::try_from(host)?, socket).await?)
             })
         };
-        let attempts: Vec<_> = self.addresses.iter().cycle().skip(first).take(count).zip(0..).map(attempt).collect();
+        let attempts: Vec<_> = self
+            .addresses
+            .iter()
+            .cycle()
+            .skip(first)
+            .take(count)
+            .zip(0..)
+            .map(attempt)
+            .collect();
         Ok(TokioIo::new(select_ok(attempts).await?.0))
     }
 }
@@ -114,7 +150,9 @@ impl Dialer {
 pub fn parse_addresses(text: &str) -> Result<Vec<Address>, Failure> {
     let addresses: Vec<Address> = text.split(',').map(str::parse).collect::<Result<_, _>>()?;
     if addresses.len() > MOST_ADDRESSES {
-        return Err(Failure::invalid(format!("Give at most {MOST_ADDRESSES} broker addresses.")));
+        return Err(Failure::invalid(format!(
+            "Give at most {MOST_ADDRESSES} broker addresses."
+        )));
     }
     Ok(addresses)
 }
@@ -124,16 +162,28 @@ impl std::str::FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         let parse = || {
-            let uri: Uri = format!("https://{}", text.trim().trim_start_matches("https://")).parse().ok()?;
-            Some(Self { host: uri.host()?.trim_matches(['[', ']']).to_owned(), port: uri.port_u16()?, uri })
+            let uri: Uri = format!("https://{}", text.trim().trim_start_matches("https://"))
+                .parse()
+                .ok()?;
+            Some(Self {
+                host: uri.host()?.trim_matches(['[', ']']).to_owned(),
+                port: uri.port_u16()?,
+                uri,
+            })
         };
         let form = "Write host:port, or several with commas between";
-        parse().ok_or_else(|| Failure::invalid(format!("{} is not a broker address. {form}.", quoted(text))))
+        parse().ok_or_else(|| {
+            Failure::invalid(format!("{} is not a broker address. {form}.", quoted(text)))
+        })
     }
 }
 
 impl std::fmt::Display for Address {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(self.uri.authority().map_or("", |authority| authority.as_str()))
+        formatter.write_str(
+            self.uri
+                .authority()
+                .map_or("", |authority| authority.as_str()),
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! Digests. What a person typed is digested with a key, so that a stolen record cannot be tested against guesses.
+//! Digests. What a person typed is digested with a key, so that a stolen record cannot be tested
+//! against guesses.
 
 use std::fmt;
 use std::path::Path;
@@ -22,8 +23,8 @@ impl DigestKey {
         if !path.exists() {
             crate::files::create_private(path, random_token().as_bytes())?;
         }
-        let secret =
-            std::fs::read(path).map_err(|e| Failure::internal(format!("Cannot read {}: {e}.", path.display())));
+        let secret = std::fs::read(path)
+            .map_err(|e| Failure::internal(format!("Cannot read {}: {e}.", path.display())));
         Ok(Self::from_secret(&secret?))
     }
 

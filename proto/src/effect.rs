@@ -1,5 +1,5 @@
-//! How much an action can change, judged from the live element. The broker classifies to decide whether to ask; the
-//! host classifies again just before input.
+//! How much an action can change, judged from the live element. The broker classifies to decide
+//! whether to ask; the host classifies again just before input.
 
 use crate::keys::{CONTROL, Chord, Key, META, SHIFT};
 use crate::v1::action::Kind;
@@ -13,8 +13,16 @@ impl Effect {
 }
 
 pub fn classify(binding: &Binding) -> Effect {
-    let Some(kind) = binding.action.as_ref().and_then(|action| action.kind.as_ref()) else {
-        return if binding.request.is_some() { Effect::ExternalCommit } else { Effect::Unknown };
+    let Some(kind) = binding
+        .action
+        .as_ref()
+        .and_then(|action| action.kind.as_ref())
+    else {
+        return if binding.request.is_some() {
+            Effect::ExternalCommit
+        } else {
+            Effect::Unknown
+        };
     };
     let absent = Element::default();
     let element = binding.elements.first().unwrap_or(&absent);
@@ -22,16 +30,29 @@ pub fn classify(binding: &Binding) -> Effect {
         Kind::Scroll(_) | Kind::Hover(_) | Kind::Wait(_) | Kind::SelectTab(_) => Effect::Read,
         Kind::Dialog(answer) if answer.accept => Effect::ExternalCommit,
         Kind::Dialog(_) => Effect::Read,
-        Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) if binding.resubmits => Effect::ExternalCommit,
-        Kind::Navigate(_) | Kind::OpenTab(_) | Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) => Effect::Navigation,
+        Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) if binding.resubmits => {
+            Effect::ExternalCommit
+        }
+        Kind::Navigate(_)
+        | Kind::OpenTab(_)
+        | Kind::Back(_)
+        | Kind::Forward(_)
+        | Kind::Reload(_) => Effect::Navigation,
         Kind::Click(click) if click.button() == MouseButton::Right => Effect::LocalEdit,
         Kind::Click(_) => of_click(element),
         Kind::Fill(fill) if fill.submit => of_enter(element),
         Kind::Fill(_) | Kind::Select(_) | Kind::Check(_) | Kind::FillForm(_) => {
             // These may click their element, so they are no cheaper than that click.
-            binding.elements.iter().map(of_click).fold(Effect::LocalEdit, Ord::max)
+            binding
+                .elements
+                .iter()
+                .map(of_click)
+                .fold(Effect::LocalEdit, Ord::max)
         }
-        Kind::Press(press) => press.key.parse().map_or(Effect::Unknown, |chord| of_key(chord, element)),
+        Kind::Press(press) => press
+            .key
+            .parse()
+            .map_or(Effect::Unknown, |chord| of_key(chord, element)),
         Kind::Drag(_) | Kind::Upload(_) | Kind::Download(_) | Kind::CloseTab(_) => Effect::Unknown,
     }
 }
@@ -39,7 +60,9 @@ pub fn classify(binding: &Binding) -> Effect {
 fn of_click(element: &Element) -> Effect {
     match element.kind() {
         ElementKind::PlainLink => Effect::Navigation,
-        ElementKind::Field | ElementKind::Editor | ElementKind::Choice | ElementKind::Opener => Effect::LocalEdit,
+        ElementKind::Field | ElementKind::Editor | ElementKind::Choice | ElementKind::Opener => {
+            Effect::LocalEdit
+        }
         ElementKind::Submit if element.form() == FormKind::Search => Effect::Navigation,
         ElementKind::Submit | ElementKind::Button => Effect::ExternalCommit,
         ElementKind::Other | ElementKind::Unspecified => Effect::Unknown,
@@ -58,17 +81,26 @@ fn of_enter(element: &Element) -> Effect {
 
 fn of_key(Chord { modifiers, key }: Chord, element: &Element) -> Effect {
     let edits = matches!(element.kind(), ElementKind::Field | ElementKind::Editor);
-    let (plain, command) = (modifiers & !SHIFT == 0, matches!(modifiers & !SHIFT, CONTROL | META));
+    let (plain, command) = (
+        modifiers & !SHIFT == 0,
+        matches!(modifiers & !SHIFT, CONTROL | META),
+    );
     match key {
-        Key::Named("Enter") if modifiers == SHIFT && element.kind() == ElementKind::Editor => Effect::LocalEdit,
+        Key::Named("Enter") if modifiers == SHIFT && element.kind() == ElementKind::Editor => {
+            Effect::LocalEdit
+        }
         Key::Named("Enter") if plain => of_enter(element),
         Key::Named("Tab" | "Escape" | "PageUp" | "PageDown") if plain => Effect::LocalEdit,
-        Key::Named("ArrowUp" | "ArrowDown" | "ArrowLeft" | "ArrowRight" | "Home" | "End") if plain || command => {
+        Key::Named("ArrowUp" | "ArrowDown" | "ArrowLeft" | "ArrowRight" | "Home" | "End")
+            if plain || command =>
+        {
             Effect::LocalEdit
         }
         Key::Named("Backspace" | "Delete") if edits && (plain || command) => Effect::LocalEdit,
         Key::Character(_) if edits && plain => Effect::LocalEdit,
-        Key::Character(letter) if edits && command && "acvxyz".contains(letter.to_ascii_lowercase()) => {
+        Key::Character(letter)
+            if edits && command && "acvxyz".contains(letter.to_ascii_lowercase()) =>
+        {
             Effect::LocalEdit
         }
         Key::Character(' ') if plain => of_click(element),
@@ -83,7 +115,11 @@ mod tests {
     use crate::v1::{Action, Check, Click, Fill, Press, Reload};
 
     fn effect(action: Kind, kind: ElementKind, form: FormKind) -> Effect {
-        let element = Element { kind: kind.into(), form: form.into(), ..Default::default() };
+        let element = Element {
+            kind: kind.into(),
+            form: form.into(),
+            ..Default::default()
+        };
         classify(&Binding {
             action: Some(Action { kind: Some(action) }),
             elements: vec![element],
@@ -92,7 +128,10 @@ mod tests {
     }
 
     fn press(key: &str) -> Kind {
-        Kind::Press(Press { key: key.into(), ..Default::default() })
+        Kind::Press(Press {
+            key: key.into(),
+            ..Default::default()
+        })
     }
 
     #[test]
@@ -103,13 +142,30 @@ mod tests {
             (press("Enter"), ElementKind::Submit),
             (press("Shift+Enter"), ElementKind::Field),
             (press("\r"), ElementKind::Choice),
-            (Kind::Fill(Fill { submit: true, ..Default::default() }), ElementKind::Field),
+            (
+                Kind::Fill(Fill {
+                    submit: true,
+                    ..Default::default()
+                }),
+                ElementKind::Field,
+            ),
         ];
         for (action, kind) in ways {
-            assert_eq!(effect(action.clone(), kind, FormKind::Other), Effect::ExternalCommit, "{action:?}");
+            assert_eq!(
+                effect(action.clone(), kind, FormKind::Other),
+                Effect::ExternalCommit,
+                "{action:?}"
+            );
             assert_eq!(effect(action, kind, FormKind::Search), Effect::Navigation);
         }
-        assert!(effect(Kind::Check(Check::default()), ElementKind::Submit, FormKind::Other).is_gated());
+        assert!(
+            effect(
+                Kind::Check(Check::default()),
+                ElementKind::Submit,
+                FormKind::Other
+            )
+            .is_gated()
+        );
     }
 
     #[test]
@@ -118,7 +174,11 @@ mod tests {
             let gated = |action| effect(action, kind, FormKind::Other).is_gated();
             let click = gated(Kind::Click(Click::default()));
             assert_eq!(
-                [Kind::Check(Check::default()), Kind::Select(Default::default())].map(gated),
+                [
+                    Kind::Check(Check::default()),
+                    Kind::Select(Default::default())
+                ]
+                .map(gated),
                 [click; 2],
                 "{kind:?}"
             );
@@ -136,13 +196,26 @@ mod tests {
             ("Enter", ElementKind::Editor, true),
             ("Shift+Tab", ElementKind::Button, false),
         ] {
-            assert_eq!(effect(press(key), kind, FormKind::Unspecified).is_gated(), gated, "{key} on {kind:?}");
+            assert_eq!(
+                effect(press(key), kind, FormKind::Unspecified).is_gated(),
+                gated,
+                "{key} on {kind:?}"
+            );
         }
     }
 
     #[test]
     fn reloading_the_result_of_a_post_is_a_commit() {
-        let action = Some(Action { kind: Some(Kind::Reload(Reload {})) });
-        assert_eq!(classify(&Binding { action, resubmits: true, ..Default::default() }), Effect::ExternalCommit);
+        let action = Some(Action {
+            kind: Some(Kind::Reload(Reload {})),
+        });
+        assert_eq!(
+            classify(&Binding {
+                action,
+                resubmits: true,
+                ..Default::default()
+            }),
+            Effect::ExternalCommit
+        );
     }
 }

@@ -15,7 +15,11 @@ const DOMAIN: &str = "countersign";
 
 impl Failure {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason: reason.into(), message: clip(message.as_ref(), FAILURE_BYTES), details: Default::default() }
+        Self {
+            reason: reason.into(),
+            message: clip(message.as_ref(), FAILURE_BYTES),
+            details: Default::default(),
+        }
     }
 
     pub fn invalid(message: impl AsRef<str>) -> Self {
@@ -81,18 +85,31 @@ impl From<Failure> for Status {
         let reason = failure.reason();
         let metadata: HashMap<String, String> = failure.details.into_iter().collect();
         let details = ErrorDetails::with_error_info(reason.name(), DOMAIN, metadata);
-        Self::with_error_details(reason.code(), clip(&failure.message, FAILURE_BYTES), details)
+        Self::with_error_details(
+            reason.code(),
+            clip(&failure.message, FAILURE_BYTES),
+            details,
+        )
     }
 }
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        if let Some(info) = status.get_details_error_info().filter(|info| info.domain == DOMAIN) {
-            let reason = Reason::from_str_name(&format!("REASON_{}", info.reason)).unwrap_or(Reason::Internal);
-            return Self { details: info.metadata.into_iter().collect(), ..Self::new(reason, status.message()) };
+        if let Some(info) = status
+            .get_details_error_info()
+            .filter(|info| info.domain == DOMAIN)
+        {
+            let reason = Reason::from_str_name(&format!("REASON_{}", info.reason))
+                .unwrap_or(Reason::Internal);
+            return Self {
+                details: info.metadata.into_iter().collect(),
+                ..Self::new(reason, status.message())
+            };
         }
         match status.code() {
-            Code::OutOfRange => Self::invalid(format!("The message is too large: {}", status.message())),
+            Code::OutOfRange => {
+                Self::invalid(format!("The message is too large: {}", status.message()))
+            }
             Code::Unimplemented => Self::new(
                 Reason::DriverIncompatible,
                 "The server does not know this call. Check the address, or upgrade the broker.",
@@ -108,7 +125,9 @@ pub(crate) fn from_transport(error: &(dyn Error + 'static)) -> Failure {
     while let Some(source) = cause.source() {
         cause = source;
     }
-    let said = cause.downcast_ref::<Status>().map_or_else(|| cause.to_string(), |status| status.message().to_owned());
+    let said = cause
+        .downcast_ref::<Status>()
+        .map_or_else(|| cause.to_string(), |status| status.message().to_owned());
     // h2 keeps only the text of an I/O error, so a TLS alert cannot be told by its type.
     if said.contains("fatal alert") || said.contains("peer certificate") {
         return Failure::new(
@@ -121,7 +140,9 @@ pub(crate) fn from_transport(error: &(dyn Error + 'static)) -> Failure {
     }
     Failure::new(
         Reason::BrokerUnavailable,
-        format!("The broker did not answer ({said}). Check that it runs at this address; `countersign up` starts one."),
+        format!(
+            "The broker did not answer ({said}). Check that it runs at this address; `countersign up` starts one."
+        ),
     )
 }
 

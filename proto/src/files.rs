@@ -12,7 +12,8 @@ use crate::ids::random_token;
 pub struct Locked(pub File);
 
 impl Drop for Locked {
-    /// Closing the file is not enough while a child that another thread has just forked still has a copy of it.
+    /// Closing the file is not enough while a child that another thread has just forked still has a
+    /// copy of it.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
@@ -23,7 +24,10 @@ pub fn private_folder(path: &Path) -> Result<(), Failure> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path).map_err(|error| unwritable(path, &error))
+    builder
+        .recursive(true)
+        .create(path)
+        .map_err(|error| unwritable(path, &error))
 }
 
 /// Options that create an owner-only file.
@@ -40,7 +44,8 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<(), Failure> {
     place(path, content, |draft| fs::rename(draft, path))
 }
 
-/// Writes the file durably unless it exists, so that of several processes that race, all read the same content.
+/// Writes the file durably unless it exists, so that of several processes that race, all read the
+/// same content.
 pub fn create_private(path: &Path, content: &[u8]) -> Result<(), Failure> {
     place(path, content, |draft| match fs::hard_link(draft, path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
@@ -48,8 +53,15 @@ pub fn create_private(path: &Path, content: &[u8]) -> Result<(), Failure> {
     })
 }
 
-fn place(path: &Path, content: &[u8], publish: impl Fn(&Path) -> io::Result<()>) -> Result<(), Failure> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+fn place(
+    path: &Path,
+    content: &[u8],
+    publish: impl Fn(&Path) -> io::Result<()>,
+) -> Result<(), Failure> {
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     private_folder(folder)?;
     let draft = folder.join(format!(".{}.draft", random_token()));
     let write = || -> io::Result<()> {
@@ -69,16 +81,28 @@ fn place(path: &Path, content: &[u8], publish: impl Fn(&Path) -> io::Result<()>)
 pub fn check_writable(folder: &Path) -> Result<(), Failure> {
     private_folder(folder)?;
     let probe = folder.join(format!(".{}.draft", random_token()));
-    let written = private_file().create_new(true).open(&probe).and_then(|mut file| file.write_all(b"\n"));
+    let written = private_file()
+        .create_new(true)
+        .open(&probe)
+        .and_then(|mut file| file.write_all(b"\n"));
     let _ = fs::remove_file(&probe);
     written.map_err(|error| unwritable(folder, &error))
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let full = matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    );
     let (reason, remedy) = match full {
         true => (crate::Reason::StoreFull, "Free some space there."),
-        false => (crate::Reason::Internal, "Check the path and its permissions."),
+        false => (
+            crate::Reason::Internal,
+            "Check the path and its permissions.",
+        ),
     };
-    Failure::new(reason, format!("Cannot write {}: {error}. {remedy}", path.display()))
+    Failure::new(
+        reason,
+        format!("Cannot write {}: {error}. {remedy}", path.display()),
+    )
 }

@@ -1,8 +1,9 @@
 //! The action hash and the audit hash.
 //!
-//! Each is the SHA-256 of a version line followed by the message as canonical JSON: protobuf's JSON mapping with the
-//! `.proto` field names and without default values, written by RFC 8785 (sorted keys, no white space). Protobuf's own
-//! bytes would not do, since two encoders may order them differently.
+//! Each is the SHA-256 of a version line followed by the message as canonical JSON: protobuf's JSON
+//! mapping with the `.proto` field names and without default values, written by RFC 8785 (sorted
+//! keys, no white space). Protobuf's own bytes would not do, since two encoders may order them
+//! differently.
 
 use prost::Name;
 use serde::Serializer;
@@ -17,8 +18,8 @@ pub fn action_hash(action: &PreparedAction) -> Result<String, Failure> {
     versioned("countersign.action.v1", action)
 }
 
-/// Covers every field of the entry but `hash` itself. A chain is hashed one entry after another while all writes wait,
-/// so its JSON is written directly instead of by reflection.
+/// Covers every field of the entry but `hash` itself. A chain is hashed one entry after another
+/// while all writes wait, so its JSON is written directly instead of by reflection.
 pub fn audit_hash(entry: &AuditEntry) -> Result<String, Failure> {
     let AuditEntry {
         tenant,
@@ -33,7 +34,11 @@ pub fn audit_hash(entry: &AuditEntry) -> Result<String, Failure> {
         previous_hash,
         hash: _,
     } = entry;
-    let sequence = if *sequence == 0 { String::new() } else { sequence.to_string() };
+    let sequence = if *sequence == 0 {
+        String::new()
+    } else {
+        sequence.to_string()
+    };
     let mut text = Vec::with_capacity(1024);
     text.extend(b"countersign.audit.v1\n");
     let mut write = || -> serde_json::Result<()> {
@@ -66,7 +71,9 @@ pub fn audit_hash(entry: &AuditEntry) -> Result<String, Failure> {
 }
 
 fn versioned<M: Name>(version: &str, message: &M) -> Result<String, Failure> {
-    Ok(sha256_hex(format!("{version}\n{}", canonical(message)?).as_bytes()))
+    Ok(sha256_hex(
+        format!("{version}\n{}", canonical(message)?).as_bytes(),
+    ))
 }
 
 #[cfg(test)]
@@ -94,10 +101,12 @@ mod tests {
         }
     }
 
-    /// The hashes in the file were computed apart from this code, with Python's `json` and `hashlib`.
+    /// The hashes in the file were computed apart from this code, with Python's `json` and
+    /// `hashlib`.
     #[test]
     fn golden_vectors_hold() {
-        let vectors: Vec<Value> = serde_json::from_str(include_str!("../hash-vectors.json")).unwrap();
+        let vectors: Vec<Value> =
+            serde_json::from_str(include_str!("../hash-vectors.json")).unwrap();
         assert_eq!(vectors.len(), 4);
         for vector in vectors {
             let message = vector["message"].clone();

@@ -1,4 +1,5 @@
-//! Who a peer is: the URI SAN `spiffe://<trust domain>/<tenant>/<role>/<name>` of its certificate, and nothing else.
+//! Who a peer is: the URI SAN `spiffe://<trust domain>/<tenant>/<role>/<name>` of its certificate,
+//! and nothing else.
 
 use std::fmt;
 use std::str::FromStr;
@@ -29,7 +30,13 @@ pub struct Principal {
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::Agent, Self::Approver, Self::Host, Self::Admin, Self::Broker];
+    pub const ALL: [Self; 5] = [
+        Self::Agent,
+        Self::Approver,
+        Self::Host,
+        Self::Admin,
+        Self::Broker,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -44,39 +51,66 @@ impl Role {
 
 impl Principal {
     pub fn new(trust_domain: &str, tenant: &str, role: Role, name: &str) -> Result<Self, Failure> {
-        for (what, part) in [("trust domain", trust_domain), ("tenant", tenant), ("identity", name)] {
+        for (what, part) in [
+            ("trust domain", trust_domain),
+            ("tenant", tenant),
+            ("identity", name),
+        ] {
             check_name(what, part)?;
         }
-        Ok(Self { trust_domain: trust_domain.to_owned(), tenant: tenant.to_owned(), role, name: name.to_owned() })
+        Ok(Self {
+            trust_domain: trust_domain.to_owned(),
+            tenant: tenant.to_owned(),
+            role,
+            name: name.to_owned(),
+        })
     }
 
     pub fn uri(&self) -> String {
-        format!("spiffe://{}/{}/{}/{}", self.trust_domain, self.tenant, self.role, self.name)
+        format!(
+            "spiffe://{}/{}/{}/{}",
+            self.trust_domain, self.tenant, self.role, self.name
+        )
     }
 
-    /// The identity in a DER certificate, and when it expires. The caller must have verified the certificate.
+    /// The identity in a DER certificate, and when it expires. The caller must have verified the
+    /// certificate.
     pub fn from_certificate(der: &[u8]) -> Result<(Self, SystemTime), Failure> {
         let refuse = |why: &str| {
             let form = "spiffe://<trust domain>/<tenant>/<role>/<name>";
-            Failure::new(Reason::Unauthenticated, format!("The certificate {why}. It needs one URI SAN, {form}."))
+            Failure::new(
+                Reason::Unauthenticated,
+                format!("The certificate {why}. It needs one URI SAN, {form}."),
+            )
         };
-        let (_, certificate) = X509Certificate::from_der(der).map_err(|_| refuse("cannot be read"))?;
+        let (_, certificate) =
+            X509Certificate::from_der(der).map_err(|_| refuse("cannot be read"))?;
         let names = certificate.subject_alternative_name().ok().flatten();
-        let mut uris = names.iter().flat_map(|names| &names.value.general_names).filter_map(|name| match name {
-            GeneralName::URI(uri) => Some(*uri),
-            _ => None,
-        });
+        let mut uris = names
+            .iter()
+            .flat_map(|names| &names.value.general_names)
+            .filter_map(|name| match name {
+                GeneralName::URI(uri) => Some(*uri),
+                _ => None,
+            });
         let (Some(uri), None) = (uris.next(), uris.next()) else {
             return Err(refuse("names no identity, or more than one"));
         };
-        let principal = uri.parse().map_err(|_| refuse(&format!("names {}, which is no identity", quoted(uri))))?;
-        Ok((principal, certificate.validity().not_after.to_datetime().into()))
+        let principal = uri
+            .parse()
+            .map_err(|_| refuse(&format!("names {}, which is no identity", quoted(uri))))?;
+        Ok((
+            principal,
+            certificate.validity().not_after.to_datetime().into(),
+        ))
     }
 }
 
 /// Refuses a name that could not be a segment of a SPIFFE id, a key of the ledger or a file name.
 pub fn check_name(what: &str, name: &str) -> Result<(), Failure> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if plain && (1..=64).contains(&name.len()) && !name.starts_with('.') {
         return Ok(());
     }
@@ -90,9 +124,15 @@ impl FromStr for Role {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
-        Self::ALL.into_iter().find(|role| role.as_str() == text).ok_or_else(|| {
-            Failure::invalid(format!("{} is not a role. Use agent, approver, host or admin.", quoted(text)))
-        })
+        Self::ALL
+            .into_iter()
+            .find(|role| role.as_str() == text)
+            .ok_or_else(|| {
+                Failure::invalid(format!(
+                    "{} is not a role. Use agent, approver, host or admin.",
+                    quoted(text)
+                ))
+            })
     }
 }
 
@@ -100,9 +140,18 @@ impl FromStr for Principal {
     type Err = Failure;
 
     fn from_str(uri: &str) -> Result<Self, Failure> {
-        match uri.strip_prefix("spiffe://").map(|path| path.split('/').collect::<Vec<_>>()).as_deref() {
-            Some([trust_domain, tenant, role, name]) => Self::new(trust_domain, tenant, role.parse()?, name),
-            _ => Err(Failure::invalid(format!("{} is not a Countersign identity.", quoted(uri)))),
+        match uri
+            .strip_prefix("spiffe://")
+            .map(|path| path.split('/').collect::<Vec<_>>())
+            .as_deref()
+        {
+            Some([trust_domain, tenant, role, name]) => {
+                Self::new(trust_domain, tenant, role.parse()?, name)
+            }
+            _ => Err(Failure::invalid(format!(
+                "{} is not a Countersign identity.",
+                quoted(uri)
+            ))),
         }
     }
 }
@@ -126,21 +175,35 @@ mod tests {
 
     fn certificate(uris: &[&str]) -> Vec<u8> {
         let mut params = rcgen::CertificateParams::default();
-        params.subject_alt_names = uris.iter().map(|uri| rcgen::SanType::URI((*uri).try_into().unwrap())).collect();
-        params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().der().to_vec()
+        params.subject_alt_names = uris
+            .iter()
+            .map(|uri| rcgen::SanType::URI((*uri).try_into().unwrap()))
+            .collect();
+        params
+            .self_signed(&rcgen::KeyPair::generate().unwrap())
+            .unwrap()
+            .der()
+            .to_vec()
     }
 
     #[test]
     fn the_one_uri_is_the_identity() {
-        let (principal, _) = Principal::from_certificate(&certificate(&["spiffe://corp/acme/agent/bot"])).unwrap();
-        assert_eq!(principal, Principal::new("corp", "acme", Role::Agent, "bot").unwrap());
+        let (principal, _) =
+            Principal::from_certificate(&certificate(&["spiffe://corp/acme/agent/bot"])).unwrap();
+        assert_eq!(
+            principal,
+            Principal::new("corp", "acme", Role::Agent, "bot").unwrap()
+        );
     }
 
     #[test]
     fn an_ambiguous_or_malformed_identity_is_refused() {
         let cases: [&[&str]; 6] = [
             &[],
-            &["spiffe://corp/acme/agent/a", "spiffe://corp/acme/approver/a"],
+            &[
+                "spiffe://corp/acme/agent/a",
+                "spiffe://corp/acme/approver/a",
+            ],
             &["spiffe://corp/acme/root/a"],
             &["spiffe://corp/acme/agent/a/b"],
             &["spiffe://corp/../agent/a"],

@@ -37,7 +37,9 @@ macro_rules! id {
                     return Err(Failure::invalid(concat!("The ", $noun, " id is missing.")));
                 }
                 match text.strip_prefix($prefix) {
-                    Some(digits) if digits.len() == 32 && digits.bytes().all(|b| b.is_ascii_hexdigit()) => {
+                    Some(digits)
+                        if digits.len() == 32 && digits.bytes().all(|b| b.is_ascii_hexdigit()) =>
+                    {
                         Ok(Self(text.to_owned()))
                     }
                     _ => Err(not_found($noun, text)),
@@ -63,8 +65,10 @@ pub fn random_token() -> String {
 }
 
 fn not_found(noun: &str, id: &str) -> Failure {
-    let message =
-        format!("There is no {noun} {} for this caller. Check the id, and the identity and owner.", quoted(id));
+    let message = format!(
+        "There is no {noun} {} for this caller. Check the id, and the identity and owner.",
+        quoted(id)
+    );
     Failure::new(Reason::NotFound, message).with("missing", noun)
 }
 
@@ -77,7 +81,11 @@ mod tests {
         let id = ActionId::generate();
         assert_eq!(id.as_str().parse(), Ok(id.clone()));
         assert!(id.as_str().parse::<SessionId>().is_err());
-        assert!("art_../../../../../../../../etc/pass".parse::<ArtifactId>().is_err());
+        assert!(
+            "art_../../../../../../../../etc/pass"
+                .parse::<ArtifactId>()
+                .is_err()
+        );
         assert!(id < ActionId::generate());
     }
 }

@@ -1,4 +1,5 @@
-//! A join token as text, and its exchange for an identity with a broker that is known only by the token.
+//! A join token as text, and its exchange for an identity with a broker that is known only by the
+//! token.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -40,21 +41,36 @@ impl JoinToken {
 
     /// Whether the first certificate in `pem` is the CA that the token names.
     pub fn pins(&self, pem: &[u8]) -> bool {
-        CertificateDer::from_pem_slice(pem).is_ok_and(|der| sha256_hex(&der) == hex::encode(&self.authority_sha256))
+        CertificateDer::from_pem_slice(pem)
+            .is_ok_and(|der| sha256_hex(&der) == hex::encode(&self.authority_sha256))
     }
 
-    /// Makes a key, spends the token on a certificate for it, and writes the identity to `folder` in place of any that
-    /// is there. `name` is what a host would like to be called.
+    /// Makes a key, spends the token on a certificate for it, and writes the identity to `folder`
+    /// in place of any that is there. `name` is what a host would like to be called.
     pub async fn enroll(&self, name: &str, folder: &Path) -> Result<Credentials, Failure> {
         check_writable(folder)?;
         let key = rcgen::KeyPair::generate().map_err(unusable_key)?;
         let certificate_request = certificate_request(&key)?;
-        let request = EnrollRequest { secret: self.secret.clone(), certificate_request, name: name.to_owned() };
+        let request = EnrollRequest {
+            secret: self.secret.clone(),
+            certificate_request,
+            name: name.to_owned(),
+        };
         let (address, channel) = self.find_broker().await?;
-        let answer = tokio::time::timeout(PATIENCE, EnrollmentServiceClient::new(channel).enroll(request)).await;
-        let late = |_| Failure::new(Reason::Timeout, "The broker did not answer, and may have spent the token.");
+        let answer = tokio::time::timeout(
+            PATIENCE,
+            EnrollmentServiceClient::new(channel).enroll(request),
+        )
+        .await;
+        let late = |_| {
+            Failure::new(
+                Reason::Timeout,
+                "The broker did not answer, and may have spent the token.",
+            )
+        };
         let issued = answer.map_err(late)??.into_inner();
-        // The certificate goes last, so that an interrupted write leaves no identity rather than a mismatched one.
+        // The certificate goes last, so that an interrupted write leaves no identity rather than a
+        // mismatched one.
         let _ = std::fs::remove_file(folder.join("cert.pem"));
         let files = [
             ("ca.pem", issued.authority),
@@ -62,18 +78,30 @@ impl JoinToken {
             (ADDRESS_FILE, format!("{address}\n")),
             ("cert.pem", issued.certificate),
         ];
-        files.iter().try_for_each(|(file, content)| write_private(&folder.join(file), content.as_bytes()))?;
+        files.iter().try_for_each(|(file, content)| {
+            write_private(&folder.join(file), content.as_bytes())
+        })?;
         Credentials::load(folder)
     }
 
-    /// The first entry at one of whose addresses the holder of the pinned CA answers. No other server hears the secret.
+    /// The first entry at one of whose addresses the holder of the pinned CA answers. No other
+    /// server hears the secret.
     async fn find_broker(&self) -> Result<(&str, Channel), Failure> {
-        let pinned = Arc::new(Pinned { sha256: hex::encode(&self.authority_sha256), provider: crypto() });
+        let pinned = Arc::new(Pinned {
+            sha256: hex::encode(&self.authority_sha256),
+            provider: crypto(),
+        });
         let (mut reason, mut tried) = (Reason::BrokerUnavailable, Vec::new());
-        let each = self.addresses.iter().flat_map(|all| all.split(',').map(move |address| (all, address)));
+        let each = self
+            .addresses
+            .iter()
+            .flat_map(|all| all.split(',').map(move |address| (all, address)));
         for (replicas, address) in each {
             let (endpoint, tls) = tls_endpoint(address)?;
-            let connected = match endpoint.connect_timeout(DIAL).tls_config_with_verifier(tls, pinned.clone()) {
+            let connected = match endpoint
+                .connect_timeout(DIAL)
+                .tls_config_with_verifier(tls, pinned.clone())
+            {
                 Ok(endpoint) => endpoint.connect().await,
                 Err(error) => Err(error),
             };
@@ -84,10 +112,19 @@ impl JoinToken {
             if from_transport(&error).reason() == Reason::Unauthenticated {
                 reason = Reason::Unauthenticated;
             }
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
+                cause.source()
+            });
             let said = causes.last().map(ToString::to_string).unwrap_or_default();
             let foreign = said.contains("UnknownIssuer");
-            tried.push(format!("{address} ({})", if foreign { "its CA is not the one in the token" } else { &said }));
+            tried.push(format!(
+                "{address} ({})",
+                if foreign {
+                    "its CA is not the one in the token"
+                } else {
+                    &said
+                }
+            ));
         }
         let why = format!(
             "Cannot reach the broker that made the token, so it is not spent. Tried {}. Give the broker's address with \
@@ -101,10 +138,16 @@ impl JoinToken {
 impl FromStr for JoinToken {
     type Err = Failure;
 
-    /// Mail and terminals break long lines, so white space does not count. The error never quotes the text.
+    /// Mail and terminals break long lines, so white space does not count. The error never quotes
+    /// the text.
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
-        let bytes = text.strip_prefix(PREFIX).and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
+        let text: String = text
+            .trim_start_matches('\u{feff}')
+            .split_whitespace()
+            .collect();
+        let bytes = text
+            .strip_prefix(PREFIX)
+            .and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
         let whole = |token: &Self| {
             (token.secret.len(), token.authority_sha256.len()) == (32, 32)
                 && (1..=MOST_ADDRESSES).contains(&token.addresses.len())
@@ -119,7 +162,8 @@ impl FromStr for JoinToken {
     }
 }
 
-/// Finds the CA in the server's chain by its hash, and then verifies the chain as usual with that as the only root.
+/// Finds the CA in the server's chain by its hash, and then verifies the chain as usual with that
+/// as the only root.
 #[derive(Debug)]
 struct Pinned {
     sha256: String,
@@ -135,11 +179,18 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let root = chain.iter().find(|der| sha256_hex(der) == self.sha256).ok_or(CertificateError::UnknownIssuer)?;
+        let root = chain
+            .iter()
+            .find(|der| sha256_hex(der) == self.sha256)
+            .ok_or(CertificateError::UnknownIssuer)?;
         let mut roots = RootCertStore::empty();
         roots.add(root.clone())?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider)).build();
-        verifier.map_err(|_| CertificateError::UnknownIssuer)?.verify_server_cert(leaf, &[], name, ocsp, now)
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider))
+                .build();
+        verifier
+            .map_err(|_| CertificateError::UnknownIssuer)?
+            .verify_server_cert(leaf, &[], name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -148,7 +199,12 @@ impl ServerCertVerifier for Pinned {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, leaf, signature, &self.provider.signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            leaf,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -157,11 +213,18 @@ impl ServerCertVerifier for Pinned {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, leaf, signature, &self.provider.signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            leaf,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }
 
@@ -180,7 +243,10 @@ mod tests {
             tenant: "default".into(),
         };
         let text = token.to_text();
-        assert_eq!(format!(" {}\r\n{}\n", &text[..40], &text[40..]).parse(), Ok(token));
+        assert_eq!(
+            format!(" {}\r\n{}\n", &text[..40], &text[40..]).parse(),
+            Ok(token)
+        );
         assert!((0..text.len()).all(|end| text[..end].parse::<JoinToken>().is_err()));
     }
 }

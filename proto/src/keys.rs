@@ -33,7 +33,10 @@ pub fn modifier(name: &str) -> Result<u8, Failure> {
         "control" | "ctrl" | "controlormeta" => Ok(CONTROL),
         "meta" | "cmd" | "command" => Ok(META),
         "shift" => Ok(SHIFT),
-        _ => Err(Failure::invalid(format!("{} is not a modifier. Use Alt, Control, Meta or Shift.", quoted(name)))),
+        _ => Err(Failure::invalid(format!(
+            "{} is not a modifier. Use Alt, Control, Meta or Shift.",
+            quoted(name)
+        ))),
     }
 }
 
@@ -42,10 +45,17 @@ impl FromStr for Chord {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         // The last character is always part of the key, so that "Control++" is Control and plus.
-        let front = text.get(..text.floor_char_boundary(text.len().saturating_sub(1))).unwrap_or_default();
+        let front = text
+            .get(..text.floor_char_boundary(text.len().saturating_sub(1)))
+            .unwrap_or_default();
         let (held, key) = text.split_at(front.rfind('+').map_or(0, |plus| plus + 1));
-        let modifiers = held.split_terminator('+').try_fold(0, |sum, name| modifier(name).map(|bit| sum | bit))?;
-        Ok(Self { modifiers, key: key.parse()? })
+        let modifiers = held
+            .split_terminator('+')
+            .try_fold(0, |sum, name| modifier(name).map(|bit| sum | bit))?;
+        Ok(Self {
+            modifiers,
+            key: key.parse()?,
+        })
     }
 }
 
@@ -54,17 +64,30 @@ impl FromStr for Key {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         let mut characters = text.chars();
-        let name = match (text.to_ascii_lowercase().as_str(), characters.next(), characters.next()) {
+        let name = match (
+            text.to_ascii_lowercase().as_str(),
+            characters.next(),
+            characters.next(),
+        ) {
             ("space", ..) => return Ok(Self::Character(' ')),
             ("return" | "\n" | "\r", ..) => "Enter",
             ("esc", ..) => "Escape",
             ("\t", ..) => "Tab",
-            (_, Some(character), None) if !character.is_control() => return Ok(Self::Character(character)),
+            (_, Some(character), None) if !character.is_control() => {
+                return Ok(Self::Character(character));
+            }
             _ => text,
         };
-        NAMED.split(' ').find(|known| known.eq_ignore_ascii_case(name)).map(Self::Named).ok_or_else(|| {
-            Failure::invalid(format!("{} is not a key. Use one character, Space, or one of: {NAMED}.", quoted(text)))
-        })
+        NAMED
+            .split(' ')
+            .find(|known| known.eq_ignore_ascii_case(name))
+            .map(Self::Named)
+            .ok_or_else(|| {
+                Failure::invalid(format!(
+                    "{} is not a key. Use one character, Space, or one of: {NAMED}.",
+                    quoted(text)
+                ))
+            })
     }
 }
 

@@ -35,5 +35,6 @@ pub mod v1 {
 /// The encoded `FileDescriptorSet` of `countersign.v1`, for reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The revision of the host link's protocol. It rises only when an older peer could no longer keep the promises.
+/// The revision of the host link's protocol. It rises only when an older peer could no longer keep
+/// the promises.
 pub const PROTOCOL_REVISION: u32 = 1;

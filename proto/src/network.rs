@@ -1,4 +1,5 @@
-//! Which origins and addresses a browser may reach. The broker asks before a navigation; the host's proxy enforces.
+//! Which origins and addresses a browser may reach. The broker asks before a navigation; the host's
+//! proxy enforces.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -31,8 +32,17 @@ pub enum Refusal {
 
 impl NetworkPolicy {
     pub fn new(rules: &NetworkRules) -> Result<Self, Failure> {
-        let parse = |texts: &[String]| texts.iter().map(|text| text.parse()).collect::<Result<Vec<_>, Failure>>();
-        Ok(Self { public: rules.public, origins: parse(&rules.origins)?, denied: parse(&rules.deny_origins)? })
+        let parse = |texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| text.parse())
+                .collect::<Result<Vec<_>, Failure>>()
+        };
+        Ok(Self {
+            public: rules.public,
+            origins: parse(&rules.origins)?,
+            denied: parse(&rules.deny_origins)?,
+        })
     }
 
     /// All that can be decided without resolving the name.
@@ -43,8 +53,12 @@ impl NetworkPolicy {
         match &origin.host {
             _ if self.lists(origin) => Ok(()),
             _ if !self.public => Err(Refusal::NotListed),
-            Host::Ipv4(address) if !is_public((*address).into()) => Err(Refusal::Private((*address).into())),
-            Host::Ipv6(address) if !is_public((*address).into()) => Err(Refusal::Private((*address).into())),
+            Host::Ipv4(address) if !is_public((*address).into()) => {
+                Err(Refusal::Private((*address).into()))
+            }
+            Host::Ipv6(address) if !is_public((*address).into()) => {
+                Err(Refusal::Private((*address).into()))
+            }
             _ if matches!(origin.port, 80 | 443) => Ok(()),
             _ => Err(Refusal::Port),
         }
@@ -52,7 +66,10 @@ impl NetworkPolicy {
 
     /// Whether `address`, to which an allowed origin resolved, may be dialled.
     pub fn check_address(&self, origin: &Origin, address: IpAddr) -> Result<(), Refusal> {
-        let literal = Origin { host: host_of(address), ..*origin };
+        let literal = Origin {
+            host: host_of(address),
+            ..*origin
+        };
         let local_name = matches!(&origin.host, Host::Domain(name) if name.rsplit('.').next() == Some("localhost"));
         if self.denies(&literal.host) {
             Err(Refusal::Denied)
@@ -80,16 +97,23 @@ impl Refusal {
     /// The error for a refused navigation, with the flag and the line that would allow it.
     pub fn explain(self, origin: &Origin, profile: &str) -> Failure {
         let needed = match self {
-            Self::Private(address) => Origin { host: host_of(address), ..*origin },
+            Self::Private(address) => Origin {
+                host: host_of(address),
+                ..*origin
+            },
             Self::Denied | Self::NotListed | Self::Port => origin.clone(),
         };
         let line = format!("add \"{needed}\" to `origins` under [profiles.{profile}]");
         let remedy = match self {
             Self::Denied => format!("take it off `deny_origins` under [profiles.{profile}]"),
-            _ if profile == "default" => format!("start with `countersign up --allow {needed}`, or {line}"),
+            _ if profile == "default" => {
+                format!("start with `countersign up --allow {needed}`, or {line}")
+            }
             _ => line,
         };
-        let message = format!("The policy does not let the browser reach {origin}: {self}. To allow it, {remedy}.");
+        let message = format!(
+            "The policy does not let the browser reach {origin}: {self}. To allow it, {remedy}."
+        );
         Failure::new(Reason::Denied, message).with("origin", origin)
     }
 }

@@ -27,21 +27,29 @@ pub struct OriginPattern {
 pub fn page_url(text: &str) -> Result<Url, Failure> {
     // The text is not repeated in errors: it may hold a password or a token.
     let url = Url::parse(text.trim()).map_err(|error| {
-        Failure::invalid(format!("That is not a URL ({error}). Give a whole one, such as https://example.com/."))
+        Failure::invalid(format!(
+            "That is not a URL ({error}). Give a whole one, such as https://example.com/."
+        ))
     })?;
     if !matches!(url.scheme(), "http" | "https") {
         let scheme = crate::text::clip(url.scheme(), 64);
-        return Err(Failure::invalid(format!("{scheme}: URLs cannot be opened. Use an http:// or https:// URL.")));
+        return Err(Failure::invalid(format!(
+            "{scheme}: URLs cannot be opened. Use an http:// or https:// URL."
+        )));
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(Failure::invalid("The URL holds a user name or password. Remove it, and sign in on the page."));
+        return Err(Failure::invalid(
+            "The URL holds a user name or password. Remove it, and sign in on the page.",
+        ));
     }
     Ok(url)
 }
 
 /// The form in which a URL may be stored or shown: without user info, query and fragment.
 pub fn without_query(text: &str) -> String {
-    let Ok(mut url) = Url::parse(text) else { return text.split(['?', '#']).next().unwrap_or_default().to_owned() };
+    let Ok(mut url) = Url::parse(text) else {
+        return text.split(['?', '#']).next().unwrap_or_default().to_owned();
+    };
     if matches!(url.scheme(), "data" | "javascript") {
         return format!("{}:", url.scheme());
     }
@@ -64,16 +72,20 @@ impl Origin {
             Host::Domain(name) => Host::Domain(name.strip_suffix('.').unwrap_or(name).to_owned()),
             address => address.to_owned(),
         };
-        Some(Self { secure, host, port: url.port_or_known_default()? })
+        Some(Self {
+            secure,
+            host,
+            port: url.port_or_known_default()?,
+        })
     }
 }
 
 impl OriginPattern {
     pub fn matches(&self, origin: &Origin) -> bool {
         let host = match (&self.base.host, &origin.host) {
-            (Host::Domain(base), Host::Domain(name)) if self.subdomains => {
-                name.strip_suffix(base).is_some_and(|front| front.ends_with('.'))
-            }
+            (Host::Domain(base), Host::Domain(name)) if self.subdomains => name
+                .strip_suffix(base)
+                .is_some_and(|front| front.ends_with('.')),
             (base, host) => base == host,
         };
         host && self.base.secure == origin.secure && self.base.port == origin.port
@@ -81,7 +93,10 @@ impl OriginPattern {
 
     /// Whether the host matches, whatever the scheme and port.
     pub fn matches_host(&self, host: &Host) -> bool {
-        self.matches(&Origin { host: host.clone(), ..self.base })
+        self.matches(&Origin {
+            host: host.clone(),
+            ..self.base
+        })
     }
 }
 
@@ -91,16 +106,23 @@ impl FromStr for Origin {
     fn from_str(text: &str) -> Result<Self, Failure> {
         let refuse = |why: &str| {
             let example = "https://example.com, https://*.example.com or http://127.0.0.1:8080";
-            Failure::invalid(format!("{} is not an origin: {why}. Write it like {example}.", quoted(text)))
+            Failure::invalid(format!(
+                "{} is not an origin: {why}. Write it like {example}.",
+                quoted(text)
+            ))
         };
         let url = Url::parse(text.trim()).map_err(|error| refuse(&error.to_string()))?;
-        let origin = Self::of(&url).ok_or_else(|| refuse("it must start with http:// or https://"))?;
+        let origin =
+            Self::of(&url).ok_or_else(|| refuse("it must start with http:// or https://"))?;
         let bare = url.path() == "/" && url.query().is_none() && url.fragment().is_none();
         if !bare || !url.username().is_empty() || url.password().is_some() {
             return Err(refuse("it has more than a scheme, host and port"));
         }
-        if matches!(&origin.host, Host::Domain(name) if name.contains('*') || name.split('.').any(str::is_empty)) {
-            return Err(refuse("its host name has an empty part, or a * that is not the whole first part"));
+        if matches!(&origin.host, Host::Domain(name) if name.contains('*') || name.split('.').any(str::is_empty))
+        {
+            return Err(refuse(
+                "its host name has an empty part, or a * that is not the whole first part",
+            ));
         }
         Ok(origin)
     }
@@ -113,7 +135,10 @@ impl FromStr for OriginPattern {
         let base: Origin = text.replacen("://*.", "://", 1).parse()?;
         let subdomains = text.contains("://*.");
         if subdomains && !matches!(base.host, Host::Domain(_)) {
-            return Err(Failure::invalid(format!("{} is not an origin: an address takes no *.", quoted(text))));
+            return Err(Failure::invalid(format!(
+                "{} is not an origin: an address takes no *.",
+                quoted(text)
+            )));
         }
         Ok(Self { base, subdomains })
     }
@@ -121,22 +146,36 @@ impl FromStr for OriginPattern {
 
 impl fmt::Display for Origin {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, usual) = if self.secure { ("https", 443) } else { ("http", 80) };
+        let (scheme, usual) = if self.secure {
+            ("https", 443)
+        } else {
+            ("http", 80)
+        };
         write!(formatter, "{scheme}://{}", self.host)?;
-        if self.port == usual { Ok(()) } else { write!(formatter, ":{}", self.port) }
+        if self.port == usual {
+            Ok(())
+        } else {
+            write!(formatter, ":{}", self.port)
+        }
     }
 }
 
 impl fmt::Display for OriginPattern {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let base = self.base.to_string();
-        formatter.write_str(&if self.subdomains { base.replacen("://", "://*.", 1) } else { base })
+        formatter.write_str(&if self.subdomains {
+            base.replacen("://", "://*.", 1)
+        } else {
+            base
+        })
     }
 }
 
 impl<'de> serde::Deserialize<'de> for OriginPattern {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -152,8 +191,15 @@ mod tests {
 
     #[test]
     fn spellings_of_one_origin_are_equal() {
-        for text in ["HTTPS://Example.COM/", " https://example.com:443", "https://example.com."] {
-            assert_eq!(text.parse::<OriginPattern>().unwrap().to_string(), "https://example.com");
+        for text in [
+            "HTTPS://Example.COM/",
+            " https://example.com:443",
+            "https://example.com.",
+        ] {
+            assert_eq!(
+                text.parse::<OriginPattern>().unwrap().to_string(),
+                "https://example.com"
+            );
         }
     }
 
@@ -161,19 +207,34 @@ mod tests {
     fn a_wildcard_matches_only_whole_names_below_it() {
         let pattern: OriginPattern = "https://*.example.com".parse().unwrap();
         assert!(pattern.matches(&"https://a.b.example.com".parse().unwrap()));
-        for other in
-            ["https://example.com", "https://badexample.com", "http://a.example.com", "https://a.example.com:1"]
-        {
+        for other in [
+            "https://example.com",
+            "https://badexample.com",
+            "http://a.example.com",
+            "https://a.example.com:1",
+        ] {
             assert!(!pattern.matches(&other.parse().unwrap()), "{other}");
         }
     }
 
     #[test]
     fn only_web_urls_without_user_info_can_be_opened() {
-        for text in ["file:///etc/passwd", " JavaScript:alert(1)", "data:,x", "https://u:hunter2@example.com", "x"] {
-            assert!(!page_url(text).unwrap_err().message.contains("hunter2"), "{text}");
+        for text in [
+            "file:///etc/passwd",
+            " JavaScript:alert(1)",
+            "data:,x",
+            "https://u:hunter2@example.com",
+            "x",
+        ] {
+            assert!(
+                !page_url(text).unwrap_err().message.contains("hunter2"),
+                "{text}"
+            );
         }
-        assert_eq!(without_query("https://u:p@example.com/a?token=1#x"), "https://example.com/a");
+        assert_eq!(
+            without_query("https://u:p@example.com/a?token=1#x"),
+            "https://example.com/a"
+        );
     }
 
     proptest::proptest! {

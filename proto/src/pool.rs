@@ -41,9 +41,14 @@ impl TryFrom<BTreeMap<String, String>> for Labels {
 
     fn try_from(labels: BTreeMap<String, String>) -> Result<Self, Failure> {
         if labels.len() > MOST_LABELS {
-            return Err(Failure::invalid(format!("There are over {MOST_LABELS} labels. Use fewer.")));
+            return Err(Failure::invalid(format!(
+                "There are over {MOST_LABELS} labels. Use fewer."
+            )));
         }
-        labels.iter().flat_map(|(key, value)| [key, value]).try_for_each(|part| check_name("label", part))?;
+        labels
+            .iter()
+            .flat_map(|(key, value)| [key, value])
+            .try_for_each(|part| check_name("label", part))?;
         Ok(Self(labels))
     }
 }
@@ -56,6 +61,12 @@ mod tests {
     fn the_list_of_actions_is_that_of_the_proto() {
         let pool = prost_reflect::DescriptorPool::decode(crate::DESCRIPTORS).unwrap();
         let action = pool.get_message_by_name("countersign.v1.Action").unwrap();
-        assert_eq!(action.fields().map(|field| field.name().to_owned()).collect::<Vec<_>>(), ACTIONS);
+        assert_eq!(
+            action
+                .fields()
+                .map(|field| field.name().to_owned())
+                .collect::<Vec<_>>(),
+            ACTIONS
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps an identity on disk valid.
 //!
-//! A renewal keeps the key and replaces only `cert.pem`, in one rename. So a crash, or another process that shares the
-//! identity, never finds a certificate beside the wrong key.
+//! A renewal keeps the key and replaces only `cert.pem`, in one rename. So a crash, or another
+//! process that shares the identity, never finds a certificate beside the wrong key.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,9 +20,20 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub async fn renew(held: &Credentials, channel: Channel) -> Result<Credentials, Failure> {
     check_writable(held.folder())?;
     let key = KeyPair::from_pem(&String::from_utf8_lossy(held.key_pem())).map_err(unusable_key)?;
-    let request = RenewRequest { certificate_request: certificate_request(&key)? };
-    let answer = tokio::time::timeout(PATIENCE, EnrollmentServiceClient::new(channel).renew(request)).await;
-    let answer = answer.map_err(|_| Failure::new(Reason::BrokerUnavailable, "The broker did not answer in time."))?;
+    let request = RenewRequest {
+        certificate_request: certificate_request(&key)?,
+    };
+    let answer = tokio::time::timeout(
+        PATIENCE,
+        EnrollmentServiceClient::new(channel).renew(request),
+    )
+    .await;
+    let answer = answer.map_err(|_| {
+        Failure::new(
+            Reason::BrokerUnavailable,
+            "The broker did not answer in time.",
+        )
+    })?;
     let certificate = answer?.into_inner().certificate;
     // Somebody may have put another identity in the folder meanwhile.
     if std::fs::read(held.folder().join("key.pem")).is_ok_and(|key| key == held.key_pem()) {
@@ -31,17 +42,21 @@ pub async fn renew(held: &Credentials, channel: Channel) -> Result<Credentials, 
     Credentials::load(held.folder())
 }
 
-/// Renews the certificate whenever it is due, and notices when somebody else replaces it. Each time, `changed` gets a
-/// channel for the calls to come: the broker judges a call by the certificate that its connection was made with.
-/// Calls under way stay on the old connection. This never returns.
+/// Renews the certificate whenever it is due, and notices when somebody else replaces it. Each
+/// time, `changed` gets a channel for the calls to come: the broker judges a call by the
+/// certificate that its connection was made with. Calls under way stay on the old connection. This
+/// never returns.
 pub async fn keep_fresh(mut held: Credentials, address: &str, changed: impl Fn(Channel)) {
     let mut complaint = None;
     loop {
         // Short naps, because a timer stands still while the machine is suspended.
-        let nap = (held.certified().lifetime() / 16).clamp(Duration::from_millis(100), Duration::from_secs(10));
+        let nap = (held.certified().lifetime() / 16)
+            .clamp(Duration::from_millis(100), Duration::from_secs(10));
         tokio::time::sleep(nap).await;
         let step = async {
-            let Some(next) = successor(&held, address).await? else { return Ok(None) };
+            let Some(next) = successor(&held, address).await? else {
+                return Ok(None);
+            };
             Ok::<_, Failure>(Some((next.endpoint(address)?.connect_lazy(), next)))
         };
         match step.await {
@@ -63,7 +78,9 @@ pub async fn keep_fresh(mut held: Credentials, address: &str, changed: impl Fn(C
 
 async fn successor(held: &Credentials, address: &str) -> Result<Option<Credentials>, Failure> {
     // A connection never becomes somebody else's, whatever is put in its folder.
-    let stored = Credentials::load(held.folder()).ok().filter(|stored| stored.principal() == held.principal());
+    let stored = Credentials::load(held.folder())
+        .ok()
+        .filter(|stored| stored.principal() == held.principal());
     match stored {
         Some(stored) if stored != *held => Ok(Some(stored)),
         Some(_) if held.certified().is_due(SystemTime::now()) => {
@@ -76,9 +93,14 @@ async fn successor(held: &Credentials, address: &str) -> Result<Option<Credentia
 
 /// PKCS #10 in PEM. It asks for nothing: the broker decides what the certificate says.
 pub(crate) fn certificate_request(key: &KeyPair) -> Result<String, Failure> {
-    CertificateParams::default().serialize_request(key).and_then(|request| request.pem()).map_err(unusable_key)
+    CertificateParams::default()
+        .serialize_request(key)
+        .and_then(|request| request.pem())
+        .map_err(unusable_key)
 }
 
 pub(crate) fn unusable_key(error: rcgen::Error) -> Failure {
-    Failure::internal(format!("Cannot ask for a certificate with this key: {error}."))
+    Failure::internal(format!(
+        "Cannot ask for a certificate with this key: {error}."
+    ))
 }

@@ -11,7 +11,8 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     }
 }
 
-/// `text` on one line, with everything that could steer a terminal or reorder what it shows spelt out as an escape.
+/// `text` on one line, with everything that could steer a terminal or reorder what it shows spelt
+/// out as an escape.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -26,21 +27,40 @@ pub fn printable(text: &str) -> String {
 
 /// A page's or user's text, bounded and in quotes, for use within a sentence.
 pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", printable(&clip(text, 200).replace('\\', "\\\\")).replace('"', "\\\""))
+    format!(
+        "\"{}\"",
+        printable(&clip(text, 200).replace('\\', "\\\\")).replace('"', "\\\"")
+    )
 }
 
 /// A name that can be created in a folder without leaving it, hiding in it or looking like another.
 pub fn safe_file_name(name: &str) -> String {
     let last = name.rsplit(['/', '\\']).next().unwrap_or_default();
-    let plain: String = last.chars().map(|c| if steers(c) || "<>:\"|?*".contains(c) { '_' } else { c }).collect();
-    let plain = plain.trim_start_matches(['.', ' ', '-']).trim_end_matches(['.', ' ']);
-    let (stem, extension) =
-        plain.split_at(plain.rfind('.').filter(|dot| plain.len() - dot <= 16).unwrap_or(plain.len()));
+    let plain: String = last
+        .chars()
+        .map(|c| {
+            if steers(c) || "<>:\"|?*".contains(c) {
+                '_'
+            } else {
+                c
+            }
+        })
+        .collect();
+    let plain = plain
+        .trim_start_matches(['.', ' ', '-'])
+        .trim_end_matches(['.', ' ']);
+    let (stem, extension) = plain.split_at(
+        plain
+            .rfind('.')
+            .filter(|dot| plain.len() - dot <= 16)
+            .unwrap_or(plain.len()),
+    );
     let stem = &stem[..stem.floor_char_boundary(180)];
     format!("{}{extension}", if stem.is_empty() { "file" } else { stem })
 }
 
-/// Control characters, line separators, and the marks, embeddings, overrides and isolates of bidirectional text.
+/// Control characters, line separators, and the marks, embeddings, overrides and isolates of
+/// bidirectional text.
 fn steers(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -54,7 +74,10 @@ mod tests {
 
     #[test]
     fn escapes_and_overrides_are_spelt_out() {
-        assert_eq!(printable("a\u{1b}[2J\u{202e}b\n李"), "a\\u{1b}[2J\\u{202e}b\\n李");
+        assert_eq!(
+            printable("a\u{1b}[2J\u{202e}b\n李"),
+            "a\\u{1b}[2J\\u{202e}b\\n李"
+        );
         assert_eq!(quoted("Pay\" on bank"), r#""Pay\" on bank""#);
     }
 

@@ -1,4 +1,5 @@
-//! Supplies each session with a browser that no other has used, under the best isolation that this machine offers.
+//! Supplies each session with a browser that no other has used, under the best isolation that this
+//! machine offers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,14 +75,22 @@ impl Installation {
     }
 
     pub(crate) fn isolation(&self) -> &'static str {
-        if self.sandbox.is_ok() { "bubblewrap" } else { "none" }
+        if self.sandbox.is_ok() {
+            "bubblewrap"
+        } else {
+            "none"
+        }
     }
 
     pub(crate) fn has_resource_limits(&self) -> bool {
         self.sandbox.as_ref().is_ok_and(Sandbox::is_limited)
     }
 
-    pub(crate) async fn launch(self, scratch: Scratch, profile: Option<PathBuf>) -> Result<Fresh, Failure> {
+    pub(crate) async fn launch(
+        self,
+        scratch: Scratch,
+        profile: Option<PathBuf>,
+    ) -> Result<Fresh, Failure> {
         let launch = Launch {
             executable: self.executable,
             folder: scratch.0.clone(),
@@ -92,7 +101,11 @@ impl Installation {
             webgl: self.webgl,
         };
         let (browser, channel) = Browser::launch(&launch).await?;
-        Ok(Fresh { browser, channel, scratch })
+        Ok(Fresh {
+            browser,
+            channel,
+            scratch,
+        })
     }
 }
 
@@ -105,17 +118,33 @@ pub(crate) fn no_sandbox(who: &str, why: &str) -> Failure {
 }
 
 impl Browsers {
-    /// The caller must hold the host's lock: whatever is in `folder` is taken for a dead host's leftovers.
-    pub(crate) fn new(mut installation: Installation, config: &Config, folder: PathBuf) -> Result<Self, Failure> {
+    /// The caller must hold the host's lock: whatever is in `folder` is taken for a dead host's
+    /// leftovers.
+    pub(crate) fn new(
+        mut installation: Installation,
+        config: &Config,
+        folder: PathBuf,
+    ) -> Result<Self, Failure> {
         for left in fs::read_dir(&folder).into_iter().flatten().flatten() {
             drop(Scratch(left.path()));
         }
         files::private_folder(&folder)?;
         installation.sandbox = installation.sandbox.map(|sandbox| {
-            let adopted = Cgroups::delegated().map(|root| Cgroups::adopt(root, config.limits)).transpose();
-            sandbox.limited_by(adopted.inspect_err(|error| tracing::warn!(%error, "no resource limits")).ok().flatten())
+            let adopted = Cgroups::delegated()
+                .map(|root| Cgroups::adopt(root, config.limits))
+                .transpose();
+            sandbox.limited_by(
+                adopted
+                    .inspect_err(|error| tracing::warn!(%error, "no resource limits"))
+                    .ok()
+                    .flatten(),
+            )
         });
-        let browsers = Self { installation, folder, spare: config.warm_spare.then(Mutex::default) };
+        let browsers = Self {
+            installation,
+            folder,
+            spare: config.warm_spare.then(Mutex::default),
+        };
         browsers.replenish();
         Ok(browsers)
     }
@@ -133,7 +162,10 @@ impl Browsers {
         {
             return Ok(fresh);
         }
-        self.installation.clone().launch(self.scratch()?, None).await
+        self.installation
+            .clone()
+            .launch(self.scratch()?, None)
+            .await
     }
 
     /// Starts a spare, if one is wanted and missing.
@@ -144,7 +176,9 @@ impl Browsers {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     let mut fresh = installation.launch(scratch?, None).await?;
                     let opened = launch::open_first_tab(&mut fresh.channel).await;
-                    opened.map(|()| fresh).map_err(|error| Failure::internal(error.to_string()))
+                    opened
+                        .map(|()| fresh)
+                        .map_err(|error| Failure::internal(error.to_string()))
                 }))
             });
         }

@@ -24,7 +24,8 @@ pub struct Config {
     pub sandbox: SandboxMode,
     /// Chromium's own sandbox, which cannot run as root.
     pub chromium_sandbox: bool,
-    /// Offer pages WebGL, drawn in software. It takes memory, and compiles a page's shaders to machine code.
+    /// Offer pages WebGL, drawn in software. It takes memory, and compiles a page's shaders to
+    /// machine code.
     pub webgl: bool,
     /// Keep one unused browser ready for the next ephemeral session.
     pub warm_spare: bool,
@@ -83,7 +84,8 @@ pub enum Network {
     Origins,
 }
 
-/// The broker's tables are named so that a misspelt `[host]` is an error and not a host without its policy.
+/// The broker's tables are named so that a misspelt `[host]` is an error and not a host without its
+/// policy.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
@@ -132,7 +134,11 @@ impl Default for Config {
 
 impl Default for ResourceLimits {
     fn default() -> Self {
-        Self { memory_mb: positive(2048), cpu_percent: positive(200), tasks: positive(2048) }
+        Self {
+            memory_mb: positive(2048),
+            cpu_percent: positive(200),
+            tasks: positive(2048),
+        }
     }
 }
 
@@ -146,14 +152,27 @@ mod tests {
 
     #[test]
     fn the_brokers_tables_are_passed_over() {
-        let config = Config::parse("[profiles.default]\ndry_run = true\n[host]\nretention = \"2d\"").unwrap();
-        assert_eq!((config.retention.as_secs(), config.policy.dry_run), (2 * 86_400, false));
+        let config =
+            Config::parse("[profiles.default]\ndry_run = true\n[host]\nretention = \"2d\"")
+                .unwrap();
+        assert_eq!(
+            (config.retention.as_secs(), config.policy.dry_run),
+            (2 * 86_400, false)
+        );
     }
 
     #[test]
     fn a_mistake_names_its_line() {
-        for text in ["\n[hots]", "[host]\nsandbx = 1", "[host]\ncapacity = 0", "[host.policy]\norigins = [\"a.com\"]"] {
-            assert!(Config::parse(text).unwrap_err().message.contains("line 2"), "{text}");
+        for text in [
+            "\n[hots]",
+            "[host]\nsandbx = 1",
+            "[host]\ncapacity = 0",
+            "[host.policy]\norigins = [\"a.com\"]",
+        ] {
+            assert!(
+                Config::parse(text).unwrap_err().message.contains("line 2"),
+                "{text}"
+            );
         }
     }
 }

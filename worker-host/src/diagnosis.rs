@@ -23,13 +23,23 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
         Ok(installation) => installation,
         Err(failure) => return vec![broken(failure.message)],
     };
-    let launched = async { installation.clone().launch(Scratch::create(&std::env::temp_dir())?, None).await };
+    let launched = async {
+        installation
+            .clone()
+            .launch(Scratch::create(&std::env::temp_dir())?, None)
+            .await
+    };
     match launched.await {
         Ok(fresh) => fresh.browser.kill().await,
         Err(failure) => return vec![broken(failure.message)],
     }
-    let browser = working("browser", format!("{} at {}", installation.version, installation.executable), "");
-    // Resource limits depend on the cgroup of the host's own process, so only a running host can report them.
+    let browser = working(
+        "browser",
+        format!("{} at {}", installation.version, installation.executable),
+        "",
+    );
+    // Resource limits depend on the cgroup of the host's own process, so only a running host can
+    // report them.
     let isolation = match &installation.sandbox {
         Ok(_) => working("isolation", "bubblewrap", ""),
         Err(why) => working(
@@ -41,16 +51,34 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
     let name = "chromium sandbox";
     let own = match (installation.chromium_sandbox, chromium_sandbox_possible()) {
         (true, _) => working(name, "on", ""),
-        (false, true) => working(name, "off", "Remove `chromium_sandbox = false` under [host]."),
-        (false, false) => working(name, "off, since it cannot run as root", "Run the host as an ordinary user."),
+        (false, true) => working(
+            name,
+            "off",
+            "Remove `chromium_sandbox = false` under [host].",
+        ),
+        (false, false) => working(
+            name,
+            "off, since it cannot run as root",
+            "Run the host as an ordinary user.",
+        ),
     };
     vec![browser, isolation, own]
 }
 
 fn working(name: &'static str, detail: impl Into<String>, remedy: &str) -> Finding {
-    Finding { name, ok: true, detail: detail.into(), remedy: remedy.into() }
+    Finding {
+        name,
+        ok: true,
+        detail: detail.into(),
+        remedy: remedy.into(),
+    }
 }
 
 fn broken(detail: String) -> Finding {
-    Finding { name: "browser", ok: false, detail, remedy: String::new() }
+    Finding {
+        name: "browser",
+        ok: false,
+        detail,
+        remedy: String::new(),
+    }
 }

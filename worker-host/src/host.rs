@@ -23,13 +23,15 @@ use crate::secrets::Secrets;
 use crate::session::{Services, Sessions};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(5);
-/// A broker may ask about an invocation for a while after it has expired, however short the retention.
+/// A broker may ask about an invocation for a while after it has expired, however short the
+/// retention.
 const LEAST_RETENTION: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct Options {
     pub config: Config,
-    /// Holds the journal, secrets, profiles and the browsers' folders. One host at a time can use it.
+    /// Holds the journal, secrets, profiles and the browsers' folders. One host at a time can use
+    /// it.
     pub state_dir: PathBuf,
     /// `host:port`.
     pub broker: String,
@@ -44,14 +46,17 @@ pub struct Host {
     task: JoinHandle<()>,
 }
 
-/// The trial run of the browser with which a host starts. It needs no broker, so it can go on while one starts.
+/// The trial run of the browser with which a host starts. It needs no broker, so it can go on while
+/// one starts.
 #[derive(Debug)]
 pub struct BrowserCheck(AbortOnDropHandle<Result<Installation, Failure>>);
 
 impl BrowserCheck {
     pub fn begin(config: &Config) -> Self {
         let config = config.clone();
-        Self(AbortOnDropHandle::new(tokio::spawn(async move { Installation::inspect(&config).await })))
+        Self(AbortOnDropHandle::new(tokio::spawn(async move {
+            Installation::inspect(&config).await
+        })))
     }
 }
 
@@ -63,24 +68,33 @@ impl Host {
 
     /// The same, with a check that was begun with the same configuration.
     pub async fn start_after(check: BrowserCheck, options: Options) -> Result<Self, Failure> {
-        let Options { config, state_dir, broker, credentials } = options;
+        let Options {
+            config,
+            state_dir,
+            broker,
+            credentials,
+        } = options;
         if credentials.principal().role != Role::Host {
             let folder = credentials.folder().display();
-            let message = format!("The identity in {folder} is not a host's. Issue one with the role host.");
+            let message =
+                format!("The identity in {folder} is not a host's. Issue one with the role host.");
             return Err(Failure::new(Reason::Denied, message));
         }
         credentials.endpoint(&broker)?;
         files::private_folder(&state_dir)?;
-        let state_dir = state_dir.canonicalize().map_err(|error| files::unwritable(&state_dir, &error))?;
+        let state_dir = state_dir
+            .canonicalize()
+            .map_err(|error| files::unwritable(&state_dir, &error))?;
         let lock = lock(&state_dir)?;
 
         let private = private_folders(&state_dir, credentials.folder());
         let path = state_dir.join("journal.redb");
         let journal = tokio::task::spawn_blocking(move || Journal::open(&path));
         let (installation, journal) = tokio::join!(check.0, journal);
-        let journal = journal.map_err(|error| Failure::internal(format!("Cannot open the journal: {error}.")))??;
-        let mut installation =
-            installation.map_err(|error| Failure::internal(format!("Cannot check the browser: {error}.")))??;
+        let journal = journal
+            .map_err(|error| Failure::internal(format!("Cannot open the journal: {error}.")))??;
+        let mut installation = installation
+            .map_err(|error| Failure::internal(format!("Cannot check the browser: {error}.")))??;
         installation.sandbox = installation.sandbox.map(|sandbox| sandbox.hiding(&private));
         if let Err(why) = &installation.sandbox {
             tracing::warn!("browsers run without bubblewrap: {why}");
@@ -88,7 +102,12 @@ impl Host {
         let outbox = Arc::<Outbox>::default();
         let announcer = outbox.clone();
         let attached = match config.attached {
-            Some(table) => Some(Attached::start(table, &state_dir, move |browser| announcer.announce(browser)).await?),
+            Some(table) => Some(
+                Attached::start(table, &state_dir, move |browser| {
+                    announcer.announce(browser)
+                })
+                .await?,
+            ),
             None => None,
         };
         let services = Arc::new(Services {
@@ -104,7 +123,13 @@ impl Host {
 
         let (status_sender, status) = watch::channel(Status::Down);
         let stop = CancellationToken::new();
-        let link = Link::new(broker, credentials, Sessions::new(services.clone()), status_sender).run(stop.clone());
+        let link = Link::new(
+            broker,
+            credentials,
+            Sessions::new(services.clone()),
+            status_sender,
+        )
+        .run(stop.clone());
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = link => {}
@@ -114,19 +139,37 @@ impl Host {
             services.journal.close().await;
             drop(lock);
         });
-        Ok(Self { status, stop: stop.drop_guard(), task })
+        Ok(Self {
+            status,
+            stop: stop.drop_guard(),
+            task,
+        })
     }
 
-    /// Resolves once the broker has welcomed the host. If it never will, [`Self::ended`] resolves instead.
+    /// Resolves once the broker has welcomed the host. If it never will, [`Self::ended`] resolves
+    /// instead.
     pub async fn connected(&self) {
-        if self.status.clone().wait_for(|status| matches!(status, Status::Up)).await.is_err() {
+        if self
+            .status
+            .clone()
+            .wait_for(|status| matches!(status, Status::Up))
+            .await
+            .is_err()
+        {
             std::future::pending().await
         }
     }
 
-    /// Resolves if the host gives up: the broker refuses it, or another process has taken its identity.
+    /// Resolves if the host gives up: the broker refuses it, or another process has taken its
+    /// identity.
     pub async fn ended(&self) -> Failure {
-        match self.status.clone().wait_for(|status| matches!(status, Status::Ended(_))).await.as_deref() {
+        match self
+            .status
+            .clone()
+            .wait_for(|status| matches!(status, Status::Ended(_)))
+            .await
+            .as_deref()
+        {
             Ok(Status::Ended(cause)) => cause.clone(),
             _ => Failure::internal("The host stopped unexpectedly."),
         }
@@ -139,23 +182,36 @@ impl Host {
     }
 }
 
-/// The parents too: beside the host's folder lie the broker's, and beside its identity the approver's.
+/// The parents too: beside the host's folder lie the broker's, and beside its identity the
+/// approver's.
 fn private_folders(state_dir: &Path, identity: &Path) -> Vec<PathBuf> {
-    let holds_identities = |folder: &&Path| folder.ends_with("identities") || folder.join("identities").is_dir();
-    let parents = [state_dir.parent(), identity.parent()].into_iter().flatten().filter(holds_identities);
-    [state_dir, identity].into_iter().chain(parents).map(Into::into).collect()
+    let holds_identities =
+        |folder: &&Path| folder.ends_with("identities") || folder.join("identities").is_dir();
+    let parents = [state_dir.parent(), identity.parent()]
+        .into_iter()
+        .flatten()
+        .filter(holds_identities);
+    [state_dir, identity]
+        .into_iter()
+        .chain(parents)
+        .map(Into::into)
+        .collect()
 }
 
 fn lock(state_dir: &Path) -> Result<files::Locked, Failure> {
     let path = state_dir.join("lock");
-    let file = files::private_file().create(true).open(&path).map_err(|error| files::unwritable(&path, &error))?;
+    let file = files::private_file()
+        .create(true)
+        .open(&path)
+        .map_err(|error| files::unwritable(&path, &error))?;
     match file.try_lock() {
         Ok(()) => Ok(files::Locked(file)),
         Err(TryLockError::Error(error)) => Err(files::unwritable(&path, &error)),
         Err(TryLockError::WouldBlock) => {
             let folder = state_dir.display();
-            let message =
-                format!("Another host is using {folder}. Stop it, or give this one another $COUNTERSIGN_HOME.");
+            let message = format!(
+                "Another host is using {folder}. Stop it, or give this one another $COUNTERSIGN_HOME."
+            );
             Err(Failure::new(Reason::Busy, message))
         }
     }
@@ -164,7 +220,9 @@ fn lock(state_dir: &Path) -> Result<files::Locked, Failure> {
 async fn prune(services: &Services) {
     loop {
         tokio::time::sleep(PRUNE_INTERVAL).await;
-        if let Some(before) = SystemTime::now().checked_sub(services.config.retention.max(LEAST_RETENTION)) {
+        if let Some(before) =
+            SystemTime::now().checked_sub(services.config.retention.max(LEAST_RETENTION))
+        {
             services.journal.prune(before);
         }
     }

@@ -14,10 +14,20 @@ pub fn refused(failure: Failure) -> Receipt {
 
 /// The host cannot tell what became of its input.
 pub fn unknown(failure: Failure) -> Receipt {
-    Receipt { unknown: true, ..with(Dispatch::MaybeDispatched, Some(failure)) }
+    Receipt {
+        unknown: true,
+        ..with(Dispatch::MaybeDispatched, Some(failure))
+    }
 }
 
 fn with(dispatch: Dispatch, failure: Option<Failure>) -> Receipt {
-    let outcome = Outcome { dispatch: dispatch.into(), failure, ..Outcome::default() };
-    Receipt { outcome: Some(outcome), ..Receipt::default() }
+    let outcome = Outcome {
+        dispatch: dispatch.into(),
+        failure,
+        ..Outcome::default()
+    };
+    Receipt {
+        outcome: Some(outcome),
+        ..Receipt::default()
+    }
 }

@@ -1,4 +1,5 @@
-//! Moves files and live frames between host and broker, on a connection apart from the control stream.
+//! Moves files and live frames between host and broker, on a connection apart from the control
+//! stream.
 
 use std::path::Path;
 use std::time::Duration;
@@ -29,19 +30,31 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    /// Each link brings a new channel, since whatever broke the last link may have left the old one hanging.
+    /// Each link brings a new channel, since whatever broke the last link may have left the old one
+    /// hanging.
     pub(crate) fn use_channel(&self, channel: Channel) {
         *self.channel.lock() = Some(channel);
     }
 
     /// Writes the artifact to a new file, and fails unless its content is the one that was bound.
-    pub(crate) async fn fetch(&self, session: &SessionId, artifact: &Artifact, path: &Path) -> Result<(), Failure> {
+    pub(crate) async fn fetch(
+        &self,
+        session: &SessionId,
+        artifact: &Artifact,
+        path: &Path,
+    ) -> Result<(), Failure> {
         let unwritable = |error| files::unwritable(path, &error);
-        let request =
-            FetchArtifactRequest { session_id: session.to_string(), artifact_id: artifact.artifact_id.clone() };
+        let request = FetchArtifactRequest {
+            session_id: session.to_string(),
+            artifact_id: artifact.artifact_id.clone(),
+        };
         let mut chunks = self.client()?.fetch_artifact(request).await?.into_inner();
-        let mut file =
-            tokio::fs::File::from_std(files::private_file().create_new(true).open(path).map_err(unwritable)?);
+        let mut file = tokio::fs::File::from_std(
+            files::private_file()
+                .create_new(true)
+                .open(path)
+                .map_err(unwritable)?,
+        );
         let (mut digest, mut size) = (Sha256::default(), 0);
         while size <= artifact.size
             && let Some(response) = chunks.message().await?
@@ -52,37 +65,75 @@ impl Transfer {
         }
         file.flush().await.map_err(unwritable)?;
         if size != artifact.size || digest.hex() != artifact.sha256 {
-            let message =
-                format!("The file {} is not the one that was uploaded. Upload it again.", quoted(&artifact.name));
+            let message = format!(
+                "The file {} is not the one that was uploaded. Upload it again.",
+                quoted(&artifact.name)
+            );
             return Err(Failure::new(Reason::Stale, message));
         }
         Ok(())
     }
 
-    pub(crate) async fn store_bytes(&self, header: StoreHeader, content: Bytes) -> Result<Artifact, Failure> {
-        let chunks: Vec<Bytes> = content.chunks(CHUNK_BYTES).map(|chunk| content.slice_ref(chunk)).collect();
-        self.store(StoreHeader { size: content.len() as u64, ..header }, stream::iter(chunks)).await
+    pub(crate) async fn store_bytes(
+        &self,
+        header: StoreHeader,
+        content: Bytes,
+    ) -> Result<Artifact, Failure> {
+        let chunks: Vec<Bytes> = content
+            .chunks(CHUNK_BYTES)
+            .map(|chunk| content.slice_ref(chunk))
+            .collect();
+        self.store(
+            StoreHeader {
+                size: content.len() as u64,
+                ..header
+            },
+            stream::iter(chunks),
+        )
+        .await
     }
 
     /// Keeps trying while the broker is away: the click that fetched the file cannot be repeated.
-    pub(crate) async fn store_file(&self, header: StoreHeader, path: &Path, limit: u64) -> Result<Artifact, Failure> {
-        let unreadable = |error| Failure::internal(format!("The downloaded file cannot be read: {error}."));
+    pub(crate) async fn store_file(
+        &self,
+        header: StoreHeader,
+        path: &Path,
+        limit: u64,
+    ) -> Result<Artifact, Failure> {
+        let unreadable =
+            |error| Failure::internal(format!("The downloaded file cannot be read: {error}."));
         loop {
             // The browser wrote this folder, so a link in it must not lead to the host's own files.
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file =
-                std::fs::File::from(rustix::fs::open(path, flags, Mode::empty()).map_err(|e| unreadable(e.into()))?);
+            let file = std::fs::File::from(
+                rustix::fs::open(path, flags, Mode::empty()).map_err(|e| unreadable(e.into()))?,
+            );
             let size = file.metadata().map_err(unreadable)?.len();
             if size > limit {
-                let message =
-                    format!("The download has {size} bytes, more than the limit of {limit}, and was deleted.");
+                let message = format!(
+                    "The download has {size} bytes, more than the limit of {limit}, and was deleted."
+                );
                 return Err(Failure::new(Reason::DriverRejected, message));
             }
             // A failed read ends the stream short, which the broker refuses.
-            let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(size), CHUNK_BYTES);
+            let chunks = ReaderStream::with_capacity(
+                tokio::fs::File::from_std(file).take(size),
+                CHUNK_BYTES,
+            );
             let chunks = chunks.filter_map(|chunk| std::future::ready(chunk.ok()));
-            match self.store(StoreHeader { size, ..header.clone() }, chunks).await {
-                Err(away) if away.reason() == Reason::BrokerUnavailable => tokio::time::sleep(RETRY_PAUSE).await,
+            match self
+                .store(
+                    StoreHeader {
+                        size,
+                        ..header.clone()
+                    },
+                    chunks,
+                )
+                .await
+            {
+                Err(away) if away.reason() == Reason::BrokerUnavailable => {
+                    tokio::time::sleep(RETRY_PAUSE).await
+                }
                 stored => return stored,
             }
         }
@@ -95,9 +146,13 @@ impl Transfer {
         frames: impl Stream<Item = Frame> + Send + 'static,
     ) -> Result<(), Failure> {
         let session_id = session.to_string();
-        // The first message names the session, so that the broker can answer although the page never paints.
+        // The first message names the session, so that the broker can answer although the page
+        // never paints.
         let frames = stream::iter([None]).chain(frames.map(Some));
-        let requests = frames.map(move |frame| StreamFramesRequest { session_id: session_id.clone(), frame });
+        let requests = frames.map(move |frame| StreamFramesRequest {
+            session_id: session_id.clone(),
+            frame,
+        });
         self.client()?.stream_frames(requests).await?;
         Ok(())
     }
@@ -108,9 +163,14 @@ impl Transfer {
         chunks: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<Artifact, Failure> {
         let parts = stream::iter([Part::Header(header)]).chain(chunks.map(Part::Chunk));
-        let response =
-            self.client()?.store_artifact(parts.map(|part| StoreArtifactRequest { part: Some(part) })).await?;
-        response.into_inner().artifact.ok_or_else(|| Failure::internal("The broker named no artifact."))
+        let response = self
+            .client()?
+            .store_artifact(parts.map(|part| StoreArtifactRequest { part: Some(part) }))
+            .await?;
+        response
+            .into_inner()
+            .artifact
+            .ok_or_else(|| Failure::internal("The broker named no artifact."))
     }
 
     fn client(&self) -> Result<HostServiceClient<Channel>, Failure> {

@@ -27,16 +27,29 @@ impl Fleet {
         let config = format!(
             "[broker]\nlisten = \"127.0.0.1:0\"\nconsole = false\n{ledger}\n[limits]\nrequests_per_second = 100000"
         );
-        Self { rig: Rig::stopped(&config), hosts: Vec::new(), broker: None, address: String::new() }
+        Self {
+            rig: Rig::stopped(&config),
+            hosts: Vec::new(),
+            broker: None,
+            address: String::new(),
+        }
     }
 
     /// Returns how long the process took to listen.
     pub fn start(&mut self) -> Duration {
         let started = Instant::now();
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.arg("serve").arg(self.rig.folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg("serve")
+            .arg(self.rig.folder.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let broker = self.broker.insert(command.spawn().unwrap());
-        self.address = BufReader::new(broker.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        self.address = BufReader::new(broker.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
         started.elapsed()
     }
 
@@ -51,7 +64,10 @@ impl Fleet {
     pub async fn add_hosts(&mut self, count: usize, capacity: u32) {
         for _ in 0..count {
             let host = FakeHost::new();
-            let link = host.connect(self.channel(Role::Host, self.hosts.len()).await, capacity).await.unwrap();
+            let link = host
+                .connect(self.channel(Role::Host, self.hosts.len()).await, capacity)
+                .await
+                .unwrap();
             self.hosts.push((host, link));
         }
     }
@@ -60,7 +76,8 @@ impl Fleet {
         let mut agents = Vec::new();
         while agents.len() < sessions {
             let channel = self.channel(Role::Agent, agents.len() / PER_AGENT).await;
-            let opening = (0..PER_AGENT.min(sessions - agents.len())).map(|_| Agent::open(channel.clone(), ""));
+            let opening = (0..PER_AGENT.min(sessions - agents.len()))
+                .map(|_| Agent::open(channel.clone(), ""));
             agents.extend(join_all(opening).await.into_iter().map(Result::unwrap));
         }
         agents
@@ -68,12 +85,29 @@ impl Fleet {
 
     /// The most resident memory that the broker has had.
     pub fn broker_megabytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.broker.as_ref().unwrap().id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+        let status = std::fs::read_to_string(format!(
+            "/proc/{}/status",
+            self.broker.as_ref().unwrap().id()
+        ))
+        .unwrap();
+        status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            >> 10
     }
 
     async fn channel(&self, role: Role, number: usize) -> Channel {
-        self.rig.credentials("default", role, &format!("n{number}")).connect(&self.address).await.unwrap()
+        self.rig
+            .credentials("default", role, &format!("n{number}"))
+            .connect(&self.address)
+            .await
+            .unwrap()
     }
 }
 

@@ -1,7 +1,8 @@
 //! The broker at scale, with simulated hosts that speak the real protocol over mutual TLS.
 //!
-//! `cargo bench -p countersign-broker --bench scale [-- PART…]`, where a part is `ledger`, `sessions` or `history`.
-//! The broker runs in a process of its own; hosts and agents share this one.
+//! `cargo bench -p countersign-broker --bench scale [-- PART…]`, where a part is `ledger`,
+//! `sessions` or `history`. The broker runs in a process of its own; hosts and agents share this
+//! one.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[allow(dead_code)]
@@ -32,13 +33,17 @@ const RUN: Duration = Duration::from_secs(5);
 
 #[tokio::main]
 async fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     if let [mode, folder] = arguments.as_slice()
         && mode == "serve"
     {
         return serve(Path::new(folder)).await;
     }
-    let wanted = |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
+    let wanted =
+        |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
     if wanted("ledger") {
         ledger().await;
     }
@@ -53,8 +58,12 @@ async fn main() {
 }
 
 async fn serve(folder: &Path) {
-    let broker =
-        Broker::start(Config::load(&folder.join("config.toml")).unwrap(), folder.join("broker")).await.unwrap();
+    let broker = Broker::start(
+        Config::load(&folder.join("config.toml")).unwrap(),
+        folder.join("broker"),
+    )
+    .await
+    .unwrap();
     println!("{}", broker.address());
     // Ends with the benchmark, which holds the other end.
     let _ = tokio::task::spawn_blocking(|| std::io::stdin().read_line(&mut String::new())).await;
@@ -66,12 +75,27 @@ async fn ledger() {
     println!("single redb commits: {single:.0} a second");
     let database = Postgres::start();
     let stores: [(&str, usize, Box<dyn Ledger>); 2] = [
-        ("redb", 100, Box::new(EmbeddedLedger::open(&folder.path().join("ledger")).unwrap())),
-        ("PostgreSQL", 10, Box::new(PostgresLedger::connect(&database.url().parse().unwrap()).await.unwrap())),
+        (
+            "redb",
+            100,
+            Box::new(EmbeddedLedger::open(&folder.path().join("ledger")).unwrap()),
+        ),
+        (
+            "PostgreSQL",
+            10,
+            Box::new(
+                PostgresLedger::connect(&database.url().parse().unwrap())
+                    .await
+                    .unwrap(),
+            ),
+        ),
     ];
     for (name, actions_each, ledger) in stores {
         let rate = writes::changes_per_second(ledger.as_ref(), WRITERS, actions_each).await;
-        println!("{name}, {WRITERS} writers: {rate:.0} changes a second, {:.1} times the single rate", rate / single);
+        println!(
+            "{name}, {WRITERS} writers: {rate:.0} changes a second, {:.1} times the single rate",
+            rate / single
+        );
     }
 }
 
@@ -83,8 +107,14 @@ async fn sessions(store: &str, config: &str) {
     fleet.add_hosts(49, 21).await;
     let agents = fleet.open(999).await;
     join_all(agents.iter().map(|agent| agent.click("first", "more"))).await;
-    println!("{store}, 1,000 sessions on 50 hosts: {} MB", fleet.broker_megabytes());
-    println!("{store}, one action at a time: {}", Latency::of(&agents[0], "light").await);
+    println!(
+        "{store}, 1,000 sessions on 50 hosts: {} MB",
+        fleet.broker_megabytes()
+    );
+    println!(
+        "{store}, one action at a time: {}",
+        Latency::of(&agents[0], "light").await
+    );
 
     fleet.hosts[0].0.hanging.send_replace(true);
     tokio::select! {
@@ -96,19 +126,28 @@ async fn sessions(store: &str, config: &str) {
     let busy = agents[..WRITERS].iter().map(async |agent| {
         let mut done = 0;
         while started.elapsed() < RUN {
-            assert_eq!(fate(&agent.click(&format!("busy{done}"), "more").await.unwrap()), RAN);
+            assert_eq!(
+                fate(&agent.click(&format!("busy{done}"), "more").await.unwrap()),
+                RAN
+            );
             done += 1;
         }
         done
     });
-    let rate = f64::from(join_all(busy).await.iter().sum::<u32>()) / started.elapsed().as_secs_f64();
-    println!("{store}, {WRITERS} busy sessions: {rate:.0} durable actions a second, {} MB", fleet.broker_megabytes());
+    let rate =
+        f64::from(join_all(busy).await.iter().sum::<u32>()) / started.elapsed().as_secs_f64();
+    println!(
+        "{store}, {WRITERS} busy sessions: {rate:.0} durable actions a second, {} MB",
+        fleet.broker_megabytes()
+    );
 }
 
 /// The two ledgers are measured in turns, so that a slow minute of the machine falls on both.
 async fn history() {
-    let mut fleets =
-        [(100_000, Fleet::new(""), Vec::new(), Vec::new()), (1_000_000, Fleet::new(""), Vec::new(), Vec::new())];
+    let mut fleets = [
+        (100_000, Fleet::new(""), Vec::new(), Vec::new()),
+        (1_000_000, Fleet::new(""), Vec::new(), Vec::new()),
+    ];
     for (retained, fleet, ..) in &fleets {
         writes::fill(&fleet.rig.state_dir(), *retained).await;
     }
@@ -121,9 +160,15 @@ async fn history() {
         }
     }
     for (retained, fleet, mut restarts, mut latencies) in fleets {
-        let megabytes = std::fs::metadata(fleet.rig.state_dir().join("ledger.redb")).unwrap().len() >> 20;
+        let megabytes = std::fs::metadata(fleet.rig.state_dir().join("ledger.redb"))
+            .unwrap()
+            .len()
+            >> 20;
         // The first start followed a clean close.
-        let (restart, latency) = (quantile(&mut restarts[1..], 0.5), quantile(&mut latencies, 0.5));
+        let (restart, latency) = (
+            quantile(&mut restarts[1..], 0.5),
+            quantile(&mut latencies, 0.5),
+        );
         println!(
             "{retained} retained invocations, {megabytes} MB: an action {latency:.2?}, a restart after a kill {restart:.1?}"
         );
@@ -141,16 +186,31 @@ impl Latency {
         let mut times = Vec::new();
         for number in 0..300 {
             let started = Instant::now();
-            assert_eq!(fate(&agent.click(&format!("{prefix}{number}"), "more").await.unwrap()), RAN);
+            assert_eq!(
+                fate(
+                    &agent
+                        .click(&format!("{prefix}{number}"), "more")
+                        .await
+                        .unwrap()
+                ),
+                RAN
+            );
             times.push(started.elapsed());
         }
-        Self { median: quantile(&mut times, 0.5), p99: quantile(&mut times, 0.99) }
+        Self {
+            median: quantile(&mut times, 0.5),
+            p99: quantile(&mut times, 0.99),
+        }
     }
 }
 
 impl std::fmt::Display for Latency {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "median {:.2?}, 99th percentile {:.2?}", self.median, self.p99)
+        write!(
+            formatter,
+            "median {:.2?}, 99th percentile {:.2?}",
+            self.median, self.p99
+        )
     }
 }
 

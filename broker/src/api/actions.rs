@@ -9,8 +9,8 @@ use countersign_proto::limits::ID_BYTES;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
-    Action, Artifact, Effect, ExecuteActionResponse, InvocationState, ObserveOptions, PrepareCall, PrepareOptions,
-    call, reply,
+    Action, Artifact, Effect, ExecuteActionResponse, InvocationState, ObserveOptions, PrepareCall,
+    PrepareOptions, call, reply,
 };
 use countersign_proto::{Failure, Reason};
 use futures_util::future::OptionFuture;
@@ -35,8 +35,8 @@ pub struct Intent {
 }
 
 impl Caller {
-    /// The invocation under the intent's request id, made now if there is none. With `execute`, a new one that needs
-    /// no approval also runs.
+    /// The invocation under the intent's request id, made now if there is none. With `execute`, a
+    /// new one that needs no approval also runs.
     pub(super) async fn prepare(
         &self,
         intent: Intent,
@@ -44,18 +44,29 @@ impl Caller {
     ) -> Result<ExecuteActionResponse, Failure> {
         check(&self.state, &intent)?;
         let (caller, found) = (self.clone(), self.session(&intent.session_id).await?);
-        // A caller that hangs up while it waits must start nothing. One that has the claim on the request id must not
-        // release it before the record is committed.
-        let claim = OptionFuture::from(found.handle.as_ref().map(|handle| handle.claim(&intent.request_id))).await;
+        // A caller that hangs up while it waits must start nothing. One that has the claim on the
+        // request id must not release it before the record is committed.
+        let claim = OptionFuture::from(
+            found
+                .handle
+                .as_ref()
+                .map(|handle| handle.claim(&intent.request_id)),
+        )
+        .await;
         let work = async move {
             let _claim = claim;
             caller.prepare_once(found, intent, execute).await
         };
         let work = tokio::spawn(work.in_current_span());
-        work.await.map_err(|error| Failure::internal(format!("The call broke off ({error}). Repeat it unchanged.")))?
+        work.await.map_err(|error| {
+            Failure::internal(format!(
+                "The call broke off ({error}). Repeat it unchanged."
+            ))
+        })?
     }
 
-    /// Runs the invocation if it can, waiting up to `wait` for a decision, and answers once it is not running.
+    /// Runs the invocation if it can, waiting up to `wait` for a decision, and answers once it is
+    /// not running.
     pub(super) async fn execute(
         &self,
         id: &str,
@@ -69,25 +80,49 @@ impl Caller {
             let handle = self.state.sessions.get(&record.prepared().session_id);
             if record.is_final() {
                 let observation = handle.and_then(|handle| stored_observation(&handle, &id));
-                return Ok(ExecuteActionResponse { invocation: Some(record.invocation), observation, replayed: true });
+                return Ok(ExecuteActionResponse {
+                    invocation: Some(record.invocation),
+                    observation,
+                    replayed: true,
+                });
             }
-            // A task that does not know the invocation has just finished with it, unless it was stopped or evicted.
+            // A task that does not know the invocation has just finished with it, unless it was
+            // stopped or evicted.
             if self.state.halt.is_cancelled() || misses > 2 {
                 return Err(unattended().with("action_id", id));
             }
             misses += 1;
             let Some(handle) = handle else { continue };
             let mut changes = handle.watch();
-            let executed = handle.request(Event::Execute(id.clone(), observe.clone()), Some(id.clone())).await?;
-            let Some(Executed { invocation: Some(invocation), observation }) = executed else { continue };
+            let executed = handle
+                .request(
+                    Event::Execute(id.clone(), observe.clone()),
+                    Some(id.clone()),
+                )
+                .await?;
+            let Some(Executed {
+                invocation: Some(invocation),
+                observation,
+            }) = executed
+            else {
+                continue;
+            };
             misses = 0;
             if invocation.state() == InvocationState::Prepared {
-                let changed = self.state.stopping.run_until_cancelled(timeout_at(deadline, changes.changed())).await;
+                let changed = self
+                    .state
+                    .stopping
+                    .run_until_cancelled(timeout_at(deadline, changes.changed()))
+                    .await;
                 if changed.ok_or_else(shutting_down)?.is_ok() {
                     continue;
                 }
             }
-            return Ok(ExecuteActionResponse { invocation: Some(invocation), observation, replayed: false });
+            return Ok(ExecuteActionResponse {
+                invocation: Some(invocation),
+                observation,
+                replayed: false,
+            });
         }
     }
 
@@ -98,9 +133,16 @@ impl Caller {
         execute: Option<ObserveOptions>,
     ) -> Result<ExecuteActionResponse, Failure> {
         let kind = check(&self.state, &intent)?;
-        let fingerprint =
-            self.state.digest_key.digest(&[&intent.action.encode_to_vec(), &intent.options.encode_to_vec()]);
-        if let Some(record) = self.state.ledger.invocation_by_request(&intent.session_id, &intent.request_id).await? {
+        let fingerprint = self.state.digest_key.digest(&[
+            &intent.action.encode_to_vec(),
+            &intent.options.encode_to_vec(),
+        ]);
+        if let Some(record) = self
+            .state
+            .ledger
+            .invocation_by_request(&intent.session_id, &intent.request_id)
+            .await?
+        {
             if record.fingerprint != fingerprint {
                 let why = format!(
                     "The request id {} already names another action, so this one did not run. Use a new request id.",
@@ -131,7 +173,10 @@ impl Caller {
             );
             return Err(Failure::new(Reason::DriverIncompatible, why));
         }
-        let profile = self.state.policy().find(&record.session.profile, |_| true)?;
+        let profile = self
+            .state
+            .policy()
+            .find(&record.session.profile, |_| true)?;
         check_destination(handle, &profile, kind).await?;
         let id = ActionId::generate();
         let call = PrepareCall {
@@ -143,8 +188,16 @@ impl Caller {
             always_evidence: profile.has_ask_rules() || intent.options.effect().is_gated(),
             skip_evidence: !profile.may_ask(),
         };
-        let reply = link.ask(&record.session, self.state.limits.action, call::Kind::Prepare(call)).await?;
-        let Some(reply::Result::Binding(binding)) = reply else { return Err(wrong_reply()) };
+        let reply = link
+            .ask(
+                &record.session,
+                self.state.limits.action,
+                call::Kind::Prepare(call),
+            )
+            .await?;
+        let Some(reply::Result::Binding(binding)) = reply else {
+            return Err(wrong_reply());
+        };
         let proposal = Proposal {
             id: id.clone(),
             request_id: intent.request_id,
@@ -156,13 +209,24 @@ impl Caller {
             may_ask: !profile.may_ask() || has_room_to_ask(&self.state, handle),
             execute,
         };
-        match handle.request(Event::Propose(Box::new(proposal)), Some(id.clone())).await {
-            Ok(Some(Executed { invocation: Some(invocation), observation })) => {
-                Ok(ExecuteActionResponse { invocation: Some(invocation), observation, replayed: false })
-            }
+        match handle
+            .request(Event::Propose(Box::new(proposal)), Some(id.clone()))
+            .await
+        {
+            Ok(Some(Executed {
+                invocation: Some(invocation),
+                observation,
+            })) => Ok(ExecuteActionResponse {
+                invocation: Some(invocation),
+                observation,
+                replayed: false,
+            }),
             // The task ended or lost track of it meanwhile.
             Ok(_) => match self.state.ledger.invocation(id.as_str()).await? {
-                Some(record) => Ok(ExecuteActionResponse { invocation: Some(record.invocation), ..Default::default() }),
+                Some(record) => Ok(ExecuteActionResponse {
+                    invocation: Some(record.invocation),
+                    ..Default::default()
+                }),
                 None => Err(handle.agent_access().err().unwrap_or_else(unattended)),
             },
             Err(failure) => Err(failure),
@@ -170,11 +234,17 @@ impl Caller {
     }
 
     async fn files(&self, kind: &Kind) -> Result<Vec<Artifact>, Failure> {
-        let Kind::Upload(upload) = kind else { return Ok(Vec::new()) };
+        let Kind::Upload(upload) = kind else {
+            return Ok(Vec::new());
+        };
         let mut files = Vec::new();
         for id in &upload.artifact_ids {
             let own = |record: &_| self.owns_artifact(record);
-            files.push(artifacts::find(self.state.ledger.as_ref(), id, own).await?.artifact);
+            files.push(
+                artifacts::find(self.state.ledger.as_ref(), id, own)
+                    .await?
+                    .artifact,
+            );
         }
         Ok(files)
     }
@@ -182,8 +252,13 @@ impl Caller {
 
 /// Whether the session's agent is below its limit of pending approvals, over all its sessions.
 pub(super) fn has_room_to_ask(state: &State, session: &Handle) -> bool {
-    let own = state.sessions.matching(|other| other.agent == session.agent && other.tenant == session.tenant);
-    own.iter().map(|handle| handle.view().awaiting_approval).sum::<usize>() < state.limits.approvals_per_agent
+    let own = state
+        .sessions
+        .matching(|other| other.agent == session.agent && other.tenant == session.tenant);
+    own.iter()
+        .map(|handle| handle.view().awaiting_approval)
+        .sum::<usize>()
+        < state.limits.approvals_per_agent
 }
 
 pub(super) fn checked_observe(options: Option<ObserveOptions>) -> Result<ObserveOptions, Failure> {
@@ -196,26 +271,53 @@ pub(super) fn checked_observe(options: Option<ObserveOptions>) -> Result<Observe
 
 fn check<'a>(state: &State, intent: &'a Intent) -> Result<&'a Kind, Failure> {
     if intent.request_id.is_empty() {
-        return Err(Failure::invalid("The request id is missing. Give each action its own, and repeat it to retry."));
+        return Err(Failure::invalid(
+            "The request id is missing. Give each action its own, and repeat it to retry.",
+        ));
     }
     within("request id", &intent.request_id, ID_BYTES)?;
     within("snapshot id", &intent.options.snapshot_id, ID_BYTES)?;
     at_most("pinned refs", intent.options.pinned_refs.len())?;
-    intent.options.pinned_refs.iter().try_for_each(|pinned| within("ref", pinned, ID_BYTES))?;
-    Effect::try_from(intent.options.effect).map_err(|_| Failure::invalid("The effect is unknown to this broker."))?;
+    intent
+        .options
+        .pinned_refs
+        .iter()
+        .try_for_each(|pinned| within("ref", pinned, ID_BYTES))?;
+    Effect::try_from(intent.options.effect)
+        .map_err(|_| Failure::invalid("The effect is unknown to this broker."))?;
     validate(&intent.action, state.limits.bounds())
 }
 
 /// Refuses a navigation before it costs the page that is open.
-async fn check_destination(handle: &Arc<Handle>, profile: &Revised, kind: &Kind) -> Result<(), Failure> {
-    let Some(Err(refusal)) = kind.url().map(|url| profile.check_url(url)) else { return Ok(()) };
-    handle.request(Event::Note("navigation.refused", refusal.details.clone()), None).await?;
-    Err(Failure { message: format!("{refusal} Nothing ran."), ..refusal })
+async fn check_destination(
+    handle: &Arc<Handle>,
+    profile: &Revised,
+    kind: &Kind,
+) -> Result<(), Failure> {
+    let Some(Err(refusal)) = kind.url().map(|url| profile.check_url(url)) else {
+        return Ok(());
+    };
+    handle
+        .request(
+            Event::Note("navigation.refused", refusal.details.clone()),
+            None,
+        )
+        .await?;
+    Err(Failure {
+        message: format!("{refusal} Nothing ran."),
+        ..refusal
+    })
 }
 
-fn stored_observation(handle: &Handle, id: &ActionId) -> Option<countersign_proto::v1::Observation> {
+fn stored_observation(
+    handle: &Handle,
+    id: &ActionId,
+) -> Option<countersign_proto::v1::Observation> {
     let generation = handle.view().record.session.controller_generation;
     let recent = handle.recent();
-    let (_, observation) = recent.result.as_ref().filter(|(stored, _)| stored == id.as_str())?;
+    let (_, observation) = recent
+        .result
+        .as_ref()
+        .filter(|(stored, _)| stored == id.as_str())?;
     (recent.observed_generation == generation).then(|| observation.clone())
 }

@@ -26,18 +26,40 @@ impl AdminService for Api {
     type ReadAuditStream = Feed<ReadAuditResponse>;
     type BackupStream = Feed<BackupResponse>;
 
-    async fn read_audit(&self, request: Request<ReadAuditRequest>) -> Answer<Self::ReadAuditStream> {
+    async fn read_audit(
+        &self,
+        request: Request<ReadAuditRequest>,
+    ) -> Answer<Self::ReadAuditStream> {
         let caller = self.caller(&request, &[Role::Admin, Role::Approver])?;
-        let ReadAuditRequest { after, tail, follow } = request.into_inner();
+        let ReadAuditRequest {
+            after,
+            tail,
+            follow,
+        } = request.into_inner();
         let commits = self.0.commits.subscribe();
-        let head = self.0.ledger.audit_chain(&caller.principal.tenant).await?.head.sequence;
-        let after = if tail == 0 { after } else { after.max(head.saturating_sub(tail.into())) };
+        let head = self
+            .0
+            .ledger
+            .audit_chain(&caller.principal.tenant)
+            .await?
+            .head
+            .sequence;
+        let after = if tail == 0 {
+            after
+        } else {
+            after.max(head.saturating_sub(tail.into()))
+        };
         caller.clone().feed(stream::try_unfold(
             (caller, commits, after),
             move |(caller, mut commits, mut after)| async move {
-                // Without `follow` it stops at the head that it found, however fast the chain grows.
+                // Without `follow` it stops at the head that it found, however fast the chain
+                // grows.
                 while follow || after < head {
-                    let mut entries = caller.state.ledger.audit(&caller.principal.tenant, after, AUDIT_BATCH).await?;
+                    let mut entries = caller
+                        .state
+                        .ledger
+                        .audit(&caller.principal.tenant, after, AUDIT_BATCH)
+                        .await?;
                     match entries.last() {
                         Some(last) => after = last.sequence,
                         None if follow => drop(commits.changed().await),
@@ -45,7 +67,10 @@ impl AdminService for Api {
                     }
                     entries.retain(|entry| caller.oversees(&entry.tenant, &entry.profile));
                     if !entries.is_empty() {
-                        return Ok(Some((ReadAuditResponse { entries }, (caller, commits, after))));
+                        return Ok(Some((
+                            ReadAuditResponse { entries },
+                            (caller, commits, after),
+                        )));
                     }
                 }
                 Ok(None)
@@ -53,33 +78,60 @@ impl AdminService for Api {
         ))
     }
 
-    async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Answer<VerifyAuditResponse> {
+    async fn verify_audit(
+        &self,
+        request: Request<VerifyAuditRequest>,
+    ) -> Answer<VerifyAuditResponse> {
         let caller = self.caller(&request, &[Role::Admin])?;
-        Ok(Response::new(audit::verify_stored(self.0.ledger.as_ref(), &caller.principal.tenant).await?))
+        Ok(Response::new(
+            audit::verify_stored(self.0.ledger.as_ref(), &caller.principal.tenant).await?,
+        ))
     }
 
-    async fn reload_policy(&self, request: Request<ReloadPolicyRequest>) -> Answer<ReloadPolicyResponse> {
-        let changed_profiles = self.0.reload_policy(&self.operator(&request)?.principal).await?;
+    async fn reload_policy(
+        &self,
+        request: Request<ReloadPolicyRequest>,
+    ) -> Answer<ReloadPolicyResponse> {
+        let changed_profiles = self
+            .0
+            .reload_policy(&self.operator(&request)?.principal)
+            .await?;
         Ok(Response::new(ReloadPolicyResponse { changed_profiles }))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
         let caller = self.operator(&request)?;
-        self.0.record(&caller.principal, "ledger.backed_up", &[]).await?;
+        self.0
+            .record(&caller.principal, "ledger.backed_up", &[])
+            .await?;
         let folder = self.0.folder.clone();
-        let copy = tempfile::Builder::new().prefix(crate::server::DRAFT_PREFIX).tempfile_in(&folder);
+        let copy = tempfile::Builder::new()
+            .prefix(crate::server::DRAFT_PREFIX)
+            .tempfile_in(&folder);
         let copy = copy.map_err(|error| unwritable(&folder, &error))?;
         self.0.ledger.backup(copy.path()).await?;
         // This removes its name, so the copy goes when the stream does.
         let file = tokio::fs::File::from_std(copy.into_file());
         let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
-        caller.feed(chunks.map(move |chunk| Ok(BackupResponse { chunk: chunk.map_err(|e| unwritable(&folder, &e))? })))
+        caller.feed(chunks.map(move |chunk| {
+            Ok(BackupResponse {
+                chunk: chunk.map_err(|e| unwritable(&folder, &e))?,
+            })
+        }))
     }
 
-    async fn create_join_token(&self, request: Request<CreateJoinTokenRequest>) -> Answer<CreateJoinTokenResponse> {
+    async fn create_join_token(
+        &self,
+        request: Request<CreateJoinTokenRequest>,
+    ) -> Answer<CreateJoinTokenResponse> {
         let (admin, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
-        let request = CreateJoinTokenRequest { tenant, ..request.into_inner() };
-        Ok(Response::new(tokens::create(&self.0, &admin, request).await?))
+        let request = CreateJoinTokenRequest {
+            tenant,
+            ..request.into_inner()
+        };
+        Ok(Response::new(
+            tokens::create(&self.0, &admin, request).await?,
+        ))
     }
 
     async fn withdraw_join_token(
@@ -91,18 +143,37 @@ impl AdminService for Api {
         Ok(Response::new(WithdrawJoinTokenResponse {}))
     }
 
-    async fn list_identities(&self, request: Request<ListIdentitiesRequest>) -> Answer<ListIdentitiesResponse> {
+    async fn list_identities(
+        &self,
+        request: Request<ListIdentitiesRequest>,
+    ) -> Answer<ListIdentitiesResponse> {
         let (_, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
         let identities = members::identities(&self.0, &tenant).await?;
-        Ok(Response::new(ListIdentitiesResponse { identities, tokens: tokens::usable(&self.0, &tenant).await? }))
+        Ok(Response::new(ListIdentitiesResponse {
+            identities,
+            tokens: tokens::usable(&self.0, &tenant).await?,
+        }))
     }
 
-    async fn revoke_identity(&self, request: Request<RevokeIdentityRequest>) -> Answer<RevokeIdentityResponse> {
-        let RevokeIdentityRequest { tenant, role, name, reason, force } = request.get_ref();
+    async fn revoke_identity(
+        &self,
+        request: Request<RevokeIdentityRequest>,
+    ) -> Answer<RevokeIdentityResponse> {
+        let RevokeIdentityRequest {
+            tenant,
+            role,
+            name,
+            reason,
+            force,
+        } = request.get_ref();
         let (admin, who) = self.admin_and_member(&request, tenant, role, name)?;
         within("reason", reason, REASON_BYTES)?;
-        let (identity, ended_sessions) = members::revoke(&self.0, &admin, &who, reason, *force).await?;
-        Ok(Response::new(RevokeIdentityResponse { identity: Some(identity), ended_sessions }))
+        let (identity, ended_sessions) =
+            members::revoke(&self.0, &admin, &who, reason, *force).await?;
+        Ok(Response::new(RevokeIdentityResponse {
+            identity: Some(identity),
+            ended_sessions,
+        }))
     }
 
     async fn reinstate_identity(
@@ -116,43 +187,74 @@ impl AdminService for Api {
         }))
     }
 
-    async fn list_tenants(&self, request: Request<ListTenantsRequest>) -> Answer<ListTenantsResponse> {
+    async fn list_tenants(
+        &self,
+        request: Request<ListTenantsRequest>,
+    ) -> Answer<ListTenantsResponse> {
         self.operator(&request)?;
-        Ok(Response::new(ListTenantsResponse { tenants: members::tenants(&self.0).await? }))
+        Ok(Response::new(ListTenantsResponse {
+            tenants: members::tenants(&self.0).await?,
+        }))
     }
 
-    async fn suspend_tenant(&self, request: Request<SuspendTenantRequest>) -> Answer<SuspendTenantResponse> {
+    async fn suspend_tenant(
+        &self,
+        request: Request<SuspendTenantRequest>,
+    ) -> Answer<SuspendTenantResponse> {
         let operator = self.operator(&request)?.principal;
-        let SuspendTenantRequest { tenant, lift, reason, force } = request.get_ref();
+        let SuspendTenantRequest {
+            tenant,
+            lift,
+            reason,
+            force,
+        } = request.get_ref();
         check_name("tenant", tenant)?;
         within("reason", reason, REASON_BYTES)?;
-        let ended_sessions = members::suspend(&self.0, &operator, (tenant, !lift), reason, *force).await?;
+        let ended_sessions =
+            members::suspend(&self.0, &operator, (tenant, !lift), reason, *force).await?;
         Ok(Response::new(SuspendTenantResponse { ended_sessions }))
     }
 
     async fn list_hosts(&self, request: Request<ListHostsRequest>) -> Answer<ListHostsResponse> {
         let (_, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
-        Ok(Response::new(ListHostsResponse { hosts: members::hosts(&self.0, &tenant).await? }))
+        Ok(Response::new(ListHostsResponse {
+            hosts: members::hosts(&self.0, &tenant).await?,
+        }))
     }
 
     async fn drain_host(&self, request: Request<DrainHostRequest>) -> Answer<DrainHostResponse> {
         let DrainHostRequest { tenant, name, lift } = request.get_ref();
         let (admin, host) = self.admin_and_member(&request, tenant, Role::Host.as_str(), name)?;
-        Ok(Response::new(DrainHostResponse { host: Some(members::drain(&self.0, &admin, &host, !lift).await?) }))
+        Ok(Response::new(DrainHostResponse {
+            host: Some(members::drain(&self.0, &admin, &host, !lift).await?),
+        }))
     }
 
-    async fn close_sessions(&self, request: Request<CloseSessionsRequest>) -> Answer<CloseSessionsResponse> {
+    async fn close_sessions(
+        &self,
+        request: Request<CloseSessionsRequest>,
+    ) -> Answer<CloseSessionsResponse> {
         let (admin, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
-        let CloseSessionsRequest { agent, owner, reason, .. } = request.get_ref().clone();
+        let CloseSessionsRequest {
+            agent,
+            owner,
+            reason,
+            ..
+        } = request.get_ref().clone();
         let owner = owner.unwrap_or_default();
         within("reason", &reason, REASON_BYTES)?;
         if agent.is_empty() && owner == Owner::default() {
-            return Err(Failure::invalid("Name an agent or an owner field. Nothing was closed.").into());
+            return Err(
+                Failure::invalid("Name an agent or an owner field. Nothing was closed.").into(),
+            );
         }
-        let mut session_ids = fleet::close_sessions(&self.0, &admin, (&tenant, &agent, &owner), &reason).await?;
+        let mut session_ids =
+            fleet::close_sessions(&self.0, &admin, (&tenant, &agent, &owner), &reason).await?;
         let caller = self.caller(&request, &[Role::Admin])?;
         for peer in caller.other_replicas().await? {
-            let closed = Peer::new(peer).close_sessions(caller.in_my_name(request.get_ref().clone())).await;
+            let closed = Peer::new(peer)
+                .close_sessions(caller.in_my_name(request.get_ref().clone()))
+                .await;
             session_ids.extend(closed.map_err(passed_on)?.into_inner().session_ids);
         }
         Ok(Response::new(CloseSessionsResponse { session_ids }))
@@ -161,9 +263,20 @@ impl AdminService for Api {
 
 impl Api {
     /// The calling admin, and the tenant that they mean and may act on.
-    fn admin_over<T>(&self, request: &Request<T>, tenant: &str) -> Result<(Principal, String), Failure> {
-        let (admin, operators) = (self.caller(request, &[Role::Admin])?.principal, &self.0.principal.tenant);
-        let tenant = if tenant.is_empty() { admin.tenant.clone() } else { tenant.to_owned() };
+    fn admin_over<T>(
+        &self,
+        request: &Request<T>,
+        tenant: &str,
+    ) -> Result<(Principal, String), Failure> {
+        let (admin, operators) = (
+            self.caller(request, &[Role::Admin])?.principal,
+            &self.0.principal.tenant,
+        );
+        let tenant = if tenant.is_empty() {
+            admin.tenant.clone()
+        } else {
+            tenant.to_owned()
+        };
         check_name("tenant", &tenant)?;
         if tenant != admin.tenant && admin.tenant != *operators {
             let why = format!("Only an admin of the tenant {operators} may act on another tenant.");
@@ -180,15 +293,25 @@ impl Api {
         name: &str,
     ) -> Result<(Principal, Principal), Failure> {
         let (admin, tenant) = self.admin_over(request, tenant)?;
-        let member = Principal::new(&admin.trust_domain, &tenant, members::member_role(role)?, name)?;
+        let member = Principal::new(
+            &admin.trust_domain,
+            &tenant,
+            members::member_role(role)?,
+            name,
+        )?;
         Ok((admin, member))
     }
 
     /// An admin of the broker's own tenant, for the calls that reach across tenants.
     fn operator<T>(&self, request: &Request<T>) -> Result<Caller, Failure> {
-        let (caller, tenant) = (self.caller(request, &[Role::Admin])?, &self.0.principal.tenant);
+        let (caller, tenant) = (
+            self.caller(request, &[Role::Admin])?,
+            &self.0.principal.tenant,
+        );
         if caller.principal.tenant != *tenant {
-            let why = format!("This call concerns all tenants, so it needs an admin of the tenant {tenant}.");
+            let why = format!(
+                "This call concerns all tenants, so it needs an admin of the tenant {tenant}."
+            );
             return Err(Failure::new(Reason::Denied, why));
         }
         Ok(caller)

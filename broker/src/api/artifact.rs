@@ -26,19 +26,38 @@ impl ArtifactService for Api {
         let Some(Part::Header(header)) = parts.message().await?.and_then(|first| first.part) else {
             return Err(misplaced_header().into());
         };
-        let Caller { principal, owner, .. } = caller.clone().owning(header.owner)?;
-        let artifact =
-            Artifact { name: header.name, media_type: header.media_type, size: header.size, ..Default::default() };
-        let record =
-            ArtifactRecord { artifact, tenant: principal.tenant, agent: principal.name, owner, profile: String::new() };
+        let Caller {
+            principal, owner, ..
+        } = caller.clone().owning(header.owner)?;
+        let artifact = Artifact {
+            name: header.name,
+            media_type: header.media_type,
+            size: header.size,
+            ..Default::default()
+        };
+        let record = ArtifactRecord {
+            artifact,
+            tenant: principal.tenant,
+            agent: principal.name,
+            owner,
+            profile: String::new(),
+        };
         let chunks = parts.map(|message| match message?.part {
             Some(Part::Chunk(chunk)) => Ok(chunk),
             Some(Part::Header(_)) | None => Err(misplaced_header()),
         });
-        let receiving = self.0.artifacts.receive(record, &self.0.limits, self.0.limits.file_bytes, chunks);
+        let receiving =
+            self.0
+                .artifacts
+                .receive(record, &self.0.limits, self.0.limits.file_bytes, chunks);
         let record = caller.while_admitted(receiving).await?.keep();
         let artifact = Some(record.artifact.clone());
-        self.0.commit(Change { artifact: Some(record), ..Default::default() }).await?;
+        self.0
+            .commit(Change {
+                artifact: Some(record),
+                ..Default::default()
+            })
+            .await?;
         Ok(Response::new(UploadArtifactResponse { artifact }))
     }
 
@@ -50,7 +69,8 @@ impl ArtifactService for Api {
         let caller = self.caller(&request, &[Role::Agent, Role::Approver])?;
         let DownloadArtifactRequest { owner, artifact_id } = request.into_inner();
         let caller = caller.owning(owner)?;
-        let in_upload = caller.principal.role == Role::Approver && caller.is_asked_to_upload(&artifact_id).await?;
+        let in_upload = caller.principal.role == Role::Approver
+            && caller.is_asked_to_upload(&artifact_id).await?;
         let visible = |record: &ArtifactRecord| match caller.principal.role {
             Role::Agent => caller.owns_artifact(record),
             _ => in_upload || caller.oversees(&record.tenant, &record.profile),
@@ -67,10 +87,14 @@ impl Caller {
         self.owns(&record.tenant, &record.agent, Some(&record.owner))
     }
 
-    /// An agent's own file belongs to no profile, so an approver sees it only while asked about its upload.
+    /// An agent's own file belongs to no profile, so an approver sees it only while asked about its
+    /// upload.
     async fn is_asked_to_upload(&self, artifact_id: &str) -> Result<bool, Failure> {
         let waiting = self.awaiting_approval().await?;
-        Ok(waiting.iter().flat_map(|record| &record.binding().artifacts).any(|file| file.artifact_id == artifact_id))
+        Ok(waiting
+            .iter()
+            .flat_map(|record| &record.binding().artifacts)
+            .any(|file| file.artifact_id == artifact_id))
     }
 }
 

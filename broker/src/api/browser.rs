@@ -38,115 +38,247 @@ macro_rules! agent {
 impl BrowserService for Api {
     type WatchSessionStream = Feed<WatchSessionResponse>;
 
-    async fn list_targets(&self, request: Request<ListTargetsRequest>) -> Answer<ListTargetsResponse> {
+    async fn list_targets(
+        &self,
+        request: Request<ListTargetsRequest>,
+    ) -> Answer<ListTargetsResponse> {
         let caller = self.caller(&request, &[Role::Agent])?;
         let actor = request.into_inner().owner.unwrap_or_default().actor_id;
         let mut targets = sessions::targets(&self.0, &caller.principal);
         sessions::add_readiness(&self.0, &mut targets, &caller.principal, &actor);
         let console_url = self.0.console_url().unwrap_or_default().to_owned();
-        Ok(Response::new(ListTargetsResponse { targets, console_url }))
+        Ok(Response::new(ListTargetsResponse {
+            targets,
+            console_url,
+        }))
     }
 
-    async fn open_session(&self, request: Request<OpenSessionRequest>) -> Answer<OpenSessionResponse> {
+    async fn open_session(
+        &self,
+        request: Request<OpenSessionRequest>,
+    ) -> Answer<OpenSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.best_placed(&request.profile), Peer::open_session, request);
-        let session = caller.open(request).instrument(caller.span("OpenSession")).await?;
-        Ok(Response::new(OpenSessionResponse { session: Some(session) }))
+        forward!(
+            caller,
+            caller.best_placed(&request.profile),
+            Peer::open_session,
+            request
+        );
+        let session = caller
+            .open(request)
+            .instrument(caller.span("OpenSession"))
+            .await?;
+        Ok(Response::new(OpenSessionResponse {
+            session: Some(session),
+        }))
     }
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Answer<GetSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::get_session, request);
-        Ok(Response::new(GetSessionResponse { session: Some(caller.session(&request.session_id).await?.session) }))
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::get_session,
+            request
+        );
+        Ok(Response::new(GetSessionResponse {
+            session: Some(caller.session(&request.session_id).await?.session),
+        }))
     }
 
-    async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Answer<ListSessionsResponse> {
+    async fn list_sessions(
+        &self,
+        request: Request<ListSessionsRequest>,
+    ) -> Answer<ListSessionsResponse> {
         let (caller, request) = agent!(self, request);
         let page = page(request.page_size, request.page_token.clone(), 1000);
         let (mut sessions, next_page_token) = caller.sessions(request.include_ended, page).await?;
         let ask = |peer| {
             let request = caller.in_my_name(request.clone());
-            async { Ok(Peer::new(peer).list_sessions(request).await?.into_inner().sessions) }
+            async {
+                Ok(Peer::new(peer)
+                    .list_sessions(request)
+                    .await?
+                    .into_inner()
+                    .sessions)
+            }
         };
         caller.add_activity(&mut sessions, ask).await?;
-        Ok(Response::new(ListSessionsResponse { sessions, next_page_token }))
+        Ok(Response::new(ListSessionsResponse {
+            sessions,
+            next_page_token,
+        }))
     }
 
-    async fn watch_session(&self, request: Request<WatchSessionRequest>) -> Answer<Self::WatchSessionStream> {
+    async fn watch_session(
+        &self,
+        request: Request<WatchSessionRequest>,
+    ) -> Answer<Self::WatchSessionStream> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::watch_session, request, feed);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::watch_session,
+            request,
+            feed
+        );
         let found = caller.session(&request.session_id).await?;
         let changes = found.handle.as_ref().map(|handle| handle.watch());
         caller.feed(stream::try_unfold(
             (found, changes, None),
             |(found, mut changes, sent): (_, _, Option<Session>)| async move {
                 loop {
-                    let session =
-                        found.handle.as_ref().map_or_else(|| found.session.clone(), |handle| handle.session());
+                    let session = found
+                        .handle
+                        .as_ref()
+                        .map_or_else(|| found.session.clone(), |handle| handle.session());
                     if sent.as_ref() != Some(&session) {
-                        let response = WatchSessionResponse { session: Some(session.clone()) };
+                        let response = WatchSessionResponse {
+                            session: Some(session.clone()),
+                        };
                         return Ok(Some((response, (found, changes, Some(session)))));
                     }
                     if session.end_time.is_some() {
                         return Ok(None);
                     }
-                    changes.as_mut().ok_or_else(unattended)?.changed().await.map_err(|_| unattended())?;
+                    changes
+                        .as_mut()
+                        .ok_or_else(unattended)?
+                        .changed()
+                        .await
+                        .map_err(|_| unattended())?;
                 }
             },
         ))
     }
 
-    async fn close_session(&self, request: Request<CloseSessionRequest>) -> Answer<CloseSessionResponse> {
+    async fn close_session(
+        &self,
+        request: Request<CloseSessionRequest>,
+    ) -> Answer<CloseSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::close_session, request);
-        let session = caller.session(&request.session_id).await?.end(Event::Close).await?;
-        Ok(Response::new(CloseSessionResponse { session: Some(session) }))
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::close_session,
+            request
+        );
+        let session = caller
+            .session(&request.session_id)
+            .await?
+            .end(Event::Close)
+            .await?;
+        Ok(Response::new(CloseSessionResponse {
+            session: Some(session),
+        }))
     }
 
     async fn observe(&self, request: Request<ObserveRequest>) -> Answer<ObserveResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::observe, request);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::observe,
+            request
+        );
         let call = call::Kind::Observe(checked_observe(request.options)?);
-        match caller.look(&request.session_id, call).instrument(caller.span("Observe")).await? {
-            reply::Result::Observation(seen) => Ok(Response::new(ObserveResponse { observation: Some(seen) })),
+        match caller
+            .look(&request.session_id, call)
+            .instrument(caller.span("Observe"))
+            .await?
+        {
+            reply::Result::Observation(seen) => Ok(Response::new(ObserveResponse {
+                observation: Some(seen),
+            })),
             _ => Err(wrong_reply().into()),
         }
     }
 
-    async fn take_screenshot(&self, request: Request<TakeScreenshotRequest>) -> Answer<TakeScreenshotResponse> {
+    async fn take_screenshot(
+        &self,
+        request: Request<TakeScreenshotRequest>,
+    ) -> Answer<TakeScreenshotResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::take_screenshot, request);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::take_screenshot,
+            request
+        );
         let options = request.options.unwrap_or_default();
         within("ref", &options.r#ref, ID_BYTES)?;
         let call = call::Kind::Screenshot(options);
-        match caller.look(&request.session_id, call).instrument(caller.span("TakeScreenshot")).await? {
-            reply::Result::Screenshot(taken) => Ok(Response::new(TakeScreenshotResponse { screenshot: Some(taken) })),
+        match caller
+            .look(&request.session_id, call)
+            .instrument(caller.span("TakeScreenshot"))
+            .await?
+        {
+            reply::Result::Screenshot(taken) => Ok(Response::new(TakeScreenshotResponse {
+                screenshot: Some(taken),
+            })),
             _ => Err(wrong_reply().into()),
         }
     }
 
-    async fn prepare_action(&self, request: Request<PrepareActionRequest>) -> Answer<PrepareActionResponse> {
+    async fn prepare_action(
+        &self,
+        request: Request<PrepareActionRequest>,
+    ) -> Answer<PrepareActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::prepare_action, request);
-        let PrepareActionRequest { session_id, request_id, action, options, .. } = request;
-        let intent =
-            Intent { session_id, request_id, action: action.unwrap_or_default(), options: options.unwrap_or_default() };
-        let prepared = caller.prepare(intent, None).instrument(caller.span("PrepareAction")).await?;
-        Ok(Response::new(PrepareActionResponse { invocation: prepared.invocation }))
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::prepare_action,
+            request
+        );
+        let PrepareActionRequest {
+            session_id,
+            request_id,
+            action,
+            options,
+            ..
+        } = request;
+        let intent = Intent {
+            session_id,
+            request_id,
+            action: action.unwrap_or_default(),
+            options: options.unwrap_or_default(),
+        };
+        let prepared = caller
+            .prepare(intent, None)
+            .instrument(caller.span("PrepareAction"))
+            .await?;
+        Ok(Response::new(PrepareActionResponse {
+            invocation: prepared.invocation,
+        }))
     }
 
-    async fn execute_action(&self, request: Request<ExecuteActionRequest>) -> Answer<ExecuteActionResponse> {
+    async fn execute_action(
+        &self,
+        request: Request<ExecuteActionRequest>,
+    ) -> Answer<ExecuteActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.action_holder(&request.action_id), Peer::execute_action, request);
+        forward!(
+            caller,
+            caller.action_holder(&request.action_id),
+            Peer::execute_action,
+            request
+        );
         let (id, observe) = (request.action_id, checked_observe(request.observe)?);
         let execution = caller.execute(&id, observe, from_wire(request.approval_wait));
         let executed = execution.instrument(caller.span("ExecuteAction")).await?;
-        if executed.invocation.as_ref().is_some_and(|invocation| invocation.state() == InvocationState::Prepared) {
+        if executed
+            .invocation
+            .as_ref()
+            .is_some_and(|invocation| invocation.state() == InvocationState::Prepared)
+        {
             let why = format!(
                 "The action awaits approval and has not run. A person decides with `countersign approve {id}`; execute \
                  it again then."
             );
-            return Err(Failure::new(Reason::ApprovalRequired, why).with("action_id", id).into());
+            return Err(Failure::new(Reason::ApprovalRequired, why)
+                .with("action_id", id)
+                .into());
         }
         Ok(Response::new(executed))
     }
@@ -154,15 +286,34 @@ impl BrowserService for Api {
     async fn get_action(&self, request: Request<GetActionRequest>) -> Answer<GetActionResponse> {
         let (caller, request) = agent!(self, request);
         let (_, record) = caller.invocation(&request.action_id).await?;
-        Ok(Response::new(GetActionResponse { invocation: Some(record.invocation) }))
+        Ok(Response::new(GetActionResponse {
+            invocation: Some(record.invocation),
+        }))
     }
 
-    async fn cancel_action(&self, request: Request<CancelActionRequest>) -> Answer<CancelActionResponse> {
+    async fn cancel_action(
+        &self,
+        request: Request<CancelActionRequest>,
+    ) -> Answer<CancelActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.action_holder(&request.action_id), Peer::cancel_action, request);
-        let mut invocation = Some(caller.decide(&request.action_id, Event::Cancel).await?.invocation);
+        forward!(
+            caller,
+            caller.action_holder(&request.action_id),
+            Peer::cancel_action,
+            request
+        );
+        let mut invocation = Some(
+            caller
+                .decide(&request.action_id, Event::Cancel)
+                .await?
+                .invocation,
+        );
         // The invocation is no longer prepared, so executing it only waits.
-        let stopped = caller.execute(&request.action_id, ObserveOptions::default(), Duration::ZERO);
+        let stopped = caller.execute(
+            &request.action_id,
+            ObserveOptions::default(),
+            Duration::ZERO,
+        );
         if let Ok(Ok(stopped)) = tokio::time::timeout(CANCEL_WAIT, stopped).await {
             invocation = stopped.invocation;
         }
@@ -171,24 +322,51 @@ impl BrowserService for Api {
 
     async fn act(&self, request: Request<ActRequest>) -> Answer<ActResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::act, request);
-        let ActRequest { session_id, request_id, action, options, approval_wait, observe, .. } = request;
-        let intent =
-            Intent { session_id, request_id, action: action.unwrap_or_default(), options: options.unwrap_or_default() };
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::act,
+            request
+        );
+        let ActRequest {
+            session_id,
+            request_id,
+            action,
+            options,
+            approval_wait,
+            observe,
+            ..
+        } = request;
+        let intent = Intent {
+            session_id,
+            request_id,
+            action: action.unwrap_or_default(),
+            options: options.unwrap_or_default(),
+        };
         let observe = checked_observe(observe)?;
         let acting = async {
             let first = caller.prepare(intent, Some(observe.clone())).await?;
             match &first.invocation {
                 Some(invocation) if first.replayed || invocation.outcome.is_none() => {
                     // The id tells the caller that this error does not mean "did not run".
-                    let executed = caller.execute(&invocation.action_id, observe, from_wire(approval_wait)).await;
+                    let executed = caller
+                        .execute(&invocation.action_id, observe, from_wire(approval_wait))
+                        .await;
                     executed.map_err(|failure| failure.with("action_id", &invocation.action_id))
                 }
                 _ => Ok(first),
             }
         };
-        let ExecuteActionResponse { invocation, observation, replayed } = acting.instrument(caller.span("Act")).await?;
-        Ok(Response::new(ActResponse { invocation, observation, replayed }))
+        let ExecuteActionResponse {
+            invocation,
+            observation,
+            replayed,
+        } = acting.instrument(caller.span("Act")).await?;
+        Ok(Response::new(ActResponse {
+            invocation,
+            observation,
+            replayed,
+        }))
     }
 
     async fn list_console_messages(
@@ -196,9 +374,17 @@ impl BrowserService for Api {
         request: Request<ListConsoleMessagesRequest>,
     ) -> Answer<ListConsoleMessagesResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::list_console_messages, request);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::list_console_messages,
+            request
+        );
         let logs = caller.logs(&request.session_id).await?;
-        Ok(Response::new(ListConsoleMessagesResponse { messages: logs.messages, dropped: logs.dropped_messages }))
+        Ok(Response::new(ListConsoleMessagesResponse {
+            messages: logs.messages,
+            dropped: logs.dropped_messages,
+        }))
     }
 
     async fn list_network_requests(
@@ -206,40 +392,98 @@ impl BrowserService for Api {
         request: Request<ListNetworkRequestsRequest>,
     ) -> Answer<ListNetworkRequestsResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::list_network_requests, request);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::list_network_requests,
+            request
+        );
         let logs = caller.logs(&request.session_id).await?;
-        Ok(Response::new(ListNetworkRequestsResponse { requests: logs.requests, dropped: logs.dropped_requests }))
+        Ok(Response::new(ListNetworkRequestsResponse {
+            requests: logs.requests,
+            dropped: logs.dropped_requests,
+        }))
     }
 
-    async fn request_handoff(&self, request: Request<RequestHandoffRequest>) -> Answer<RequestHandoffResponse> {
+    async fn request_handoff(
+        &self,
+        request: Request<RequestHandoffRequest>,
+    ) -> Answer<RequestHandoffResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::request_handoff, request);
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::request_handoff,
+            request
+        );
         within("prompt", &request.prompt, 2000)?;
-        let session = caller.session(&request.session_id).await?.apply(Event::AskForHelp(request.prompt)).await?;
-        Ok(Response::new(RequestHandoffResponse { session: Some(session) }))
+        let session = caller
+            .session(&request.session_id)
+            .await?
+            .apply(Event::AskForHelp(request.prompt))
+            .await?;
+        Ok(Response::new(RequestHandoffResponse {
+            session: Some(session),
+        }))
     }
 
-    async fn resume_session(&self, request: Request<ResumeSessionRequest>) -> Answer<ResumeSessionResponse> {
+    async fn resume_session(
+        &self,
+        request: Request<ResumeSessionRequest>,
+    ) -> Answer<ResumeSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(caller, caller.session_holder(&request.session_id), Peer::resume_session, request);
-        let session = caller.session(&request.session_id).await?.apply(Event::Resume).await?;
-        Ok(Response::new(ResumeSessionResponse { session: Some(session) }))
+        forward!(
+            caller,
+            caller.session_holder(&request.session_id),
+            Peer::resume_session,
+            request
+        );
+        let session = caller
+            .session(&request.session_id)
+            .await?
+            .apply(Event::Resume)
+            .await?;
+        Ok(Response::new(ResumeSessionResponse {
+            session: Some(session),
+        }))
     }
 }
 
 impl Caller {
     async fn open(&self, request: OpenSessionRequest) -> Result<Session, Failure> {
         within("request id", &request.request_id, ID_BYTES)?;
-        let profile = self.state.policy().find(&request.profile, |profile| profile.admits(&self.principal))?;
+        let profile = self
+            .state
+            .policy()
+            .find(&request.profile, |profile| profile.admits(&self.principal))?;
         let mut key = String::new();
         if !request.request_id.is_empty() {
             let (caller, owner) = (self.principal.uri(), self.owner.encode_to_vec());
-            key = self.state.digest_key.digest(&[caller.as_bytes(), &owner, request.request_id.as_bytes()]);
+            key = self.state.digest_key.digest(&[
+                caller.as_bytes(),
+                &owner,
+                request.request_id.as_bytes(),
+            ]);
         }
-        let earlier = async || Ok::<_, Failure>(self.state.ledger.session_by_request(&key).await?.map(|r| r.session));
+        let earlier = async || {
+            Ok::<_, Failure>(
+                self.state
+                    .ledger
+                    .session_by_request(&key)
+                    .await?
+                    .map(|r| r.session),
+            )
+        };
         let id = match earlier().await? {
             Some(session) => session.session_id,
-            None => match sessions::open(&self.state, &self.principal, self.owner.clone(), &profile, key.clone()).await
+            None => match sessions::open(
+                &self.state,
+                &self.principal,
+                self.owner.clone(),
+                &profile,
+                key.clone(),
+            )
+            .await
             {
                 Ok(handle) => handle.id.clone(),
                 // A twin of this call may have won the race.
@@ -248,20 +492,26 @@ impl Caller {
         };
         let mut found = self.session(&id).await?;
         if found.session.profile != profile.name {
-            let why = "That request id has opened a session with another profile. Use a new request id.";
+            let why =
+                "That request id has opened a session with another profile. Use a new request id.";
             return Err(Failure::new(Reason::Conflict, why));
         }
         if let Some(handle) = &found.handle {
-            let _ = handle.watch().wait_for(|view| view.record.session.state() != SessionState::Opening).await;
+            let _ = handle
+                .watch()
+                .wait_for(|view| view.record.session.state() != SessionState::Opening)
+                .await;
             found.session = handle.session();
         }
         match (found.session.state(), found.session.end_cause.take()) {
             (SessionState::Ready, _) => Ok(found.session),
             (SessionState::Lost, Some(cause)) => Err(cause.with("session_id", id)),
             (SessionState::Opening, _) => Err(unattended()),
-            (_, end_cause) => {
-                require_agent_control(&Session { end_cause, ..found.session }).map(|()| Session::default())
-            }
+            (_, end_cause) => require_agent_control(&Session {
+                end_cause,
+                ..found.session
+            })
+            .map(|()| Session::default()),
         }
     }
 
@@ -270,11 +520,16 @@ impl Caller {
         let found = self.session(session_id).await?;
         let handle = found.live()?;
         let (before, link) = handle.agent_access()?;
-        let reply = link.ask(&before.session, self.state.limits.action, call).await;
+        let reply = link
+            .ask(&before.session, self.state.limits.action, call)
+            .await;
         let after = handle.view().record.session.clone();
         require_agent_control(&after)?;
         if after.controller_generation != before.session.controller_generation {
-            return Err(Failure::new(Reason::Stale, "A person had the browser meanwhile. Call again."));
+            return Err(Failure::new(
+                Reason::Stale,
+                "A person had the browser meanwhile. Call again.",
+            ));
         }
         let reply = reply?.ok_or_else(wrong_reply)?;
         if let reply::Result::Observation(observation) = &reply {

@@ -43,17 +43,32 @@ pub struct Found {
 impl Api {
     /// Refuses a caller that has none of the roles.
     ///
-    /// The door puts the peer's [`Certified`] in the request's extensions, which no peer can do. So does code within
-    /// the broker that has authenticated someone by other means.
-    pub(super) fn caller<T>(&self, request: &Request<T>, roles: &[Role]) -> Result<Caller, Failure> {
+    /// The door puts the peer's [`Certified`] in the request's extensions, which no peer can do. So
+    /// does code within the broker that has authenticated someone by other means.
+    pub(super) fn caller<T>(
+        &self,
+        request: &Request<T>,
+        roles: &[Role],
+    ) -> Result<Caller, Failure> {
         let peer = request.extensions().get::<Certified>().cloned();
-        let peer = peer.ok_or_else(|| Failure::new(Reason::Unauthenticated, "The call names no caller."))?;
+        let peer =
+            peer.ok_or_else(|| Failure::new(Reason::Unauthenticated, "The call names no caller."))?;
         self.admit(&peer)?;
-        let Certified { principal, issued, expires, .. } = peer;
+        let Certified {
+            principal,
+            issued,
+            expires,
+            ..
+        } = peer;
         if !roles.contains(&principal.role) {
-            let needed = roles.iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
-            let why =
-                format!("This call needs the role {needed}, and the caller is {principal}. Use such an identity.");
+            let needed = roles
+                .iter()
+                .map(|role| role.as_str())
+                .collect::<Vec<_>>()
+                .join(" or ");
+            let why = format!(
+                "This call needs the role {needed}, and the caller is {principal}. Use such an identity."
+            );
             return Err(Failure::new(Reason::Denied, why));
         }
         // Hosts carry the running actions that a shutdown waits for.
@@ -61,12 +76,30 @@ impl Api {
             if self.0.stopping.is_cancelled() {
                 return Err(shutting_down());
             }
-            self.0.rates.admit(&principal, self.0.limits.requests_per_second, Instant::now())?;
+            self.0.rates.admit(
+                &principal,
+                self.0.limits.requests_per_second,
+                Instant::now(),
+            )?;
         }
-        let traceparent = request.metadata().get(trace::TRACEPARENT).and_then(|value| value.to_str().ok());
+        let traceparent = request
+            .metadata()
+            .get(trace::TRACEPARENT)
+            .and_then(|value| value.to_str().ok());
         let traceparent = traceparent.unwrap_or_default().to_owned();
-        let (state, forwarded) = (Arc::clone(&self.0), request.extensions().get::<Forwarded>().is_some());
-        Ok(Caller { state, principal, issued, expires, owner: Owner::default(), traceparent, forwarded })
+        let (state, forwarded) = (
+            Arc::clone(&self.0),
+            request.extensions().get::<Forwarded>().is_some(),
+        );
+        Ok(Caller {
+            state,
+            principal,
+            issued,
+            expires,
+            owner: Owner::default(),
+            traceparent,
+            forwarded,
+        })
     }
 
     /// Refuses a certificate that verified once and no longer counts, or never named one of ours.
@@ -75,11 +108,16 @@ impl Api {
         let principal = &peer.principal;
         // A connection can outlive the certificate that it was made with.
         if peer.expires < SystemTime::now() {
-            return Err(refuse(format!("The certificate of {principal} has expired. Issue a new one.")));
+            return Err(refuse(format!(
+                "The certificate of {principal} has expired. Issue a new one."
+            )));
         }
         let trusted = &self.0.principal.trust_domain;
         if principal.trust_domain != *trusted {
-            return Err(refuse(format!("{} is not in this broker's trust domain, {trusted}.", principal.uri())));
+            return Err(refuse(format!(
+                "{} is not in this broker's trust domain, {trusted}.",
+                principal.uri()
+            )));
         }
         self.0.fleet.admission().admit(principal, peer.issued)
     }
@@ -88,7 +126,12 @@ impl Api {
 impl Caller {
     pub fn owning(self, owner: Option<Owner>) -> Result<Self, Failure> {
         let owner = owner.unwrap_or_default();
-        let Owner { actor_id, agent_id, session_key, execution_id } = &owner;
+        let Owner {
+            actor_id,
+            agent_id,
+            session_key,
+            execution_id,
+        } = &owner;
         [actor_id, agent_id, session_key, execution_id]
             .iter()
             .try_for_each(|part| within("owner field", part, ID_BYTES))?;
@@ -96,7 +139,12 @@ impl Caller {
     }
 
     pub fn certified(&self) -> Certified {
-        Certified { principal: self.principal.clone(), issued: self.issued, expires: self.expires, renewable: false }
+        Certified {
+            principal: self.principal.clone(),
+            issued: self.issued,
+            expires: self.expires,
+            renewable: false,
+        }
     }
 
     /// Resolves once the caller is revoked or its tenant suspended.
@@ -105,7 +153,10 @@ impl Caller {
     }
 
     /// Takes in a stream from the caller, unless the caller is shut out first.
-    pub async fn while_admitted<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn while_admitted<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         tokio::select! {
             refusal = self.barred() => Err(refusal),
             result = work => result,
@@ -120,21 +171,30 @@ impl Caller {
     }
 
     pub fn owns(&self, tenant: &str, agent: &str, owner: Option<&Owner>) -> bool {
-        self.principal.tenant == tenant && self.principal.name == agent && owner == Some(&self.owner)
+        self.principal.tenant == tenant
+            && self.principal.name == agent
+            && owner == Some(&self.owner)
     }
 
-    /// Whether an approver or admin may see what happens under the profile. Of a removed one, only an admin may.
+    /// Whether an approver or admin may see what happens under the profile. Of a removed one, only
+    /// an admin may.
     pub fn oversees(&self, tenant: &str, profile: &str) -> bool {
         self.principal.tenant == tenant
             && (self.principal.role == Role::Admin
-                || self.state.policy().get(profile).is_some_and(|profile| profile.admits(&self.principal)))
+                || self
+                    .state
+                    .policy()
+                    .get(profile)
+                    .is_some_and(|profile| profile.admits(&self.principal)))
     }
 
     pub fn sees(&self, session: &Session) -> bool {
         match self.principal.role {
             Role::Agent => self.owns(&session.tenant, &session.agent, session.owner.as_ref()),
             Role::Approver | Role::Admin => self.oversees(&session.tenant, &session.profile),
-            Role::Host => self.principal.tenant == session.tenant && self.principal.name == session.host,
+            Role::Host => {
+                self.principal.tenant == session.tenant && self.principal.name == session.host
+            }
             Role::Broker => false,
         }
     }
@@ -142,10 +202,23 @@ impl Caller {
     pub async fn session(&self, id: &str) -> Result<Found, Failure> {
         let id: SessionId = id.parse()?;
         let found = match self.state.sessions.get(id.as_str()) {
-            Some(handle) => Some(Found { session: handle.session(), handle: Some(handle) }),
-            None => self.state.ledger.session(id.as_str()).await?.map(|r| Found { session: r.session, handle: None }),
+            Some(handle) => Some(Found {
+                session: handle.session(),
+                handle: Some(handle),
+            }),
+            None => self
+                .state
+                .ledger
+                .session(id.as_str())
+                .await?
+                .map(|r| Found {
+                    session: r.session,
+                    handle: None,
+                }),
         };
-        found.filter(|found| self.sees(&found.session)).ok_or_else(|| id.not_found())
+        found
+            .filter(|found| self.sees(&found.session))
+            .ok_or_else(|| id.not_found())
     }
 
     pub async fn invocation(&self, id: &str) -> Result<(ActionId, InvocationRecord), Failure> {
@@ -153,33 +226,60 @@ impl Caller {
         let visible = |record: &InvocationRecord| {
             let prepared = record.prepared();
             match self.principal.role {
-                Role::Agent => self.owns(&prepared.tenant, &prepared.agent, prepared.owner.as_ref()),
+                Role::Agent => {
+                    self.owns(&prepared.tenant, &prepared.agent, prepared.owner.as_ref())
+                }
                 Role::Approver | Role::Admin => self.oversees(&prepared.tenant, &prepared.profile),
                 Role::Host | Role::Broker => false,
             }
         };
-        let record = self.state.ledger.invocation(id.as_str()).await?.filter(visible).ok_or_else(|| id.not_found())?;
+        let record = self
+            .state
+            .ledger
+            .invocation(id.as_str())
+            .await?
+            .filter(visible)
+            .ok_or_else(|| id.not_found())?;
         Ok((id, record))
     }
 
     /// Applies an event to the invocation's session, and returns the record as it then is.
-    pub async fn decide(&self, id: &str, event: impl FnOnce(ActionId) -> Event) -> Result<InvocationRecord, Failure> {
+    pub async fn decide(
+        &self,
+        id: &str,
+        event: impl FnOnce(ActionId) -> Event,
+    ) -> Result<InvocationRecord, Failure> {
         let (id, record) = self.invocation(id).await?;
         let applied = match self.state.sessions.get(&record.prepared().session_id) {
             Some(handle) => handle.request(event(id.clone()), None).await?,
             None => None,
         };
         let record = self.invocation(id.as_str()).await?.1;
-        if applied.is_none() && !record.is_final() { Err(unattended()) } else { Ok(record) }
+        if applied.is_none() && !record.is_final() {
+            Err(unattended())
+        } else {
+            Ok(record)
+        }
     }
 
     /// One page of the sessions that the caller sees, and the token of the next.
-    pub async fn sessions(&self, include_ended: bool, mut page: Page) -> Result<(Vec<Session>, String), Failure> {
+    pub async fn sessions(
+        &self,
+        include_ended: bool,
+        mut page: Page,
+    ) -> Result<(Vec<Session>, String), Failure> {
         let (mut sessions, wanted) = (Vec::new(), page.limit);
         // The work of one call is bounded, so a page may be short and still have a next.
         for _ in 0..20 {
-            let batch = Page { limit: 1000, ..page.clone() };
-            let records = self.state.ledger.sessions(&self.principal.tenant, include_ended, batch).await?;
+            let batch = Page {
+                limit: 1000,
+                ..page.clone()
+            };
+            let records = self
+                .state
+                .ledger
+                .sessions(&self.principal.tenant, include_ended, batch)
+                .await?;
             let last_batch = records.len() < 1000;
             for session in records.into_iter().map(|record| record.session) {
                 if sessions.len() == wanted {
@@ -187,7 +287,12 @@ impl Caller {
                 }
                 page.before = Some(session.session_id.clone());
                 if self.sees(&session) {
-                    sessions.push(self.state.sessions.get(&session.session_id).map_or(session, |live| live.session()));
+                    sessions.push(
+                        self.state
+                            .sessions
+                            .get(&session.session_id)
+                            .map_or(session, |live| live.session()),
+                    );
                 }
             }
             if last_batch {
@@ -201,7 +306,11 @@ impl Caller {
 impl Found {
     /// The task of a session that has not ended.
     pub fn live(&self) -> Result<&Arc<Handle>, Failure> {
-        let ended = || crate::machine::require_agent_control(&self.session).err().unwrap_or_else(unattended);
+        let ended = || {
+            crate::machine::require_agent_control(&self.session)
+                .err()
+                .unwrap_or_else(unattended)
+        };
         match &self.handle {
             _ if self.session.end_time.is_some() => Err(ended()),
             handle => handle.as_ref().ok_or_else(unattended),
@@ -213,23 +322,34 @@ impl Found {
         let handle = self.live()?;
         let applied = handle.request(event, None).await?;
         let session = handle.session();
-        if applied.is_none() && session.end_time.is_none() { Err(unattended()) } else { Ok(session) }
+        if applied.is_none() && session.end_time.is_none() {
+            Err(unattended())
+        } else {
+            Ok(session)
+        }
     }
 
-    /// Applies an event that ends the session, and waits for that while its host is there to confirm it.
+    /// Applies an event that ends the session, and waits for that while its host is there to
+    /// confirm it.
     pub async fn end(self, event: Event) -> Result<Session, Failure> {
         if self.session.end_time.is_some() {
             return Ok(self.session);
         }
         let handle = self.live()?;
         self.apply(event).await?;
-        let _ = handle.watch().wait_for(|view| view.record.has_ended() || view.link.is_none()).await;
+        let _ = handle
+            .watch()
+            .wait_for(|view| view.record.has_ended() || view.link.is_none())
+            .await;
         Ok(handle.session())
     }
 }
 
 pub fn shutting_down() -> Failure {
-    Failure::new(Reason::BrokerUnavailable, "The broker is shutting down. Repeat the call unchanged once it is back.")
+    Failure::new(
+        Reason::BrokerUnavailable,
+        "The broker is shutting down. Repeat the call unchanged once it is back.",
+    )
 }
 
 /// The session is not finished, and no task for it answers.

@@ -20,7 +20,10 @@ const ENROLL: &str = "/countersign.v1.EnrollmentService/Enroll";
 
 pub async fn admit(State(api): State<Api>, mut request: Request, next: Next) -> Response {
     let (uri, started) = (request.uri().clone(), Instant::now());
-    let response = match (uri.path() != ENROLL).then(|| certified(&api, &mut request)).transpose() {
+    let response = match (uri.path() != ENROLL)
+        .then(|| certified(&api, &mut request))
+        .transpose()
+    {
         Err(refusal) => Status::from(refusal).into_http(),
         Ok(peer) => {
             peer.map(|peer| request.extensions_mut().insert(peer));
@@ -28,18 +31,33 @@ pub async fn admit(State(api): State<Api>, mut request: Request, next: Next) -> 
         }
     };
     // A call that fails at once has its status in the headers.
-    let code = response.headers().get(Status::GRPC_STATUS).map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+    let code = response
+        .headers()
+        .get(Status::GRPC_STATUS)
+        .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
     api.0.metrics.called(uri.path(), code, started.elapsed());
     response
 }
 
 fn certified(api: &Api, request: &mut Request) -> Result<Certified, Failure> {
-    let presented = request.extensions().get::<Presented>().cloned().unwrap_or_default();
+    let presented = request
+        .extensions()
+        .get::<Presented>()
+        .cloned()
+        .unwrap_or_default();
     let peer = presented.certified()?;
     api.admit(&peer)?;
-    let Some(named) = request.headers().get(CALLER_HEADER) else { return Ok(peer) };
-    let is_replica = peer.principal.role == Role::Broker && peer.principal.tenant == api.0.principal.tenant;
+    let Some(named) = request.headers().get(CALLER_HEADER) else {
+        return Ok(peer);
+    };
+    let is_replica =
+        peer.principal.role == Role::Broker && peer.principal.tenant == api.0.principal.tenant;
     let caller = named_caller(named.as_bytes()).filter(|_| is_replica && api.0.cluster.is_some());
     request.extensions_mut().insert(Forwarded);
-    caller.ok_or_else(|| Failure::new(Reason::Denied, "Only a replica of this broker may call in another's name."))
+    caller.ok_or_else(|| {
+        Failure::new(
+            Reason::Denied,
+            "Only a replica of this broker may call in another's name.",
+        )
+    })
 }

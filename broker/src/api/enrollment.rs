@@ -18,12 +18,17 @@ impl EnrollmentService for Api {
         if self.0.stopping.is_cancelled() {
             return Err(shutting_down().into());
         }
-        Ok(Response::new(enrollment::enroll(&self.0, request.get_ref()).await?))
+        Ok(Response::new(
+            enrollment::enroll(&self.0, request.get_ref()).await?,
+        ))
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Answer<RenewResponse> {
         let caller = self.caller(&request, MEMBER)?;
-        let (held, wanted) = ((caller.issued, caller.expires), &request.get_ref().certificate_request);
+        let (held, wanted) = (
+            (caller.issued, caller.expires),
+            &request.get_ref().certificate_request,
+        );
         let certificate = enrollment::renew(&self.0, &caller.principal, held, wanted).await?;
         Ok(Response::new(RenewResponse { certificate }))
     }
@@ -31,6 +36,9 @@ impl EnrollmentService for Api {
     async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {
         let caller = self.caller(&request, MEMBER)?;
         let expire_time = Some(timestamp(caller.expires));
-        Ok(Response::new(IdentifyResponse { identity: caller.principal.uri(), expire_time }))
+        Ok(Response::new(IdentifyResponse {
+            identity: caller.principal.uri(),
+            expire_time,
+        }))
     }
 }

@@ -31,10 +31,17 @@ impl HostService for Api {
 
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Answer<Self::LinkStream> {
         let caller = self.caller(&request, HOST)?;
-        let (state, host, barred) = (Arc::clone(&self.0), caller.principal.clone(), caller.barred());
+        let (state, host, barred) = (
+            Arc::clone(&self.0),
+            caller.principal.clone(),
+            caller.barred(),
+        );
         let mut inbound = request.into_inner();
         let first = tokio::time::timeout(state.limits.heartbeat * 3, inbound.message()).await;
-        let Ok(Ok(Some(LinkRequest { message: Some(link_request::Message::Hello(hello)) }))) = first else {
+        let Ok(Ok(Some(LinkRequest {
+            message: Some(link_request::Message::Hello(hello)),
+        }))) = first
+        else {
             return Err(Failure::invalid("A link starts with Hello.").into());
         };
         check(&hello, &host.name)?;
@@ -49,21 +56,33 @@ impl HostService for Api {
             Some(cluster) => {
                 replicas::follow_leases(&state, cluster).await?;
                 let tenure = || cluster.tenure(&host.tenant, &host.name).token;
-                let (before, sessions, after) = (tenure(), state.sessions.reconcile(&link, &hello), tenure());
+                let (before, sessions, after) =
+                    (tenure(), state.sessions.reconcile(&link, &hello), tenure());
                 // Without the lease the list may be short, and the host ends whatever is not on it.
-                Some(sessions).filter(|_| before != 0 && before == after).ok_or_else(replicas::lease_lost)?
+                Some(sessions)
+                    .filter(|_| before != 0 && before == after)
+                    .ok_or_else(replicas::lease_lost)?
             }
         };
         link.post(link_response::Message::Welcome(Welcome {
             epoch,
             heartbeat: Some(to_wire(state.limits.heartbeat)),
             grace: Some(to_wire(state.limits.grace)),
-            session_ids: sessions.iter().filter(|(_, hosted)| *hosted).map(|(handle, _)| handle.id.clone()).collect(),
+            session_ids: sessions
+                .iter()
+                .filter(|(_, hosted)| *hosted)
+                .map(|(handle, _)| handle.id.clone())
+                .collect(),
         }));
         if !state.hosts.replace(&link) {
             return Err(link.closed().await.into());
         }
-        tracing::info!(host = link.name, tenant = link.tenant, epoch, "a host has connected");
+        tracing::info!(
+            host = link.name,
+            tenant = link.tenant,
+            epoch,
+            "a host has connected"
+        );
         state.sessions.vacancy.notify_waiters();
 
         let watched = Arc::clone(&link);
@@ -76,8 +95,19 @@ impl HostService for Api {
         let served = Arc::clone(&link);
         tokio::spawn(async move {
             for (handle, hosted) in sessions {
-                if !handle.tell(Message::Linked { link: Arc::clone(&served), hosted }).await && hosted {
-                    drop(served.call(&handle.session(), state.limits.action, call::Kind::Close(CloseCall {})));
+                if !handle
+                    .tell(Message::Linked {
+                        link: Arc::clone(&served),
+                        hosted,
+                    })
+                    .await
+                    && hosted
+                {
+                    drop(served.call(
+                        &handle.session(),
+                        state.limits.action,
+                        call::Kind::Close(CloseCall {}),
+                    ));
                 }
             }
             let announcing = async {
@@ -86,7 +116,11 @@ impl HostService for Api {
                 }
             };
             let collecting = upkeep::collect_late_receipts(&state, &served);
-            tokio::join!(host_events::serve(&state, &served, inbound), collecting, announcing);
+            tokio::join!(
+                host_events::serve(&state, &served, inbound),
+                collecting,
+                announcing
+            );
         });
         Ok(Response::new(
             stream::try_unfold((link, outbox), |(link, mut outbox)| async {
@@ -101,58 +135,135 @@ impl HostService for Api {
         ))
     }
 
-    async fn fetch_artifact(&self, request: Request<FetchArtifactRequest>) -> Answer<Self::FetchArtifactStream> {
+    async fn fetch_artifact(
+        &self,
+        request: Request<FetchArtifactRequest>,
+    ) -> Answer<Self::FetchArtifactStream> {
         let caller = self.caller(&request, HOST)?;
         let found = caller.session(&request.get_ref().session_id).await?;
         if found.session.end_time.is_some() {
             found.live()?;
         }
-        let Session { tenant, agent, owner, .. } = found.session;
+        let Session {
+            tenant,
+            agent,
+            owner,
+            ..
+        } = found.session;
         let owned = |record: &ArtifactRecord| {
-            record.tenant == tenant && record.agent == agent && Some(&record.owner) == owner.as_ref()
+            record.tenant == tenant
+                && record.agent == agent
+                && Some(&record.owner) == owner.as_ref()
         };
-        let record = artifacts::find(self.0.ledger.as_ref(), &request.get_ref().artifact_id, owned).await?;
-        caller.feed(self.0.artifacts.read(&record).await?.map_ok(|chunk| FetchArtifactResponse { chunk }))
+        let record = artifacts::find(
+            self.0.ledger.as_ref(),
+            &request.get_ref().artifact_id,
+            owned,
+        )
+        .await?;
+        caller.feed(
+            self.0
+                .artifacts
+                .read(&record)
+                .await?
+                .map_ok(|chunk| FetchArtifactResponse { chunk }),
+        )
     }
 
-    async fn store_artifact(&self, request: Request<Streaming<StoreArtifactRequest>>) -> Answer<StoreArtifactResponse> {
+    async fn store_artifact(
+        &self,
+        request: Request<Streaming<StoreArtifactRequest>>,
+    ) -> Answer<StoreArtifactResponse> {
         use store_artifact_request::Part;
         let caller = self.caller(&request, HOST)?;
         let mut parts = request.into_inner();
         let Some(Part::Header(header)) = parts.message().await?.and_then(|first| first.part) else {
             return Err(misplaced_header().into());
         };
-        let whole = |header, rest| again(StoreArtifactRequest { part: Some(Part::Header(header)) }, rest);
-        forward!(caller, caller.session_holder(&header.session_id), Peer::store_artifact, whole(header, parts));
+        let whole = |header, rest| {
+            again(
+                StoreArtifactRequest {
+                    part: Some(Part::Header(header)),
+                },
+                rest,
+            )
+        };
+        forward!(
+            caller,
+            caller.session_holder(&header.session_id),
+            Peer::store_artifact,
+            whole(header, parts)
+        );
         let found = caller.session(&header.session_id).await?;
-        let Session { tenant, agent, owner, profile, .. } = found.session;
-        let artifact =
-            Artifact { name: header.name, media_type: header.media_type, size: header.size, ..Default::default() };
-        let record = ArtifactRecord { artifact, tenant, agent, owner: owner.unwrap_or_default(), profile };
+        let Session {
+            tenant,
+            agent,
+            owner,
+            profile,
+            ..
+        } = found.session;
+        let artifact = Artifact {
+            name: header.name,
+            media_type: header.media_type,
+            size: header.size,
+            ..Default::default()
+        };
+        let record = ArtifactRecord {
+            artifact,
+            tenant,
+            agent,
+            owner: owner.unwrap_or_default(),
+            profile,
+        };
         let chunks = parts.map(|message| match message?.part {
             Some(Part::Chunk(chunk)) => Ok(chunk),
             Some(Part::Header(_)) | None => Err(misplaced_header()),
         });
         let (limits, action) = (&self.0.limits, header.action_id.parse().ok());
-        let most = if action.is_some() { limits.file_bytes } else { limits.screenshot_bytes };
-        let record = caller.while_admitted(self.0.artifacts.receive(record, limits, most, chunks)).await?.keep();
-        // A download is committed together with its invocation, which can then complete whatever dies.
+        let most = if action.is_some() {
+            limits.file_bytes
+        } else {
+            limits.screenshot_bytes
+        };
+        let record = caller
+            .while_admitted(self.0.artifacts.receive(record, limits, most, chunks))
+            .await?
+            .keep();
+        // A download is committed together with its invocation, which can then complete whatever
+        // dies.
         let attached = match (action, found.handle) {
-            (Some(id), Some(handle)) => handle.request(Event::Downloaded(id, Box::new(record.clone())), None).await?,
+            (Some(id), Some(handle)) => {
+                handle
+                    .request(Event::Downloaded(id, Box::new(record.clone())), None)
+                    .await?
+            }
             _ => None,
         };
         let artifact = Some(record.artifact.clone());
         if attached.is_none() {
-            self.0.commit(Change { artifact: Some(record), ..Default::default() }).await?;
+            self.0
+                .commit(Change {
+                    artifact: Some(record),
+                    ..Default::default()
+                })
+                .await?;
         }
         Ok(Response::new(StoreArtifactResponse { artifact }))
     }
 
-    async fn stream_frames(&self, request: Request<Streaming<StreamFramesRequest>>) -> Answer<StreamFramesResponse> {
+    async fn stream_frames(
+        &self,
+        request: Request<Streaming<StreamFramesRequest>>,
+    ) -> Answer<StreamFramesResponse> {
         let caller = self.caller(&request, HOST)?;
         let mut frames = request.into_inner();
         let first = frames.message().await?.unwrap_or_default();
-        forward!(caller, caller.session_holder(&first.session_id), Peer::stream_frames, again(first, frames));
+        forward!(
+            caller,
+            caller.session_holder(&first.session_id),
+            Peer::stream_frames,
+            again(first, frames)
+        );
         let found = caller.session(&first.session_id).await?;
         if let Some((screen, handle)) = self.0.screens.get(&first.session_id).zip(found.handle) {
             screen.send_replace(first.frame);
@@ -171,7 +282,8 @@ impl HostService for Api {
     }
 }
 
-/// A request stream whose first message has been read, whole again. It ends early where the original breaks.
+/// A request stream whose first message has been read, whole again. It ends early where the
+/// original breaks.
 fn again<M: Send + 'static>(first: M, mut rest: Streaming<M>) -> ReceiverStream<M> {
     let (sink, whole) = tokio::sync::mpsc::channel(1);
     tokio::spawn(async move {
@@ -199,8 +311,14 @@ fn check(hello: &Hello, name: &str) -> Result<(), Failure> {
     }
     let info_bytes = hello.info.as_ref().map_or(0, prost::Message::encoded_len);
     if hello.journal_id.is_empty() || hello.journal_id.len() + info_bytes > 64 << 10 {
-        return Err(Failure::invalid("Hello needs a journal id, and at most 64 KiB about the host."));
+        return Err(Failure::invalid(
+            "Hello needs a journal id, and at most 64 KiB about the host.",
+        ));
     }
     let target = hello.info.as_ref().map_or("", |info| &info.target);
-    if target.is_empty() { Ok(()) } else { countersign_proto::identity::check_name("target", target) }
+    if target.is_empty() {
+        Ok(())
+    } else {
+        countersign_proto::identity::check_name("target", target)
+    }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use countersign_proto::ids::ActionId;
 use countersign_proto::origin::without_query;
 use countersign_proto::text::clip;
-use countersign_proto::v1::{Effect, Heartbeat, LinkRequest, SessionEvent, link_request, link_response, session_event};
+use countersign_proto::v1::{
+    Effect, Heartbeat, LinkRequest, SessionEvent, link_request, link_response, session_event,
+};
 use countersign_proto::{Failure, Reason};
 use tonic::Streaming;
 
@@ -44,7 +46,8 @@ async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -
                     // Awaited here, so that the session hears of it before the reply that follows.
                     Some(link_request::Message::Event(event)) => pass_on(state, link, event).await,
                     Some(link_request::Message::Attached(browser)) => link.set_attached(browser),
-                    Some(link_request::Message::Hello(_) | link_request::Message::Heartbeat(_)) | None => {}
+                    Some(link_request::Message::Hello(_) | link_request::Message::Heartbeat(_))
+                    | None => {}
                 }
                 continue;
             }
@@ -58,7 +61,14 @@ async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -
 
 async fn pass_on(state: &State, link: &Link, event: SessionEvent) {
     let own = |handle: &Arc<Handle>| handle.tenant == link.tenant && handle.host == link.name;
-    let Some((handle, kind)) = state.sessions.get(&event.session_id).filter(own).zip(event.kind) else { return };
+    let Some((handle, kind)) = state
+        .sessions
+        .get(&event.session_id)
+        .filter(own)
+        .zip(event.kind)
+    else {
+        return;
+    };
     match translate(state, &handle, kind) {
         Ok(event) => drop(handle.tell(Message::Fact(event)).await),
         Err(failure) => tracing::warn!(host = link.name, %failure, "a host's event is malformed"),
@@ -67,26 +77,45 @@ async fn pass_on(state: &State, link: &Link, event: SessionEvent) {
 
 fn translate(state: &State, handle: &Handle, kind: session_event::Kind) -> Result<Event, Failure> {
     let note = |event, facts: &[(&str, &str)]| {
-        Event::Note(event, facts.iter().map(|(key, value)| ((*key).to_owned(), clip(value, 500))).collect())
+        Event::Note(
+            event,
+            facts
+                .iter()
+                .map(|(key, value)| ((*key).to_owned(), clip(value, 500)))
+                .collect(),
+        )
     };
     Ok(match kind {
         session_event::Kind::Ended(cause) => Event::Lose(cause),
-        session_event::Kind::Attachment(change) => Event::Attachment(change.try_into().unwrap_or_default()),
-        session_event::Kind::Voided(voided) => Event::Void(voided.action_id.parse()?, voided.cause.unwrap_or_default()),
-        session_event::Kind::Blocked(blocked) => {
-            note("connection.blocked", &[("origin", &blocked.origin), ("why", &blocked.reason)])
+        session_event::Kind::Attachment(change) => {
+            Event::Attachment(change.try_into().unwrap_or_default())
         }
+        session_event::Kind::Voided(voided) => {
+            Event::Void(voided.action_id.parse()?, voided.cause.unwrap_or_default())
+        }
+        session_event::Kind::Blocked(blocked) => note(
+            "connection.blocked",
+            &[("origin", &blocked.origin), ("why", &blocked.reason)],
+        ),
         session_event::Kind::RequestNoted(noted) => note(
             "request.noted",
-            &[("method", &noted.method), ("url", &without_query(&noted.url)), ("verdict", &noted.verdict)],
+            &[
+                ("method", &noted.method),
+                ("url", &without_query(&noted.url)),
+                ("verdict", &noted.verdict),
+            ],
         ),
         session_event::Kind::RequestHeld(held) => {
-            let binding = held.binding.filter(|binding| binding.request.is_some() && binding.action.is_none());
+            let binding = held
+                .binding
+                .filter(|binding| binding.request.is_some() && binding.action.is_none());
             Event::Propose(Box::new(Proposal {
                 id: held.action_id.parse::<ActionId>()?,
                 request_id: held.action_id,
                 fingerprint: String::new(),
-                binding: binding.ok_or_else(|| Failure::invalid("A held request needs a request and no action."))?,
+                binding: binding.ok_or_else(|| {
+                    Failure::invalid("A held request needs a request and no action.")
+                })?,
                 effect: Effect::Unspecified,
                 parent: held.parent_action_id.parse().ok(),
                 asked_under: None,

@@ -59,30 +59,45 @@ pub fn routes(state: &Arc<State>) -> Result<Routes, Failure> {
             .register_encoded_file_descriptor_set(countersign_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let malformed = |error| Failure::internal(format!("The built-in descriptors are malformed: {error}."));
-    Ok(Routes::new(BrowserServiceServer::new(api.clone()).max_decoding_message_size(most))
-        .add_service(ArtifactServiceServer::new(api.clone()).max_decoding_message_size(most))
-        .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(most))
-        .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
-        .add_service(EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10))
-        .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(reflection().build_v1().map_err(malformed)?)
-        .add_service(reflection().build_v1alpha().map_err(malformed)?))
+    let malformed =
+        |error| Failure::internal(format!("The built-in descriptors are malformed: {error}."));
+    Ok(
+        Routes::new(BrowserServiceServer::new(api.clone()).max_decoding_message_size(most))
+            .add_service(ArtifactServiceServer::new(api.clone()).max_decoding_message_size(most))
+            .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(most))
+            .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
+            .add_service(
+                EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10),
+            )
+            .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(reflection().build_v1().map_err(malformed)?)
+            .add_service(reflection().build_v1alpha().map_err(malformed)?),
+    )
 }
 
 /// Lets no call but enrolment reach `routes` without a certificate that counts.
 pub fn behind_door(state: &Arc<State>, routes: Routes) -> Routes {
-    routes.into_axum_router().layer(axum::middleware::from_fn_with_state(Api(Arc::clone(state)), door::admit)).into()
+    routes
+        .into_axum_router()
+        .layer(axum::middleware::from_fn_with_state(
+            Api(Arc::clone(state)),
+            door::admit,
+        ))
+        .into()
 }
 
 impl caller::Caller {
-    /// A response stream that a shutdown or the caller's revocation ends with an error, so that no reader takes it for
-    /// complete.
+    /// A response stream that a shutdown or the caller's revocation ends with an error, so that no
+    /// reader takes it for complete.
     fn feed<T: Send + 'static>(
         self,
         items: impl Stream<Item = Result<T, Failure>> + Send + 'static,
     ) -> Answer<Feed<T>> {
-        let start = (items.boxed(), self.state.stopping.clone(), Box::pin(self.barred()));
+        let start = (
+            items.boxed(),
+            self.state.stopping.clone(),
+            Box::pin(self.barred()),
+        );
         let feed = stream::try_unfold(start, |(mut items, stopping, mut barred)| async move {
             let item = tokio::select! {
                 biased;
@@ -98,17 +113,30 @@ impl caller::Caller {
 
 /// A page of at most `most` records, 100 unless the caller says otherwise.
 fn page(size: u32, token: String, most: usize) -> Page {
-    let limit = if size == 0 { 100 } else { most.min(size as usize) };
-    Page { before: Some(token).filter(|token| !token.is_empty()), limit }
+    let limit = if size == 0 {
+        100
+    } else {
+        most.min(size as usize)
+    };
+    Page {
+        before: Some(token).filter(|token| !token.is_empty()),
+        limit,
+    }
 }
 
 /// As many of the items as fit in one message.
 fn fitting<M: prost::Message>(items: impl IntoIterator<Item = M>) -> Vec<M> {
     let mut room = MESSAGE_BYTES * 3 / 4;
-    let fits = |item: &M| room.checked_sub(item.encoded_len()).map(|left| room = left).is_some();
+    let fits = |item: &M| {
+        room.checked_sub(item.encoded_len())
+            .map(|left| room = left)
+            .is_some()
+    };
     items.into_iter().take_while(fits).collect()
 }
 
 fn wrong_reply() -> Failure {
-    Failure::internal("The host gave a reply of the wrong kind. Check that it has the broker's version.")
+    Failure::internal(
+        "The host gave a reply of the wrong kind. Check that it has the broker's version.",
+    )
 }

@@ -20,7 +20,8 @@ impl RateLimiter {
         if paid.len() >= 10_000 {
             paid.retain(|_, until| *until > now);
         }
-        let until = paid.get(caller).map_or(now, |until| now.max(*until)) + Duration::from_secs(1) / per_second.max(1);
+        let until = paid.get(caller).map_or(now, |until| now.max(*until))
+            + Duration::from_secs(1) / per_second.max(1);
         if until > now + BURST {
             let why = format!(
                 "This identity makes over {per_second} calls a second (`requests_per_second`), so this one did nothing. \
@@ -41,8 +42,17 @@ mod tests {
     fn one_identity_running_over_slows_no_other_and_recovers() {
         let (limiter, now) = (RateLimiter::default(), Instant::now());
         let [a, b] = ["a", "b"].map(|name| format!("spiffe://d/t/agent/{name}").parse().unwrap());
-        assert_eq!((0..100).filter(|_| limiter.admit(&a, 10, now).is_ok()).count(), 20);
+        assert_eq!(
+            (0..100)
+                .filter(|_| limiter.admit(&a, 10, now).is_ok())
+                .count(),
+            20
+        );
         assert!(limiter.admit(&b, 10, now).is_ok());
-        assert!(limiter.admit(&a, 10, now + Duration::from_millis(100)).is_ok());
+        assert!(
+            limiter
+                .admit(&a, 10, now + Duration::from_millis(100))
+                .is_ok()
+        );
     }
 }

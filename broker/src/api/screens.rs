@@ -1,4 +1,5 @@
-//! The live view. Each viewer gets the newest frame, so a slow one skips frames and holds up nobody.
+//! The live view. Each viewer gets the newest frame, so a slow one skips frames and holds up
+//! nobody.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -20,10 +21,16 @@ pub struct Screens(Mutex<HashMap<String, Weak<Screen>>>);
 
 impl Screens {
     /// The session's frames until it ends. The host makes them only while such a stream is held.
-    pub fn watch(&self, handle: &Arc<Handle>) -> impl Stream<Item = Result<Frame, Failure>> + use<> {
+    pub fn watch(
+        &self,
+        handle: &Arc<Handle>,
+    ) -> impl Stream<Item = Result<Frame, Failure>> + use<> {
         let mut screens = self.0.lock();
         screens.retain(|_, screen| screen.strong_count() > 0);
-        let watched = screens.get(&handle.id).and_then(Weak::upgrade).filter(|screen| !screen.is_closed());
+        let watched = screens
+            .get(&handle.id)
+            .and_then(Weak::upgrade)
+            .filter(|screen| !screen.is_closed());
         let mut frames = watched.map(|screen| screen.subscribe()).unwrap_or_else(|| {
             let (screen, frames) = watch::channel(None);
             let screen = Arc::new(screen);
@@ -49,14 +56,17 @@ impl Screens {
     }
 }
 
-/// Asks the host for frames whenever it is not sending any, until the viewers or the session are gone.
+/// Asks the host for frames whenever it is not sending any, until the viewers or the session are
+/// gone.
 async fn keep_casting(handle: Arc<Handle>, screen: Arc<Screen>) {
     let asking = async {
         loop {
             // The host's stream holds the only other reference.
             if let (1, Ok(link)) = (Arc::strong_count(&screen), handle.link()) {
                 let call = call::Kind::Screencast(ScreencastCall {});
-                let _ = link.ask(&handle.session(), Duration::from_secs(10), call).await;
+                let _ = link
+                    .ask(&handle.session(), Duration::from_secs(10), call)
+                    .await;
             }
             tokio::time::sleep(Duration::from_secs(2)).await;
         }

@@ -101,18 +101,33 @@ impl Limits {
             ("console_sign_in", self.console_sign_in),
         ] {
             if !(Duration::from_millis(10)..=LONGEST).contains(&value) {
-                return Err(Failure::invalid(format!("`{key}` must be between 10ms and 10 years.")));
+                return Err(Failure::invalid(format!(
+                    "`{key}` must be between 10ms and 10 years."
+                )));
             }
         }
-        // What an agent sends must still fit in a message to the host, and an observation in one from it.
+        // What an agent sends must still fit in a message to the host, and an observation in one
+        // from it.
         let most = MESSAGE_BYTES as u64 / 2;
         for (key, value, range) in [
             ("tabs", self.tabs.into(), 1..=128),
-            ("snapshot_characters", self.snapshot_characters.into(), 1000..=most / 4),
+            (
+                "snapshot_characters",
+                self.snapshot_characters.into(),
+                1000..=most / 4,
+            ),
             ("text_bytes", self.text_bytes as u64, 1..=most),
             ("url_bytes", self.url_bytes as u64, 1..=most),
-            ("message_bytes", self.message_bytes as u64, 2 * CHUNK_BYTES as u64..=most),
-            ("requests_per_second", self.requests_per_second.into(), 1..=u32::MAX.into()),
+            (
+                "message_bytes",
+                self.message_bytes as u64,
+                2 * CHUNK_BYTES as u64..=most,
+            ),
+            (
+                "requests_per_second",
+                self.requests_per_second.into(),
+                1..=u32::MAX.into(),
+            ),
         ] {
             if !range.contains(&value) {
                 return Err(Failure::invalid(format!(
@@ -126,7 +141,10 @@ impl Limits {
     }
 
     pub(crate) fn bounds(&self) -> Bounds {
-        Bounds { text_bytes: self.text_bytes, url_bytes: self.url_bytes }
+        Bounds {
+            text_bytes: self.text_bytes,
+            url_bytes: self.url_bytes,
+        }
     }
 
     pub(crate) fn for_host(&self) -> SessionLimits {

@@ -53,9 +53,11 @@ pub struct BrokerConfig {
     /// PEM files with which the console speaks TLS.
     pub console_certificate: Option<PathBuf>,
     pub console_key: Option<PathBuf>,
-    /// Host names and addresses by which others reach the broker, beside those of this machine's loopback.
+    /// Host names and addresses by which others reach the broker, beside those of this machine's
+    /// loopback.
     pub names: Vec<String>,
-    /// A folder with the operator's `cert.pem`, `key.pem` and `ca.pem`, to use instead of the broker's own CA.
+    /// A folder with the operator's `cert.pem`, `key.pem` and `ca.pem`, to use instead of the
+    /// broker's own CA.
     pub identity: Option<PathBuf>,
     /// How long a certificate lasts that is issued by enrolment or renewal.
     #[serde(with = "humantime_serde")]
@@ -73,9 +75,16 @@ impl Config {
         let mut loaded: Self = config::read(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         loaded.broker.identity = loaded.broker.identity.map(|identity| folder.join(identity));
-        let console_files = loaded.broker.console_certificate.iter_mut().chain(&mut loaded.broker.console_key);
+        let console_files = loaded
+            .broker
+            .console_certificate
+            .iter_mut()
+            .chain(&mut loaded.broker.console_key);
         console_files.for_each(|file| *file = folder.join(&file));
-        loaded.webhooks.iter_mut().for_each(|webhook| webhook.resolve_paths(folder));
+        loaded
+            .webhooks
+            .iter_mut()
+            .for_each(|webhook| webhook.resolve_paths(folder));
         loaded.source = Some(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         loaded.checked(&path.display().to_string())
     }
@@ -102,13 +111,19 @@ impl Config {
         let source = self.source.as_ref().ok_or_else(|| {
             Failure::invalid("The broker was started without a configuration file. Restart it with --config FILE.")
         })?;
-        // An editor empties a file before it writes it, and an empty one would open `default` to the whole web.
+        // An editor empties a file before it writes it, and an empty one would open `default` to
+        // the whole web.
         if config::read::<toml::Table>(source)?.is_empty() {
-            let why = format!("{} is empty. To mean the defaults, write [profiles.default] in it.", source.display());
+            let why = format!(
+                "{} is empty. To mean the defaults, write [profiles.default] in it.",
+                source.display()
+            );
             return Err(Failure::invalid(why));
         }
         let mut fresh = Self::load(source)?;
-        self.allowed.iter().for_each(|origin| fresh.add_origin(origin.clone()));
+        self.allowed
+            .iter()
+            .for_each(|origin| fresh.add_origin(origin.clone()));
         Ok(fresh)
     }
 
@@ -119,7 +134,9 @@ impl Config {
 
     pub(crate) fn from_shared(text: &str) -> Result<Self, Failure> {
         serde_json::from_str(text).map_err(|error| {
-            Failure::invalid(format!("The policy in the ledger is not one that this version reads ({error}). Upgrade."))
+            Failure::invalid(format!(
+                "The policy in the ledger is not one that this version reads ({error}). Upgrade."
+            ))
         })
     }
 
@@ -131,23 +148,42 @@ impl Config {
     }
 
     fn checked(self, source: &str) -> Result<Self, Failure> {
-        let within = |table: &str, failure: Failure| Failure::invalid(format!("{source}, [{table}]: {failure}"));
-        self.limits.check().map_err(|failure| within("limits", failure))?;
-        self.broker.check_console().map_err(|failure| within("broker", failure))?;
-        self.webhooks.iter().try_for_each(Webhook::check).map_err(|failure| within("[webhooks]", failure))?;
-        self.targets.check().map_err(|failure| within("targets", failure))?;
-        if !(Duration::from_secs(4)..=countersign_proto::time::LONGEST).contains(&self.broker.certificate_lifetime) {
-            return Err(within("broker", Failure::invalid("`certificate_lifetime` must be between 4s and 10 years.")));
+        let within = |table: &str, failure: Failure| {
+            Failure::invalid(format!("{source}, [{table}]: {failure}"))
+        };
+        self.limits
+            .check()
+            .map_err(|failure| within("limits", failure))?;
+        self.broker
+            .check_console()
+            .map_err(|failure| within("broker", failure))?;
+        self.webhooks
+            .iter()
+            .try_for_each(Webhook::check)
+            .map_err(|failure| within("[webhooks]", failure))?;
+        self.targets
+            .check()
+            .map_err(|failure| within("targets", failure))?;
+        if !(Duration::from_secs(4)..=countersign_proto::time::LONGEST)
+            .contains(&self.broker.certificate_lifetime)
+        {
+            return Err(within(
+                "broker",
+                Failure::invalid("`certificate_lifetime` must be between 4s and 10 years."),
+            ));
         }
         for (name, profile) in &self.profiles {
             check_name("profile", name).map_err(|failure| within("profiles", failure))?;
-            profile.check().map_err(|failure| within(&format!("profiles.{name}"), failure))?;
+            profile
+                .check()
+                .map_err(|failure| within(&format!("profiles.{name}"), failure))?;
         }
         Ok(self)
     }
 }
 
-/// A file that names any profile gets only those: an open `default` beside them would be a way around them.
+/// A file that names any profile gets only those: an open `default` beside them would be a way
+/// around them.
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -188,15 +224,30 @@ mod tests {
     #[test]
     fn a_mistake_names_its_place_and_the_choices() {
         for (text, expected) in [
-            ("[profiles.default]\naproval = \"none\"", "line 2: unknown field `aproval`"),
-            ("[profiles.default]\napproval = \"never\"", "expected one of `action`, `request`, `both`, `none`"),
-            ("[profiles.default]\n\norigins = [\"example.com\"]", "line 3: \"example.com\" is not an origin"),
+            (
+                "[profiles.default]\naproval = \"none\"",
+                "line 2: unknown field `aproval`",
+            ),
+            (
+                "[profiles.default]\napproval = \"never\"",
+                "expected one of `action`, `request`, `both`, `none`",
+            ),
+            (
+                "[profiles.default]\n\norigins = [\"example.com\"]",
+                "line 3: \"example.com\" is not an origin",
+            ),
             ("[profile.default]", "line 1: unknown field `profile`"),
             ("[limits]\nidle = \"0s\"", "[limits]: `idle` must be"),
             ("[limits]\nidle = 10", "line 2"),
             ("[profiles.\"a/b\"]", "not a valid profile name"),
-            ("[[profiles.a.rules]]\ndecision = \"deny\"\naction = \"clik\"", "line 3: unknown variant `clik`"),
-            ("[profiles.a]\nstorage = \"persistent\"\nstart_from = \"b\"", "[profiles.a]: `start_from`"),
+            (
+                "[[profiles.a.rules]]\ndecision = \"deny\"\naction = \"clik\"",
+                "line 3: unknown variant `clik`",
+            ),
+            (
+                "[profiles.a]\nstorage = \"persistent\"\nstart_from = \"b\"",
+                "[profiles.a]: `start_from`",
+            ),
         ] {
             let message = Config::parse(text).unwrap_err().message;
             assert!(message.contains(expected), "{message}");
@@ -205,9 +256,17 @@ mod tests {
 
     #[test]
     fn an_error_never_shows_the_ledgers_password() {
-        for line in ["ledger = \"postgre://u:hunter2@h/d\"", "legder = \"postgres://h/d?password=hunter2\""] {
-            let message = Config::parse(&format!("[broker]\n{line}")).unwrap_err().message;
-            assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+        for line in [
+            "ledger = \"postgre://u:hunter2@h/d\"",
+            "legder = \"postgres://h/d?password=hunter2\"",
+        ] {
+            let message = Config::parse(&format!("[broker]\n{line}"))
+                .unwrap_err()
+                .message;
+            assert!(
+                message.contains("line 2") && !message.contains("hunter2"),
+                "{message}"
+            );
         }
     }
 
@@ -228,7 +287,11 @@ mod tests {
         .unwrap();
         let copy = Config::from_shared(&config.shared()).unwrap();
         assert_eq!(copy.shared(), config.shared());
-        assert!(crate::policy::Policy::new(&config).differences(&crate::policy::Policy::new(&copy)).is_empty());
+        assert!(
+            crate::policy::Policy::new(&config)
+                .differences(&crate::policy::Policy::new(&copy))
+                .is_empty()
+        );
     }
 
     #[test]
@@ -244,9 +307,26 @@ mod tests {
 
     #[test]
     fn naming_a_profile_leaves_no_open_default() {
-        assert_eq!(Config::parse("[profiles.shop]").unwrap().profiles.keys().collect::<Vec<_>>(), ["shop"]);
-        assert_eq!(Config::parse("[host]\nany = 1").unwrap().profiles.keys().collect::<Vec<_>>(), ["default"]);
-        let refusal = Config::parse("[profiles.shop]").unwrap().allow("http://localhost:3000").unwrap_err();
+        assert_eq!(
+            Config::parse("[profiles.shop]")
+                .unwrap()
+                .profiles
+                .keys()
+                .collect::<Vec<_>>(),
+            ["shop"]
+        );
+        assert_eq!(
+            Config::parse("[host]\nany = 1")
+                .unwrap()
+                .profiles
+                .keys()
+                .collect::<Vec<_>>(),
+            ["default"]
+        );
+        let refusal = Config::parse("[profiles.shop]")
+            .unwrap()
+            .allow("http://localhost:3000")
+            .unwrap_err();
         assert!(refusal.message.contains("has none"), "{refusal}");
     }
 }

@@ -8,7 +8,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
-/// The secret has no key of its own, because hosts may read this file and its errors quote its lines.
+/// The secret has no key of its own, because hosts may read this file and its errors quote its
+/// lines.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
@@ -38,14 +39,24 @@ pub enum WebhookEvent {
 impl Webhook {
     pub(super) fn check(&self) -> Result<(), Failure> {
         if self.secret_file.is_some() == self.secret_env.is_some() {
-            return Err(Failure::invalid("Give each webhook either `secret_file` or `secret_env`."));
+            return Err(Failure::invalid(
+                "Give each webhook either `secret_file` or `secret_env`.",
+            ));
         }
-        self.tenant.iter().try_for_each(|tenant| check_name("tenant", tenant))?;
-        self.profiles.iter().flatten().try_for_each(|profile| check_name("profile", profile))
+        self.tenant
+            .iter()
+            .try_for_each(|tenant| check_name("tenant", tenant))?;
+        self.profiles
+            .iter()
+            .flatten()
+            .try_for_each(|profile| check_name("profile", profile))
     }
 
     pub(super) fn resolve_paths(&mut self, folder: &Path) {
-        self.secret_file.iter_mut().chain(&mut self.ca_file).for_each(|path| *path = folder.join(&path));
+        self.secret_file
+            .iter_mut()
+            .chain(&mut self.ca_file)
+            .for_each(|path| *path = folder.join(&path));
     }
 }
 
@@ -62,11 +73,22 @@ mod tests {
     #[test]
     fn a_mistaken_webhook_is_refused_by_its_key() {
         for (keys, expected) in [
-            ("url = \"https://a.example\"", "either `secret_file` or `secret_env`"),
-            ("url = \"a.example\"\nsecret_env = \"S\"", "line 2: expected an http or https URL"),
-            ("url = \"https://a.example\"\nsecret_env = \"S\"\nevents = [\"help\"]", "`session.help_requested`"),
+            (
+                "url = \"https://a.example\"",
+                "either `secret_file` or `secret_env`",
+            ),
+            (
+                "url = \"a.example\"\nsecret_env = \"S\"",
+                "line 2: expected an http or https URL",
+            ),
+            (
+                "url = \"https://a.example\"\nsecret_env = \"S\"\nevents = [\"help\"]",
+                "`session.help_requested`",
+            ),
         ] {
-            let message = Config::parse(&format!("[[webhooks]]\n{keys}")).unwrap_err().message;
+            let message = Config::parse(&format!("[[webhooks]]\n{keys}"))
+                .unwrap_err()
+                .message;
             assert!(message.contains(expected), "{message}");
         }
     }

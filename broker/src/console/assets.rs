@@ -41,7 +41,11 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 pub async fn serve(uri: Uri) -> Response {
-    let wanted = if uri.path() == "/" { "index.html" } else { uri.path().trim_start_matches('/') };
+    let wanted = if uri.path() == "/" {
+        "index.html"
+    } else {
+        uri.path().trim_start_matches('/')
+    };
     let Some((path, content)) = FILES.iter().find(|(path, _)| *path == wanted) else {
         return (StatusCode::NOT_FOUND, "The console has no such page.").into_response();
     };
@@ -68,7 +72,10 @@ mod tests {
             let name = path.strip_prefix(&root).unwrap().to_str().unwrap();
             match std::fs::read_dir(&path) {
                 Ok(entries) => waiting.extend(entries.map(|entry| entry.unwrap().path())),
-                Err(_) => assert!(name.ends_with(".d.ts") || FILES.iter().any(|(file, _)| *file == name), "{name}"),
+                Err(_) => assert!(
+                    name.ends_with(".d.ts") || FILES.iter().any(|(file, _)| *file == name),
+                    "{name}"
+                ),
             }
         }
     }

@@ -59,15 +59,27 @@ pub async fn call(
 }
 
 pub async fn inspect_link(State(console): State<Console>, body: Bytes) -> Answer {
-    Ok(Json(describe(&console.entrance.inspect(&parse::<Link>(&body)?.link).await?)))
+    Ok(Json(describe(
+        &console
+            .entrance
+            .inspect(&parse::<Link>(&body)?.link)
+            .await?,
+    )))
 }
 
 /// Trades a link for a sign-in, which replaces the one that the browser had.
 pub async fn sign_in(State(console): State<Console>, Token(earlier): Token, body: Bytes) -> Answer {
     let (state, Link { link }) = (&console.api.0, parse(&body)?);
-    console.api.admit_overseer(&console.entrance.inspect(&link).await?.holder)?;
-    let (token, pass) = console.entrance.redeem(&link, state.limits.console_sign_in).await?;
-    state.record(&pass.holder.principal, "console.signed_in", &[]).await?;
+    console
+        .api
+        .admit_overseer(&console.entrance.inspect(&link).await?.holder)?;
+    let (token, pass) = console
+        .entrance
+        .redeem(&link, state.limits.console_sign_in)
+        .await?;
+    state
+        .record(&pass.holder.principal, "console.signed_in", &[])
+        .await?;
     console.entrance.sign_out(&earlier).await?;
     Ok(Json(json!({ "token": token })))
 }
@@ -75,7 +87,11 @@ pub async fn sign_in(State(console): State<Console>, Token(earlier): Token, body
 pub async fn sign_out(State(console): State<Console>, Token(token): Token) -> Answer {
     if let Some(pass) = console.entrance.sign_out(&token).await? {
         // It has happened, whether or not the ledger can take note.
-        let _ = console.api.0.record(&pass.holder.principal, "console.signed_out", &[]).await;
+        let _ = console
+            .api
+            .0
+            .record(&pass.holder.principal, "console.signed_out", &[])
+            .await;
     }
     Ok(Json(json!({})))
 }
@@ -89,8 +105,11 @@ impl Console {
     pub(super) async fn admit(&self, token: &str) -> Result<Pass, Failure> {
         let pass = self.entrance.signed_in(token).await?;
         match self.api.admit_overseer(&pass.holder) {
-            // Revoked or suspended. To the page that is the end of the sign-in, after which it shows nothing more.
-            Err(why) if why.reason() == Reason::Denied => Err(Failure::new(Reason::Unauthenticated, why.message)),
+            // Revoked or suspended. To the page that is the end of the sign-in, after which it
+            // shows nothing more.
+            Err(why) if why.reason() == Reason::Denied => {
+                Err(Failure::new(Reason::Unauthenticated, why.message))
+            }
             admitted => admitted.map(|()| pass),
         }
     }
@@ -105,11 +124,18 @@ pub fn request<M: Name + Default>(who: Certified, body: Value) -> Result<Request
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     // The parser's own message could quote what a person typed.
-    serde_json::from_slice(body).map_err(|_| Failure::invalid("The request is not the JSON that was expected."))
+    serde_json::from_slice(body)
+        .map_err(|_| Failure::invalid("The request is not the JSON that was expected."))
 }
 
 pub fn no_such_method(method: &str) -> Failure {
-    Failure::new(Reason::NotFound, format!("The console has no method {}. Reload the page.", quoted(method)))
+    Failure::new(
+        Reason::NotFound,
+        format!(
+            "The console has no method {}. Reload the page.",
+            quoted(method)
+        ),
+    )
 }
 
 pub fn failure_json(failure: &Failure) -> Value {
@@ -117,11 +143,18 @@ pub fn failure_json(failure: &Failure) -> Value {
 }
 
 fn reply<M: Name>(answer: Result<tonic::Response<M>, Status>) -> Answer {
-    Ok(Json(json::to_value(answer.map_err(Failure::from)?.get_ref())?))
+    Ok(Json(json::to_value(
+        answer.map_err(Failure::from)?.get_ref(),
+    )?))
 }
 
 /// With the broker's time, so that countdowns are right on a device whose clock is not.
-fn describe(Pass { holder: Certified { principal, .. }, .. }: &Pass) -> Value {
+fn describe(
+    Pass {
+        holder: Certified { principal, .. },
+        ..
+    }: &Pass,
+) -> Value {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     json!({ "name": principal.name, "role": principal.role.as_str(), "tenant": principal.tenant, "now": now })
 }
@@ -130,8 +163,16 @@ impl<S: Sync> FromRequestParts<S> for Token {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        Ok(Self(value.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default().to_owned()))
+        let value = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok());
+        Ok(Self(
+            value
+                .and_then(|value| value.strip_prefix("Bearer "))
+                .unwrap_or_default()
+                .to_owned(),
+        ))
     }
 }
 

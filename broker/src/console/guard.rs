@@ -1,4 +1,5 @@
-//! Keeps other sites out: checks `Host` and `Origin` on the way in, and sets the browser's policies on the way out.
+//! Keeps other sites out: checks `Host` and `Origin` on the way in, and sets the browser's policies
+//! on the way out.
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ use crate::config::is_loopback;
 /// For a request's body to arrive and its call to be answered.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// With Trusted Types required and no policy allowed, the browser refuses to parse any string as markup or script.
+/// With Trusted Types required and no policy allowed, the browser refuses to parse any string as
+/// markup or script.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -40,15 +42,21 @@ pub struct Site {
 }
 
 pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Response {
-    let mut response = match site.check(request.headers(), request.uri().path().starts_with("/api/")) {
-        Ok(()) => tokio::time::timeout(PATIENCE, next.run(request)).await.unwrap_or_else(|_| {
-            let why = "The broker took too long to answer. The request may still take effect.";
-            Refusal(Failure::new(Reason::Timeout, why)).into_response()
-        }),
+    let mut response = match site
+        .check(request.headers(), request.uri().path().starts_with("/api/"))
+    {
+        Ok(()) => tokio::time::timeout(PATIENCE, next.run(request))
+            .await
+            .unwrap_or_else(|_| {
+                let why = "The broker took too long to answer. The request may still take effect.";
+                Refusal(Failure::new(Reason::Timeout, why)).into_response()
+            }),
         Err(why) => (StatusCode::FORBIDDEN, why).into_response(),
     };
     for (name, value) in POLICIES {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }
@@ -56,14 +64,23 @@ pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Re
 impl Site {
     fn check(&self, headers: &HeaderMap, needs_origin: bool) -> Result<(), &'static str> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        // A foreign name that resolves here would make its site's pages same-origin with the console. The port is
-        // free, since a tunnel may change it.
-        let asked = text(header::HOST).and_then(|host| Url::parse(&format!("{}://{host}", self.scheme)).ok());
+        // A foreign name that resolves here would make its site's pages same-origin with the
+        // console. The port is free, since a tunnel may change it.
+        let asked = text(header::HOST)
+            .and_then(|host| Url::parse(&format!("{}://{host}", self.scheme)).ok());
         let asked = asked
             .filter(|asked| asked.host() == self.url.host() || is_loopback(asked))
             .ok_or("The console does not answer under this name. Set `console_url` under [broker] to it.")?;
-        let origins = [Some(&self.url), Some(&asked).filter(|asked| is_loopback(asked))];
-        let own = |origin: &str| origins.iter().flatten().any(|url| url.origin().ascii_serialization() == origin);
+        let origins = [
+            Some(&self.url),
+            Some(&asked).filter(|asked| is_loopback(asked)),
+        ];
+        let own = |origin: &str| {
+            origins
+                .iter()
+                .flatten()
+                .any(|url| url.origin().ascii_serialization() == origin)
+        };
         if needs_origin && !text(header::ORIGIN).is_some_and(own) {
             return Err("Only the console's own pages may call it.");
         }
@@ -77,7 +94,10 @@ mod tests {
 
     #[test]
     fn only_the_consoles_own_pages_under_its_own_names_get_through() {
-        let site = Site { url: "https://console.example".parse().unwrap(), scheme: "http" };
+        let site = Site {
+            url: "https://console.example".parse().unwrap(),
+            scheme: "http",
+        };
         for (host, origin, admitted) in [
             ("127.0.0.1:7444", "http://127.0.0.1:7444", true),
             ("localhost:9000", "http://localhost:9000", true),
@@ -93,9 +113,17 @@ mod tests {
             ("localhost.example", "http://localhost.example", false),
             ("", "https://console.example", false),
         ] {
-            let pairs = [(header::HOST, host), (header::ORIGIN, origin)].into_iter().filter(|pair| !pair.1.is_empty());
-            let headers = pairs.map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
-            assert_eq!(site.check(&headers, true).is_ok(), admitted, "{host} {origin}");
+            let pairs = [(header::HOST, host), (header::ORIGIN, origin)]
+                .into_iter()
+                .filter(|pair| !pair.1.is_empty());
+            let headers = pairs
+                .map(|(name, value)| (name, HeaderValue::from_static(value)))
+                .collect();
+            assert_eq!(
+                site.check(&headers, true).is_ok(),
+                admitted,
+                "{host} {origin}"
+            );
         }
     }
 }

@@ -25,7 +25,8 @@ use crate::BrokerConfig;
 use crate::config::USUAL_ADDRESS;
 use crate::server::cannot_listen;
 
-/// Further connections wait in the system's backlog. One that has become a WebSocket counts in `streams` instead.
+/// Further connections wait in the system's backlog. One that has become a WebSocket counts in
+/// `streams` instead.
 const CONNECTIONS: usize = 256;
 /// For a handshake, and for the head of each request, so it also ends idle connections.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -47,10 +48,16 @@ impl Listener {
     /// `None` if the console is off.
     pub async fn bind(config: &BrokerConfig) -> Result<Option<Self>, Failure> {
         config.check_console()?;
-        let Some(address) = config.console else { return Ok(None) };
-        let files = config.console_certificate.clone().zip(config.console_key.clone());
+        let Some(address) = config.console else {
+            return Ok(None);
+        };
+        let files = config
+            .console_certificate
+            .clone()
+            .zip(config.console_key.clone());
         let tls = files.map(|files| Tls::load(files.into())).transpose()?;
-        // A second broker on the machine should just start. Links carry the port, unless a fixed URL leads to it.
+        // A second broker on the machine should just start. Links carry the port, unless a fixed
+        // URL leads to it.
         let movable = address == USUAL_ADDRESS && config.console_url.is_none();
         let socket = match TcpListener::bind(address).await {
             Err(error) if movable && error.kind() == ErrorKind::AddrInUse => {
@@ -61,11 +68,21 @@ impl Listener {
         let refuse = |error| cannot_listen(address, &error, "`console` under [broker]");
         let socket = socket.map_err(refuse)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let own = Url::parse(&format!("{scheme}://{}", socket.local_addr().map_err(refuse)?)).ok();
+        let own = Url::parse(&format!(
+            "{scheme}://{}",
+            socket.local_addr().map_err(refuse)?
+        ))
+        .ok();
         let url = config.console_url.clone().or(own).ok_or_else(|| {
-            Failure::invalid(format!("No link can lead to {address}. Set `console_url` under [broker]."))
+            Failure::invalid(format!(
+                "No link can lead to {address}. Set `console_url` under [broker]."
+            ))
         })?;
-        Ok(Some(Self { socket, tls, site: Site { url, scheme } }))
+        Ok(Some(Self {
+            socket,
+            tls,
+            site: Site { url, scheme },
+        }))
     }
 
     pub(super) fn url(&self) -> &Url {
@@ -96,7 +113,9 @@ impl Listener {
 
 async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return answer(stream, router).await };
+    let Some(tls) = tls else {
+        return answer(stream, router).await;
+    };
     if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {
         answer(stream, router).await;
     }
@@ -104,8 +123,13 @@ async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
 
 async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades().await;
+    http.timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(64 << 10);
+    let _ = http
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades()
+        .await;
 }
 
 impl Tls {
@@ -120,14 +144,23 @@ impl Tls {
                 key.display()
             ))
         };
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let chain = CertificateDer::pem_file_iter(certificate)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let chain = chain.map_err(|error| refuse(&error))?;
         let private = PrivateKeyDer::from_pem_file(key).map_err(|error| refuse(&error))?;
         let config = ServerConfig::builder_with_provider(countersign_proto::credentials::crypto())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
+            .and_then(|builder| {
+                builder
+                    .with_no_client_auth()
+                    .with_single_cert(chain, private)
+            })
             .map_err(|error| refuse(&error))?;
-        Ok(Self { files, digests, acceptor: Arc::new(config).into() })
+        Ok(Self {
+            files,
+            digests,
+            acceptor: Arc::new(config).into(),
+        })
     }
 
     fn current(&mut self) -> TlsAcceptor {
@@ -137,7 +170,9 @@ impl Tls {
             match Self::load(self.files.clone()) {
                 Ok(renewed) => *self = renewed,
                 // A renewal may have written only one of the two files so far.
-                Err(failure) => tracing::warn!(%failure, "the console keeps its previous certificate"),
+                Err(failure) => {
+                    tracing::warn!(%failure, "the console keeps its previous certificate")
+                }
             }
         }
         self.acceptor.clone()
@@ -146,5 +181,7 @@ impl Tls {
 
 /// Of their content, since a renewal can leave a file's time as it was.
 fn digests(files: &[PathBuf; 2]) -> [Option<String>; 2] {
-    files.each_ref().map(|file| std::fs::read(file).ok().map(|content| sha256_hex(&content)))
+    files
+        .each_ref()
+        .map(|file| std::fs::read(file).ok().map(|content| sha256_hex(&content)))
 }

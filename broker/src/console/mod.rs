@@ -1,8 +1,9 @@
-//! The web console: embedded files, and a bridge from the browser to the calls of [`crate::api::Api`], which alone
-//! decides who may see and do what.
+//! The web console: embedded files, and a bridge from the browser to the calls of
+//! [`crate::api::Api`], which alone decides who may see and do what.
 //!
-//! It sets no cookie. Cookies on loopback go to every port, so any other local server would receive one and any local
-//! page could ride on it. A sign-in is a bearer token in the browser's storage, which belongs to one origin.
+//! It sets no cookie. Cookies on loopback go to every port, so any other local server would receive
+//! one and any local page could ride on it. A sign-in is a bearer token in the browser's storage,
+//! which belongs to one origin.
 
 mod assets;
 mod calls;
@@ -55,7 +56,19 @@ pub fn serve(state: &Arc<State>, listener: Listener) {
         .route("/api/watch/{method}", get(streams::watch))
         .fallback(get(assets::serve))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
-        .layer(axum::middleware::from_fn_with_state(listener.site(), guard::guard))
-        .with_state(Console { api: Api(Arc::clone(state)), entrance, seats: Arc::default() });
-    state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(listener.run(router)));
+        .layer(axum::middleware::from_fn_with_state(
+            listener.site(),
+            guard::guard,
+        ))
+        .with_state(Console {
+            api: Api(Arc::clone(state)),
+            entrance,
+            seats: Arc::default(),
+        });
+    state.tasks.spawn(
+        state
+            .stopping
+            .clone()
+            .run_until_cancelled_owned(listener.run(router)),
+    );
 }

@@ -23,24 +23,46 @@ impl Passes for SharedPasses {
         let holder = format!("{:?} {}", key.kind, pass.holder.principal.uri());
         let record = name_caller(&pass.holder).into_bytes();
         let (expires, others) = (millis(pass.expires) as i64, PER_IDENTITY as i64 - 1);
-        self.0.rows(PUT, &[&text(&key), &holder, &expires, &record, &others]).await.map(drop)
+        self.0
+            .rows(PUT, &[&text(&key), &holder, &expires, &record, &others])
+            .await
+            .map(drop)
     }
 
     async fn get(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure> {
-        self.find("SELECT expires_ms, record FROM passes WHERE key = $1", key, now).await
+        self.find(
+            "SELECT expires_ms, record FROM passes WHERE key = $1",
+            key,
+            now,
+        )
+        .await
     }
 
     async fn take(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure> {
-        self.find("DELETE FROM passes WHERE key = $1 RETURNING expires_ms, record", key, now).await
+        self.find(
+            "DELETE FROM passes WHERE key = $1 RETURNING expires_ms, record",
+            key,
+            now,
+        )
+        .await
     }
 }
 
 impl SharedPasses {
     async fn find(&self, sql: &str, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure> {
-        let pass = self.0.rows(sql, &[&text(key)]).await?.pop().and_then(|row| {
-            let since_epoch = Duration::from_millis(row.try_get::<_, i64>(0).ok()?.try_into().ok()?);
-            Some(Pass { holder: named_caller(row.try_get(1).ok()?)?, expires: SystemTime::UNIX_EPOCH + since_epoch })
-        });
+        let pass = self
+            .0
+            .rows(sql, &[&text(key)])
+            .await?
+            .pop()
+            .and_then(|row| {
+                let since_epoch =
+                    Duration::from_millis(row.try_get::<_, i64>(0).ok()?.try_into().ok()?);
+                Some(Pass {
+                    holder: named_caller(row.try_get(1).ok()?)?,
+                    expires: SystemTime::UNIX_EPOCH + since_epoch,
+                })
+            });
         Ok(pass.filter(|pass| pass.expires > now))
     }
 }

@@ -1,7 +1,8 @@
 //! The streaming calls, each on a WebSocket of its own.
 //!
-//! The page opens with `{token, request}`, and gets `{item}` messages, then `{done}` or `{failure}`. It answers each
-//! item, and the next is read only then. So frames never pile up in a socket's buffers: a slow viewer gets the newest.
+//! The page opens with `{token, request}`, and gets `{item}` messages, then `{done}` or
+//! `{failure}`. It answers each item, and the next is read only then. So frames never pile up in a
+//! socket's buffers: a slow viewer gets the newest.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -33,7 +34,8 @@ const PER_IDENTITY: usize = 64;
 const GREETING: Duration = Duration::from_secs(5);
 /// How often the sign-in is checked again, and the page is sent a sign of life.
 const BEAT: Duration = Duration::from_secs(2);
-/// After this long without a word the viewer counts as gone, so that no host casts to a closed laptop.
+/// After this long without a word the viewer counts as gone, so that no host casts to a closed
+/// laptop.
 const SILENCE: Duration = Duration::from_secs(30);
 
 type Items = BoxStream<'static, Result<Value, Failure>>;
@@ -56,17 +58,29 @@ pub async fn watch(
     Path(method): Path<String>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Refusal> {
-    let seat = Arc::clone(&console.seats.all).try_acquire_owned().map_err(|_| crowded())?;
-    let upgrade = upgrade.read_buffer_size(4096).max_frame_size(4096).max_message_size(4096);
+    let seat = Arc::clone(&console.seats.all)
+        .try_acquire_owned()
+        .map_err(|_| crowded())?;
+    let upgrade = upgrade
+        .read_buffer_size(4096)
+        .max_frame_size(4096)
+        .max_message_size(4096);
     Ok(upgrade.on_upgrade(async move |mut socket| {
         let last = match console.stream(&method, &mut socket).await {
             Ok(()) => json!({ "done": true }),
             Err(failure) => failure_json(&failure),
         };
-        if send(&mut socket, Message::text(last.to_string())).await.is_ok() {
-            // Closing with an answer unread would reset the connection, and could lose that last message.
+        if send(&mut socket, Message::text(last.to_string()))
+            .await
+            .is_ok()
+        {
+            // Closing with an answer unread would reset the connection, and could lose that last
+            // message.
             let _ = send(&mut socket, Message::Close(None)).await;
-            let _ = timeout(GREETING, async { while let Some(Ok(_)) = socket.recv().await {} }).await;
+            let _ = timeout(GREETING, async {
+                while let Some(Ok(_)) = socket.recv().await {}
+            })
+            .await;
         }
         drop(seat);
     }))
@@ -74,7 +88,9 @@ pub async fn watch(
 
 impl Console {
     async fn stream(&self, method: &str, socket: &mut WebSocket) -> Result<(), Failure> {
-        let Ok(Some(Ok(Message::Text(greeting)))) = timeout(GREETING, socket.recv()).await else { return Err(gone()) };
+        let Ok(Some(Ok(Message::Text(greeting)))) = timeout(GREETING, socket.recv()).await else {
+            return Err(gone());
+        };
         let Greeting { token, request } = parse(greeting.as_bytes())?;
         let who = self.admit(&token).await?.holder;
         let _seat = self.seats.take(&who.principal)?;
@@ -105,7 +121,8 @@ impl Console {
                     if heard.elapsed() > SILENCE {
                         return Err(gone());
                     }
-                    // The browser answers the ping by itself and hides it from the page, which needs the other.
+                    // The browser answers the ping by itself and hides it from the page, which
+                    // needs the other.
                     send(socket, Message::Ping(Default::default())).await?;
                     send(socket, Message::text("{}")).await?;
                 }
@@ -115,7 +132,11 @@ impl Console {
 
     /// Fails once the sign-in has ended. Being over the rate limit is no reason to end a stream.
     async fn recheck(&self, token: &str) -> Result<(), Failure> {
-        self.admit(token).await.err().filter(|why| why.reason() != Reason::Busy).map_or(Ok(()), Err)
+        self.admit(token)
+            .await
+            .err()
+            .filter(|why| why.reason() != Reason::Busy)
+            .map_or(Ok(()), Err)
     }
 
     async fn open(&self, method: &str, who: Certified, body: Value) -> Result<Items, Failure> {
@@ -132,7 +153,10 @@ impl Seats {
     fn take(&self, who: &Principal) -> Result<OwnedSemaphorePermit, Failure> {
         let mut own = self.own.lock();
         own.retain(|_, seats| seats.strong_count() > 0);
-        let seats = own.get(who).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(PER_IDENTITY)));
+        let seats = own
+            .get(who)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| Arc::new(Semaphore::new(PER_IDENTITY)));
         own.insert(who.clone(), Arc::downgrade(&seats));
         seats.try_acquire_owned().map_err(|_| crowded())
     }
@@ -140,26 +164,42 @@ impl Seats {
 
 impl Default for Seats {
     fn default() -> Self {
-        Self { all: Arc::new(Semaphore::new(IN_ALL)), own: Mutex::default() }
+        Self {
+            all: Arc::new(Semaphore::new(IN_ALL)),
+            own: Mutex::default(),
+        }
     }
 }
 
 fn as_json<M: prost::Name>(
     answer: Result<tonic::Response<impl Stream<Item = Result<M, Status>> + Send + 'static>, Status>,
 ) -> Result<Items, Failure> {
-    Ok(answer?.into_inner().map(|item| json::to_value(&item?)).boxed())
+    Ok(answer?
+        .into_inner()
+        .map(|item| json::to_value(&item?))
+        .boxed())
 }
 
 async fn send(socket: &mut WebSocket, message: Message) -> Result<(), Failure> {
-    timeout(SILENCE, socket.send(message)).await.ok().and_then(Result::ok).ok_or_else(gone)
+    timeout(SILENCE, socket.send(message))
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(gone)
 }
 
 fn gone() -> Failure {
-    Failure::new(Reason::Timeout, "The broker heard nothing from this page for too long.")
+    Failure::new(
+        Reason::Timeout,
+        "The broker heard nothing from this page for too long.",
+    )
 }
 
 fn crowded() -> Failure {
-    Failure::new(Reason::Busy, "The console is open in too many tabs. Close some.")
+    Failure::new(
+        Reason::Busy,
+        "The console is open in too many tabs. Close some.",
+    )
 }
 
 #[cfg(test)]
@@ -169,7 +209,8 @@ mod tests {
     #[test]
     fn one_identitys_sockets_are_bounded_and_leave_room_for_others() {
         let seats = Seats::default();
-        let [a, b] = ["a", "b"].map(|name| format!("spiffe://d/t/approver/{name}").parse().unwrap());
+        let [a, b] =
+            ["a", "b"].map(|name| format!("spiffe://d/t/approver/{name}").parse().unwrap());
         let mut taken: Vec<_> = (0..1000).filter_map(|_| seats.take(&a).ok()).collect();
         assert_eq!(taken.len(), PER_IDENTITY);
         assert!(seats.take(&b).is_ok());

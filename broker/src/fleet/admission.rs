@@ -22,43 +22,63 @@ impl Admission {
     /// Refuses a credential that was issued at `issued`, if it no longer counts.
     pub fn admit(&self, who: &Principal, issued: SystemTime) -> Result<(), Failure> {
         self.admit_tenant(&who.tenant)?;
-        self.record(&who.tenant, who.role, &who.name).map_or(Ok(()), |record| admit_record(record, issued))
+        self.record(&who.tenant, who.role, &who.name)
+            .map_or(Ok(()), |record| admit_record(record, issued))
     }
 
     pub fn admit_tenant(&self, tenant: &str) -> Result<(), Failure> {
-        if self.0.suspended_tenants.binary_search_by(|name| name.as_str().cmp(tenant)).is_err() {
+        if self
+            .0
+            .suspended_tenants
+            .binary_search_by(|name| name.as_str().cmp(tenant))
+            .is_err()
+        {
             return Ok(());
         }
-        let why = format!("The tenant {tenant} is suspended. Ask the broker's operator to resume it.");
+        let why =
+            format!("The tenant {tenant} is suspended. Ask the broker's operator to resume it.");
         Err(Failure::new(Reason::Denied, why).with("cause", "suspended"))
     }
 
     /// Whether what the identity began at `since` has been voided by a revocation.
     pub fn has_revoked(&self, tenant: &str, role: Role, name: &str, since: SystemTime) -> bool {
-        self.record(tenant, role, name).is_some_and(|record| admit_record(record, since).is_err())
+        self.record(tenant, role, name)
+            .is_some_and(|record| admit_record(record, since).is_err())
     }
 
     pub fn is_revoked(&self, tenant: &str, role: Role, name: &str) -> bool {
-        self.record(tenant, role, name).is_some_and(|record| record.revoked)
+        self.record(tenant, role, name)
+            .is_some_and(|record| record.revoked)
     }
 
     pub fn is_draining(&self, tenant: &str, host: &str) -> bool {
-        self.record(tenant, Role::Host, host).is_some_and(|record| record.draining)
+        self.record(tenant, Role::Host, host)
+            .is_some_and(|record| record.draining)
     }
 
     pub(super) fn revoked_approvers(&self, tenant: &str) -> Vec<String> {
-        let own = self.0.identities.iter().filter(|record| record.revoked && record.tenant == tenant);
-        own.filter(|record| record.role == Role::Approver.as_str()).map(|record| record.name.clone()).collect()
+        let own = self
+            .0
+            .identities
+            .iter()
+            .filter(|record| record.revoked && record.tenant == tenant);
+        own.filter(|record| record.role == Role::Approver.as_str())
+            .map(|record| record.name.clone())
+            .collect()
     }
 
     fn record(&self, tenant: &str, role: Role, name: &str) -> Option<&IdentityRecord> {
-        let found = self.0.identities.binary_search_by(|record| key(record).cmp(&(tenant, role.as_str(), name)));
+        let found = self
+            .0
+            .identities
+            .binary_search_by(|record| key(record).cmp(&(tenant, role.as_str(), name)));
         self.0.identities.get(found.ok()?)
     }
 }
 
 pub(super) fn admit_record(record: &IdentityRecord, issued: SystemTime) -> Result<(), Failure> {
-    if !record.revoked && (record.revoke_time.is_none() || issued > system_time(record.revoke_time)) {
+    if !record.revoked && (record.revoke_time.is_none() || issued > system_time(record.revoke_time))
+    {
         return Ok(());
     }
     let IdentityRecord { role, name, .. } = record;

@@ -17,12 +17,14 @@ use crate::state::State;
 /// Repairs what a failed commit, or a caller that hung up, left undone.
 const PERIOD: Duration = Duration::from_secs(5);
 
-/// Reads the restrictions from the ledger again, and ends the streams and sessions of whoever they shut out.
+/// Reads the restrictions from the ledger again, and ends the streams and sessions of whoever they
+/// shut out.
 pub async fn refresh(state: &State) -> Result<(), Failure> {
     let _turn = state.fleet.refreshing.lock().await;
     let admission = Arc::new(Admission::new(state.ledger.restrictions().await?));
     if state.fleet.admission() != admission {
-        // Each stream and host link waits for this itself, so one that is only just starting cannot be missed.
+        // Each stream and host link waits for this itself, so one that is only just starting cannot
+        // be missed.
         state.fleet.admission.send_replace(Arc::clone(&admission));
         state.sessions.vacancy.notify_waiters();
     }
@@ -31,7 +33,11 @@ pub async fn refresh(state: &State) -> Result<(), Failure> {
         let event = consequence(&admission, &handle.view().record.session)?;
         Some(handle.request(event, None))
     });
-    if let Some(failure) = join_all(endings.collect::<Vec<_>>()).await.into_iter().find_map(Result::err) {
+    if let Some(failure) = join_all(endings.collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .find_map(Result::err)
+    {
         tracing::warn!(%failure, "a session of a revoked identity could not be ended yet");
     }
     Ok(())
@@ -49,7 +55,8 @@ pub async fn keep_refreshing(state: Arc<State>) {
     state.halt.run_until_cancelled(refreshing).await;
 }
 
-/// Closes the tenant's sessions that have this agent and these owner fields, as far as they are given.
+/// Closes the tenant's sessions that have this agent and these owner fields, as far as they are
+/// given.
 pub async fn close_sessions(
     state: &State,
     by: &Principal,
@@ -68,11 +75,25 @@ pub async fn close_sessions(
         ];
         session.tenant == tenant
             && matches!(session.state(), SessionState::Opening | SessionState::Ready)
-            && pairs.iter().all(|(wanted, actual)| wanted.is_empty() || wanted == actual)
+            && pairs
+                .iter()
+                .all(|(wanted, actual)| wanted.is_empty() || wanted == actual)
     });
-    let said = if reason.is_empty() { String::new() } else { format!(" Their reason: {reason}") };
-    let event = Event::Dismiss(by.to_string(), Failure::new(Reason::Canceled, format!("{by} closed it.{said}")));
-    let closed = join_all(handles.iter().map(|handle| handle.request(event.clone(), None))).await;
+    let said = if reason.is_empty() {
+        String::new()
+    } else {
+        format!(" Their reason: {reason}")
+    };
+    let event = Event::Dismiss(
+        by.to_string(),
+        Failure::new(Reason::Canceled, format!("{by} closed it.{said}")),
+    );
+    let closed = join_all(
+        handles
+            .iter()
+            .map(|handle| handle.request(event.clone(), None)),
+    )
+    .await;
     closed.into_iter().try_for_each(|result| result.map(drop))?;
     let mut ids: Vec<String> = handles.iter().map(|handle| handle.id.clone()).collect();
     ids.sort();
@@ -80,18 +101,32 @@ pub async fn close_sessions(
 }
 
 fn consequence(admission: &Admission, session: &Session) -> Option<Event> {
-    let Session { tenant, agent, host, .. } = session;
-    // One that is not recorded yet is caught by the next round, and its agent can make no call until then.
+    let Session {
+        tenant,
+        agent,
+        host,
+        ..
+    } = session;
+    // One that is not recorded yet is caught by the next round, and its agent can make no call
+    // until then.
     let since = system_time(Some(session.create_time?));
     if admission.admit_tenant(tenant).is_err() {
-        return Some(Event::CutOff(Failure::new(Reason::Denied, format!("The tenant {tenant} was suspended."))));
+        return Some(Event::CutOff(Failure::new(
+            Reason::Denied,
+            format!("The tenant {tenant} was suspended."),
+        )));
     }
     if admission.has_revoked(tenant, Role::Host, host, since) {
-        return Some(Event::CutOff(Failure::new(Reason::HostLost, format!("The host {host} was revoked."))));
+        return Some(Event::CutOff(Failure::new(
+            Reason::HostLost,
+            format!("The host {host} was revoked."),
+        )));
     }
     if admission.has_revoked(tenant, Role::Agent, agent, since) {
         let cause = Failure::new(Reason::Denied, format!("The agent {agent} was revoked."));
         return Some(Event::Dismiss(BROKER.to_owned(), cause));
     }
-    Some(admission.revoked_approvers(tenant)).filter(|names| !names.is_empty()).map(Event::Disown)
+    Some(admission.revoked_approvers(tenant))
+        .filter(|names| !names.is_empty())
+        .map(Event::Disown)
 }

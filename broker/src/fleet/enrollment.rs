@@ -24,16 +24,38 @@ pub async fn enroll(state: &State, request: &EnrollRequest) -> Result<EnrollResp
     let certificate = change(state, || async {
         let token = usable_token(state, &hash).await?;
         let who = name_holder(state, &token, &request.name).await?;
-        let mut record = IdentityRecord { revoked: false, ..next_record(state, &who).await? };
+        let mut record = IdentityRecord {
+            revoked: false,
+            ..next_record(state, &who).await?
+        };
         // Making a token after the revocation is how an admin takes an identity back.
         admit_record(&record, system_time(token.create_time))?;
         let certificate = issue(issuer, &who, &key, &mut record, SystemTime::UNIX_EPOCH)?;
-        let audit = vec![entry(&who.tenant, "identity.enrolled", &who, &[("token_id", tokens::id(&token))])];
-        let token = Some(TokenRecord { revision: token.revision + 1, uses_left: token.uses_left - 1, ..token });
-        state.commit(Change { identity: Some(record), token, audit, ..Default::default() }).await?;
+        let audit = vec![entry(
+            &who.tenant,
+            "identity.enrolled",
+            &who,
+            &[("token_id", tokens::id(&token))],
+        )];
+        let token = Some(TokenRecord {
+            revision: token.revision + 1,
+            uses_left: token.uses_left - 1,
+            ..token
+        });
+        state
+            .commit(Change {
+                identity: Some(record),
+                token,
+                audit,
+                ..Default::default()
+            })
+            .await?;
         Ok(certificate)
     });
-    Ok(EnrollResponse { certificate: certificate.await?, authority: issuer.authority.certificate().to_owned() })
+    Ok(EnrollResponse {
+        certificate: certificate.await?,
+        authority: issuer.authority.certificate().to_owned(),
+    })
 }
 
 /// `issued` and `expires` are those of the certificate that the caller has now.
@@ -50,7 +72,13 @@ pub async fn renew(
         admit_record(&record, issued)?;
         let certificate = issue(issuer, who, &key, &mut record, expires)?;
         let audit = vec![entry(&who.tenant, "identity.renewed", who, &[])];
-        state.commit(Change { identity: Some(record), audit, ..Default::default() }).await?;
+        state
+            .commit(Change {
+                identity: Some(record),
+                audit,
+                ..Default::default()
+            })
+            .await?;
         Ok(certificate)
     })
     .await
@@ -58,9 +86,16 @@ pub async fn renew(
 
 async fn usable_token(state: &State, hash: &str) -> Result<TokenRecord, Failure> {
     let refuse = |why: &str| {
-        Failure::new(Reason::Unauthenticated, format!("The join token {why}. Get a new one from `countersign pair`."))
+        Failure::new(
+            Reason::Unauthenticated,
+            format!("The join token {why}. Get a new one from `countersign pair`."),
+        )
     };
-    let token = state.ledger.token(hash).await?.ok_or_else(|| refuse("is unknown to this broker"))?;
+    let token = state
+        .ledger
+        .token(hash)
+        .await?
+        .ok_or_else(|| refuse("is unknown to this broker"))?;
     if token.uses_left == 0 {
         return Err(refuse("was already used, or was withdrawn"));
     }
@@ -69,8 +104,12 @@ async fn usable_token(state: &State, hash: &str) -> Result<TokenRecord, Failure>
     }
     let admission = state.fleet.admission();
     admission.admit_tenant(&token.tenant)?;
-    if admission.admit(&token.creator.parse()?, system_time(token.create_time)).is_err() {
-        let why = "The admin who made the join token was revoked. Get a new one from `countersign pair`.";
+    if admission
+        .admit(&token.creator.parse()?, system_time(token.create_time))
+        .is_err()
+    {
+        let why =
+            "The admin who made the join token was revoked. Get a new one from `countersign pair`.";
         return Err(Failure::new(Reason::Denied, why));
     }
     Ok(token)
@@ -78,7 +117,14 @@ async fn usable_token(state: &State, hash: &str) -> Result<TokenRecord, Failure>
 
 /// A host that names itself never gets a name in use, since it would then stand in for that host.
 async fn name_holder(state: &State, token: &TokenRecord, wish: &str) -> Result<Principal, Failure> {
-    let named = |name: &str| Principal::new(&state.principal.trust_domain, &token.tenant, token.role.parse()?, name);
+    let named = |name: &str| {
+        Principal::new(
+            &state.principal.trust_domain,
+            &token.tenant,
+            token.role.parse()?,
+            name,
+        )
+    };
     if !token.name.is_empty() {
         return named(&token.name);
     }
@@ -87,12 +133,21 @@ async fn name_holder(state: &State, token: &TokenRecord, wish: &str) -> Result<P
     let mut who = named(wish)?;
     loop {
         let record = next_record(state, &who).await?;
-        // A revoked member of a pool that is restarted with the pool's token must not come back under another name.
+        // A revoked member of a pool that is restarted with the pool's token must not come back
+        // under another name.
         if record.revoked && token.uses > 1 {
             admit_record(&record, SystemTime::now())?;
         }
-        let seen = state.fleet.seen.lock().get(&who).copied().unwrap_or(SystemTime::UNIX_EPOCH);
-        if record.revoke_time.is_none() && system_time(record.expire_time).max(seen) < SystemTime::now() {
+        let seen = state
+            .fleet
+            .seen
+            .lock()
+            .get(&who)
+            .copied()
+            .unwrap_or(SystemTime::UNIX_EPOCH);
+        if record.revoke_time.is_none()
+            && system_time(record.expire_time).max(seen) < SystemTime::now()
+        {
             return Ok(who);
         }
         who = named(&format!("{wish:.59}-{:.4}", random_token()))?;

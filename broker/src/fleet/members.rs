@@ -16,7 +16,9 @@ use crate::state::State;
 /// The role of an identity that an admin can pair or revoke.
 pub fn member_role(text: &str) -> Result<Role, Failure> {
     match text.parse()? {
-        Role::Broker => Err(Failure::invalid("Only the broker has that role. Use agent, approver, host or admin.")),
+        Role::Broker => Err(Failure::invalid(
+            "Only the broker has that role. Use agent, approver, host or admin.",
+        )),
         role @ (Role::Agent | Role::Approver | Role::Host | Role::Admin) => Ok(role),
     }
 }
@@ -24,9 +26,19 @@ pub fn member_role(text: &str) -> Result<Role, Failure> {
 /// By role and name.
 pub async fn identities(state: &State, tenant: &str) -> Result<Vec<IdentityStatus>, Failure> {
     let records = state.ledger.identities(tenant).await?.into_iter();
-    let mut all: BTreeMap<_, _> = records.map(|record| ((record.role.clone(), record.name.clone()), record)).collect();
-    for (who, expires) in state.fleet.seen.lock().iter().filter(|(who, _)| who.tenant == tenant) {
-        let record = all.entry((who.role.to_string(), who.name.clone())).or_insert_with(|| blank(who));
+    let mut all: BTreeMap<_, _> = records
+        .map(|record| ((record.role.clone(), record.name.clone()), record))
+        .collect();
+    for (who, expires) in state
+        .fleet
+        .seen
+        .lock()
+        .iter()
+        .filter(|(who, _)| who.tenant == tenant)
+    {
+        let record = all
+            .entry((who.role.to_string(), who.name.clone()))
+            .or_insert_with(|| blank(who));
         record.expire_time = Some(timestamp(system_time(record.expire_time).max(*expires)));
     }
     Ok(all.into_values().map(status).collect())
@@ -36,7 +48,11 @@ pub async fn identities(state: &State, tenant: &str) -> Result<Vec<IdentityStatu
 pub async fn hosts(state: &State, tenant: &str) -> Result<Vec<Host>, Failure> {
     let mut known = identities(state, tenant).await?;
     known.retain(|identity| identity.role == Role::Host.as_str() && !identity.revoked);
-    Ok(sessions::hosts(state, tenant, known.into_iter().map(|identity| identity.name)))
+    Ok(sessions::hosts(
+        state,
+        tenant,
+        known.into_iter().map(|identity| identity.name),
+    ))
 }
 
 pub async fn tenants(state: &State) -> Result<Vec<TenantStatus>, Failure> {
@@ -51,7 +67,10 @@ pub async fn tenants(state: &State) -> Result<Vec<TenantStatus>, Failure> {
         tenant.hosts = sessions::hosts(state, name, []).len() as u32;
         tenant.sessions = count_sessions(state, name, |_| true).await?;
     }
-    Ok(all.into_iter().map(|(name, tenant)| TenantStatus { name, ..tenant }).collect())
+    Ok(all
+        .into_iter()
+        .map(|(name, tenant)| TenantStatus { name, ..tenant })
+        .collect())
 }
 
 /// Returns the identity, and how many sessions ended with it.
@@ -63,7 +82,9 @@ pub async fn revoke(
     force: bool,
 ) -> Result<(IdentityStatus, u32), Failure> {
     if who == by {
-        return Err(Failure::invalid("That is your own identity. Have another admin revoke it, so that one remains."));
+        return Err(Failure::invalid(
+            "That is your own identity. Have another admin revoke it, so that one remains.",
+        ));
     }
     let ending = count_sessions(state, &who.tenant, |session| match who.role {
         Role::Agent => session.agent == who.name,
@@ -73,35 +94,62 @@ pub async fn revoke(
     .await?;
     let revoked = amend(state, by, who, "identity.revoked", reason, |record| {
         if !force && !is_known(state, who, record) && ending == 0 {
-            return Err(unknown(who, "`countersign identities`; add --force for one that was issued elsewhere"));
+            return Err(unknown(
+                who,
+                "`countersign identities`; add --force for one that was issued elsewhere",
+            ));
         }
         // Not before its newest certificate, even if that came from a broker whose clock is ahead.
-        record.revoke_time = Some(timestamp(SystemTime::now().max(system_time(record.issue_time))));
+        record.revoke_time = Some(timestamp(
+            SystemTime::now().max(system_time(record.issue_time)),
+        ));
         (record.revoked, record.draining) = (true, false);
         Ok(())
     });
     Ok((revoked.await?, ending))
 }
 
-pub async fn reinstate(state: &State, by: &Principal, who: &Principal) -> Result<IdentityStatus, Failure> {
+pub async fn reinstate(
+    state: &State,
+    by: &Principal,
+    who: &Principal,
+) -> Result<IdentityStatus, Failure> {
     amend(state, by, who, "identity.reinstated", "", |record| {
         record.revoked = false;
         record.revoke_time.map(drop).ok_or_else(|| {
-            Failure::new(Reason::NotFound, format!("{who} was never revoked. `countersign identities` shows who was."))
+            Failure::new(
+                Reason::NotFound,
+                format!("{who} was never revoked. `countersign identities` shows who was."),
+            )
         })
     })
     .await
 }
 
-pub async fn drain(state: &State, by: &Principal, host: &Principal, draining: bool) -> Result<Host, Failure> {
-    let event = if draining { "host.draining" } else { "host.undrained" };
+pub async fn drain(
+    state: &State,
+    by: &Principal,
+    host: &Principal,
+    draining: bool,
+) -> Result<Host, Failure> {
+    let event = if draining {
+        "host.draining"
+    } else {
+        "host.undrained"
+    };
     amend(state, by, host, event, "", |record| {
         record.draining = draining;
-        if is_known(state, host, record) { Ok(()) } else { Err(unknown(host, "`countersign hosts`")) }
+        if is_known(state, host, record) {
+            Ok(())
+        } else {
+            Err(unknown(host, "`countersign hosts`"))
+        }
     })
     .await?;
     let mut hosts = sessions::hosts(state, &host.tenant, [host.name.clone()]).into_iter();
-    Ok(hosts.find(|listed| listed.name == host.name).unwrap_or_default())
+    Ok(hosts
+        .find(|listed| listed.name == host.name)
+        .unwrap_or_default())
 }
 
 /// Returns how many sessions ended.
@@ -113,21 +161,50 @@ pub async fn suspend(
     force: bool,
 ) -> Result<u32, Failure> {
     if tenant == state.principal.tenant {
-        return Err(Failure::invalid("That is the broker's own tenant: nobody would be left to resume it."));
+        return Err(Failure::invalid(
+            "That is the broker's own tenant: nobody would be left to resume it.",
+        ));
     }
-    if !force && !tenants(state).await?.iter().any(|known| known.name == tenant) {
-        let why = format!("The broker has seen no tenant {tenant}. Check `countersign tenants`, or add --force.");
+    if !force
+        && !tenants(state)
+            .await?
+            .iter()
+            .any(|known| known.name == tenant)
+    {
+        let why = format!(
+            "The broker has seen no tenant {tenant}. Check `countersign tenants`, or add --force."
+        );
         return Err(Failure::new(Reason::NotFound, why));
     }
     let ending = count_sessions(state, tenant, |_| suspended).await?;
     change(state, || async {
-        let stored = state.ledger.tenants().await?.into_iter().find(|record| record.name == tenant);
+        let stored = state
+            .ledger
+            .tenants()
+            .await?
+            .into_iter()
+            .find(|record| record.name == tenant);
         let revision = stored.map_or(0, |record| record.revision) + 1;
-        let event = if suspended { "tenant.suspended" } else { "tenant.resumed" };
+        let event = if suspended {
+            "tenant.suspended"
+        } else {
+            "tenant.resumed"
+        };
         // In the operator's chain too, since the tenant's own is out of their reach.
-        let audit = [tenant, &by.tenant].map(|chain| entry(chain, event, by, &[("tenant", tenant), ("why", reason)]));
-        let tenant = Some(TenantRecord { name: tenant.to_owned(), revision, suspended });
-        state.commit(Change { tenant, audit: audit.into(), ..Default::default() }).await
+        let audit = [tenant, &by.tenant]
+            .map(|chain| entry(chain, event, by, &[("tenant", tenant), ("why", reason)]));
+        let tenant = Some(TenantRecord {
+            name: tenant.to_owned(),
+            revision,
+            suspended,
+        });
+        state
+            .commit(Change {
+                tenant,
+                audit: audit.into(),
+                ..Default::default()
+            })
+            .await
     })
     .await?;
     Ok(ending)
@@ -135,9 +212,15 @@ pub async fn suspend(
 
 /// The identity's record under its next revision; that is 1 if it has none yet.
 pub(super) async fn next_record(state: &State, who: &Principal) -> Result<IdentityRecord, Failure> {
-    let stored = state.ledger.identity(&who.tenant, who.role.as_str(), &who.name).await?;
+    let stored = state
+        .ledger
+        .identity(&who.tenant, who.role.as_str(), &who.name)
+        .await?;
     let record = stored.unwrap_or_else(|| blank(who));
-    Ok(IdentityRecord { revision: record.revision + 1, ..record })
+    Ok(IdentityRecord {
+        revision: record.revision + 1,
+        ..record
+    })
 }
 
 async fn amend(
@@ -151,37 +234,92 @@ async fn amend(
     change(state, || async {
         let mut record = next_record(state, who).await?;
         edit(&mut record)?;
-        let audit = vec![entry(&who.tenant, event, by, &[("identity", &who.to_string()), ("why", reason)])];
-        state.commit(Change { identity: Some(record.clone()), audit, ..Default::default() }).await?;
+        let audit = vec![entry(
+            &who.tenant,
+            event,
+            by,
+            &[("identity", &who.to_string()), ("why", reason)],
+        )];
+        state
+            .commit(Change {
+                identity: Some(record.clone()),
+                audit,
+                ..Default::default()
+            })
+            .await?;
         Ok(status(record))
     })
     .await
 }
 
 fn is_known(state: &State, who: &Principal, next: &IdentityRecord) -> bool {
-    let connected = || sessions::hosts(state, &who.tenant, []).iter().any(|host| host.name == who.name);
-    next.revision > 1 || state.fleet.seen.lock().contains_key(who) || (who.role == Role::Host && connected())
+    let connected = || {
+        sessions::hosts(state, &who.tenant, [])
+            .iter()
+            .any(|host| host.name == who.name)
+    };
+    next.revision > 1
+        || state.fleet.seen.lock().contains_key(who)
+        || (who.role == Role::Host && connected())
 }
 
 /// A mistyped name must not look like a success while the real one goes on working.
 fn unknown(who: &Principal, remedy: &str) -> Failure {
-    let why =
-        format!("The broker has not seen {who} in the tenant {}, so nothing changed. Check {remedy}.", who.tenant);
+    let why = format!(
+        "The broker has not seen {who} in the tenant {}, so nothing changed. Check {remedy}.",
+        who.tenant
+    );
     Failure::new(Reason::NotFound, why)
 }
 
 /// From the ledger, since other replicas may run some of them.
-async fn count_sessions(state: &State, tenant: &str, test: impl Fn(&Session) -> bool) -> Result<u32, Failure> {
-    let open = state.ledger.sessions(tenant, false, Page { before: None, limit: 100_000 }).await?;
+async fn count_sessions(
+    state: &State,
+    tenant: &str,
+    test: impl Fn(&Session) -> bool,
+) -> Result<u32, Failure> {
+    let open = state
+        .ledger
+        .sessions(
+            tenant,
+            false,
+            Page {
+                before: None,
+                limit: 100_000,
+            },
+        )
+        .await?;
     Ok(open.iter().filter(|record| test(&record.session)).count() as u32)
 }
 
 fn blank(who: &Principal) -> IdentityRecord {
-    let Principal { tenant, role, name, .. } = who.clone();
-    IdentityRecord { tenant, role: role.to_string(), name, ..Default::default() }
+    let Principal {
+        tenant, role, name, ..
+    } = who.clone();
+    IdentityRecord {
+        tenant,
+        role: role.to_string(),
+        name,
+        ..Default::default()
+    }
 }
 
 fn status(record: IdentityRecord) -> IdentityStatus {
-    let IdentityRecord { tenant, role, name, expire_time, revoked, revoke_time, .. } = record;
-    IdentityStatus { tenant, role, name, expire_time, revoked, revoke_time }
+    let IdentityRecord {
+        tenant,
+        role,
+        name,
+        expire_time,
+        revoked,
+        revoke_time,
+        ..
+    } = record;
+    IdentityStatus {
+        tenant,
+        role,
+        name,
+        expire_time,
+        revoked,
+        revoke_time,
+    }
 }

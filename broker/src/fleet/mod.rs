@@ -1,6 +1,7 @@
 //! Who belongs to the deployment: how they join, and how they are shut out again.
 //!
-//! The ledger is the truth. What is kept here is a copy of its restrictions, which [`refresh`] alone replaces.
+//! The ledger is the truth. What is kept here is a copy of its restrictions, which [`refresh`]
+//! alone replaces.
 
 mod admission;
 mod enforce;
@@ -36,8 +37,8 @@ pub struct Fleet {
     issuer: Option<Issuer>,
     admission: watch::Sender<Arc<Admission>>,
     pools: RwLock<Arc<Pools>>,
-    /// Who has connected since the start, and when their newest certificate expires. The ledger does not hear of a
-    /// certificate that was issued offline.
+    /// Who has connected since the start, and when their newest certificate expires. The ledger
+    /// does not hear of a certificate that was issued offline.
     seen: Mutex<HashMap<Principal, SystemTime>>,
     /// Held for a whole refresh, so that an older reading never replaces a newer.
     refreshing: tokio::sync::Mutex<()>,
@@ -70,7 +71,11 @@ impl Fleet {
     }
 
     /// Resolves once the holder of a credential from `issued` is shut out, with the reason.
-    pub fn barred(&self, who: &Principal, issued: SystemTime) -> impl Future<Output = Failure> + use<> {
+    pub fn barred(
+        &self,
+        who: &Principal,
+        issued: SystemTime,
+    ) -> impl Future<Output = Failure> + use<> {
         let (mut changes, who) = (self.admission.subscribe(), who.clone());
         async move {
             loop {
@@ -110,7 +115,8 @@ impl Fleet {
     }
 }
 
-/// Runs `attempt`, which reads records and commits their next revision, and then brings this broker up to date.
+/// Runs `attempt`, which reads records and commits their next revision, and then brings this broker
+/// up to date.
 async fn change<T, F: Future<Output = Result<T, Failure>>>(
     state: &State,
     attempt: impl Fn() -> F,
@@ -118,7 +124,10 @@ async fn change<T, F: Future<Output = Result<T, Failure>>>(
     let turn = state.fleet.changing.lock().await;
     let mut result = attempt().await;
     for _ in 1..ATTEMPTS {
-        if !result.as_ref().is_err_and(|failure| failure.reason() == Reason::Conflict) {
+        if !result
+            .as_ref()
+            .is_err_and(|failure| failure.reason() == Reason::Conflict)
+        {
             break;
         }
         result = attempt().await;
@@ -131,8 +140,19 @@ async fn change<T, F: Future<Output = Result<T, Failure>>>(
 
 /// An audit entry for the chain of `tenant`, by somebody who may be of another.
 fn entry(tenant: &str, event: &str, by: &Principal, facts: &[(&str, &str)]) -> AuditEntry {
-    let foreign = [("by_tenant", if by.tenant == tenant { "" } else { &by.tenant })];
-    let filled = facts.iter().chain(&foreign).filter(|(_, value)| !value.is_empty());
-    let details = filled.map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect();
-    AuditEntry { details, ..audit::entry(tenant, event, &by.to_string(), SystemTime::now()) }
+    let foreign = [(
+        "by_tenant",
+        if by.tenant == tenant { "" } else { &by.tenant },
+    )];
+    let filled = facts
+        .iter()
+        .chain(&foreign)
+        .filter(|(_, value)| !value.is_empty());
+    let details = filled
+        .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+        .collect();
+    AuditEntry {
+        details,
+        ..audit::entry(tenant, event, &by.to_string(), SystemTime::now())
+    }
 }

@@ -1,4 +1,5 @@
-//! One control stream. A reply counts only on the link that carried its call, so an old stream can settle nothing.
+//! One control stream. A reply counts only on the link that carried its call, so an old stream can
+//! settle nothing.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,13 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use countersign_proto::identity::Principal;
 use countersign_proto::time::{timestamp, to_wire};
-use countersign_proto::v1::{self, Call, Hello, HostInfo, LinkResponse, Reply, call, link_response, reply};
+use countersign_proto::v1::{
+    self, Call, Hello, HostInfo, LinkResponse, Reply, call, link_response, reply,
+};
 use countersign_proto::{Failure, Reason, trace};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-/// The most messages that wait to be written to one host, and the most calls that wait for its reply.
+/// The most messages that wait to be written to one host, and the most calls that wait for its
+/// reply.
 const QUEUE: usize = 1024;
 const IN_FLIGHT: usize = 4096;
 /// How long past a call's own time limit the host has to say that it ran out.
@@ -48,7 +52,11 @@ pub enum Unanswered {
 struct Waiting(Arc<Link>, u64);
 
 impl Link {
-    pub fn new(host: &Principal, epoch: u64, hello: &Hello) -> (Arc<Self>, mpsc::Receiver<LinkResponse>) {
+    pub fn new(
+        host: &Principal,
+        epoch: u64,
+        hello: &Hello,
+    ) -> (Arc<Self>, mpsc::Receiver<LinkResponse>) {
         let (outbox, messages) = mpsc::channel(QUEUE);
         let link = Self {
             tenant: host.tenant.clone(),
@@ -65,7 +73,8 @@ impl Link {
         (Arc::new(link), messages)
     }
 
-    /// Queues the call at once, so calls reach the host in the order they were made. Awaiting the reply is optional.
+    /// Queues the call at once, so calls reach the host in the order they were made. Awaiting the
+    /// reply is optional.
     pub fn call(
         self: &Arc<Self>,
         session: &v1::Session,
@@ -113,7 +122,12 @@ impl Link {
     /// The host, without what only the sessions and the ledger know of it.
     pub fn describe(&self) -> v1::Host {
         let (info, connect_time) = (Some(self.info.clone()), Some(timestamp(self.connected)));
-        v1::Host { name: self.name.clone(), info, connect_time, ..Default::default() }
+        v1::Host {
+            name: self.name.clone(),
+            info,
+            connect_time,
+            ..Default::default()
+        }
     }
 
     /// The person's browser that is paired with the host, if one is.
@@ -122,11 +136,16 @@ impl Link {
     }
 
     pub fn set_attached(&self, browser: v1::AttachedBrowser) {
-        *self.attached.lock() = Some(browser).filter(|browser| browser.state() != v1::AttachedState::Unspecified);
+        *self.attached.lock() =
+            Some(browser).filter(|browser| browser.state() != v1::AttachedState::Unspecified);
     }
 
     pub fn post(&self, message: link_response::Message) -> bool {
-        self.outbox.try_send(LinkResponse { message: Some(message) }).is_ok()
+        self.outbox
+            .try_send(LinkResponse {
+                message: Some(message),
+            })
+            .is_ok()
     }
 
     pub fn deliver(&self, reply: Reply) {
@@ -153,7 +172,10 @@ impl Link {
         self.calls.lock().ended_by.clone().unwrap_or_default()
     }
 
-    fn enqueue(self: &Arc<Self>, call: Call) -> Option<(Waiting, oneshot::Receiver<Option<reply::Result>>)> {
+    fn enqueue(
+        self: &Arc<Self>,
+        call: Call,
+    ) -> Option<(Waiting, oneshot::Receiver<Option<reply::Result>>)> {
         let mut calls = self.calls.lock();
         calls.last_id += 1;
         let call_id = calls.last_id;

@@ -1,9 +1,11 @@
-//! The records of who belongs to the fleet. The tags are a released format: add fields, and never renumber one.
+//! The records of who belongs to the fleet. The tags are a released format: add fields, and never
+//! renumber one.
 
 use prost::Message;
 use prost_types::Timestamp;
 
-/// An identity that has enrolled, renewed, been revoked or been drained. A valid certificate needs no record.
+/// An identity that has enrolled, renewed, been revoked or been drained. A valid certificate needs
+/// no record.
 #[derive(Clone, PartialEq, Message)]
 pub struct IdentityRecord {
     #[prost(string, tag = 1)]

@@ -18,9 +18,12 @@ pub use self::embedded::{EmbeddedLedger, FORMAT};
 pub use self::members::{IdentityRecord, Restrictions, TenantRecord, TokenRecord};
 pub use self::postgres::{DatabaseUrl, PostgresLedger};
 pub(crate) use self::postgres::{Holder, LEASE, Presence, PresenceRecord};
-pub use self::records::{ArtifactRecord, AuditChain, AuditMark, Grant, InvocationRecord, Lease, SessionRecord};
+pub use self::records::{
+    ArtifactRecord, AuditChain, AuditMark, Grant, InvocationRecord, Lease, SessionRecord,
+};
 
-/// How an index marks an invocation that is not settled. The numbers are part of both stores' formats.
+/// How an index marks an invocation that is not settled. The numbers are part of both stores'
+/// formats.
 const OPEN: u8 = 0;
 const AWAITING_APPROVAL: u8 = 1;
 const AWAITING_RECEIPT: u8 = 2;
@@ -46,11 +49,13 @@ pub struct Change {
     pub audit: Vec<AuditEntry>,
     pub fence: Option<Fence>,
     pub tenure: Option<Tenure>,
-    /// The version of the replicas' policy that the change follows from. It is refused once there is a newer.
+    /// The version of the replicas' policy that the change follows from. It is refused once there
+    /// is a newer.
     pub policy_version: Option<u64>,
 }
 
-/// A replica writes for a host's sessions only while it has the host's lease, under this fencing token.
+/// A replica writes for a host's sessions only while it has the host's lease, under this fencing
+/// token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenure {
     pub tenant: String,
@@ -58,7 +63,8 @@ pub struct Tenure {
     pub token: u64,
 }
 
-/// A change that leads to a dispatch holds only while the link that it was decided for is the host's newest.
+/// A change that leads to a dispatch holds only while the link that it was decided for is the
+/// host's newest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fence {
     pub tenant: String,
@@ -110,12 +116,12 @@ pub(crate) enum Exported {
 
 /// A store for the broker's records. Every write is durable when it returns `Ok`.
 ///
-/// A write that fails with `Conflict` or `Busy` changed nothing. One that fails otherwise may have been
-/// stored all the same, so read before deciding anything further.
+/// A write that fails with `Conflict` or `Busy` changed nothing. One that fails otherwise may have
+/// been stored all the same, so read before deciding anything further.
 #[async_trait]
 pub trait Ledger: Send + Sync {
-    /// Stores all of the change or none of it. `Conflict`: a revision or the fence is out of date, or a request id is
-    /// taken. `Busy`: a new session's persistent profile is leased.
+    /// Stores all of the change or none of it. `Conflict`: a revision or the fence is out of date,
+    /// or a request id is taken. `Busy`: a new session's persistent profile is leased.
     async fn commit(&self, change: Change) -> Result<(), Failure>;
 
     /// Starts a new link of the host, fencing off all earlier ones, and returns its epoch.
@@ -123,9 +129,15 @@ pub trait Ledger: Send + Sync {
 
     async fn session(&self, id: &str) -> Result<Option<SessionRecord>, Failure>;
 
-    async fn session_by_request(&self, request_key: &str) -> Result<Option<SessionRecord>, Failure>;
+    async fn session_by_request(&self, request_key: &str)
+    -> Result<Option<SessionRecord>, Failure>;
 
-    async fn sessions(&self, tenant: &str, include_ended: bool, page: Page) -> Result<Vec<SessionRecord>, Failure>;
+    async fn sessions(
+        &self,
+        tenant: &str,
+        include_ended: bool,
+        page: Page,
+    ) -> Result<Vec<SessionRecord>, Failure>;
 
     /// The sessions of all tenants that have not ended, or still have an open invocation.
     async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Failure>;
@@ -134,23 +146,41 @@ pub trait Ledger: Send + Sync {
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure>;
 
-    async fn invocation_by_request(&self, session: &str, request: &str) -> Result<Option<InvocationRecord>, Failure>;
+    async fn invocation_by_request(
+        &self,
+        session: &str,
+        request: &str,
+    ) -> Result<Option<InvocationRecord>, Failure>;
 
-    async fn invocations(&self, session: &str, page: Page) -> Result<Vec<InvocationRecord>, Failure>;
+    async fn invocations(
+        &self,
+        session: &str,
+        page: Page,
+    ) -> Result<Vec<InvocationRecord>, Failure>;
 
     /// Oldest first.
-    async fn unsettled(&self, tenant: &str, which: Unsettled<'_>) -> Result<Vec<InvocationRecord>, Failure>;
+    async fn unsettled(
+        &self,
+        tenant: &str,
+        which: Unsettled<'_>,
+    ) -> Result<Vec<InvocationRecord>, Failure>;
 
     async fn artifact(&self, id: &str) -> Result<Option<ArtifactRecord>, Failure>;
 
     async fn artifacts(&self) -> Result<Vec<ArtifactRecord>, Failure>;
 
-    async fn identity(&self, tenant: &str, role: &str, name: &str) -> Result<Option<IdentityRecord>, Failure>;
+    async fn identity(
+        &self,
+        tenant: &str,
+        role: &str,
+        name: &str,
+    ) -> Result<Option<IdentityRecord>, Failure>;
 
     /// By role and name.
     async fn identities(&self, tenant: &str) -> Result<Vec<IdentityRecord>, Failure>;
 
-    /// Each tenant that has a record or an audit chain, by name. One without a record has revision 0.
+    /// Each tenant that has a record or an audit chain, by name. One without a record has revision
+    /// 0.
     async fn tenants(&self) -> Result<Vec<TenantRecord>, Failure>;
 
     /// As of one moment.
@@ -163,11 +193,16 @@ pub trait Ledger: Send + Sync {
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure>;
 
     /// Up to `limit` entries with a sequence number above `after`.
-    async fn audit(&self, tenant: &str, after: u64, limit: usize) -> Result<Vec<AuditEntry>, Failure>;
+    async fn audit(
+        &self,
+        tenant: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<AuditEntry>, Failure>;
 
-    /// Removes a bounded batch of expired artifacts, and of sessions, audit entries, tokens and unrestricted
-    /// identities that ended before `cutoff`. An invocation goes only after its session has ended, so its request id
-    /// can never run again.
+    /// Removes a bounded batch of expired artifacts, and of sessions, audit entries, tokens and
+    /// unrestricted identities that ended before `cutoff`. An invocation goes only after its
+    /// session has ended, so its request id can never run again.
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure>;
 
     /// Writes a consistent copy to a new file.
@@ -210,12 +245,16 @@ impl Page {
 }
 
 fn conflict(what: &str) -> Failure {
-    Failure::new(Reason::Conflict, format!("{what}. Nothing ran; call again."))
+    Failure::new(
+        Reason::Conflict,
+        format!("{what}. Nothing ran; call again."),
+    )
 }
 
 /// Milliseconds since the epoch, the unit of time in keys.
 pub(crate) fn millis(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as u64)
 }
 
 fn stamp_millis(time: Option<Timestamp>) -> u64 {

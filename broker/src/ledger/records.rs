@@ -1,7 +1,9 @@
-//! What the ledger stores, as protobuf. The tags are a released format: add fields, and never renumber one.
+//! What the ledger stores, as protobuf. The tags are a released format: add fields, and never
+//! renumber one.
 
 use countersign_proto::v1::{
-    Artifact, Binding, Controller, Invocation, InvocationState, Owner, PreparedAction, Session, SessionState,
+    Artifact, Binding, Controller, Invocation, InvocationState, Owner, PreparedAction, Session,
+    SessionState,
 };
 use countersign_proto::{Failure, Reason};
 use prost::Message;
@@ -59,7 +61,8 @@ pub struct Grant {
 pub struct InvocationRecord {
     #[prost(message, required, tag = 1)]
     pub invocation: Invocation,
-    /// A keyed digest of the caller's fields, to tell a repeat from another action under the same request id.
+    /// A keyed digest of the caller's fields, to tell a repeat from another action under the same
+    /// request id.
     #[prost(string, tag = 2)]
     pub fingerprint: String,
     /// It became unknown without a word from the host, which may yet have a receipt.
@@ -114,27 +117,39 @@ pub struct AuditMark {
 
 impl SessionRecord {
     pub fn asks_for_help(&self) -> bool {
-        self.session.state() == SessionState::Ready && self.session.controller() == Controller::HumanPending
+        self.session.state() == SessionState::Ready
+            && self.session.controller() == Controller::HumanPending
     }
 
     pub fn has_ended(&self) -> bool {
         match self.session.state() {
             SessionState::Opening | SessionState::Ready | SessionState::Closing => false,
-            SessionState::Closed | SessionState::Expired | SessionState::Lost | SessionState::Unspecified => true,
+            SessionState::Closed
+            | SessionState::Expired
+            | SessionState::Lost
+            | SessionState::Unspecified => true,
         }
     }
 }
 
 impl Lease {
-    /// The lease once `record`, a session of its profile, is stored. `Busy`: it is new, and another has the profile.
+    /// The lease once `record`, a session of its profile, is stored. `Busy`: it is new, and another
+    /// has the profile.
     pub(super) fn after(mut self, record: &SessionRecord) -> Result<Self, Failure> {
         let session = &record.session;
         if session.revision == 1 && !self.session_id.is_empty() {
-            let why = format!("Another session has just taken the profile {}. Try again later.", session.profile);
+            let why = format!(
+                "Another session has just taken the profile {}. Try again later.",
+                session.profile
+            );
             return Err(Failure::new(Reason::Busy, why));
         }
         if session.revision == 1 || self.session_id == session.session_id {
-            self.session_id = if record.has_ended() { String::new() } else { session.session_id.clone() };
+            self.session_id = if record.has_ended() {
+                String::new()
+            } else {
+                session.session_id.clone()
+            };
             // A host on which the browser never started has nothing of the profile.
             if session.state() == SessionState::Ready {
                 self.host.clone_from(&session.host);
@@ -154,7 +169,8 @@ impl InvocationRecord {
     }
 
     pub fn prepared(&self) -> &PreparedAction {
-        static ABSENT: std::sync::LazyLock<PreparedAction> = std::sync::LazyLock::new(PreparedAction::default);
+        static ABSENT: std::sync::LazyLock<PreparedAction> =
+            std::sync::LazyLock::new(PreparedAction::default);
         self.invocation.prepared.as_ref().unwrap_or(&ABSENT)
     }
 
@@ -164,7 +180,10 @@ impl InvocationRecord {
     }
 
     pub fn is_final(&self) -> bool {
-        !matches!(self.state(), InvocationState::Prepared | InvocationState::Accepted)
+        !matches!(
+            self.state(),
+            InvocationState::Prepared | InvocationState::Accepted
+        )
     }
 
     pub fn awaits_approval(&self) -> bool {

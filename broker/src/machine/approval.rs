@@ -15,8 +15,16 @@ const MAX_GRANTS: usize = 100;
 
 impl Draft<'_> {
     /// Changes nothing unless the invocation is open; the caller then reads its final state.
-    pub fn approve(&mut self, id: &str, hash: &str, by: Decider, for_session: bool) -> Result<(), Failure> {
-        let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else { return Ok(()) };
+    pub fn approve(
+        &mut self,
+        id: &str,
+        hash: &str,
+        by: Decider,
+        for_session: bool,
+    ) -> Result<(), Failure> {
+        let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else {
+            return Ok(());
+        };
         if record.invocation.action_hash != hash {
             let why = "That is not this action's hash, so nothing was approved. Show the person the action again.";
             return Err(Failure::new(Reason::Conflict, why));
@@ -36,10 +44,22 @@ impl Draft<'_> {
                     format!("The session has {MAX_GRANTS} grants. Approve it once."),
                 ));
             }
-            self.record.grants.push(Grant { scope, approver: by.approver.clone(), person: by.person.clone() });
+            self.record.grants.push(Grant {
+                scope,
+                approver: by.approver.clone(),
+                person: by.person.clone(),
+            });
         }
-        let facts = [("person", by.person.as_str()), ("for_session", if for_session { "true" } else { "" })];
-        self.audit_action("action.approved", &format!("approver/{}", by.approver), &record, &facts);
+        let facts = [
+            ("person", by.person.as_str()),
+            ("for_session", if for_session { "true" } else { "" }),
+        ];
+        self.audit_action(
+            "action.approved",
+            &format!("approver/{}", by.approver),
+            &record,
+            &facts,
+        );
         record.invocation.approval = Some(self.approval(&record, by, false));
         self.put(record);
         Ok(())
@@ -50,29 +70,67 @@ impl Draft<'_> {
             let why = "The action is already running, so it cannot be denied. Stop the session to interrupt it.";
             return Err(Failure::new(Reason::Conflict, why));
         }
-        let Some(record) = self.take(id, InvocationState::Prepared) else { return Ok(()) };
+        let Some(record) = self.take(id, InvocationState::Prepared) else {
+            return Ok(());
+        };
         let principal = format!("approver/{}", by.approver);
-        self.audit_action("action.denied", &principal, &record, &[("person", &by.person), ("why", reason)]);
-        let who = if by.person.is_empty() { by.approver.clone() } else { quoted(&by.person) };
-        let said = if reason.is_empty() { String::new() } else { format!(" Their reason: {reason}") };
-        let why =
-            format!("The approver ({who}) denied the action, so it did not run. Do not try it another way.{said}");
-        self.cancel(id, &principal, Failure::new(Reason::Denied, why).with("approver", by.approver));
+        self.audit_action(
+            "action.denied",
+            &principal,
+            &record,
+            &[("person", &by.person), ("why", reason)],
+        );
+        let who = if by.person.is_empty() {
+            by.approver.clone()
+        } else {
+            quoted(&by.person)
+        };
+        let said = if reason.is_empty() {
+            String::new()
+        } else {
+            format!(" Their reason: {reason}")
+        };
+        let why = format!(
+            "The approver ({who}) denied the action, so it did not run. Do not try it another way.{said}"
+        );
+        self.cancel(
+            id,
+            &principal,
+            Failure::new(Reason::Denied, why).with("approver", by.approver),
+        );
         Ok(())
     }
 
     pub fn apply_grant(&mut self, record: &mut InvocationRecord) {
         let scope = scope(record.binding());
-        let Some(grant) = self.record.grants.iter().find(|grant| Some(&grant.scope) == scope.as_ref()) else { return };
-        let by = Decider { approver: grant.approver.clone(), person: grant.person.clone() };
-        self.audit_action("action.granted", &format!("approver/{}", by.approver), record, &[("person", &by.person)]);
+        let Some(grant) = self
+            .record
+            .grants
+            .iter()
+            .find(|grant| Some(&grant.scope) == scope.as_ref())
+        else {
+            return;
+        };
+        let by = Decider {
+            approver: grant.approver.clone(),
+            person: grant.person.clone(),
+        };
+        self.audit_action(
+            "action.granted",
+            &format!("approver/{}", by.approver),
+            record,
+            &[("person", &by.person)],
+        );
         record.invocation.approval = Some(self.approval(record, by, true));
     }
 
-    /// A held request has a page waiting for it and perhaps no agent, so approval alone releases it.
+    /// A held request has a page waiting for it and perhaps no agent, so approval alone releases
+    /// it.
     pub fn release_approved_requests(&mut self) {
         if matches!(self.context.link, LinkState::Up { .. }) {
-            for id in self.ids(|record| record.binding().request.is_some() && record.invocation.approval.is_some()) {
+            for id in self.ids(|record| {
+                record.binding().request.is_some() && record.invocation.approval.is_some()
+            }) {
                 // Only a link that is down can fail it.
                 let _ = self.execute(&id, ObserveOptions::default());
             }
@@ -92,17 +150,32 @@ impl Draft<'_> {
     }
 }
 
-/// What a standing grant covers: this gesture on an element of this role, name and destination, on these origins.
-/// A ref would not do, since it ends with its page.
+/// What a standing grant covers: this gesture on an element of this role, name and destination, on
+/// these origins. A ref would not do, since it ends with its page.
 fn scope(binding: &Binding) -> Option<String> {
     let gesture = match binding.action.as_ref()?.kind.as_ref()? {
-        Kind::Click(Click { r#ref: _, button, double, modifiers }) => format!("click {button} {double} {modifiers:?}"),
+        Kind::Click(Click {
+            r#ref: _,
+            button,
+            double,
+            modifiers,
+        }) => format!("click {button} {double} {modifiers:?}"),
         Kind::Press(press) => format!("press {}", press.key),
         Kind::Fill(fill) if fill.submit && fill.secret.is_empty() => "press Enter".to_owned(),
         Kind::Download(_) => "download".to_owned(),
         _ => return None,
     };
-    let element = binding.elements.first().filter(|element| !element.name.is_empty())?;
-    let parts = [&gesture, &binding.origin, &element.origin, &element.role, &element.name, &element.destination];
+    let element = binding
+        .elements
+        .first()
+        .filter(|element| !element.name.is_empty())?;
+    let parts = [
+        &gesture,
+        &binding.origin,
+        &element.origin,
+        &element.role,
+        &element.name,
+        &element.destination,
+    ];
     Some(sha256_hex(serde_json::json!(parts).to_string().as_bytes()))
 }

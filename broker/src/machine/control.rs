@@ -16,7 +16,12 @@ impl Draft<'_> {
         if self.session().controller() != Controller::HumanPending {
             require_agent_control(self.session())?;
             let handoff = self.lease(prompt, String::new());
-            self.hand_to(Controller::HumanPending, Some(handoff), "session.help_requested", &self.agent());
+            self.hand_to(
+                Controller::HumanPending,
+                Some(handoff),
+                "session.help_requested",
+                &self.agent(),
+            );
         }
         Ok(())
     }
@@ -28,9 +33,10 @@ impl Draft<'_> {
                 self.hand_to(Controller::Agent, None, "session.resumed", &self.agent());
                 Ok(())
             }
-            Controller::Agent | Controller::Human | Controller::Paused | Controller::Unspecified => {
-                require_agent_control(self.session())
-            }
+            Controller::Agent
+            | Controller::Human
+            | Controller::Paused
+            | Controller::Unspecified => require_agent_control(self.session()),
         }
     }
 
@@ -42,17 +48,28 @@ impl Draft<'_> {
         let handoff = self.session().handoff.clone().unwrap_or_default();
         let conflict = |why: String| Err(Failure::new(Reason::Conflict, why));
         match (control, self.session().controller()) {
-            (Control::Unspecified, _) => return Err(Failure::invalid("Name a control, such as CONTROL_PAUSE.")),
-            (Control::Stop, _) => self.close(by, Some(Failure::new(Reason::Canceled, format!("{by} stopped it.")))),
+            (Control::Unspecified, _) => {
+                return Err(Failure::invalid("Name a control, such as CONTROL_PAUSE."));
+            }
+            (Control::Stop, _) => self.close(
+                by,
+                Some(Failure::new(Reason::Canceled, format!("{by} stopped it."))),
+            ),
             (Control::Pause, Controller::Paused) => self.record.paused_by_interruption = false,
             (Control::Unpause | Control::TakeOver, _) if self.session().interrupted => {
-                return conflict("Its browser was cut off, and its person must press Resume there first.".to_owned());
+                return conflict(
+                    "Its browser was cut off, and its person must press Resume there first."
+                        .to_owned(),
+                );
             }
             (Control::Pause, _) => self.hand_to(Controller::Paused, None, "session.paused", by),
             (Control::Unpause, Controller::Paused) => {
                 self.hand_to(Controller::ResumePending, None, "session.unpaused", by);
             }
-            (Control::Unpause | Control::Release, Controller::Agent | Controller::ResumePending) => {}
+            (
+                Control::Unpause | Control::Release,
+                Controller::Agent | Controller::ResumePending,
+            ) => {}
             (Control::Unpause, _) => return conflict("The session is not paused.".to_owned()),
             (Control::TakeOver | Control::Release, Controller::Human) if handoff.holder != name => {
                 return conflict(format!(
@@ -70,34 +87,52 @@ impl Draft<'_> {
             (Control::Release, Controller::Human | Controller::HumanPending) => {
                 self.hand_to(Controller::ResumePending, None, "session.released", by);
             }
-            (Control::Release, _) => return conflict("The session is paused. Lift the pause instead.".to_owned()),
+            (Control::Release, _) => {
+                return conflict("The session is paused. Lift the pause instead.".to_owned());
+            }
         }
         Ok(())
     }
 
-    /// The page may be half-way through a sign-in, so it goes to nobody rather than back to the agent.
+    /// The page may be half-way through a sign-in, so it goes to nobody rather than back to the
+    /// agent.
     pub fn expire_handoff(&mut self) {
         let over = |handoff: &Handoff| self.context.now >= system_time(handoff.expire_time);
-        if self.session().state() == SessionState::Ready && self.session().handoff.as_ref().is_some_and(over) {
+        if self.session().state() == SessionState::Ready
+            && self.session().handoff.as_ref().is_some_and(over)
+        {
             self.hand_to(Controller::Paused, None, "session.handoff_expired", BROKER);
         }
     }
 
     pub(super) fn lease(&self, prompt: String, holder: String) -> Handoff {
-        Handoff { prompt, holder, expire_time: Some(timestamp(self.context.now + self.context.limits.handoff)) }
+        Handoff {
+            prompt,
+            holder,
+            expire_time: Some(timestamp(self.context.now + self.context.limits.handoff)),
+        }
     }
 
-    pub fn hand_to(&mut self, controller: Controller, handoff: Option<Handoff>, event: &str, by: &str) {
+    pub fn hand_to(
+        &mut self,
+        controller: Controller,
+        handoff: Option<Handoff>,
+        event: &str,
+        by: &str,
+    ) {
         let session = &mut self.record.session;
-        let facts = details(&[("prompt", handoff.as_ref().map_or("", |handoff| &handoff.prompt))]);
-        let moves_agent = session.controller() == Controller::Agent || controller == Controller::Agent;
+        let facts = details(&[(
+            "prompt",
+            handoff.as_ref().map_or("", |handoff| &handoff.prompt),
+        )]);
+        let moves_agent =
+            session.controller() == Controller::Agent || controller == Controller::Agent;
         session.set_controller(controller);
         session.handoff = handoff;
         session.controller_generation += u64::from(moves_agent);
         self.audit(event, by, facts);
         if moves_agent {
-            let why =
-                "Control of the browser changed hands, so the action did not run. Observe again once you have it.";
+            let why = "Control of the browser changed hands, so the action did not run. Observe again once you have it.";
             self.cancel_prepared(&Failure::new(Reason::NotInControl, why));
         }
         self.effects.push(Effect::Sync);

@@ -9,7 +9,8 @@ use super::{Context, Effect, Machine, Step};
 use crate::audit;
 use crate::ledger::{Change, InvocationRecord, SessionRecord};
 
-/// The most notes from the host that one session adds to the audit log; a page can cause them at will.
+/// The most notes from the host that one session adds to the audit log; a page can cause them at
+/// will.
 const MAX_NOTES: u32 = 1000;
 
 pub(super) struct Draft<'a> {
@@ -24,7 +25,14 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(machine: &'a Machine, context: &'a Context<'a>) -> Self {
         let record = machine.record.clone();
-        Self { machine, context, record, touched: BTreeMap::new(), change: Change::default(), effects: Vec::new() }
+        Self {
+            machine,
+            context,
+            record,
+            touched: BTreeMap::new(),
+            change: Change::default(),
+            effects: Vec::new(),
+        }
     }
 
     pub fn finish(mut self) -> Step {
@@ -33,8 +41,14 @@ impl<'a> Draft<'a> {
             self.change.session = Some(self.record);
         }
         self.change.invocations = self.touched.into_values().collect();
-        self.change.invocations.iter_mut().for_each(|record| record.invocation.revision += 1);
-        Step { change: self.change, effects: self.effects }
+        self.change
+            .invocations
+            .iter_mut()
+            .for_each(|record| record.invocation.revision += 1);
+        Step {
+            change: self.change,
+            effects: self.effects,
+        }
     }
 
     pub fn session(&self) -> &Session {
@@ -52,7 +66,9 @@ impl<'a> Draft<'a> {
 
     /// A copy of the invocation to change and [`Self::put`] back, if it is in that state.
     pub fn take(&self, id: &str, state: InvocationState) -> Option<InvocationRecord> {
-        self.get(id).filter(|record| record.state() == state).cloned()
+        self.get(id)
+            .filter(|record| record.state() == state)
+            .cloned()
     }
 
     pub fn put(&mut self, record: InvocationRecord) {
@@ -61,20 +77,43 @@ impl<'a> Draft<'a> {
 
     /// The ids of the open invocations that pass `test`.
     pub fn ids(&self, test: impl Fn(&InvocationRecord) -> bool) -> Vec<String> {
-        let untouched = self.machine.open.values().filter(|record| !self.touched.contains_key(record.id()));
-        let open = untouched.chain(self.touched.values()).filter(|record| !record.is_final());
-        open.filter(|record| test(record)).map(|record| record.id().to_owned()).collect()
+        let untouched = self
+            .machine
+            .open
+            .values()
+            .filter(|record| !self.touched.contains_key(record.id()));
+        let open = untouched
+            .chain(self.touched.values())
+            .filter(|record| !record.is_final());
+        open.filter(|record| test(record))
+            .map(|record| record.id().to_owned())
+            .collect()
     }
 
     pub fn audit(&mut self, event: &str, principal: &str, details: BTreeMap<String, String>) {
         let session = self.session();
         let entry = audit::entry(&session.tenant, event, principal, self.context.now);
         let (profile, session_id) = (session.profile.clone(), session.session_id.clone());
-        self.change.audit.push(AuditEntry { profile, session_id, details, ..entry });
+        self.change.audit.push(AuditEntry {
+            profile,
+            session_id,
+            details,
+            ..entry
+        });
     }
 
-    pub fn audit_action(&mut self, event: &str, principal: &str, record: &InvocationRecord, more: &[(&str, &str)]) {
-        self.change.audit.push(action_entry(record, audit::entry("", event, principal, self.context.now), more));
+    pub fn audit_action(
+        &mut self,
+        event: &str,
+        principal: &str,
+        record: &InvocationRecord,
+        more: &[(&str, &str)],
+    ) {
+        self.change.audit.push(action_entry(
+            record,
+            audit::entry("", event, principal, self.context.now),
+            more,
+        ));
     }
 
     pub fn note(&mut self, event: &str, details: BTreeMap<String, String>) {
@@ -91,22 +130,39 @@ impl<'a> Draft<'a> {
 /// Details without the empty ones.
 pub(super) fn details(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     let filled = pairs.iter().filter(|(_, value)| !value.is_empty());
-    filled.map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+    filled
+        .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+        .collect()
 }
 
 /// Fills `entry` with what identifies the action, and `more`.
-pub(super) fn action_entry(record: &InvocationRecord, entry: AuditEntry, more: &[(&str, &str)]) -> AuditEntry {
+pub(super) fn action_entry(
+    record: &InvocationRecord,
+    entry: AuditEntry,
+    more: &[(&str, &str)],
+) -> AuditEntry {
     let (prepared, binding) = (record.prepared(), record.binding());
-    let kind = binding.action.as_ref().and_then(|action| action.kind.as_ref());
+    let kind = binding
+        .action
+        .as_ref()
+        .and_then(|action| action.kind.as_ref());
     let element = binding.elements.first();
     // As in a rule, a navigation's origin is where it leads.
-    let destination = kind.and_then(|kind| kind.url()?.parse().ok()).and_then(|url| Origin::of(&url));
+    let destination = kind
+        .and_then(|kind| kind.url()?.parse().ok())
+        .and_then(|url| Origin::of(&url));
     let destination = destination.map(|origin| origin.to_string());
     let facts = [
         ("action", kind.map_or("request", |kind| kind.name())),
         ("summary", &record.invocation.summary),
         ("action_hash", &record.invocation.action_hash),
-        ("origin", destination.as_ref().or(element.map(|element| &element.origin)).unwrap_or(&binding.origin)),
+        (
+            "origin",
+            destination
+                .as_ref()
+                .or(element.map(|element| &element.origin))
+                .unwrap_or(&binding.origin),
+        ),
         ("role", element.map_or("", |element| &element.role)),
         ("name", element.map_or("", |element| &element.name)),
     ];

@@ -5,10 +5,13 @@ use std::time::SystemTime;
 use countersign_proto::effect::classify;
 use countersign_proto::hash::action_hash;
 use countersign_proto::time::{system_time, timestamp};
-use countersign_proto::v1::InvocationState::{Accepted, Canceled, Failed, Prepared, Succeeded, Unknown};
+use countersign_proto::v1::InvocationState::{
+    Accepted, Canceled, Failed, Prepared, Succeeded, Unknown,
+};
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
-    Dispatch, ExecuteCall, Invocation, InvocationState, ObserveOptions, Outcome, PreparedAction, Receipt,
+    Dispatch, ExecuteCall, Invocation, InvocationState, ObserveOptions, Outcome, PreparedAction,
+    Receipt,
 };
 use countersign_proto::{Failure, Reason};
 use humantime::format_duration;
@@ -33,11 +36,22 @@ impl Draft<'_> {
             return Ok(());
         }
         let held = proposal.asked_under.is_none();
-        let mut refusal = self.admit(&proposal).err().map(|refusal| self.recordable(held, refusal)).transpose()?;
+        let mut refusal = self
+            .admit(&proposal)
+            .err()
+            .map(|refusal| self.recordable(held, refusal))
+            .transpose()?;
         let found = classify(&proposal.binding);
         let effect = found.max(proposal.effect);
-        let profile = self.context.profile.ok_or_else(|| Failure::internal("A ready session has no profile."))?;
-        let verdict = profile.judge(&proposal.binding, effect, proposal.effect.is_gated() && !found.is_gated());
+        let profile = self
+            .context
+            .profile
+            .ok_or_else(|| Failure::internal("A ready session has no profile."))?;
+        let verdict = profile.judge(
+            &proposal.binding,
+            effect,
+            proposal.effect.is_gated() && !found.is_gated(),
+        );
         let session = self.session();
         let summary = summarize(&proposal.binding);
         let prepared = PreparedAction {
@@ -54,7 +68,10 @@ impl Draft<'_> {
             dry_run: verdict == Verdict::DryRun,
             expire_time: Some(timestamp(self.context.now + self.context.limits.prepared)),
             binding: Some(proposal.binding),
-            parent_action_id: proposal.parent.map(|parent| parent.to_string()).unwrap_or_default(),
+            parent_action_id: proposal
+                .parent
+                .map(|parent| parent.to_string())
+                .unwrap_or_default(),
         };
         let invocation = Invocation {
             action_id: id.clone(),
@@ -66,13 +83,19 @@ impl Draft<'_> {
             create_time: Some(timestamp(self.context.now)),
             ..Default::default()
         };
-        let mut record = InvocationRecord { invocation, fingerprint: proposal.fingerprint, ..Default::default() };
+        let mut record = InvocationRecord {
+            invocation,
+            fingerprint: proposal.fingerprint,
+            ..Default::default()
+        };
         if verdict == Verdict::Ask {
             self.apply_grant(&mut record);
         }
         if record.awaits_approval() && !proposal.may_ask && refusal.is_none() {
             let most = self.context.limits.approvals_per_agent;
-            let why = format!("This agent has {most} actions awaiting approval, its limit. Nothing ran; cancel some.");
+            let why = format!(
+                "This agent has {most} actions awaiting approval, its limit. Nothing ran; cancel some."
+            );
             refusal = Some(self.recordable(held, Failure::new(Reason::Busy, why))?);
         }
         if let Some(refusal) = refusal {
@@ -87,32 +110,46 @@ impl Draft<'_> {
         self.put(record);
         match (verdict, proposal.execute) {
             (Verdict::Deny(rule), _) => {
-                let why =
-                    format!("Rule {rule} of the profile {} forbids this action, so it did not run.", profile.name);
+                let why = format!(
+                    "Rule {rule} of the profile {} forbids this action, so it did not run.",
+                    profile.name
+                );
                 self.cancel(&id, BROKER, Failure::new(Reason::Denied, why));
             }
             (Verdict::DryRun, _) => {
                 let why = "The profile is a dry run, so the action was recorded and did not run.";
                 self.cancel(&id, BROKER, Failure::new(Reason::DryRun, why));
             }
-            (Verdict::Run | Verdict::Ask | Verdict::AlwaysAsk, Some(observe)) => self.execute(&id, observe)?,
+            (Verdict::Run | Verdict::Ask | Verdict::AlwaysAsk, Some(observe)) => {
+                self.execute(&id, observe)?
+            }
             (Verdict::Run | Verdict::Ask | Verdict::AlwaysAsk, None) => {}
         }
         Ok(())
     }
 
-    /// Accepts the invocation if it is prepared and needs nothing more. In any other state this changes nothing.
+    /// Accepts the invocation if it is prepared and needs nothing more. In any other state this
+    /// changes nothing.
     pub fn execute(&mut self, id: &str, observe: ObserveOptions) -> Result<(), Failure> {
-        let Some(mut record) = self.take(id, Prepared).filter(|record| !record.awaits_approval()) else {
+        let Some(mut record) = self
+            .take(id, Prepared)
+            .filter(|record| !record.awaits_approval())
+        else {
             return Ok(());
         };
         let LinkState::Up { epoch, .. } = self.context.link else {
             let host = &self.session().host;
-            let why = format!("The host {host} is not connected. The action has not run; execute it again shortly.");
+            let why = format!(
+                "The host {host} is not connected. The action has not run; execute it again shortly."
+            );
             return Err(Failure::new(Reason::HostUnavailable, why).with("action_id", id));
         };
         let session = self.session();
-        self.change.fence = Some(Fence { tenant: session.tenant.clone(), host: session.host.clone(), epoch });
+        self.change.fence = Some(Fence {
+            tenant: session.tenant.clone(),
+            host: session.host.clone(),
+            epoch,
+        });
         record.invocation.set_state(Accepted);
         record.invocation.accept_time = Some(timestamp(self.context.now));
         if record.invocation.approval_required {
@@ -129,7 +166,9 @@ impl Draft<'_> {
     }
 
     pub fn receive(&mut self, id: &str, receipt: Receipt) {
-        let Some(record) = self.take(id, Accepted) else { return };
+        let Some(record) = self.take(id, Accepted) else {
+            return;
+        };
         let (state, outcome) = interpret(&record, receipt);
         if outcome.dispatch() == Dispatch::NotDispatched {
             self.effects.push(Effect::Discard(id.to_owned()));
@@ -152,14 +191,23 @@ impl Draft<'_> {
         self.cancel(
             id,
             &self.agent(),
-            Failure::new(Reason::Canceled, "Its owner canceled the action; it did not run."),
+            Failure::new(
+                Reason::Canceled,
+                "Its owner canceled the action; it did not run.",
+            ),
         );
     }
 
     /// Cancels the invocation if it is prepared.
     pub fn cancel(&mut self, id: &str, by: &str, cause: Failure) {
-        let Some(record) = self.take(id, Prepared) else { return };
-        let outcome = Outcome { dispatch: Dispatch::NotDispatched.into(), failure: Some(cause), ..Default::default() };
+        let Some(record) = self.take(id, Prepared) else {
+            return;
+        };
+        let outcome = Outcome {
+            dispatch: Dispatch::NotDispatched.into(),
+            failure: Some(cause),
+            ..Default::default()
+        };
         self.effects.push(Effect::Discard(id.to_owned()));
         self.conclude(record, Canceled, outcome, by);
     }
@@ -172,10 +220,23 @@ impl Draft<'_> {
 
     /// Ends an open invocation of which the broker cannot learn the truth now.
     pub fn give_up(&mut self, id: &str, why: &str) {
-        let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else { return };
-        let message = format!("{why} The action may have run. Do not repeat it; check the site first.");
-        let outcome = Outcome { failure: Some(Failure::new(Reason::HostLost, message)), ..Default::default() };
-        let (state, outcome) = interpret(&record, Receipt { outcome: Some(outcome), unknown: true, observation: None });
+        let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else {
+            return;
+        };
+        let message =
+            format!("{why} The action may have run. Do not repeat it; check the site first.");
+        let outcome = Outcome {
+            failure: Some(Failure::new(Reason::HostLost, message)),
+            ..Default::default()
+        };
+        let (state, outcome) = interpret(
+            &record,
+            Receipt {
+                outcome: Some(outcome),
+                unknown: true,
+                observation: None,
+            },
+        );
         record.awaits_receipt = state == Unknown;
         self.effects.push(Effect::Discard(id.to_owned()));
         self.conclude(record, state, outcome, BROKER);
@@ -183,25 +244,33 @@ impl Draft<'_> {
 
     pub fn expire_invocations(&mut self) {
         let (context, limits) = (self.context, self.context.limits);
-        for id in
-            self.ids(|record| record.state() == Prepared && context.now >= system_time(record.prepared().expire_time))
-        {
+        for id in self.ids(|record| {
+            record.state() == Prepared && context.now >= system_time(record.prepared().expire_time)
+        }) {
             let within = format_duration(limits.prepared);
-            let why = format!("The action was not approved and executed within {within}, and did not run. Ask again.");
+            let why = format!(
+                "The action was not approved and executed within {within}, and did not run. Ask again."
+            );
             self.cancel(&id, BROKER, Failure::new(Reason::Expired, why));
         }
         let overdue = |record: &InvocationRecord| {
-            context.now >= system_time(record.invocation.accept_time).max(context.since) + limits.action + limits.grace
+            context.now
+                >= system_time(record.invocation.accept_time).max(context.since)
+                    + limits.action
+                    + limits.grace
         };
         for id in self.ids(|record| record.state() == Accepted && overdue(record)) {
             self.give_up(&id, "The host did not report in time.");
         }
     }
 
-    /// A caller hears of its refusal at once. A held request has no caller, and its action would pass for a success, so
-    /// its refusal becomes a record.
+    /// A caller hears of its refusal at once. A held request has no caller, and its action would
+    /// pass for a success, so its refusal becomes a record.
     fn recordable(&mut self, held: bool, refusal: Failure) -> Result<Failure, Failure> {
-        if !held || require_ready(self.session()).is_err() || self.record.refused_requests >= MAX_REFUSED {
+        if !held
+            || require_ready(self.session()).is_err()
+            || self.record.refused_requests >= MAX_REFUSED
+        {
             return Err(refusal);
         }
         self.record.refused_requests += 1;
@@ -209,33 +278,48 @@ impl Draft<'_> {
     }
 
     fn admit(&self, proposal: &Proposal) -> Result<(), Failure> {
-        let current = (self.session().controller_generation, self.record.policy_revision.clone());
+        let current = (
+            self.session().controller_generation,
+            self.record.policy_revision.clone(),
+        );
         match &proposal.asked_under {
             // A page sends requests whoever drives it.
             None => require_ready(self.session())?,
             Some(asked_under) => {
                 require_agent_control(self.session())?;
                 if *asked_under != current {
-                    let why =
-                        "Control or policy changed while the action was prepared. Nothing ran; observe and retry.";
+                    let why = "Control or policy changed while the action was prepared. Nothing ran; observe and retry.";
                     return Err(Failure::new(Reason::Stale, why));
                 }
             }
         }
-        if let Some(profile) = self.context.profile.filter(|profile| self.record.steps >= profile.settings.max_steps) {
+        if let Some(profile) = self
+            .context
+            .profile
+            .filter(|profile| self.record.steps >= profile.settings.max_steps)
+        {
             let (most, name) = (profile.settings.max_steps, &profile.name);
-            let why =
-                format!("The session has used its {most} steps (`max_steps` of the profile {name}). Nothing ran.");
+            let why = format!(
+                "The session has used its {most} steps (`max_steps` of the profile {name}). Nothing ran."
+            );
             return Err(Failure::new(Reason::Denied, why));
         }
         if self.ids(|_| true).len() >= MAX_OPEN {
-            let why = format!("The session has {MAX_OPEN} unfinished actions. Nothing ran; execute or cancel some.");
+            let why = format!(
+                "The session has {MAX_OPEN} unfinished actions. Nothing ran; execute or cancel some."
+            );
             return Err(Failure::new(Reason::Busy, why));
         }
         Ok(())
     }
 
-    fn conclude(&mut self, mut record: InvocationRecord, state: InvocationState, outcome: Outcome, by: &str) {
+    fn conclude(
+        &mut self,
+        mut record: InvocationRecord,
+        state: InvocationState,
+        outcome: Outcome,
+        by: &str,
+    ) {
         let event = format!("action.{}", word(state.as_str_name(), "INVOCATION_STATE_"));
         self.audit_action(&event, by, &record, &[]);
         if let Some(entry) = self.change.audit.last_mut() {
@@ -249,15 +333,28 @@ impl Draft<'_> {
     }
 }
 
-/// The change that attaches a receipt to an invocation that had become unknown. Its state stays as it is.
-pub fn attach_late_receipt(mut record: InvocationRecord, receipt: Receipt, now: SystemTime) -> Change {
+/// The change that attaches a receipt to an invocation that had become unknown. Its state stays as
+/// it is.
+pub fn attach_late_receipt(
+    mut record: InvocationRecord,
+    receipt: Receipt,
+    now: SystemTime,
+) -> Change {
     let (_, outcome) = interpret(&record, receipt);
-    let mut entry = action_entry(&record, audit::entry("", "action.late_receipt", BROKER, now), &[]);
+    let mut entry = action_entry(
+        &record,
+        audit::entry("", "action.late_receipt", BROKER, now),
+        &[],
+    );
     describe(&outcome, &mut entry);
     record.awaits_receipt = false;
     record.invocation.late_outcome = Some(outcome);
     record.invocation.revision += 1;
-    Change { invocations: vec![record], audit: vec![entry], ..Default::default() }
+    Change {
+        invocations: vec![record],
+        audit: vec![entry],
+        ..Default::default()
+    }
 }
 
 /// Whatever a receipt leaves unsaid is taken in the way that promises least.
@@ -267,25 +364,51 @@ fn interpret(record: &InvocationRecord, receipt: Receipt) -> (InvocationState, O
     if outcome.downloads.is_empty() {
         outcome.downloads.clone_from(&record.downloads);
     }
-    let kind = record.binding().action.as_ref().and_then(|action| action.kind.as_ref());
+    let kind = record
+        .binding()
+        .action
+        .as_ref()
+        .and_then(|action| action.kind.as_ref());
     if unknown && matches!(kind, Some(Kind::Download(_))) && !outcome.downloads.is_empty() {
-        return (Succeeded, Outcome { dispatch: Dispatch::Dispatched.into(), failure: None, ..outcome });
+        return (
+            Succeeded,
+            Outcome {
+                dispatch: Dispatch::Dispatched.into(),
+                failure: None,
+                ..outcome
+            },
+        );
     }
     if unknown || outcome.dispatch() == Dispatch::Unspecified {
         outcome.set_dispatch(Dispatch::MaybeDispatched);
     }
     if unknown {
-        let why = "The host cannot tell whether the action ran. Do not repeat it; check the site first.";
-        outcome.failure.get_or_insert_with(|| Failure::new(Reason::HostLost, why));
+        let why =
+            "The host cannot tell whether the action ran. Do not repeat it; check the site first.";
+        outcome
+            .failure
+            .get_or_insert_with(|| Failure::new(Reason::HostLost, why));
         return (Unknown, outcome);
     }
-    (if outcome.failure.is_some() { Failed } else { Succeeded }, outcome)
+    (
+        if outcome.failure.is_some() {
+            Failed
+        } else {
+            Succeeded
+        },
+        outcome,
+    )
 }
 
 fn describe(outcome: &Outcome, entry: &mut countersign_proto::v1::AuditEntry) {
-    entry.details.insert("dispatch".to_owned(), word(outcome.dispatch().as_str_name(), "DISPATCH_"));
+    entry.details.insert(
+        "dispatch".to_owned(),
+        word(outcome.dispatch().as_str_name(), "DISPATCH_"),
+    );
     if let Some(failure) = &outcome.failure {
-        entry.details.insert("reason".to_owned(), failure.reason().name().to_lowercase());
+        entry
+            .details
+            .insert("reason".to_owned(), failure.reason().name().to_lowercase());
     }
 }
 

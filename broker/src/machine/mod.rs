@@ -1,11 +1,16 @@
-//! One session and its open invocations as a pure state machine: state, event and time in; change and effects out.
+//! One session and its open invocations as a pure state machine: state, event and time in; change
+//! and effects out.
 //!
 //! Whoever drives it keeps three rules:
-//! 1. Perform a step's effects, and [`Machine::apply`] its change, only after that change is committed.
-//! 2. After a commit that did not succeed, perform nothing and build the machine again from the ledger.
-//! 3. Make the calls that [`Machine::owed`] lists, unless the same one is still unanswered on the current link.
+//! 1. Perform a step's effects, and [`Machine::apply`] its change, only after that change is
+//!    committed.
+//! 2. After a commit that did not succeed, perform nothing and build the machine again from the
+//!    ledger.
+//! 3. Make the calls that [`Machine::owed`] lists, unless the same one is still unanswered on the
+//!    current link.
 //!
-//! [`Effect::Dispatch`] comes only from the step that accepts an invocation, so it cannot come twice.
+//! [`Effect::Dispatch`] comes only from the step that accepts an invocation, so it cannot come
+//! twice.
 
 mod approval;
 mod attachment;
@@ -20,7 +25,8 @@ use std::time::SystemTime;
 
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{
-    self, Binding, Control, ExecuteCall, InvocationState, ObserveOptions, Receipt, ResolveCall, SessionState,
+    self, Binding, Control, ExecuteCall, InvocationState, ObserveOptions, Receipt, ResolveCall,
+    SessionState,
 };
 use countersign_proto::{Failure, Reason};
 
@@ -45,7 +51,8 @@ pub struct Context<'a> {
     /// The session's profile as it is now; `None` if it was removed.
     pub profile: Option<&'a Revised>,
     pub link: LinkState,
-    /// When this broker took the session up, or last failed to write. Its own downtime counts against nobody.
+    /// When this broker took the session up, or last failed to write. Its own downtime counts
+    /// against nobody.
     pub since: SystemTime,
     pub last_used: SystemTime,
 }
@@ -120,7 +127,8 @@ pub struct Proposal {
     /// The least effect that the caller wants it to have.
     pub effect: v1::Effect,
     pub parent: Option<ActionId>,
-    /// The controller generation and policy revision under which the host was asked; `None` for a held request.
+    /// The controller generation and policy revision under which the host was asked; `None` for a
+    /// held request.
     pub asked_under: Option<(u64, String)>,
     /// The agent is below its limit of pending approvals.
     pub may_ask: bool,
@@ -160,7 +168,13 @@ pub enum Owed {
 
 impl Machine {
     pub fn new(record: SessionRecord, open: Vec<InvocationRecord>) -> Self {
-        Self { record, open: open.into_iter().map(|record| (record.id().to_owned(), record)).collect() }
+        Self {
+            record,
+            open: open
+                .into_iter()
+                .map(|record| (record.id().to_owned(), record))
+                .collect(),
+        }
     }
 
     /// What follows from `event`. An error refuses the event, and changes nothing.
@@ -187,7 +201,12 @@ impl Machine {
             Event::Void(id, cause) => draft.cancel(id.as_str(), crate::audit::BROKER, cause),
             Event::Receipt(id, receipt) => draft.receive(id.as_str(), *receipt),
             Event::Downloaded(id, artifact) => draft.downloaded(id.as_str(), *artifact),
-            Event::Approve { id, hash, by, for_session } => draft.approve(id.as_str(), &hash, by, for_session)?,
+            Event::Approve {
+                id,
+                hash,
+                by,
+                for_session,
+            } => draft.approve(id.as_str(), &hash, by, for_session)?,
             Event::Deny { id, reason, by } => draft.deny(id.as_str(), &reason, by)?,
             Event::AskForHelp(prompt) => draft.ask_for_help(prompt)?,
             Event::Resume => draft.resume()?,
@@ -214,10 +233,19 @@ impl Machine {
     }
 
     pub fn owed(&self, link: LinkState) -> Vec<Owed> {
-        let LinkState::Up { same_journal: true, .. } = link else { return Vec::new() };
+        let LinkState::Up {
+            same_journal: true, ..
+        } = link
+        else {
+            return Vec::new();
+        };
         let resolve = |record: &InvocationRecord| Owed::Resolve(resolve_call(record));
         let close = (self.record.session.state() == SessionState::Closing).then_some(Owed::Close);
-        self.open().filter(|record| record.state() == InvocationState::Accepted).map(resolve).chain(close).collect()
+        self.open()
+            .filter(|record| record.state() == InvocationState::Accepted)
+            .map(resolve)
+            .chain(close)
+            .collect()
     }
 
     pub fn record(&self) -> &SessionRecord {
@@ -234,10 +262,18 @@ impl Machine {
 
     /// The approvers on whose word something could still run.
     pub fn approvers(&self) -> impl Iterator<Item = &str> {
-        let unspent = self.open().filter(|record| record.state() == InvocationState::Prepared);
+        let unspent = self
+            .open()
+            .filter(|record| record.state() == InvocationState::Prepared);
         let approvals = unspent.filter_map(|record| record.invocation.approval.as_ref());
-        let grants = self.record.grants.iter().map(|grant| grant.approver.as_str());
-        approvals.map(|approval| approval.approver.as_str()).chain(grants)
+        let grants = self
+            .record
+            .grants
+            .iter()
+            .map(|grant| grant.approver.as_str());
+        approvals
+            .map(|approval| approval.approver.as_str())
+            .chain(grants)
     }
 
     /// Nothing more can happen to it.
@@ -247,7 +283,10 @@ impl Machine {
 }
 
 pub fn resolve_call(record: &InvocationRecord) -> ResolveCall {
-    ResolveCall { action_id: record.id().to_owned(), expire_time: record.prepared().expire_time }
+    ResolveCall {
+        action_id: record.id().to_owned(),
+        expire_time: record.prepared().expire_time,
+    }
 }
 
 /// The receipt for a dispatch that provably never left the broker.
@@ -256,9 +295,15 @@ pub fn never_sent() -> Receipt {
         Reason::HostUnavailable,
         "The host went away before the action was sent, so it did not run. Send it again under a new request id.",
     );
-    let outcome =
-        v1::Outcome { dispatch: v1::Dispatch::NotDispatched.into(), failure: Some(failure), ..Default::default() };
-    Receipt { outcome: Some(outcome), ..Default::default() }
+    let outcome = v1::Outcome {
+        dispatch: v1::Dispatch::NotDispatched.into(),
+        failure: Some(failure),
+        ..Default::default()
+    };
+    Receipt {
+        outcome: Some(outcome),
+        ..Default::default()
+    }
 }
 
 pub use self::invocation::attach_late_receipt;

@@ -16,7 +16,9 @@ impl Draft<'_> {
     }
 
     pub fn disown(&mut self, approvers: &[String]) {
-        self.record.grants.retain(|grant| !approvers.contains(&grant.approver));
+        self.record
+            .grants
+            .retain(|grant| !approvers.contains(&grant.approver));
         let unspent = self.ids(|record| {
             let approval = record.invocation.approval.as_ref();
             record.state() == InvocationState::Prepared
@@ -26,7 +28,11 @@ impl Draft<'_> {
             let why = "Its approver was revoked, so the action did not run. Ask again under a new request id.";
             self.cancel(&id, BROKER, Failure::new(Reason::Canceled, why));
         }
-        let holder = self.session().handoff.as_ref().filter(|_| self.session().controller() == Controller::Human);
+        let holder = self
+            .session()
+            .handoff
+            .as_ref()
+            .filter(|_| self.session().controller() == Controller::Human);
         if holder.is_some_and(|handoff| approvers.contains(&handoff.holder)) {
             // Fails only for a session that is ending anyway.
             let _ = self.control(Control::Pause, BROKER);

@@ -15,22 +15,36 @@ pub fn require_agent_control(session: &Session) -> Result<(), Failure> {
     require_ready(session)?;
     let why = match session.controller() {
         Controller::Agent => return Ok(()),
-        Controller::HumanPending => "The session waits for a person to take over. Wait, or resume it to withdraw",
-        Controller::Human => "A person has the browser. Wait until they release it, then resume the session",
-        Controller::ResumePending => "A person has handed the browser back. Resume the session, then observe",
+        Controller::HumanPending => {
+            "The session waits for a person to take over. Wait, or resume it to withdraw"
+        }
+        Controller::Human => {
+            "A person has the browser. Wait until they release it, then resume the session"
+        }
+        Controller::ResumePending => {
+            "A person has handed the browser back. Resume the session, then observe"
+        }
         Controller::Paused if session.interrupted => {
             "The person's browser was cut off. Ask them to press Resume in its extension, then resume the session"
         }
-        Controller::Paused | Controller::Unspecified => "The session is paused. Wait until an approver lifts that",
+        Controller::Paused | Controller::Unspecified => {
+            "The session is paused. Wait until an approver lifts that"
+        }
     };
     let controller = session.controller().as_str_name();
-    Err(Failure::new(Reason::NotInControl, format!("{why}. Nothing ran.")).with("controller", controller))
+    Err(
+        Failure::new(Reason::NotInControl, format!("{why}. Nothing ran."))
+            .with("controller", controller),
+    )
 }
 
 pub(super) fn require_ready(session: &Session) -> Result<(), Failure> {
     match session.state() {
         SessionState::Ready => Ok(()),
-        SessionState::Opening => Err(Failure::new(Reason::Busy, "The session is still opening. Try again shortly.")),
+        SessionState::Opening => Err(Failure::new(
+            Reason::Busy,
+            "The session is still opening. Try again shortly.",
+        )),
         SessionState::Closing
         | SessionState::Closed
         | SessionState::Expired
@@ -43,10 +57,17 @@ fn ended(session: &Session) -> Failure {
     let (cause, why) = session
         .end_cause
         .as_ref()
-        .map_or((Reason::SessionEnded, "Its owner closed it."), |cause| (cause.reason(), cause.message.as_str()));
-    let message = format!("The session has ended, so this call did nothing. {why} Open a new session.");
-    let finer = session.end_cause.as_ref().and_then(|cause| cause.details.get("cause"));
-    Failure::new(Reason::SessionEnded, message).with("cause", finer.map_or(cause.name(), String::as_str))
+        .map_or((Reason::SessionEnded, "Its owner closed it."), |cause| {
+            (cause.reason(), cause.message.as_str())
+        });
+    let message =
+        format!("The session has ended, so this call did nothing. {why} Open a new session.");
+    let finer = session
+        .end_cause
+        .as_ref()
+        .and_then(|cause| cause.details.get("cause"));
+    Failure::new(Reason::SessionEnded, message)
+        .with("cause", finer.map_or(cause.name(), String::as_str))
 }
 
 impl Draft<'_> {
@@ -75,15 +96,22 @@ impl Draft<'_> {
     }
 
     pub fn close(&mut self, by: &str, cause: Option<Failure>) {
-        if !matches!(self.session().state(), SessionState::Opening | SessionState::Ready) {
+        if !matches!(
+            self.session().state(),
+            SessionState::Opening | SessionState::Ready
+        ) {
             return;
         }
-        self.audit("session.closing", by, details(&[("why", cause.as_ref().map_or("", |cause| &cause.message))]));
+        self.audit(
+            "session.closing",
+            by,
+            details(&[("why", cause.as_ref().map_or("", |cause| &cause.message))]),
+        );
         self.record.session.set_state(SessionState::Closing);
         self.record.session.end_cause = cause;
         self.cancel_prepared(&never_ran(self.session()));
-        // A host that is away ends the browser when it is not welcomed back, or when its own grace is over. A
-        // persistent profile stays leased until then.
+        // A host that is away ends the browser when it is not welcomed back, or when its own grace
+        // is over. A persistent profile stays leased until then.
         if matches!(self.context.link, LinkState::Down { .. }) && !self.record.persistent {
             self.browser_closed();
         }
@@ -126,13 +154,26 @@ impl Draft<'_> {
     fn follow_link(&mut self) {
         let (context, host) = (self.context, self.session().host.clone());
         let (why, unanswerable) = match context.link {
-            LinkState::Up { hosted: true, same_journal: true, .. } => return,
+            LinkState::Up {
+                hosted: true,
+                same_journal: true,
+                ..
+            } => return,
             LinkState::Down { since } if context.now < since + context.limits.grace => return,
-            LinkState::Up { same_journal: true, .. } => (format!("The host {host} no longer has its browser."), false),
-            LinkState::Up { .. } => (format!("The host {host} came back with another journal."), true),
-            LinkState::Down { .. } => {
-                (format!("The host {host} was away for over {}.", format_duration(context.limits.grace)), true)
-            }
+            LinkState::Up {
+                same_journal: true, ..
+            } => (format!("The host {host} no longer has its browser."), false),
+            LinkState::Up { .. } => (
+                format!("The host {host} came back with another journal."),
+                true,
+            ),
+            LinkState::Down { .. } => (
+                format!(
+                    "The host {host} was away for over {}.",
+                    format_duration(context.limits.grace)
+                ),
+                true,
+            ),
         };
         if unanswerable {
             for id in self.ids(|record| record.state() == InvocationState::Accepted) {
@@ -158,8 +199,7 @@ impl Draft<'_> {
             Some(profile) => {
                 self.record.policy_revision.clone_from(&profile.revision);
                 self.record.grants.clear();
-                let why =
-                    "The profile's policy changed, so the action did not run. Send it again under a new request id.";
+                let why = "The profile's policy changed, so the action did not run. Send it again under a new request id.";
                 self.cancel_prepared(&Failure::new(Reason::Stale, why));
                 self.effects.push(Effect::Sync);
             }
@@ -174,11 +214,18 @@ impl Draft<'_> {
         let (context, limits) = (self.context, self.context.limits);
         // Asked before anything expires: the end of a wait is where the idle time starts.
         let waiting = self.session().controller() != Controller::Agent
-            || !self.ids(|record| record.awaits_approval() || record.state() == InvocationState::Accepted).is_empty();
+            || !self
+                .ids(|record| {
+                    record.awaits_approval() || record.state() == InvocationState::Accepted
+                })
+                .is_empty();
         self.expire_invocations();
         self.expire_handoff();
         let why = if context.now >= system_time(self.session().expire_time) {
-            format!("It reached its lifetime of {}.", format_duration(limits.session))
+            format!(
+                "It reached its lifetime of {}.",
+                format_duration(limits.session)
+            )
         } else if !waiting && context.now >= context.last_used + limits.idle {
             format!("It was idle for {}.", format_duration(limits.idle))
         } else {
@@ -192,14 +239,23 @@ impl Draft<'_> {
         session.set_state(state);
         session.end_time = Some(timestamp(self.context.now));
         session.handoff = None;
-        let facts = details(&[("why", session.end_cause.as_ref().map_or("", |cause| &cause.message))]);
+        let facts = details(&[(
+            "why",
+            session
+                .end_cause
+                .as_ref()
+                .map_or("", |cause| &cause.message),
+        )]);
         self.record.grants.clear();
         self.audit(event, BROKER, facts);
     }
 }
 
 fn never_ran(session: &Session) -> Failure {
-    let why = session.end_cause.as_ref().map_or("Its owner closed it.", |cause| &cause.message);
+    let why = session
+        .end_cause
+        .as_ref()
+        .map_or("Its owner closed it.", |cause| &cause.message);
     Failure::new(
         Reason::SessionEnded,
         format!("The session ended, so the action did not run. {why} Open a new session."),

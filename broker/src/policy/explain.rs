@@ -29,23 +29,37 @@ pub struct Explanation {
 
 impl Config {
     /// What `profile` does with a navigation to `url`, or with an action on a page there.
-    pub fn check(&self, profile: &str, url: &str, query: Option<ActionQuery>) -> Result<Explanation, Failure> {
+    pub fn check(
+        &self,
+        profile: &str,
+        url: &str,
+        query: Option<ActionQuery>,
+    ) -> Result<Explanation, Failure> {
         let profile = Policy::new(self).find(profile, |_| true)?;
         let origin = match profile.check_url(url) {
             Ok(origin) => origin.to_string(),
-            Err(refusal) if refusal.reason() == Reason::Denied => return Ok(Explanation::new("denied", refusal)),
+            Err(refusal) if refusal.reason() == Reason::Denied => {
+                return Ok(Explanation::new("denied", refusal));
+            }
             Err(failure) => return Err(failure),
         };
-        let query = query.unwrap_or(ActionQuery { action: "navigate".to_owned(), ..Default::default() });
+        let query = query.unwrap_or(ActionQuery {
+            action: "navigate".to_owned(),
+            ..Default::default()
+        });
         let fields = match query.action.as_str() {
             "navigate" | "open_tab" => serde_json::json!({ "url": url }),
             "press" => serde_json::json!({ "key": "Enter" }),
             "dialog" => serde_json::json!({ "accept": true }),
             _ => serde_json::json!({}),
         };
-        let action: Action = json::from_value(serde_json::json!({ &query.action: fields })).map_err(|_| {
-            Failure::invalid(format!("{} is not an action. Try click, fill or navigate.", quoted(&query.action)))
-        })?;
+        let action: Action = json::from_value(serde_json::json!({ &query.action: fields }))
+            .map_err(|_| {
+                Failure::invalid(format!(
+                    "{} is not an action. Try click, fill or navigate.",
+                    quoted(&query.action)
+                ))
+            })?;
         let element = Element {
             kind: usual_kind(&query.role).into(),
             role: query.role,
@@ -53,12 +67,19 @@ impl Config {
             origin: origin.clone(),
             ..Default::default()
         };
-        let binding = Binding { action: Some(action), elements: vec![element], ..Default::default() };
+        let binding = Binding {
+            action: Some(action),
+            elements: vec![element],
+            ..Default::default()
+        };
         let effect = classify(&binding);
         let (verdict, why) = match profile.judge(&binding, effect, false) {
             Verdict::Run => ("allowed", "runs without asking".to_owned()),
             Verdict::Ask => ("asks", "waits for approval".to_owned()),
-            Verdict::AlwaysAsk => ("asks", "waits for approval, because a rule says so".to_owned()),
+            Verdict::AlwaysAsk => (
+                "asks",
+                "waits for approval, because a rule says so".to_owned(),
+            ),
             Verdict::DryRun => ("dry_run", "is canceled without asking".to_owned()),
             Verdict::Deny(number) => ("denied", format!("is refused by rule {number}")),
         };
@@ -68,7 +89,10 @@ impl Config {
             Approval::Both => "are held for approval, unless an approved action caused them",
             Approval::Action | Approval::None => "pass",
         };
-        let effect = effect.as_str_name().trim_start_matches("EFFECT_").to_lowercase();
+        let effect = effect
+            .as_str_name()
+            .trim_start_matches("EFFECT_")
+            .to_lowercase();
         let reasons = format!(
             "{} on {origin} {why} (profile {}, effect {effect}). State-changing requests {requests}.",
             query.action, profile.name
@@ -79,7 +103,10 @@ impl Config {
 
 impl Explanation {
     fn new(verdict: &'static str, reasons: impl std::fmt::Display) -> Self {
-        Self { verdict, explanation: format!("{}: {reasons}", verdict.replace('_', " ")) }
+        Self {
+            verdict,
+            explanation: format!("{}: {reasons}", verdict.replace('_', " ")),
+        }
     }
 }
 
@@ -89,7 +116,9 @@ fn usual_kind(role: &str) -> ElementKind {
         "link" => ElementKind::PlainLink,
         "button" => ElementKind::Button,
         "textbox" | "searchbox" | "spinbutton" => ElementKind::Field,
-        "checkbox" | "radio" | "switch" | "combobox" | "option" | "slider" | "tab" | "treeitem" => ElementKind::Choice,
+        "checkbox" | "radio" | "switch" | "combobox" | "option" | "slider" | "tab" | "treeitem" => {
+            ElementKind::Choice
+        }
         _ => ElementKind::Other,
     }
 }
@@ -100,16 +129,44 @@ mod tests {
 
     #[test]
     fn the_answer_leads_with_the_verdict() {
-        let config = Config::parse("[profiles.default]\nrules = [{ decision = \"deny\", name = \"Delete\" }]").unwrap();
-        let click = |name: &str| Some(ActionQuery { action: "click".into(), role: "button".into(), name: name.into() });
+        let config = Config::parse(
+            "[profiles.default]\nrules = [{ decision = \"deny\", name = \"Delete\" }]",
+        )
+        .unwrap();
+        let click = |name: &str| {
+            Some(ActionQuery {
+                action: "click".into(),
+                role: "button".into(),
+                name: name.into(),
+            })
+        };
         for (url, query, expected) in [
-            ("https://example.com/a", None, "allowed: navigate on https://example.com runs"),
-            ("http://127.0.0.1:8080", None, "denied: The policy does not let the browser reach"),
-            ("https://example.com", click("Pay"), "asks: click on https://example.com waits"),
-            ("https://example.com", click("Delete"), "denied: click on https://example.com is refused by rule 1"),
+            (
+                "https://example.com/a",
+                None,
+                "allowed: navigate on https://example.com runs",
+            ),
+            (
+                "http://127.0.0.1:8080",
+                None,
+                "denied: The policy does not let the browser reach",
+            ),
+            (
+                "https://example.com",
+                click("Pay"),
+                "asks: click on https://example.com waits",
+            ),
+            (
+                "https://example.com",
+                click("Delete"),
+                "denied: click on https://example.com is refused by rule 1",
+            ),
         ] {
             let answer = config.check("", url, query).unwrap();
-            assert!(answer.explanation.starts_with(expected) && expected.starts_with(answer.verdict), "{answer:?}");
+            assert!(
+                answer.explanation.starts_with(expected) && expected.starts_with(answer.verdict),
+                "{answer:?}"
+            );
         }
     }
 }

@@ -30,12 +30,20 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(config: &Config) -> Self {
-        let revise = |(name, profile): (&String, &Profile)| (name.clone(), Arc::new(Revised::new(name, profile)));
-        Self { profiles: config.profiles.iter().map(revise).collect(), version: 0 }
+        let revise = |(name, profile): (&String, &Profile)| {
+            (name.clone(), Arc::new(Revised::new(name, profile)))
+        };
+        Self {
+            profiles: config.profiles.iter().map(revise).collect(),
+            version: 0,
+        }
     }
 
     pub fn numbered(config: &Config, version: u64) -> Self {
-        Self { version, ..Self::new(config) }
+        Self {
+            version,
+            ..Self::new(config)
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Revised>> {
@@ -47,21 +55,48 @@ impl Policy {
     }
 
     /// The named profile, among those that pass `visible`.
-    pub fn find(&self, name: &str, visible: impl Fn(&Revised) -> bool) -> Result<Arc<Revised>, Failure> {
+    pub fn find(
+        &self,
+        name: &str,
+        visible: impl Fn(&Revised) -> bool,
+    ) -> Result<Arc<Revised>, Failure> {
         let name = if name.is_empty() { DEFAULT } else { name };
-        self.get(name).filter(|profile| visible(profile)).cloned().ok_or_else(|| {
-            let names: Vec<&str> = self.profiles().filter(|p| visible(p)).map(|p| p.name.as_str()).collect();
-            let choices = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-            let message = format!("There is no profile {} for this caller. It may use: {choices}.", quoted(name));
-            Failure::new(Reason::NotFound, message)
-        })
+        self.get(name)
+            .filter(|profile| visible(profile))
+            .cloned()
+            .ok_or_else(|| {
+                let names: Vec<&str> = self
+                    .profiles()
+                    .filter(|p| visible(p))
+                    .map(|p| p.name.as_str())
+                    .collect();
+                let choices = if names.is_empty() {
+                    "none".to_owned()
+                } else {
+                    names.join(", ")
+                };
+                let message = format!(
+                    "There is no profile {} for this caller. It may use: {choices}.",
+                    quoted(name)
+                );
+                Failure::new(Reason::NotFound, message)
+            })
     }
 
     /// The profiles that are new, changed or gone in `next`.
     pub fn differences(&self, next: &Self) -> Vec<String> {
-        let revision = |policy: &Self, name: &str| policy.get(name).map(|profile| profile.revision.clone());
-        let added = next.profiles.keys().filter(|name| !self.profiles.contains_key(*name));
-        self.profiles.keys().filter(|name| revision(self, name) != revision(next, name)).chain(added).cloned().collect()
+        let revision =
+            |policy: &Self, name: &str| policy.get(name).map(|profile| profile.revision.clone());
+        let added = next
+            .profiles
+            .keys()
+            .filter(|name| !self.profiles.contains_key(*name));
+        self.profiles
+            .keys()
+            .filter(|name| revision(self, name) != revision(next, name))
+            .chain(added)
+            .cloned()
+            .collect()
     }
 }
 
@@ -72,10 +107,15 @@ mod tests {
     #[test]
     fn only_a_change_of_meaning_is_a_new_revision() {
         let policy = |text| Policy::new(&Config::parse(text).unwrap());
-        let clean = policy("[profiles.a]\norigins = [\"https://a.example\", \"https://b.example\"]\n[profiles.b]");
+        let clean = policy(
+            "[profiles.a]\norigins = [\"https://a.example\", \"https://b.example\"]\n[profiles.b]",
+        );
         let untidy = "\u{feff}[profiles.b]\r\ndry_run = false\r\n[profiles.a]\r\n\
                       origins = [\"HTTPS://B.example:443/\", \"https://a.example\"]\r\n";
         assert!(clean.differences(&policy(untidy)).is_empty());
-        assert_eq!(clean.differences(&policy("[profiles.a]\n[profiles.b]\n[profiles.c]")), ["a", "c"]);
+        assert_eq!(
+            clean.differences(&policy("[profiles.a]\n[profiles.b]\n[profiles.c]")),
+            ["a", "c"]
+        );
     }
 }

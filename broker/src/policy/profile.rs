@@ -120,20 +120,31 @@ impl Default for Profile {
 impl Profile {
     pub(crate) fn check(&self) -> Result<(), Failure> {
         check_name("target", &self.target)?;
-        for (what, names) in [("tenant", &self.tenants), ("agent", &self.agents), ("approver", &self.approvers)] {
-            names.iter().flatten().try_for_each(|name| check_name(what, name))?;
+        for (what, names) in [
+            ("tenant", &self.tenants),
+            ("agent", &self.agents),
+            ("approver", &self.approvers),
+        ] {
+            names
+                .iter()
+                .flatten()
+                .try_for_each(|name| check_name(what, name))?;
         }
         if let Some(saved) = &self.start_from {
             check_name("profile", saved)?;
             if self.storage != Storage::Ephemeral {
-                return Err(Failure::invalid("`start_from` is for ephemeral profiles. Remove it, or `storage`."));
+                return Err(Failure::invalid(
+                    "`start_from` is for ephemeral profiles. Remove it, or `storage`.",
+                ));
             }
         }
         if self.storage == Storage::Attached {
             self.check_attached()?;
         }
         if !self.viewport.iter().all(|side| (100..=8192).contains(side)) {
-            return Err(Failure::invalid("`viewport` is [width, height], each between 100 and 8192."));
+            return Err(Failure::invalid(
+                "`viewport` is [width, height], each between 100 and 8192.",
+            ));
         }
         Ok(())
     }
@@ -149,10 +160,18 @@ impl Profile {
             ("`dry_run`", fails_open)
         } else if matches!(self.approval, Approval::Request | Approval::Both) {
             ("this `approval`, which uses the request gate,", fails_open)
-        } else if !self.drop_requests.is_empty() || !matches!(self.background_requests, Background::Pass) {
-            ("`drop_requests` or `background_requests`, which use the request gate,", fails_open)
+        } else if !self.drop_requests.is_empty()
+            || !matches!(self.background_requests, Background::Pass)
+        {
+            (
+                "`drop_requests` or `background_requests`, which use the request gate,",
+                fails_open,
+            )
         } else if self.require_sandbox {
-            ("`require_sandbox`", "a person's own browser runs outside the sandbox")
+            (
+                "`require_sandbox`",
+                "a person's own browser runs outside the sandbox",
+            )
         } else {
             return Ok(());
         };
@@ -171,7 +190,11 @@ impl Revised {
         }
         let mut revision = sha256_hex(serde_json::json!(settings).to_string().as_bytes());
         revision.truncate(32);
-        Self { name: name.to_owned(), revision, settings }
+        Self {
+            name: name.to_owned(),
+            revision,
+            settings,
+        }
     }
 
     pub fn is_persistent(&self) -> bool {
@@ -187,7 +210,9 @@ impl Revised {
     }
 
     pub fn admits_name(&self, tenant: &str, role: Role, name: &str) -> bool {
-        let lists = |list: &Option<Vec<String>>, name: &str| list.as_ref().is_none_or(|l| l.iter().any(|n| n == name));
+        let lists = |list: &Option<Vec<String>>, name: &str| {
+            list.as_ref().is_none_or(|l| l.iter().any(|n| n == name))
+        };
         lists(&self.settings.tenants, tenant)
             && match role {
                 Role::Agent => lists(&self.settings.agents, name),
@@ -199,8 +224,11 @@ impl Revised {
 
     /// Refuses a URL that the host's proxy would refuse without resolving it.
     pub fn check_url(&self, url: &str) -> Result<Origin, Failure> {
-        let origin = Origin::of(&page_url(url)?).ok_or_else(|| Failure::invalid("The URL names no host."))?;
-        NetworkPolicy::new(&self.network())?.check_origin(&origin).map_err(|why| why.explain(&origin, &self.name))?;
+        let origin = Origin::of(&page_url(url)?)
+            .ok_or_else(|| Failure::invalid("The URL names no host."))?;
+        NetworkPolicy::new(&self.network())?
+            .check_origin(&origin)
+            .map_err(|why| why.explain(&origin, &self.name))?;
         Ok(origin)
     }
 
@@ -222,8 +250,16 @@ impl Revised {
                 hold: matches!(settings.approval, Approval::Request | Approval::Both),
                 approved_actions_cover: settings.approval == Approval::Both,
                 dry_run: settings.dry_run,
-                safe_requests: settings.safe_requests.iter().map(RequestPattern::for_host).collect(),
-                drop_requests: settings.drop_requests.iter().map(RequestPattern::for_host).collect(),
+                safe_requests: settings
+                    .safe_requests
+                    .iter()
+                    .map(RequestPattern::for_host)
+                    .collect(),
+                drop_requests: settings
+                    .drop_requests
+                    .iter()
+                    .map(RequestPattern::for_host)
+                    .collect(),
                 background: background.into(),
             }),
             ignore_selectors: settings.ignore_selectors.clone(),
@@ -261,6 +297,10 @@ impl Revised {
 
 impl RequestPattern {
     fn for_host(&self) -> v1::RequestPattern {
-        v1::RequestPattern { method: self.method.to_uppercase(), url: self.url.clone(), fields: self.fields.clone() }
+        v1::RequestPattern {
+            method: self.method.to_uppercase(),
+            url: self.url.clone(),
+            fields: self.fields.clone(),
+        }
     }
 }

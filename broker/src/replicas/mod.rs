@@ -1,7 +1,8 @@
 //! Several brokers on one PostgreSQL ledger. All their agreement is the database's.
 //!
-//! Each host is leased to one replica, which alone runs the tasks of that host's sessions. Any replica reads the
-//! ledger; a call that needs a session's task is forwarded to the holder (`api::forward`).
+//! Each host is leased to one replica, which alone runs the tasks of that host's sessions. Any
+//! replica reads the ledger; a call that needs a session's task is forwarded to the holder
+//! (`api::forward`).
 
 mod leases;
 mod named;
@@ -52,11 +53,16 @@ impl Cluster {
         }
     }
 
-    /// What each write for the host's sessions must carry. Without the lease it is a token that the ledger refuses.
+    /// What each write for the host's sessions must carry. Without the lease it is a token that the
+    /// ledger refuses.
     pub fn tenure(&self, tenant: &str, host: &str) -> Tenure {
         let key = (tenant.to_owned(), host.to_owned());
         let token = self.held.lock().get(&key).copied().unwrap_or_default();
-        Tenure { tenant: key.0, host: key.1, token }
+        Tenure {
+            tenant: key.0,
+            host: key.1,
+            token,
+        }
     }
 
     /// Whether the leases were renewed so recently that none can have run out.
@@ -65,28 +71,53 @@ impl Cluster {
     }
 
     /// Settles where the other replicas reach this one, which listens at `listening`.
-    pub fn advertise(&self, config: &mut BrokerConfig, listening: SocketAddr) -> Result<(), Failure> {
-        let given = std::env::var("COUNTERSIGN_ADVERTISE").ok().filter(|address| !address.is_empty());
-        let address = given.or(config.advertise.take()).unwrap_or_else(|| tls::own_address(listening).to_string());
-        parse_addresses(&address).map_err(|failure| Failure::invalid(format!("`advertise`: {failure}")))?;
-        self.ledger.advertise(config.advertise.insert(address).clone());
+    pub fn advertise(
+        &self,
+        config: &mut BrokerConfig,
+        listening: SocketAddr,
+    ) -> Result<(), Failure> {
+        let given = std::env::var("COUNTERSIGN_ADVERTISE")
+            .ok()
+            .filter(|address| !address.is_empty());
+        let address = given
+            .or(config.advertise.take())
+            .unwrap_or_else(|| tls::own_address(listening).to_string());
+        parse_addresses(&address)
+            .map_err(|failure| Failure::invalid(format!("`advertise`: {failure}")))?;
+        self.ledger
+            .advertise(config.advertise.insert(address).clone());
         Ok(())
     }
 }
 
 /// The tenant's hosts that are connected to other replicas.
 pub fn elsewhere(state: &State, tenant: &str) -> Vec<PresenceRecord> {
-    let Some(cluster) = &state.cluster else { return Vec::new() };
-    cluster.elsewhere.read().iter().filter(|host| host.tenant == tenant).map(|host| host.record.clone()).collect()
+    let Some(cluster) = &state.cluster else {
+        return Vec::new();
+    };
+    cluster
+        .elsewhere
+        .read()
+        .iter()
+        .filter(|host| host.tenant == tenant)
+        .map(|host| host.record.clone())
+        .collect()
 }
 
 pub fn presence(link: &Link) -> PresenceRecord {
-    PresenceRecord { host: link.describe(), attached: link.attached() }
+    PresenceRecord {
+        host: link.describe(),
+        attached: link.attached(),
+    }
 }
 
 /// Takes the policy that the replicas follow, or gives them their first, and starts the rounds.
 pub async fn join(state: &Arc<State>, cluster: &Cluster, own_policy: &str) -> Result<(), Failure> {
-    if !cluster.ledger.belongs_with(&state.digest_key.digest(&[b"state folder"])).await? {
+    if !cluster
+        .ledger
+        .belongs_with(&state.digest_key.digest(&[b"state folder"]))
+        .await?
+    {
         return Err(Failure::invalid(format!(
             "The ledger belongs with another state folder than {}. All replicas must share one: it holds their CA, \
              their digest key and the artifacts.",
@@ -112,7 +143,9 @@ pub async fn join(state: &Arc<State>, cluster: &Cluster, own_policy: &str) -> Re
 
 pub async fn follow_policy(state: &State, cluster: &Cluster) -> Result<(), Failure> {
     if let Some((version, text)) = cluster.ledger.policy_after(state.policy().version).await? {
-        state.adopt_policy(Config::from_shared(&text)?, version).await;
+        state
+            .adopt_policy(Config::from_shared(&text)?, version)
+            .await;
     }
     Ok(())
 }
@@ -120,16 +153,27 @@ pub async fn follow_policy(state: &State, cluster: &Cluster) -> Result<(), Failu
 /// Tells the other replicas which hosts are connected here.
 pub async fn announce(state: &State, cluster: &Cluster) -> Result<(), Failure> {
     let links = state.hosts.links();
-    cluster.ledger.announce(links.iter().map(|link| (link.tenant.clone(), presence(link))).collect()).await
+    cluster
+        .ledger
+        .announce(
+            links
+                .iter()
+                .map(|link| (link.tenant.clone(), presence(link)))
+                .collect(),
+        )
+        .await
 }
 
 async fn keep_up(state: Arc<State>) {
-    let Some(cluster) = &state.cluster else { return };
+    let Some(cluster) = &state.cluster else {
+        return;
+    };
     // Renewal has a loop of its own, so that nothing slow can cost a lease.
     let renewing = async {
         let mut steady_since = None;
         loop {
-            // After an outage every lease has run out. Their holders get the time to renew them first.
+            // After an outage every lease has run out. Their holders get the time to renew them
+            // first.
             let steady = steady_since.is_none_or(|since: Instant| since.elapsed() > LEASE);
             let round = async || {
                 // A replica that wakes from a freeze first finds out what it still holds.
@@ -159,12 +203,22 @@ async fn keep_up(state: Arc<State>) {
         loop {
             tokio::time::sleep(ROUND).await;
             if !cluster.is_current() && !state.ledger.is_writable() {
-                let why = Failure::new(Reason::BrokerUnavailable, "This replica cannot reach the database.");
-                state.hosts.links().iter().for_each(|link| link.close(why.clone()));
+                let why = Failure::new(
+                    Reason::BrokerUnavailable,
+                    "This replica cannot reach the database.",
+                );
+                state
+                    .hosts
+                    .links()
+                    .iter()
+                    .for_each(|link| link.close(why.clone()));
             }
         }
     };
-    state.halt.run_until_cancelled(futures_util::future::join3(renewing, looking, releasing)).await;
+    state
+        .halt
+        .run_until_cancelled(futures_util::future::join3(renewing, looking, releasing))
+        .await;
 }
 
 async fn look_around(state: &State, cluster: &Cluster) -> Result<(), Failure> {
@@ -176,7 +230,8 @@ async fn look_around(state: &State, cluster: &Cluster) -> Result<(), Failure> {
         fleet::refresh(state).await?;
     }
     follow_policy(state, cluster).await?;
-    // Watchers read the ledger again, and send only what is new. NOTIFY would serialise every commit.
+    // Watchers read the ledger again, and send only what is new. NOTIFY would serialise every
+    // commit.
     state.inbox.send_replace(());
     state.commits.send_replace(());
     Ok(())

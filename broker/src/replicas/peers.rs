@@ -18,7 +18,10 @@ pub struct Peers(Mutex<HashMap<String, (ServerIdentity, Channel)>>);
 impl Peers {
     pub fn channel(&self, address: &str, own: ServerIdentity) -> Result<Channel, Failure> {
         let mut peers = self.0.lock();
-        if let Some((_, channel)) = peers.get(address).filter(|(made_with, _)| *made_with == own) {
+        if let Some((_, channel)) = peers
+            .get(address)
+            .filter(|(made_with, _)| *made_with == own)
+        {
             return Ok(channel.clone());
         }
         if peers.len() >= MOST {

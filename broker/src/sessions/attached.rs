@@ -44,39 +44,64 @@ pub(super) fn host_for<'a>(
         return Err(Failure::new(Reason::Denied, why));
     };
     let uses = |handle: &&Arc<Handle>| {
-        handle.tenant == tenant && handle.host == host && occupies(handle) && handle.view().record.attached
+        handle.tenant == tenant
+            && handle.host == host
+            && occupies(handle)
+            && handle.view().record.attached
     };
     if let Some(Handle { agent, id, .. }) = handles.find(uses).map(Arc::as_ref) {
-        let why = format!("The browser of {who} is held by agent {agent} in session {id}. Wait until that ends.");
-        return Err(Failure::new(Reason::Busy, why).with("holder", agent).with("session_id", id));
+        let why = format!(
+            "The browser of {who} is held by agent {agent} in session {id}. Wait until that ends."
+        );
+        return Err(Failure::new(Reason::Busy, why)
+            .with("holder", agent)
+            .with("session_id", id));
     }
     match browser.state() {
         AttachedState::Ready => Ok(host),
         AttachedState::Suspended => {
-            let why = format!("The browser of {who} is paused. Ask them to press Resume in the Countersign extension.");
+            let why = format!(
+                "The browser of {who} is paused. Ask them to press Resume in the Countersign extension."
+            );
             Err(Failure::new(Reason::NotInControl, why))
         }
         AttachedState::Disconnected | AttachedState::Unspecified => {
-            let why = format!("The browser of {who} is not connected. Ask them to open it, and to press Resume.");
+            let why = format!(
+                "The browser of {who} is not connected. Ask them to open it, and to press Resume."
+            );
             Err(Failure::new(Reason::HostUnavailable, why))
         }
     }
 }
 
-/// Fills in the attached profiles among `targets`. An agent learns only of the person for whom it acts.
+/// Fills in the attached profiles among `targets`. An agent learns only of the person for whom it
+/// acts.
 pub fn add_readiness(state: &State, targets: &mut [Target], caller: &Principal, actor: &str) {
     for Target { name, profiles, .. } in targets {
-        for profile in profiles.iter_mut().filter(|profile| profile.storage == "attached") {
+        for profile in profiles
+            .iter_mut()
+            .filter(|profile| profile.storage == "attached")
+        {
             let all = browsers(state, &caller.tenant, name).map(|(_, browser)| browser);
-            let browsers: Vec<_> = all.filter(|it| caller.role != Role::Agent || it.person == actor).collect();
+            let browsers: Vec<_> = all
+                .filter(|it| caller.role != Role::Agent || it.person == actor)
+                .collect();
             let problem_of = |person: &str| {
                 let handles = state.sessions.handles.lock();
-                host_for(state, handles.values(), (&caller.tenant, name), person).err().map(|why| why.message)
+                host_for(state, handles.values(), (&caller.tenant, name), person)
+                    .err()
+                    .map(|why| why.message)
             };
             let problem = match caller.role {
                 Role::Agent => problem_of(actor),
-                _ if browsers.is_empty() => Some("No browser is paired. Run `countersign extension`.".to_owned()),
-                _ => browsers.iter().map(|browser| problem_of(&browser.person)).min().flatten(),
+                _ if browsers.is_empty() => {
+                    Some("No browser is paired. Run `countersign extension`.".to_owned())
+                }
+                _ => browsers
+                    .iter()
+                    .map(|browser| problem_of(&browser.person))
+                    .min()
+                    .flatten(),
             };
             profile.attached = Some(AttachedReadiness {
                 ready: problem.is_none(),
@@ -93,10 +118,19 @@ pub(super) fn actor_of(session: &Session) -> &str {
 }
 
 /// Each with the name of its host.
-fn browsers(state: &State, tenant: &str, target: &str) -> impl Iterator<Item = (String, AttachedBrowser)> {
+fn browsers(
+    state: &State,
+    tenant: &str,
+    target: &str,
+) -> impl Iterator<Item = (String, AttachedBrowser)> {
     let (links, pools) = (state.hosts.links().into_iter(), state.fleet.pools());
-    let here = links.filter(move |link| link.tenant == tenant).map(|link| replicas::presence(&link));
-    here.chain(replicas::elsewhere(state, tenant)).filter_map(move |PresenceRecord { host, attached }| {
-        Some((host.name, attached?)).filter(|_| host.info.is_some_and(|info| pools.serves(target, &info)))
-    })
+    let here = links
+        .filter(move |link| link.tenant == tenant)
+        .map(|link| replicas::presence(&link));
+    here.chain(replicas::elsewhere(state, tenant)).filter_map(
+        move |PresenceRecord { host, attached }| {
+            Some((host.name, attached?))
+                .filter(|_| host.info.is_some_and(|info| pools.serves(target, &info)))
+        },
+    )
 }

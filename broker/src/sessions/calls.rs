@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::v1::call::Kind;
-use countersign_proto::v1::{CloseCall, DiscardCall, OpenCall, SessionPolicy, SessionState, SyncCall, reply};
+use countersign_proto::v1::{
+    CloseCall, DiscardCall, OpenCall, SessionPolicy, SessionState, SyncCall, reply,
+};
 use countersign_proto::{Failure, Reason};
 use futures_util::FutureExt;
 
@@ -26,7 +28,11 @@ impl Task {
             Effect::Open => {
                 let record = self.machine.record();
                 let actor_id = super::attached::actor_of(&record.session).to_owned();
-                let call = OpenCall { policy: self.policy(), proof: record.proof.clone(), actor_id };
+                let call = OpenCall {
+                    policy: self.policy(),
+                    proof: record.proof.clone(),
+                    actor_id,
+                };
                 self.call(OPEN.to_owned(), Kind::Open(call), |answer| match answer {
                     Ok(Some(reply::Result::Failure(failure))) => Some(Event::Lose(failure)),
                     Ok(_) => Some(Event::Opened),
@@ -38,11 +44,21 @@ impl Task {
                 self.sync();
             }
             Effect::Dispatch(call) => {
-                let id = call.prepared.as_ref().map(|prepared| prepared.action_id.clone()).unwrap_or_default();
-                self.call(id.clone(), Kind::Execute(*call), move |answer| match answer {
-                    Err(Unanswered::NeverSent) => Some(Event::Receipt(id.parse().ok()?, Box::new(never_sent()))),
-                    answer => receipt(&id, answer),
-                });
+                let id = call
+                    .prepared
+                    .as_ref()
+                    .map(|prepared| prepared.action_id.clone())
+                    .unwrap_or_default();
+                self.call(
+                    id.clone(),
+                    Kind::Execute(*call),
+                    move |answer| match answer {
+                        Err(Unanswered::NeverSent) => {
+                            Some(Event::Receipt(id.parse().ok()?, Box::new(never_sent())))
+                        }
+                        answer => receipt(&id, answer),
+                    },
+                );
             }
             Effect::Discard(action_id) => drop(self.post(Kind::Discard(DiscardCall { action_id }))),
             Effect::Abandon => drop(self.post(Kind::Close(CloseCall {}))),
@@ -53,7 +69,9 @@ impl Task {
     pub fn pursue(&mut self, link: LinkState) {
         self.sync();
         // Only a failed commit or a restart leaves a session opening with no call to do it.
-        if self.machine.record().session.state() == SessionState::Opening && !self.in_flight.contains(OPEN) {
+        if self.machine.record().session.state() == SessionState::Opening
+            && !self.in_flight.contains(OPEN)
+        {
             self.follow(OPEN.to_owned(), async { Some(open_broke_off()) });
         }
         for owed in self.machine.owed(link) {
@@ -63,7 +81,9 @@ impl Task {
                 }),
                 Owed::Resolve(call) => {
                     let id = call.action_id.clone();
-                    self.call(id.clone(), Kind::Resolve(call), move |answer| receipt(&id, answer));
+                    self.call(id.clone(), Kind::Resolve(call), move |answer| {
+                        receipt(&id, answer)
+                    });
                 }
             }
         }
@@ -72,26 +92,51 @@ impl Task {
     pub fn sync(&mut self) {
         let session = &self.machine.record().session;
         if self.unsynced && session.state() == SessionState::Ready {
-            let prompt = session.handoff.as_ref().map(|handoff| handoff.prompt.clone()).unwrap_or_default();
-            let call = SyncCall { controller: session.controller, policy: self.policy(), prompt };
+            let prompt = session
+                .handoff
+                .as_ref()
+                .map(|handoff| handoff.prompt.clone())
+                .unwrap_or_default();
+            let call = SyncCall {
+                controller: session.controller,
+                policy: self.policy(),
+                prompt,
+            };
             self.unsynced = !self.post(Kind::Sync(call));
         }
     }
 
     fn policy(&self) -> Option<SessionPolicy> {
         let profile = &self.machine.record().session.profile;
-        self.state.policy().get(profile).map(|profile| profile.for_host(&self.state.limits))
+        self.state
+            .policy()
+            .get(profile)
+            .map(|profile| profile.for_host(&self.state.limits))
     }
 
     /// Sends a call whose reply does not matter, and returns whether it was queued.
     fn post(&self, kind: Kind) -> bool {
-        let call = self.link.as_ref().map(|link| link.call(&self.machine.record().session, BROWSER_TIME, kind));
+        let call = self
+            .link
+            .as_ref()
+            .map(|link| link.call(&self.machine.record().session, BROWSER_TIME, kind));
         call.is_some_and(|call| !matches!(call.now_or_never(), Some(Err(Unanswered::NeverSent))))
     }
 
     /// Sends a call unless one with its key is unanswered. An invocation's key is its id.
-    fn call(&mut self, key: String, kind: Kind, then: impl FnOnce(Answer) -> Option<Event> + Send + 'static) {
-        let Some(link) = self.link.as_ref().filter(|_| !self.in_flight.contains(&key)) else { return };
+    fn call(
+        &mut self,
+        key: String,
+        kind: Kind,
+        then: impl FnOnce(Answer) -> Option<Event> + Send + 'static,
+    ) {
+        let Some(link) = self
+            .link
+            .as_ref()
+            .filter(|_| !self.in_flight.contains(&key))
+        else {
+            return;
+        };
         let timeout = match kind {
             Kind::Open(_) | Kind::Close(_) => self.state.limits.action.max(BROWSER_TIME),
             _ => self.state.limits.action,
@@ -101,18 +146,35 @@ impl Task {
     }
 
     fn follow(&mut self, key: String, event: impl Future<Output = Option<Event>> + Send + 'static) {
-        let (handle, epoch) = (Arc::clone(&self.handle), self.link.as_ref().map_or(0, |link| link.epoch));
+        let (handle, epoch) = (
+            Arc::clone(&self.handle),
+            self.link.as_ref().map_or(0, |link| link.epoch),
+        );
         self.in_flight.insert(key.clone());
-        tokio::spawn(async move { handle.tell(Message::Answered { epoch, key, event: event.await }).await });
+        tokio::spawn(async move {
+            handle
+                .tell(Message::Answered {
+                    epoch,
+                    key,
+                    event: event.await,
+                })
+                .await
+        });
     }
 }
 
-/// Without a receipt the invocation stays accepted, and the journal is asked at the next tick or on the next link.
+/// Without a receipt the invocation stays accepted, and the journal is asked at the next tick or on
+/// the next link.
 fn receipt(id: &str, answer: Answer) -> Option<Event> {
-    let Ok(Some(reply::Result::Receipt(receipt))) = answer else { return None };
+    let Ok(Some(reply::Result::Receipt(receipt))) = answer else {
+        return None;
+    };
     Some(Event::Receipt(id.parse().ok()?, Box::new(receipt)))
 }
 
 fn open_broke_off() -> Event {
-    Event::Lose(Failure::new(Reason::HostUnavailable, "The host or the broker went away while the browser started."))
+    Event::Lose(Failure::new(
+        Reason::HostUnavailable,
+        "The host or the broker went away while the browser started.",
+    ))
 }

@@ -62,7 +62,8 @@ pub enum Message {
     },
     /// Something that has happened, whether or not it can be committed now.
     Fact(Event),
-    /// A call to the host, named by its key, has ended; with the event that follows from its reply, if any.
+    /// A call to the host, named by its key, has ended; with the event that follows from its reply,
+    /// if any.
     Answered {
         epoch: u64,
         key: String,
@@ -99,9 +100,25 @@ impl Handle {
             failure: None,
             result: None,
         };
-        let Session { session_id: id, tenant, agent, host, .. } = session;
+        let Session {
+            session_id: id,
+            tenant,
+            agent,
+            host,
+            ..
+        } = session;
         let evicted = CancellationToken::new();
-        Self { id, tenant, agent, host, evicted, inbox, view, recent: recent.into(), claims: Mutex::default() }
+        Self {
+            id,
+            tenant,
+            agent,
+            host,
+            evicted,
+            inbox,
+            view,
+            recent: recent.into(),
+            claims: Mutex::default(),
+        }
     }
 
     pub fn view(&self) -> watch::Ref<'_, View> {
@@ -123,16 +140,24 @@ impl Handle {
     pub fn session(&self) -> Session {
         let (view, recent) = (self.view().clone(), self.recent());
         let person = super::attached::actor_of(&view.record.session);
-        let in_use = view.link.as_ref().filter(|_| view.record.attached && !view.record.has_ended());
+        let in_use = view
+            .link
+            .as_ref()
+            .filter(|_| view.record.attached && !view.record.has_ended());
         let activity = Activity {
-            attached: in_use.and_then(|link| link.attached()).filter(|browser| browser.person == person),
+            attached: in_use
+                .and_then(|link| link.attached())
+                .filter(|browser| browser.person == person),
             host_connected: view.link.is_some_and(|link| !link.is_closed()),
             url: recent.url.clone(),
             title: recent.title.clone(),
             last_failure: recent.failure.clone(),
             ..view.running.unwrap_or_default()
         };
-        Session { activity: Some(activity), ..view.record.session }
+        Session {
+            activity: Some(activity),
+            ..view.record.session
+        }
     }
 
     /// The link over which the agent may use the browser now. This counts as use.
@@ -144,10 +169,17 @@ impl Handle {
     }
 
     pub fn link(&self) -> Result<Arc<Link>, Failure> {
-        self.view().link.clone().filter(|link| !link.is_closed()).ok_or_else(|| {
-            let why = format!("The host {} is not connected. Nothing ran; try again shortly.", self.host);
-            Failure::new(Reason::HostUnavailable, why)
-        })
+        self.view()
+            .link
+            .clone()
+            .filter(|link| !link.is_closed())
+            .ok_or_else(|| {
+                let why = format!(
+                    "The host {} is not connected. Nothing ran; try again shortly.",
+                    self.host
+                );
+                Failure::new(Reason::HostUnavailable, why)
+            })
     }
 
     /// Notes that the agent has been shown the page.
@@ -160,10 +192,24 @@ impl Handle {
     }
 
     /// Applies a caller's event. `None`: the task has ended, so the ledger has the last word.
-    pub async fn request(&self, event: Event, awaited: Option<ActionId>) -> Result<Option<Executed>, Failure> {
+    pub async fn request(
+        &self,
+        event: Event,
+        awaited: Option<ActionId>,
+    ) -> Result<Option<Executed>, Failure> {
         let (reply, replied) = oneshot::channel();
         // The task waits only for the ledger, so a full queue drains soon.
-        if self.inbox.send(Message::Request { event, awaited, span: Span::current(), reply }).await.is_err() {
+        if self
+            .inbox
+            .send(Message::Request {
+                event,
+                awaited,
+                span: Span::current(),
+                reply,
+            })
+            .await
+            .is_err()
+        {
             return Ok(None);
         }
         replied.await.ok().transpose()
@@ -174,8 +220,8 @@ impl Handle {
         self.inbox.send(message).await.is_ok()
     }
 
-    /// Waits until nobody else is preparing under this request id. Without this, a repeat could be told that its
-    /// action did not run while the first call goes on to run it.
+    /// Waits until nobody else is preparing under this request id. Without this, a repeat could be
+    /// told that its action did not run while the first call goes on to run it.
     pub async fn claim(self: &Arc<Self>, request_id: &str) -> Claim {
         loop {
             let mut holder = {
@@ -183,7 +229,11 @@ impl Handle {
                 let Some(holder) = claims.get(request_id) else {
                     let (ended, holder) = watch::channel(());
                     claims.insert(request_id.to_owned(), holder);
-                    return Claim { handle: Arc::clone(self), request_id: request_id.to_owned(), _ended: ended };
+                    return Claim {
+                        handle: Arc::clone(self),
+                        request_id: request_id.to_owned(),
+                        _ended: ended,
+                    };
                 };
                 holder.clone()
             };

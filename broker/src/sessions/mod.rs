@@ -37,26 +37,43 @@ impl Registry {
     }
 
     pub fn matching(&self, test: impl Fn(&Handle) -> bool) -> Vec<Arc<Handle>> {
-        self.handles.lock().values().filter(|handle| test(handle)).cloned().collect()
+        self.handles
+            .lock()
+            .values()
+            .filter(|handle| test(handle))
+            .cloned()
+            .collect()
     }
 
-    /// Ends the tasks of a host's sessions and records nothing, since another replica answers for them now.
+    /// Ends the tasks of a host's sessions and records nothing, since another replica answers for
+    /// them now.
     pub fn evict(&self, tenant: &str, host: &str) {
-        let of_host = |_: &String, handle: &mut Arc<Handle>| handle.tenant == tenant && handle.host == host;
-        self.handles.lock().extract_if(of_host).for_each(|(_, handle)| handle.evicted.cancel());
+        let of_host =
+            |_: &String, handle: &mut Arc<Handle>| handle.tenant == tenant && handle.host == host;
+        self.handles
+            .lock()
+            .extract_if(of_host)
+            .for_each(|(_, handle)| handle.evicted.cancel());
     }
 
     /// The sessions of a host that has just said hello, each with whether it continues.
     pub fn reconcile(&self, link: &Link, hello: &Hello) -> Vec<(Arc<Handle>, bool)> {
-        let proofs: HashMap<&str, &str> =
-            hello.sessions.iter().map(|hosted| (hosted.session_id.as_str(), hosted.proof.as_str())).collect();
+        let proofs: HashMap<&str, &str> = hello
+            .sessions
+            .iter()
+            .map(|hosted| (hosted.session_id.as_str(), hosted.proof.as_str()))
+            .collect();
         let continues = |record: &SessionRecord| {
             record.session.state() == SessionState::Ready
                 && record.journal_id == link.journal_id
                 && proofs.get(record.session.session_id.as_str()) == Some(&record.proof.as_str())
         };
-        let handles = self.matching(|handle| handle.tenant == link.tenant && handle.host == link.name);
-        handles.into_iter().map(|handle| (Arc::clone(&handle), continues(&handle.view().record))).collect()
+        let handles =
+            self.matching(|handle| handle.tenant == link.tenant && handle.host == link.name);
+        handles
+            .into_iter()
+            .map(|handle| (Arc::clone(&handle), continues(&handle.view().record)))
+            .collect()
     }
 }
 
@@ -64,7 +81,13 @@ impl Registry {
 pub async fn load(state: &State, records: Vec<SessionRecord>) -> Result<Vec<Machine>, Failure> {
     let mut machines = Vec::new();
     for record in records {
-        let open = state.ledger.unsettled(&record.session.tenant, Unsettled::Open(&record.session.session_id)).await?;
+        let open = state
+            .ledger
+            .unsettled(
+                &record.session.tenant,
+                Unsettled::Open(&record.session.session_id),
+            )
+            .await?;
         machines.push(Machine::new(record, open));
     }
     Ok(machines)

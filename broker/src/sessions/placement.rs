@@ -22,7 +22,8 @@ use crate::state::State;
 
 type Handles = HashMap<String, Arc<Handle>>;
 
-/// Records a session on the least loaded host and starts its browser. A full pool is waited for, up to `queue`.
+/// Records a session on the least loaded host and starts its browser. A full pool is waited for, up
+/// to `queue`.
 pub async fn open(
     state: &Arc<State>,
     agent: &Principal,
@@ -57,95 +58,195 @@ pub async fn open(
             break handle;
         }
         queued.get_or_insert_with(|| state.metrics.queue(&agent.tenant, &profile.settings.target));
-        timeout_at(deadline, vacancy).await.map_err(|_| full(&profile.settings.target))?;
+        timeout_at(deadline, vacancy)
+            .await
+            .map_err(|_| full(&profile.settings.target))?;
     };
     drop(queued);
     // The place is taken, so the task must get its first message even if the caller has gone.
     let opening = Arc::clone(&handle);
     let opened = tokio::spawn(async move { opening.request(Event::Open, None).await }).await;
-    opened.map_err(|error| Failure::internal(format!("Opening the session broke off: {error}.")))??;
+    opened
+        .map_err(|error| Failure::internal(format!("Opening the session broke off: {error}.")))??;
     Ok(handle)
 }
 
 /// The targets that have a host or a profile for the caller. This starts nothing.
 pub fn targets(state: &State, caller: &Principal) -> Vec<Target> {
     let mut targets: BTreeMap<String, Target> = BTreeMap::new();
-    for profile in state.policy().profiles().filter(|profile| profile.admits(caller)) {
-        targets.entry(profile.settings.target.clone()).or_default().profiles.push(profile.describe());
+    for profile in state
+        .policy()
+        .profiles()
+        .filter(|profile| profile.admits(caller))
+    {
+        targets
+            .entry(profile.settings.target.clone())
+            .or_default()
+            .profiles
+            .push(profile.describe());
     }
     let (hosts, pools) = (hosts(state, &caller.tenant, []), state.fleet.pools());
-    for name in hosts.iter().flat_map(|host| &host.info).map(Pools::home_of).chain(pools.names()) {
-        if hosts.iter().flat_map(|host| &host.info).any(|info| pools.serves(name, info)) {
+    for name in hosts
+        .iter()
+        .flat_map(|host| &host.info)
+        .map(Pools::home_of)
+        .chain(pools.names())
+    {
+        if hosts
+            .iter()
+            .flat_map(|host| &host.info)
+            .any(|info| pools.serves(name, info))
+        {
             targets.entry(name.to_owned()).or_default();
         }
     }
     let finish = |(name, target): (String, Target)| {
-        let serves = |host: &&Host| host.info.as_ref().is_some_and(|info| pools.serves(&name, info));
+        let serves = |host: &&Host| {
+            host.info
+                .as_ref()
+                .is_some_and(|info| pools.serves(&name, info))
+        };
         let hosts: Vec<Host> = hosts.iter().filter(serves).cloned().collect();
-        let room = |host: &Host| !host.draining && host.info.as_ref().is_some_and(|info| host.sessions < info.capacity);
+        let room = |host: &Host| {
+            !host.draining
+                && host
+                    .info
+                    .as_ref()
+                    .is_some_and(|info| host.sessions < info.capacity)
+        };
         let problem = match &hosts {
-            _ if !state.ledger.is_writable() && state.cluster.is_some() => "The database is away.".to_owned(),
-            _ if !state.ledger.is_writable() => "The ledger cannot be written. Free some space on its disk.".to_owned(),
+            _ if !state.ledger.is_writable() && state.cluster.is_some() => {
+                "The database is away.".to_owned()
+            }
+            _ if !state.ledger.is_writable() => {
+                "The ledger cannot be written. Free some space on its disk.".to_owned()
+            }
             hosts if hosts.is_empty() => no_host(state, &caller.tenant, &name).message,
             hosts if !hosts.iter().any(room) => full(&name).message,
             _ => String::new(),
         };
-        Target { name, ready: problem.is_empty(), problem, hosts, ..target }
+        Target {
+            name,
+            ready: problem.is_empty(),
+            problem,
+            hosts,
+            ..target
+        }
     };
     targets.into_iter().map(finish).collect()
 }
 
 /// The tenant's connected hosts and those named in `also`, by name.
 pub fn hosts(state: &State, tenant: &str, also: impl IntoIterator<Item = String>) -> Vec<Host> {
-    let (loads, admission) = (loads(&state.sessions.handles.lock(), tenant), state.fleet.admission());
-    let load = |host: Host| Host { sessions: loads.get(&host.name).copied().unwrap_or_default(), ..host };
-    let away = also.into_iter().map(|name| Host { name, ..Default::default() }).map(load);
-    let elsewhere = replicas::elsewhere(state, tenant).into_iter().map(|record| record.host);
-    let here = links(state, tenant).into_iter().map(|link| load(link.describe()));
-    let hosts: BTreeMap<String, Host> =
-        away.chain(elsewhere).chain(here).map(|host| (host.name.clone(), host)).collect();
-    hosts.into_values().map(|host| Host { draining: admission.is_draining(tenant, &host.name), ..host }).collect()
+    let (loads, admission) = (
+        loads(&state.sessions.handles.lock(), tenant),
+        state.fleet.admission(),
+    );
+    let load = |host: Host| Host {
+        sessions: loads.get(&host.name).copied().unwrap_or_default(),
+        ..host
+    };
+    let away = also
+        .into_iter()
+        .map(|name| Host {
+            name,
+            ..Default::default()
+        })
+        .map(load);
+    let elsewhere = replicas::elsewhere(state, tenant)
+        .into_iter()
+        .map(|record| record.host);
+    let here = links(state, tenant)
+        .into_iter()
+        .map(|link| load(link.describe()));
+    let hosts: BTreeMap<String, Host> = away
+        .chain(elsewhere)
+        .chain(here)
+        .map(|host| (host.name.clone(), host))
+        .collect();
+    hosts
+        .into_values()
+        .map(|host| Host {
+            draining: admission.is_draining(tenant, &host.name),
+            ..host
+        })
+        .collect()
 }
 
-/// The host that keeps a persistent profile, if one does; refuses while another session has the profile.
+/// The host that keeps a persistent profile, if one does; refuses while another session has the
+/// profile.
 async fn pinned_host(state: &State, record: &SessionRecord) -> Result<Option<String>, Failure> {
-    let Session { tenant, profile, .. } = &record.session;
-    let lease = if record.persistent { state.ledger.lease(tenant, profile).await? } else { None };
+    let Session {
+        tenant, profile, ..
+    } = &record.session;
+    let lease = if record.persistent {
+        state.ledger.lease(tenant, profile).await?
+    } else {
+        None
+    };
     let Some(lease) = lease else { return Ok(None) };
     let Some(holder) = state.ledger.session(&lease.session_id).await? else {
         return Ok(Some(lease.host).filter(|host| !host.is_empty()));
     };
-    let Session { agent, session_id, create_time, .. } = holder.session;
+    let Session {
+        agent,
+        session_id,
+        create_time,
+        ..
+    } = holder.session;
     let since = create_time.unwrap_or_default();
     let why = format!(
         "The profile {profile} is held by agent {agent} in session {session_id}, since {since}. Wait until that ends, \
          or use an ephemeral profile with `start_from = \"{profile}\"`."
     );
-    Err(Failure::new(Reason::Busy, why).with("holder", agent).with("session_id", session_id))
+    Err(Failure::new(Reason::Busy, why)
+        .with("holder", agent)
+        .with("session_id", session_id))
 }
 
 /// Counts and takes a place under one lock. `None`: the pool is full.
-fn place(state: &Arc<State>, record: &SessionRecord, pinned: Option<&str>) -> Result<Option<Arc<Handle>>, Failure> {
-    let Session { tenant, agent, target, profile, .. } = &record.session;
+fn place(
+    state: &Arc<State>,
+    record: &SessionRecord,
+    pinned: Option<&str>,
+) -> Result<Option<Arc<Handle>>, Failure> {
+    let Session {
+        tenant,
+        agent,
+        target,
+        profile,
+        ..
+    } = &record.session;
     let mut handles = state.sessions.handles.lock();
-    let own = handles.values().filter(|handle| handle.tenant == *tenant && handle.agent == *agent);
+    let own = handles
+        .values()
+        .filter(|handle| handle.tenant == *tenant && handle.agent == *agent);
     let most = state.limits.sessions_per_agent;
     if own.filter(|handle| occupies(handle)).count() >= most {
-        let why = format!("This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first.");
+        let why = format!(
+            "This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first."
+        );
         return Err(Failure::new(Reason::Busy, why));
     }
     let person = attached::actor_of(&record.session);
-    let own_browser = record.attached.then(|| attached::host_for(state, handles.values(), (tenant, target), person));
+    let own_browser = record
+        .attached
+        .then(|| attached::host_for(state, handles.values(), (tenant, target), person));
     let own_browser = own_browser.transpose()?;
     let pinned = own_browser.as_deref().or(pinned);
     // Read under the lock, so that a revocation either shows here or finds the new session.
     let (admission, pools) = (state.fleet.admission(), state.fleet.pools());
     admission.admit_tenant(tenant)?;
     if admission.has_revoked(tenant, Role::Agent, agent, SystemTime::now()) {
-        return Err(Failure::new(Reason::Denied, format!("The agent {agent} was revoked, so no session was opened.")));
+        return Err(Failure::new(
+            Reason::Denied,
+            format!("The agent {agent} was revoked, so no session was opened."),
+        ));
     }
     let mut links = links(state, tenant);
-    links.retain(|link| pools.serves(target, &link.info) && pinned.is_none_or(|host| host == link.name));
+    links.retain(|link| {
+        pools.serves(target, &link.info) && pinned.is_none_or(|host| host == link.name)
+    });
     let kept_on = |host: &str, which: &str| {
         Failure::new(
             Reason::HostUnavailable,
@@ -155,20 +256,34 @@ fn place(state: &Arc<State>, record: &SessionRecord, pinned: Option<&str>) -> Re
     match pinned {
         None if links.is_empty() => return Err(no_host(state, tenant, target)),
         Some(host) if admission.has_revoked(tenant, Role::Host, host, SystemTime::now()) => {
-            return Err(kept_on(host, "was revoked. Pair it again under that name, or give the profile a new name"));
+            return Err(kept_on(
+                host,
+                "was revoked. Pair it again under that name, or give the profile a new name",
+            ));
         }
         Some(host) if links.is_empty() => {
-            return Err(kept_on(host, &format!("is not connected to the target {target}. Start it")));
+            return Err(kept_on(
+                host,
+                &format!("is not connected to the target {target}. Start it"),
+            ));
         }
         Some(host) if admission.is_draining(tenant, host) => {
-            return Err(kept_on(host, &format!("is draining. Wait, or run `countersign drain {host} --undo`")));
+            return Err(kept_on(
+                host,
+                &format!("is draining. Wait, or run `countersign drain {host} --undo`"),
+            ));
         }
         Some(_) | None => links.retain(|link| !admission.is_draining(tenant, &link.name)),
     }
     let loads = loads(&handles, tenant);
     let load = |link: &Link| loads.get(&link.name).copied().unwrap_or_default();
-    let share = |link: &Arc<Link>| u64::from(load(link)) * 1_000_000 / u64::from(link.info.capacity);
-    let Some(link) = links.into_iter().filter(|link| load(link) < link.info.capacity).min_by_key(share) else {
+    let share =
+        |link: &Arc<Link>| u64::from(load(link)) * 1_000_000 / u64::from(link.info.capacity);
+    let Some(link) = links
+        .into_iter()
+        .filter(|link| load(link) < link.info.capacity)
+        .min_by_key(share)
+    else {
         return Ok(None);
     };
     let mut record = record.clone();
@@ -181,7 +296,10 @@ fn place(state: &Arc<State>, record: &SessionRecord, pinned: Option<&str>) -> Re
 
 fn loads(handles: &Handles, tenant: &str) -> HashMap<String, u32> {
     let mut loads = HashMap::new();
-    for handle in handles.values().filter(|handle| handle.tenant == tenant && occupies(handle)) {
+    for handle in handles
+        .values()
+        .filter(|handle| handle.tenant == tenant && occupies(handle))
+    {
         *loads.entry(handle.host.clone()).or_default() += 1;
     }
     loads
@@ -195,24 +313,37 @@ pub(super) fn occupies(handle: &Handle) -> bool {
 /// A revoked host's link closes a moment after the revocation shows.
 fn links(state: &State, tenant: &str) -> Vec<Arc<Link>> {
     let (mut links, admission) = (state.hosts.links(), state.fleet.admission());
-    links
-        .retain(|link| link.tenant == tenant && !admission.has_revoked(tenant, Role::Host, &link.name, link.connected));
+    links.retain(|link| {
+        link.tenant == tenant
+            && !admission.has_revoked(tenant, Role::Host, &link.name, link.connected)
+    });
     links
 }
 
 fn no_host(state: &State, tenant: &str, target: &str) -> Failure {
     let pools = state.fleet.pools();
-    let nearly = links(state, tenant).into_iter().filter(|link| pools.is_candidate(target, &link.info));
-    let lacks =
-        nearly.filter_map(|link| Some(format!("The host {} lacks {}. ", link.name, pools.lack(target, &link.info)?)));
+    let nearly = links(state, tenant)
+        .into_iter()
+        .filter(|link| pools.is_candidate(target, &link.info));
+    let lacks = nearly.filter_map(|link| {
+        Some(format!(
+            "The host {} lacks {}. ",
+            link.name,
+            pools.lack(target, &link.info)?
+        ))
+    });
     let lacks: String = lacks.take(3).collect();
-    let why = format!("No host of the target {target} is connected. {lacks}Start one with `countersign host`.");
+    let why = format!(
+        "No host of the target {target} is connected. {lacks}Start one with `countersign host`."
+    );
     Failure::new(Reason::HostUnavailable, why)
 }
 
 fn full(target: &str) -> Failure {
     Failure::new(
         Reason::Busy,
-        format!("Every host of the target {target} is full or draining. Close a session or try again later."),
+        format!(
+            "Every host of the target {target} is full or draining. Close a session or try again later."
+        ),
     )
 }

@@ -1,4 +1,5 @@
-//! A session's task: the shell around its [`Machine`]. It waits for the ledger and never for the browser.
+//! A session's task: the shell around its [`Machine`]. It waits for the ledger and never for the
+//! browser.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -20,10 +21,12 @@ use crate::machine::{Context, Effect, Event, LinkState, Machine};
 use crate::state::State;
 
 const INBOX: usize = 128;
-/// The most callers that wait for one running action, and the most facts that wait for a ledger to recover.
+/// The most callers that wait for one running action, and the most facts that wait for a ledger to
+/// recover.
 const WAITERS: usize = 1024;
 const BACKLOG: usize = 64;
-/// How often expiry is swept and unanswered calls are repeated. Each step checks expiry itself, so this is no slack.
+/// How often expiry is swept and unanswered calls are repeated. Each step checks expiry itself, so
+/// this is no slack.
 const TICK: Duration = Duration::from_millis(500);
 
 type Waiter = oneshot::Sender<Result<Executed, Failure>>;
@@ -54,7 +57,11 @@ impl Task {
         let (view, viewer) = watch::channel(view_of(&machine, link.clone()));
         let (handle, since) = (Arc::new(Handle::new(inbox, viewer)), SystemTime::now());
         let link_state = match &link {
-            Some(link) => LinkState::Up { epoch: link.epoch, hosted: true, same_journal: true },
+            Some(link) => LinkState::Up {
+                epoch: link.epoch,
+                hosted: true,
+                same_journal: true,
+            },
             None => LinkState::Down { since },
         };
         let task = Self {
@@ -65,7 +72,10 @@ impl Task {
             link,
             link_state,
             since,
-            tenure: state.cluster.as_ref().map(|cluster| cluster.tenure(&handle.tenant, &handle.host)),
+            tenure: state
+                .cluster
+                .as_ref()
+                .map(|cluster| cluster.tenure(&handle.tenant, &handle.host)),
             stale: false,
             in_flight: HashSet::new(),
             unsynced: false,
@@ -92,7 +102,12 @@ impl Task {
                 break;
             }
         }
-        if let Entry::Occupied(entry) = self.state.sessions.handles.lock().entry(self.handle.id.clone())
+        if let Entry::Occupied(entry) = self
+            .state
+            .sessions
+            .handles
+            .lock()
+            .entry(self.handle.id.clone())
             && Arc::ptr_eq(entry.get(), &self.handle)
         {
             entry.remove();
@@ -109,12 +124,20 @@ impl Task {
 
     async fn receive(&mut self, message: Message) {
         match message {
-            Message::Request { event, awaited, span, reply } => {
+            Message::Request {
+                event,
+                awaited,
+                span,
+                reply,
+            } => {
                 // A commit that was given up can still land after the machine has been read again.
-                if let Event::Execute(id, _) | Event::Cancel(id) | Event::Approve { id, .. } | Event::Deny { id, .. } =
-                    &event
+                if let Event::Execute(id, _)
+                | Event::Cancel(id)
+                | Event::Approve { id, .. }
+                | Event::Deny { id, .. } = &event
                 {
-                    self.stale |= self.state.cluster.is_some() && self.machine.invocation(id.as_str()).is_none();
+                    self.stale |= self.state.cluster.is_some()
+                        && self.machine.invocation(id.as_str()).is_none();
                 }
                 let result = self.apply(event).instrument(span).await;
                 self.answer(result, awaited, reply);
@@ -128,14 +151,23 @@ impl Task {
                     self.record_fact(event).await;
                 }
             }
-            Message::Linked { link, .. } if self.link.as_ref().is_some_and(|current| current.epoch > link.epoch) => {}
+            Message::Linked { link, .. }
+                if self
+                    .link
+                    .as_ref()
+                    .is_some_and(|current| current.epoch > link.epoch) => {}
             Message::Linked { link, hosted } => {
                 let same_journal = link.journal_id == self.machine.record().journal_id;
-                self.link_state = LinkState::Up { epoch: link.epoch, hosted, same_journal };
+                self.link_state = LinkState::Up {
+                    epoch: link.epoch,
+                    hosted,
+                    same_journal,
+                };
                 self.link = Some(link);
                 self.in_flight.clear();
                 self.unsynced = hosted;
-                // Agent work may follow as soon as the link shows, and must find the host up to date.
+                // Agent work may follow as soon as the link shows, and must find the host up to
+                // date.
                 self.sync();
                 self.tick().await;
                 self.publish();
@@ -153,13 +185,19 @@ impl Task {
     }
 
     async fn record_fact(&mut self, event: Event) {
-        let Err(failure) = self.apply(event.clone()).await else { return };
-        let unwritable = matches!(failure.reason(), Reason::StoreFull | Reason::BrokerUnavailable);
+        let Err(failure) = self.apply(event.clone()).await else {
+            return;
+        };
+        let unwritable = matches!(
+            failure.reason(),
+            Reason::StoreFull | Reason::BrokerUnavailable
+        );
         match event {
             // The host's journal is asked for the receipt again once the ledger takes it.
             Event::Receipt(id, _) => {
-                let why =
-                    format!("The action may have run; its outcome is not recorded yet. Execute it again. {failure}");
+                let why = format!(
+                    "The action may have run; its outcome is not recorded yet. Execute it again. {failure}"
+                );
                 let failure = Failure::new(failure.reason(), why).with("action_id", &id);
                 for waiter in self.waiters.remove(id.as_str()).unwrap_or_default() {
                     let _ = waiter.send(Err(failure.clone()));
@@ -173,15 +211,20 @@ impl Task {
         }
     }
 
-    /// Applies an event to the session as the ledger and the revocations now have it. Returns the invocations that
-    /// changed.
+    /// Applies an event to the session as the ledger and the revocations now have it. Returns the
+    /// invocations that changed.
     async fn apply(&mut self, event: Event) -> Result<Vec<InvocationRecord>, Failure> {
         if self.stale {
-            self.reload().await.map_err(|failure| self.without_ledger(failure))?;
+            self.reload()
+                .await
+                .map_err(|failure| self.without_ledger(failure))?;
         }
         // A revocation may have come while no broker had the session.
         let (admission, tenant) = (self.state.fleet.admission(), &self.handle.tenant);
-        let revoked = self.machine.approvers().filter(|name| admission.is_revoked(tenant, Role::Approver, name));
+        let revoked = self
+            .machine
+            .approvers()
+            .filter(|name| admission.is_revoked(tenant, Role::Approver, name));
         let revoked: Vec<String> = revoked.map(str::to_owned).collect();
         if !revoked.is_empty() {
             self.advance(Event::Disown(revoked)).await?;
@@ -189,14 +232,15 @@ impl Task {
         self.advance(event).await
     }
 
-    /// The time in which nothing could be recorded counts against no host. A conflict is the ledger's word for a race,
-    /// and a caller would take it for a misused request id.
+    /// The time in which nothing could be recorded counts against no host. A conflict is the
+    /// ledger's word for a race, and a caller would take it for a misused request id.
     fn without_ledger(&mut self, failure: Failure) -> Failure {
         self.since = SystemTime::now();
         match failure.reason() {
-            Reason::Conflict => {
-                Failure::new(Reason::BrokerUnavailable, "The record changed meanwhile. Repeat the call unchanged.")
-            }
+            Reason::Conflict => Failure::new(
+                Reason::BrokerUnavailable,
+                "The record changed meanwhile. Repeat the call unchanged.",
+            ),
             _ => failure,
         }
     }
@@ -204,11 +248,16 @@ impl Task {
     /// Steps the machine, commits, and only then lets anyone hear of it.
     async fn advance(&mut self, mut event: Event) -> Result<Vec<InvocationRecord>, Failure> {
         if self.link.take_if(|link| link.is_closed()).is_some() {
-            self.link_state = LinkState::Down { since: SystemTime::now() };
+            self.link_state = LinkState::Down {
+                since: SystemTime::now(),
+            };
             self.publish();
         }
         let observed = match &mut event {
-            Event::Receipt(id, receipt) => receipt.observation.take().map(|seen| (id.to_string(), seen)),
+            Event::Receipt(id, receipt) => receipt
+                .observation
+                .take()
+                .map(|seen| (id.to_string(), seen)),
             _ => None,
         };
         let is_use = !matches!(event, Event::Note(..));
@@ -216,22 +265,35 @@ impl Task {
         let context = Context {
             now: SystemTime::now(),
             limits: &self.state.limits,
-            profile: policy.get(&self.machine.record().session.profile).map(Arc::as_ref),
+            profile: policy
+                .get(&self.machine.record().session.profile)
+                .map(Arc::as_ref),
             link: self.link_state,
             since: self.since,
             last_used: self.handle.recent().used,
         };
         let step = self.machine.step(event, &context)?;
         if step.change.is_empty() {
-            step.effects.into_iter().for_each(|effect| self.perform(effect));
+            step.effects
+                .into_iter()
+                .for_each(|effect| self.perform(effect));
             return Ok(Vec::new());
         }
         let (tenure, policy_version) = (self.tenure.clone(), Some(policy.version));
-        let committed = self.state.commit(Change { tenure, policy_version, ..step.change.clone() }).await;
+        let committed = self
+            .state
+            .commit(Change {
+                tenure,
+                policy_version,
+                ..step.change.clone()
+            })
+            .await;
         self.stale = committed.is_err();
         committed.map_err(|failure| self.without_ledger(failure))?;
         self.machine.apply(&step.change);
-        step.effects.into_iter().for_each(|effect| self.perform(effect));
+        step.effects
+            .into_iter()
+            .for_each(|effect| self.perform(effect));
         self.pursue(self.link_state);
         if is_use {
             self.handle.recent().used = SystemTime::now();
@@ -244,24 +306,42 @@ impl Task {
     async fn reload(&mut self) -> Result<(), Failure> {
         let (ledger, id) = (&self.state.ledger, self.handle.id.as_str());
         if let Some(record) = ledger.session(id).await? {
-            self.machine = Machine::new(record, ledger.unsettled(&self.handle.tenant, Unsettled::Open(id)).await?);
+            self.machine = Machine::new(
+                record,
+                ledger
+                    .unsettled(&self.handle.tenant, Unsettled::Open(id))
+                    .await?,
+            );
         }
         // Whatever effects the failed commit had were never performed.
         self.unsynced = true;
         self.stale = false;
-        self.waiters.retain(|id, _| self.machine.invocation(id).is_some());
+        self.waiters
+            .retain(|id, _| self.machine.invocation(id).is_some());
         self.publish();
         Ok(())
     }
 
-    fn answer(&mut self, result: Result<Vec<InvocationRecord>, Failure>, awaited: Option<ActionId>, reply: Waiter) {
+    fn answer(
+        &mut self,
+        result: Result<Vec<InvocationRecord>, Failure>,
+        awaited: Option<ActionId>,
+        reply: Waiter,
+    ) {
         let id = awaited.as_ref().map_or("", ActionId::as_str);
         let answer = result.map(|changed| {
-            let record = self.machine.invocation(id).or(changed.iter().find(|record| record.id() == id));
-            Executed { invocation: record.map(|record| record.invocation.clone()), observation: None }
+            let record = self
+                .machine
+                .invocation(id)
+                .or(changed.iter().find(|record| record.id() == id));
+            Executed {
+                invocation: record.map(|record| record.invocation.clone()),
+                observation: None,
+            }
         });
-        let running =
-            |executed: &Executed| executed.invocation.as_ref().map(|i| i.state()) == Some(InvocationState::Accepted);
+        let running = |executed: &Executed| {
+            executed.invocation.as_ref().map(|i| i.state()) == Some(InvocationState::Accepted)
+        };
         if !answer.as_ref().is_ok_and(running) {
             let _ = reply.send(answer);
             return;
@@ -279,19 +359,32 @@ impl Task {
     /// Hands each ended invocation to those who wait for it.
     fn report(&mut self, change: &Change, mut observed: Option<(String, Observation)>) {
         let session = &self.machine.record().session;
-        let (generation, agent_drives) = (session.controller_generation, session.controller() == Controller::Agent);
+        let (generation, agent_drives) = (
+            session.controller_generation,
+            session.controller() == Controller::Agent,
+        );
         for record in change.invocations.iter().filter(|record| record.is_final()) {
             // Once control has changed hands, the page may show what a person typed.
             let visible = record.prepared().controller_generation == generation && agent_drives;
-            let observation = observed.take_if(|(id, _)| visible && id == record.id()).map(|(_, seen)| seen);
+            let observation = observed
+                .take_if(|(id, _)| visible && id == record.id())
+                .map(|(_, seen)| seen);
             if let Some(observation) = &observation {
                 self.handle.observed(observation, generation);
                 self.handle.recent().result = Some((record.id().to_owned(), observation.clone()));
             }
-            if let Some(failure) = record.invocation.outcome.as_ref().and_then(|outcome| outcome.failure.clone()) {
+            if let Some(failure) = record
+                .invocation
+                .outcome
+                .as_ref()
+                .and_then(|outcome| outcome.failure.clone())
+            {
                 self.handle.recent().failure = Some(failure);
             }
-            let executed = Executed { invocation: Some(record.invocation.clone()), observation };
+            let executed = Executed {
+                invocation: Some(record.invocation.clone()),
+                observation,
+            };
             for waiter in self.waiters.remove(record.id()).unwrap_or_default() {
                 let _ = waiter.send(Ok(executed.clone()));
             }
@@ -299,22 +392,37 @@ impl Task {
     }
 
     fn publish(&self) {
-        let before = self.view.send_replace(view_of(&self.machine, self.link.clone()));
+        let before = self
+            .view
+            .send_replace(view_of(&self.machine, self.link.clone()));
         let asks_for_help = |view: &View| view.record.session.handoff.clone();
         let after = self.view.borrow();
-        if before.awaiting_approval + after.awaiting_approval > 0 || asks_for_help(&before) != asks_for_help(&after) {
+        if before.awaiting_approval + after.awaiting_approval > 0
+            || asks_for_help(&before) != asks_for_help(&after)
+        {
             self.state.inbox.send_replace(());
         }
     }
 }
 
 fn view_of(machine: &Machine, link: Option<Arc<Link>>) -> View {
-    let running = machine.open().find(|record| record.state() == InvocationState::Accepted).map(|record| Activity {
-        action_id: record.id().to_owned(),
-        summary: record.invocation.summary.clone(),
-        start_time: record.invocation.accept_time,
-        ..Default::default()
-    });
-    let awaiting_approval = machine.open().filter(|record| record.awaits_approval()).count();
-    View { record: machine.record().clone(), link, running, awaiting_approval }
+    let running = machine
+        .open()
+        .find(|record| record.state() == InvocationState::Accepted)
+        .map(|record| Activity {
+            action_id: record.id().to_owned(),
+            summary: record.invocation.summary.clone(),
+            start_time: record.invocation.accept_time,
+            ..Default::default()
+        });
+    let awaiting_approval = machine
+        .open()
+        .filter(|record| record.awaits_approval())
+        .count();
+    View {
+        record: machine.record().clone(),
+        link,
+        running,
+        awaiting_approval,
+    }
 }

@@ -26,7 +26,8 @@ const HANDSHAKES: usize = 4096;
 const STRANGERS: usize = 256;
 const STRANGER_STAY: Duration = Duration::from_secs(30);
 
-/// What the peer of a connection showed, if anything. Each of its requests has this among its extensions.
+/// What the peer of a connection showed, if anything. Each of its requests has this among its
+/// extensions.
 #[derive(Clone, Default)]
 pub struct Presented(Option<Arc<Result<Certified, Failure>>>);
 
@@ -36,17 +37,30 @@ pub struct Peer {
     stranger: Option<(Pin<Box<Sleep>>, OwnedSemaphorePermit)>,
 }
 
-pub fn accept(state: Arc<State>, incoming: TcpIncoming) -> impl Stream<Item = Result<Peer, Infallible>> {
+pub fn accept(
+    state: Arc<State>,
+    incoming: TcpIncoming,
+) -> impl Stream<Item = Result<Peer, Infallible>> {
     let strangers = Arc::new(Semaphore::new(STRANGERS));
-    let sockets = incoming.with_nodelay(Some(true)).filter_map(|accepted| async {
-        if accepted.is_err() {
-            // Out of descriptors, most likely, which trying again at once would not mend.
-            sleep(Duration::from_millis(50)).await;
-        }
-        accepted.ok()
-    });
-    let greet = move |socket| tokio::spawn(timeout(HANDSHAKE, greet(Arc::clone(&state), socket, strangers.clone())));
-    sockets.map(greet).buffer_unordered(HANDSHAKES).filter_map(|greeted| async { greeted.ok()?.ok()?.map(Ok) })
+    let sockets = incoming
+        .with_nodelay(Some(true))
+        .filter_map(|accepted| async {
+            if accepted.is_err() {
+                // Out of descriptors, most likely, which trying again at once would not mend.
+                sleep(Duration::from_millis(50)).await;
+            }
+            accepted.ok()
+        });
+    let greet = move |socket| {
+        tokio::spawn(timeout(
+            HANDSHAKE,
+            greet(Arc::clone(&state), socket, strangers.clone()),
+        ))
+    };
+    sockets
+        .map(greet)
+        .buffer_unordered(HANDSHAKES)
+        .filter_map(|greeted| async { greeted.ok()?.ok()?.map(Ok) })
 }
 
 async fn greet(state: Arc<State>, socket: TcpStream, strangers: Arc<Semaphore>) -> Option<Peer> {
@@ -56,28 +70,45 @@ async fn greet(state: Arc<State>, socket: TcpStream, strangers: Arc<Semaphore>) 
         Err((error, socket)) => {
             tracing::debug!(%error, peer = ?socket.peer_addr().ok(), "a TLS handshake failed");
             state.metrics.handshake_failed();
-            // Closing with unread data resets the connection, and the peer would lose the alert that says why.
+            // Closing with unread data resets the connection, and the peer would lose the alert
+            // that says why.
             let (mut unread, mut nowhere) = (socket.take(64 << 10), tokio::io::sink());
-            let _ = timeout(Duration::from_secs(1), tokio::io::copy(&mut unread, &mut nowhere)).await;
+            let _ = timeout(
+                Duration::from_secs(1),
+                tokio::io::copy(&mut unread, &mut nowhere),
+            )
+            .await;
             return None;
         }
     };
-    let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
+    let leaf = stream
+        .get_ref()
+        .1
+        .peer_certificates()
+        .and_then(|chain| chain.first());
     let certified = leaf.map(|leaf| Certified::from_der(leaf));
     let stranger = match &certified {
         Some(Ok(peer)) if peer.principal.trust_domain == state.principal.trust_domain => {
             state.fleet.saw(peer);
             None
         }
-        Some(_) | None => Some((Box::pin(sleep(STRANGER_STAY)), strangers.try_acquire_owned().ok()?)),
+        Some(_) | None => Some((
+            Box::pin(sleep(STRANGER_STAY)),
+            strangers.try_acquire_owned().ok()?,
+        )),
     };
-    Some(Peer { stream, presented: Presented(certified.map(Arc::new)), stranger })
+    Some(Peer {
+        stream,
+        presented: Presented(certified.map(Arc::new)),
+        stranger,
+    })
 }
 
 impl Presented {
     pub fn certified(&self) -> Result<Certified, Failure> {
         self.0.as_deref().cloned().unwrap_or_else(|| {
-            // Some TLS libraries hold back a certificate that is not from a CA that the server names.
+            // Some TLS libraries hold back a certificate that is not from a CA that the server
+            // names.
             let why = "The call came without a client certificate from this broker's CA. Use such an identity; \
                        `countersign pair` and `countersign join` make one.";
             Err(Failure::new(Reason::Unauthenticated, why))
@@ -87,7 +118,11 @@ impl Presented {
 
 impl Peer {
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TlsStream<TcpStream>>> {
-        match self.stranger.as_mut().map(|(stay, _)| stay.as_mut().poll(context)) {
+        match self
+            .stranger
+            .as_mut()
+            .map(|(stay, _)| stay.as_mut().poll(context))
+        {
             Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
             Some(Poll::Pending) | None => Ok(Pin::new(&mut self.stream)),
         }
@@ -103,13 +138,21 @@ impl Connected for Peer {
 }
 
 impl AsyncRead for Peer {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         self.get_mut().stream(context)?.poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Peer {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.get_mut().stream(context)?.poll_write(context, bytes)
     }
 
@@ -118,7 +161,9 @@ impl AsyncWrite for Peer {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().stream(context)?.poll_write_vectored(context, slices)
+        self.get_mut()
+            .stream(context)?
+            .poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,4 +1,5 @@
-//! The broker's side of TLS: what it presents, whom it trusts, and how the operator replaces both while it runs.
+//! The broker's side of TLS: what it presents, whom it trusts, and how the operator replaces both
+//! while it runs.
 
 mod listener;
 mod names;
@@ -43,18 +44,37 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Takes the operator's certificates, or else makes one from the CA in `folder` for a broker at `address`.
-    pub fn open(config: &BrokerConfig, folder: &Path, address: SocketAddr) -> Result<(Self, Option<Issuer>), Failure> {
+    /// Takes the operator's certificates, or else makes one from the CA in `folder` for a broker at
+    /// `address`.
+    pub fn open(
+        config: &BrokerConfig,
+        folder: &Path,
+        address: SocketAddr,
+    ) -> Result<(Self, Option<Issuer>), Failure> {
         let (identity, issuer) = match &config.identity {
             Some(operators) => (load(operators)?, None),
             None => {
-                let (authority, (names, addresses)) = (Authority::open(folder)?, names::of(config, address));
+                let (authority, (names, addresses)) =
+                    (Authority::open(folder)?, names::of(config, address));
                 let identity = authority.server_identity(names)?;
-                (identity, Some(Issuer { authority, lifetime: config.certificate_lifetime, addresses }))
+                (
+                    identity,
+                    Some(Issuer {
+                        authority,
+                        lifetime: config.certificate_lifetime,
+                        addresses,
+                    }),
+                )
             }
         };
         let settings = settings(&identity)?;
-        Ok((Self { current: (identity, settings).into(), source: config.identity.clone().map(Into::into) }, issuer))
+        Ok((
+            Self {
+                current: (identity, settings).into(),
+                source: config.identity.clone().map(Into::into),
+            },
+            issuer,
+        ))
     }
 
     pub fn identity(&self) -> ServerIdentity {
@@ -70,7 +90,10 @@ impl Tls {
             )));
         }
         if next != current {
-            let (settings, until) = (settings(&next)?, humantime::format_rfc3339_seconds(next.expires));
+            let (settings, until) = (
+                settings(&next)?,
+                humantime::format_rfc3339_seconds(next.expires),
+            );
             *self.current.write() = (next, settings);
             tracing::info!(%until, "reloaded the certificates");
         }
@@ -78,12 +101,19 @@ impl Tls {
     }
 }
 
-/// Follows the operator's files, for new connections. Files that do not fit together change nothing, since they may be
-/// half-way through being replaced.
+/// Follows the operator's files, for new connections. Files that do not fit together change
+/// nothing, since they may be half-way through being replaced.
 pub async fn keep_reloading(state: Arc<State>) {
-    let Some(folder) = &state.tls.source else { return };
+    let Some(folder) = &state.tls.source else {
+        return;
+    };
     let mut complaint = None;
-    while state.halt.run_until_cancelled(tokio::time::sleep(RELOAD)).await.is_some() {
+    while state
+        .halt
+        .run_until_cancelled(tokio::time::sleep(RELOAD))
+        .await
+        .is_some()
+    {
         let problem = state.tls.reload(folder).err();
         if let Some(failure) = problem.as_ref().filter(|_| problem != complaint) {
             tracing::warn!("The broker keeps the certificate that it has. {failure}");
@@ -96,11 +126,21 @@ fn load(folder: &Path) -> Result<ServerIdentity, Failure> {
     let held = Credentials::load(folder)?;
     let principal = held.principal().clone();
     if principal.role != Role::Broker {
-        let why = format!("The identity in {} is {principal}. The broker needs the role `broker`.", folder.display());
+        let why = format!(
+            "The identity in {} is {principal}. The broker needs the role `broker`.",
+            folder.display()
+        );
         return Err(Failure::invalid(why));
     }
-    let [chain, key, authority] = [held.certificate_pem(), held.key_pem(), held.authority_pem()].map(Vec::from);
-    Ok(ServerIdentity { principal, chain, key, authority, expires: held.expires() })
+    let [chain, key, authority] =
+        [held.certificate_pem(), held.key_pem(), held.authority_pem()].map(Vec::from);
+    Ok(ServerIdentity {
+        principal,
+        chain,
+        key,
+        authority,
+        expires: held.expires(),
+    })
 }
 
 fn settings(identity: &ServerIdentity) -> Result<Arc<ServerConfig>, Failure> {
@@ -110,8 +150,10 @@ fn settings(identity: &ServerIdentity) -> Result<Arc<ServerConfig>, Failure> {
         for root in CertificateDer::pem_slice_iter(&identity.authority) {
             roots.add(root?)?;
         }
-        // A certificate that is offered must still verify. Without one, the door admits only enrolment.
-        let peers = WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
+        // A certificate that is offered must still verify. Without one, the door admits only
+        // enrolment.
+        let peers =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
         let chain = CertificateDer::pem_slice_iter(&identity.chain).collect::<Result<_, _>>()?;
         let mut settings = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
@@ -121,6 +163,8 @@ fn settings(identity: &ServerIdentity) -> Result<Arc<ServerConfig>, Failure> {
         Ok(settings)
     };
     build().map(Arc::new).map_err(|error| {
-        Failure::invalid(format!("The broker's cert.pem, key.pem and ca.pem are unusable together: {error}."))
+        Failure::invalid(format!(
+            "The broker's cert.pem, key.pem and ca.pem are unusable together: {error}."
+        ))
     })
 }

@@ -9,9 +9,17 @@ use crate::BrokerConfig;
 
 /// The names for its certificate, and the addresses for its join tokens.
 pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<String>) {
-    let own = if listening.ip().is_unspecified() { interfaces(listening.ip()) } else { vec![listening.ip()] };
+    let own = if listening.ip().is_unspecified() {
+        interfaces(listening.ip())
+    } else {
+        vec![listening.ip()]
+    };
     let own: Vec<String> = own.iter().map(ToString::to_string).collect();
-    let mut advertised: Vec<&String> = config.names.iter().filter(|name| !name.contains('*')).collect();
+    let mut advertised: Vec<&String> = config
+        .names
+        .iter()
+        .filter(|name| !name.contains('*'))
+        .collect();
     if advertised.is_empty() {
         advertised.extend(&own);
     }
@@ -19,13 +27,32 @@ pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<Str
         Ok(ip) => SocketAddr::new(ip, listening.port()).to_string(),
         Err(_) => format!("{name}:{}", listening.port()),
     };
-    let addresses = advertised.into_iter().take(MOST_ADDRESSES).map(address).collect();
+    let addresses = advertised
+        .into_iter()
+        .take(MOST_ADDRESSES)
+        .map(address)
+        .collect();
 
-    let machine = rustix::system::uname().nodename().to_str().ok().filter(|name| name.is_ascii()).map(str::to_owned);
-    let local = ["localhost", "127.0.0.1", "::1"].map(str::to_owned).into_iter().chain(machine);
-    let mut names: Vec<String> = local.chain([listening.ip().to_string()]).chain(own).collect();
+    let machine = rustix::system::uname()
+        .nodename()
+        .to_str()
+        .ok()
+        .filter(|name| name.is_ascii())
+        .map(str::to_owned);
+    let local = ["localhost", "127.0.0.1", "::1"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(machine);
+    let mut names: Vec<String> = local
+        .chain([listening.ip().to_string()])
+        .chain(own)
+        .collect();
     names.extend(config.names.iter().cloned());
-    let peers_dial = config.advertise.iter().flat_map(|address| parse_addresses(address)).flatten();
+    let peers_dial = config
+        .advertise
+        .iter()
+        .flat_map(|address| parse_addresses(address))
+        .flatten();
     names.extend(peers_dial.map(|address| address.host));
     names.sort();
     names.dedup();
@@ -34,15 +61,24 @@ pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<Str
 
 /// An address at which another machine could reach the listener.
 pub fn own_address(listening: SocketAddr) -> SocketAddr {
-    let outward = listening.ip().is_unspecified().then(|| interfaces(listening.ip()).first().copied()).flatten();
+    let outward = listening
+        .ip()
+        .is_unspecified()
+        .then(|| interfaces(listening.ip()).first().copied())
+        .flatten();
     SocketAddr::new(outward.unwrap_or(listening.ip()), listening.port())
 }
 
-/// This machine's addresses that a listener on `any` answers at and another machine could use; failing that, loopback.
+/// This machine's addresses that a listener on `any` answers at and another machine could use;
+/// failing that, loopback.
 fn interfaces(any: IpAddr) -> Vec<IpAddr> {
     let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
     let outward = all.filter(|interface| !interface.is_loopback() && !interface.is_link_local());
     let mut found: Vec<IpAddr> = outward.map(|interface| interface.ip()).collect();
     found.retain(|ip| any.is_ipv6() || ip.is_ipv4());
-    if found.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { found }
+    if found.is_empty() {
+        vec![Ipv4Addr::LOCALHOST.into()]
+    } else {
+        found
+    }
 }

@@ -32,15 +32,24 @@ impl Endpoint {
     /// Reads its secret, so that a mistake stops the start instead of losing the first notice.
     pub fn load(config: &Webhook, own_tenant: &str) -> Result<Self, Failure> {
         let origin = config.url.origin().ascii_serialization();
-        let refuse = |why: String| Failure::invalid(format!("The webhook to {origin} is unusable: {why}"));
+        let refuse =
+            |why: String| Failure::invalid(format!("The webhook to {origin} is unusable: {why}"));
         let signer = Signer::parse(&secret(config).map_err(refuse)?).ok_or_else(|| {
             refuse("its secret is not 24 or more bytes in base64. `openssl rand -base64 32` makes one.".to_owned())
         })?;
         let client = client(config).map_err(|error| {
-            refuse(format!("{}. Check `ca_file`, or install the system's CA certificates.", root_cause(error.as_ref())))
+            refuse(format!(
+                "{}. Check `ca_file`, or install the system's CA certificates.",
+                root_cause(error.as_ref())
+            ))
         })?;
         let tenant = config.tenant.as_deref().unwrap_or(own_tenant).to_owned();
-        Ok(Self { config: config.clone(), tenant, signer, client })
+        Ok(Self {
+            config: config.clone(),
+            tenant,
+            signer,
+            client,
+        })
     }
 
     pub(super) fn tenant(&self) -> &str {
@@ -49,27 +58,49 @@ impl Endpoint {
 
     pub(super) fn wants(&self, notice: &Notice) -> bool {
         notice.about.tenant == self.tenant
-            && self.config.events.as_ref().is_none_or(|events| events.contains(&notice.event))
-            && self.config.profiles.as_ref().is_none_or(|profiles| profiles.contains(&notice.about.profile))
+            && self
+                .config
+                .events
+                .as_ref()
+                .is_none_or(|events| events.contains(&notice.event))
+            && self
+                .config
+                .profiles
+                .as_ref()
+                .is_none_or(|profiles| profiles.contains(&notice.about.profile))
     }
 
-    /// Each attempt has its own timestamp and signature, since receivers refuse old ones as replays.
+    /// Each attempt has its own timestamp and signature, since receivers refuse old ones as
+    /// replays.
     pub(super) async fn post(&self, id: &str, body: &str) -> Result<(), Setback> {
-        let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let request = self.client.post(self.config.url.clone()).header(header::CONTENT_TYPE, "application/json");
+        let timestamp = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
+        let request = self
+            .client
+            .post(self.config.url.clone())
+            .header(header::CONTENT_TYPE, "application/json");
         let request = request
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
             .header("webhook-signature", self.signer.sign(id, timestamp, body));
-        let response = request.body(body.to_owned()).send().await.map_err(|error| Setback {
-            why: root_cause(&error.without_url()),
-            permanent: false,
-            retry_after: Duration::ZERO,
-        })?;
+        let response = request
+            .body(body.to_owned())
+            .send()
+            .await
+            .map_err(|error| Setback {
+                why: root_cause(&error.without_url()),
+                permanent: false,
+                retry_after: Duration::ZERO,
+            })?;
         if response.status().is_success() {
             return Ok(());
         }
-        let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let asked = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Setback {
             why: format!("it answered {}", response.status()),
             permanent: response.status() == StatusCode::GONE,
@@ -87,7 +118,8 @@ impl fmt::Display for Endpoint {
 
 fn secret(config: &Webhook) -> Result<String, String> {
     if let Some(path) = &config.secret_file {
-        return std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}.", path.display()));
+        return std::fs::read_to_string(path)
+            .map_err(|error| format!("cannot read {}: {error}.", path.display()));
     }
     let name = config.secret_env.as_deref().unwrap_or_default();
     std::env::var(name).map_err(|_| format!("the environment variable {name} is not set."))
@@ -103,7 +135,8 @@ fn client(config: &Webhook) -> Result<Client, Box<dyn Error>> {
         builder = builder.no_proxy();
     }
     if let Some(path) = &config.ca_file {
-        let pem = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let pem = std::fs::read(path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let authorities = Certificate::from_pem_bundle(&pem)?;
         if authorities.is_empty() {
             return Err(format!("{} holds no PEM certificate", path.display()).into());

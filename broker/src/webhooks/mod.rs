@@ -1,5 +1,5 @@
-//! Tells a team's own endpoints that a person is needed. Each endpoint has its own bounded queue, so a slow one holds
-//! up neither a session nor another endpoint.
+//! Tells a team's own endpoints that a person is needed. Each endpoint has its own bounded queue,
+//! so a slow one holds up neither a session nor another endpoint.
 //!
 //! The queues are in memory. A start announces again whatever still waits, under the same ids.
 
@@ -37,7 +37,10 @@ struct Queue {
 }
 
 pub fn load(configs: &[Webhook], own_tenant: &str) -> Result<Vec<Endpoint>, Failure> {
-    configs.iter().map(|config| Endpoint::load(config, own_tenant)).collect()
+    configs
+        .iter()
+        .map(|config| Endpoint::load(config, own_tenant))
+        .collect()
 }
 
 /// Starts delivering. Call it before the broker takes calls.
@@ -45,12 +48,22 @@ pub async fn start(state: &Arc<State>, endpoints: Vec<Endpoint>) -> Result<(), F
     let mut queues = Vec::new();
     for endpoint in endpoints {
         let (notices, queued) = mpsc::channel(QUEUE);
-        let queue = Queue { endpoint: Arc::new(endpoint), notices };
-        Notice::waiting(state, queue.endpoint.tenant()).await?.iter().for_each(|notice| queue.offer(notice));
+        let queue = Queue {
+            endpoint: Arc::new(endpoint),
+            notices,
+        };
+        Notice::waiting(state, queue.endpoint.tenant())
+            .await?
+            .iter()
+            .for_each(|notice| queue.offer(notice));
         let (shared, endpoint) = (Arc::clone(state), Arc::clone(&queue.endpoint));
         let deliveries = ReceiverStream::new(queued)
-            .for_each_concurrent(UNDER_WAY, move |notice| deliver(Arc::clone(&shared), Arc::clone(&endpoint), notice));
-        state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(deliveries));
+            .for_each_concurrent(UNDER_WAY, move |notice| {
+                deliver(Arc::clone(&shared), Arc::clone(&endpoint), notice)
+            });
+        state
+            .tasks
+            .spawn(state.stopping.clone().run_until_cancelled_owned(deliveries));
         queues.push(queue);
     }
     let _ = state.webhooks.0.set(queues);
@@ -60,7 +73,11 @@ pub async fn start(state: &Arc<State>, endpoints: Vec<Endpoint>) -> Result<(), F
 impl Webhooks {
     /// What to announce once the change is committed.
     pub fn notices(&self, change: &Change) -> Vec<Notice> {
-        if self.queues().is_empty() { Vec::new() } else { Notice::of_change(change) }
+        if self.queues().is_empty() {
+            Vec::new()
+        } else {
+            Notice::of_change(change)
+        }
     }
 
     /// Never waits.
@@ -90,7 +107,9 @@ async fn deliver(state: Arc<State>, endpoint: Arc<Endpoint>, notice: Notice) {
         if SystemTime::now() >= notice.expires || (attempt > 1 && notice.is_settled(&state).await) {
             return;
         }
-        let Err(setback) = endpoint.post(&notice.id, &body).await else { return };
+        let Err(setback) = endpoint.post(&notice.id, &body).await else {
+            return;
+        };
         let last = setback.permanent || attempt == ATTEMPTS;
         tracing::warn!(%endpoint, id = notice.id, attempt, last, why = setback.why, "a webhook was not delivered");
         if last {
@@ -102,8 +121,12 @@ async fn deliver(state: Arc<State>, endpoint: Arc<Endpoint>, notice: Notice) {
 
 /// Doubles with each attempt. The jitter spreads out notices that failed together.
 fn pause(attempt: u32, asked: Duration) -> Duration {
-    let doubled = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(attempt - 1)).min(LONGEST_PAUSE);
-    doubled.mul_f64(0.75 + fastrand::f64() / 4.0).max(asked.min(LONGEST_PAUSE))
+    let doubled = FIRST_PAUSE
+        .saturating_mul(2_u32.saturating_pow(attempt - 1))
+        .min(LONGEST_PAUSE);
+    doubled
+        .mul_f64(0.75 + fastrand::f64() / 4.0)
+        .max(asked.min(LONGEST_PAUSE))
 }
 
 #[cfg(test)]

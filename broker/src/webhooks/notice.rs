@@ -1,7 +1,7 @@
 //! What a webhook says: who needs a person, until when, and where to go.
 //!
-//! It is bound for a chat room, so it has no credential and no evidence. Even the action's summary and the agent's
-//! prompt stay out, since they can quote the page or what was typed into it.
+//! It is bound for a chat room, so it has no credential and no evidence. Even the action's summary
+//! and the agent's prompt stay out, since they can quote the page or what was typed into it.
 
 use std::time::SystemTime;
 
@@ -45,23 +45,34 @@ struct AboutAction {
 
 impl Notice {
     pub fn of_change(change: &Change) -> Vec<Self> {
-        let notices = change.audit.iter().filter_map(|entry| match entry.event.as_str() {
-            "action.approval_requested" => {
-                change.invocations.iter().find(|record| record.id() == entry.action_id).map(Self::approval)
-            }
-            "session.help_requested" => Self::help(&change.session.as_ref()?.session, system_time(entry.time)),
-            _ => None,
-        });
+        let notices = change
+            .audit
+            .iter()
+            .filter_map(|entry| match entry.event.as_str() {
+                "action.approval_requested" => change
+                    .invocations
+                    .iter()
+                    .find(|record| record.id() == entry.action_id)
+                    .map(Self::approval),
+                "session.help_requested" => {
+                    Self::help(&change.session.as_ref()?.session, system_time(entry.time))
+                }
+                _ => None,
+            });
         notices.collect()
     }
 
     /// All that waits for a person in the tenant.
     pub async fn waiting(state: &State, tenant: &str) -> Result<Vec<Self>, Failure> {
-        let actions = state.ledger.unsettled(tenant, Unsettled::AwaitingApproval).await?;
+        let actions = state
+            .ledger
+            .unsettled(tenant, Unsettled::AwaitingApproval)
+            .await?;
         let sessions = state.sessions.matching(|handle| handle.tenant == tenant);
         let help = sessions.iter().filter_map(|handle| {
             let session = handle.session();
-            let asked = system_time(session.handoff.as_ref()?.expire_time).checked_sub(state.limits.handoff)?;
+            let asked = system_time(session.handoff.as_ref()?.expire_time)
+                .checked_sub(state.limits.handoff)?;
             Self::help(&session, asked)
         });
         Ok(actions.iter().map(Self::approval).chain(help).collect())
@@ -71,10 +82,13 @@ impl Notice {
     pub async fn is_settled(&self, state: &State) -> bool {
         if let Some(action) = &self.about.action {
             let record = state.ledger.invocation(&action.action_id).await;
-            return record.is_ok_and(|record| !record.is_some_and(|record| record.awaits_approval()));
+            return record
+                .is_ok_and(|record| !record.is_some_and(|record| record.awaits_approval()));
         }
-        let current =
-            state.sessions.get(&self.about.session_id).and_then(|live| Self::help(&live.session(), self.time));
+        let current = state
+            .sessions
+            .get(&self.about.session_id)
+            .and_then(|live| Self::help(&live.session(), self.time));
         current.is_none_or(|current| current.id != self.id)
     }
 
@@ -92,7 +106,10 @@ impl Notice {
 
     fn approval(record: &InvocationRecord) -> Self {
         let (prepared, binding) = (record.prepared(), record.binding());
-        let kind = binding.action.as_ref().and_then(|action| action.kind.as_ref());
+        let kind = binding
+            .action
+            .as_ref()
+            .and_then(|action| action.kind.as_ref());
         let action = AboutAction {
             action_id: record.id().to_owned(),
             action: kind.map_or("request", |kind| kind.name()),
@@ -116,10 +133,14 @@ impl Notice {
 
     /// `None` unless the session's agent waits for help.
     fn help(session: &Session, time: SystemTime) -> Option<Self> {
-        let asks = session.state() == SessionState::Ready && session.controller() == Controller::HumanPending;
+        let asks = session.state() == SessionState::Ready
+            && session.controller() == Controller::HumanPending;
         let handoff = session.handoff.as_ref().filter(|_| asks)?;
         Some(Self {
-            id: format!("msg_{}_{}", session.session_id, session.controller_generation),
+            id: format!(
+                "msg_{}_{}",
+                session.session_id, session.controller_generation
+            ),
             event: WebhookEvent::HelpRequested,
             expires: system_time(handoff.expire_time),
             time,
@@ -136,5 +157,7 @@ impl Notice {
 }
 
 fn actor(owner: Option<&Owner>) -> String {
-    owner.map(|owner| owner.actor_id.clone()).unwrap_or_default()
+    owner
+        .map(|owner| owner.actor_id.clone())
+        .unwrap_or_default()
 }

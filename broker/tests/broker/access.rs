@@ -21,7 +21,8 @@ const MEMBERS: &[Role] = &[Agent, Approver, Host, Admin];
 const OVERSEERS: &[Role] = &[Approver, Admin];
 const SESSION: &str = r#"{"sessionId": "SESSION"}"#;
 const ACTION: &str = r#"{"actionId": "ACTION"}"#;
-const CLICK: &str = r#"{"sessionId": "SESSION", "requestId": "new", "action": {"click": {"ref": "more"}}}"#;
+const CLICK: &str =
+    r#"{"sessionId": "SESSION", "requestId": "new", "action": {"click": {"ref": "more"}}}"#;
 const TENANT: &str = r#"{"tenant": "default"}"#;
 const MEMBER: &str = r#"{"tenant": "default", "role": "agent", "name": "agent"}"#;
 
@@ -95,53 +96,86 @@ const TABLE: &[(&str, &[Role], &str, Stranger)] = &[
 
 fn methods() -> Vec<MethodDescriptor> {
     let pool = DescriptorPool::decode(DESCRIPTORS).unwrap();
-    pool.services().flat_map(|service| service.methods().collect::<Vec<_>>()).collect()
+    pool.services()
+        .flat_map(|service| service.methods().collect::<Vec<_>>())
+        .collect()
 }
 
 #[test]
 fn the_table_has_every_rpc() {
     let methods = methods();
     let real: BTreeSet<_> = methods.iter().map(MethodDescriptor::name).collect();
-    assert_eq!((real.len(), real), (methods.len(), TABLE.iter().map(|row| row.0).collect()));
+    assert_eq!(
+        (real.len(), real),
+        (methods.len(), TABLE.iter().map(|row| row.0).collect())
+    );
 }
 
 #[tokio::test]
 async fn each_rpc_takes_only_its_roles_and_shows_another_tenant_nothing() {
     for (name, roles, template, stranger) in TABLE {
-        let method = methods().into_iter().find(|method| method.name() == *name).unwrap();
+        let method = methods()
+            .into_iter()
+            .find(|method| method.name() == *name)
+            .unwrap();
         let rig = Rig::new("").await;
         let agent = rig.open("").await.unwrap();
         let pending = agent.click("r", "pay").await.unwrap();
-        let file = crate::files::upload(rig.channel(Agent).await, 1, "1").await.unwrap().artifact_id;
-        let ours = [("SESSION", &agent.session_id), ("ACTION", &pending.action_id), ("FILE", &file)];
-        let request =
-            ours.iter().fold(template.replace("HASH", &pending.action_hash), |text, (a, b)| text.replace(a, b));
+        let file = crate::files::upload(rig.channel(Agent).await, 1, "1")
+            .await
+            .unwrap()
+            .artifact_id;
+        let ours = [
+            ("SESSION", &agent.session_id),
+            ("ACTION", &pending.action_id),
+            ("FILE", &file),
+        ];
+        let request = ours.iter().fold(
+            template.replace("HASH", &pending.action_hash),
+            |text, (a, b)| text.replace(a, b),
+        );
         let before = rig.audit().await;
 
         let (endpoint, tls) = tls_endpoint(&rig.address()).unwrap();
         let tls = tls.ca_certificate(rig.credentials("default", Agent, "agent").tls_authority());
         let anonymous = endpoint.tls_config(tls).unwrap().connect().await.unwrap();
-        assert_eq!(refusal(call(anonymous, &method, &request).await), Reason::Unauthenticated, "{name}");
+        assert_eq!(
+            refusal(call(anonymous, &method, &request).await),
+            Reason::Unauthenticated,
+            "{name}"
+        );
         for role in ALL.iter().filter(|role| !roles.contains(role)) {
             let answer = call(channel(&rig, "default", *role).await, &method, &request).await;
             assert_eq!(refusal(answer), Reason::Denied, "{name} as {role}");
         }
         for role in *roles {
-            match (stranger, call(channel(&rig, "other", *role).await, &method, &request).await) {
+            match (
+                stranger,
+                call(channel(&rig, "other", *role).await, &method, &request).await,
+            ) {
                 (Refused(reason), Err(failure)) if failure.reason() == *reason => {}
                 (OwnView, Ok(text)) if ours.iter().all(|(_, id)| !text.contains(*id)) => {}
                 (_, answer) => panic!("{name} as {role} of another tenant: {answer:?}"),
             }
         }
-        assert_eq!(rig.audit().await, before, "a refused {name} changed something");
+        assert_eq!(
+            rig.audit().await,
+            before,
+            "a refused {name} changed something"
+        );
 
         if *name == "SendInput" {
             rig.control(&agent, Control::TakeOver).await.unwrap();
         }
         for role in roles.iter().filter(|_| *name != "Enroll") {
             let answer = call(channel(&rig, "default", *role).await, &method, &request).await;
-            let shut_out = |failure: &Failure| matches!(failure.reason(), Reason::Denied | Reason::Unauthenticated);
-            assert!(!answer.as_ref().is_err_and(shut_out), "{name} as {role}: {answer:?}");
+            let shut_out = |failure: &Failure| {
+                matches!(failure.reason(), Reason::Denied | Reason::Unauthenticated)
+            };
+            assert!(
+                !answer.as_ref().is_err_and(shut_out),
+                "{name} as {role}: {answer:?}"
+            );
         }
     }
 }
@@ -153,28 +187,54 @@ async fn channel(rig: &Rig, tenant: &str, role: Role) -> Channel {
     // The broker issues this role to nobody, so it is signed here with the CA's own key.
     let pem = std::fs::read_to_string(rig.state_dir().join("authority.pem")).unwrap();
     let (key, authority) = pem.split_at(pem.find("-----BEGIN CERTIFICATE").unwrap());
-    let issuer = rcgen::Issuer::from_ca_cert_pem(authority, rcgen::KeyPair::from_pem(key).unwrap()).unwrap();
-    let (mut params, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+    let issuer =
+        rcgen::Issuer::from_ca_cert_pem(authority, rcgen::KeyPair::from_pem(key).unwrap()).unwrap();
+    let (mut params, key) = (
+        rcgen::CertificateParams::default(),
+        rcgen::KeyPair::generate().unwrap(),
+    );
     let uri = format!("spiffe://countersign/{tenant}/broker/b");
-    params.subject_alt_names.push(rcgen::SanType::URI(uri.try_into().unwrap()));
+    params
+        .subject_alt_names
+        .push(rcgen::SanType::URI(uri.try_into().unwrap()));
     let certificate = params.signed_by(&key, &issuer).unwrap().pem();
-    for (file, pem) in [("cert.pem", certificate), ("key.pem", key.serialize_pem()), ("ca.pem", authority.into())] {
+    for (file, pem) in [
+        ("cert.pem", certificate),
+        ("key.pem", key.serialize_pem()),
+        ("ca.pem", authority.into()),
+    ] {
         std::fs::write(rig.folder.path().join(file), pem).unwrap();
     }
-    Credentials::load(rig.folder.path()).unwrap().connect(&rig.address()).await.unwrap()
+    Credentials::load(rig.folder.path())
+        .unwrap()
+        .connect(&rig.address())
+        .await
+        .unwrap()
 }
 
 /// The first message of the answer, with its bytes read as text.
 async fn call(channel: Channel, method: &MethodDescriptor, json: &str) -> Result<String, Failure> {
-    let request = DynamicMessage::deserialize(method.input(), &mut serde_json::Deserializer::from_str(json)).unwrap();
-    let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().unwrap();
+    let request = DynamicMessage::deserialize(
+        method.input(),
+        &mut serde_json::Deserializer::from_str(json),
+    )
+    .unwrap();
+    let path = format!("/{}/{}", method.parent_service().full_name(), method.name())
+        .parse()
+        .unwrap();
     let mut client = tonic::client::Grpc::new(channel);
     client.ready().await.unwrap();
     let request = tonic::Request::new(futures_util::stream::iter([request.encode_to_vec()]));
     let mut answer = client.streaming(request, path, Raw).await?.into_inner();
     // The simulated host sends no frames.
-    let patience = if method.name() == "WatchScreen" { Duration::ZERO } else { Duration::from_secs(60) };
-    let first = tokio::time::timeout(patience, answer.message()).await.unwrap_or(Ok(None))?;
+    let patience = if method.name() == "WatchScreen" {
+        Duration::ZERO
+    } else {
+        Duration::from_secs(60)
+    };
+    let first = tokio::time::timeout(patience, answer.message())
+        .await
+        .unwrap_or(Ok(None))?;
     Ok(String::from_utf8_lossy(&first.unwrap_or_default()).into_owned())
 }
 

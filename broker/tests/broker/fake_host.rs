@@ -1,4 +1,5 @@
-//! A host without a browser. The ref `pay` is a button, `off` cannot be used, and every other ref is a plain link.
+//! A host without a browser. The ref `pay` is a button, `off` cannot be used, and every other ref
+//! is a plain link.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,8 +46,14 @@ pub struct FakeLink {
 
 impl FakeHost {
     pub fn new() -> Self {
-        let memory = Memory { journal_id: random_token(), ..Default::default() };
-        Self { memory: Arc::new(memory.into()), hanging: watch::Sender::new(false) }
+        let memory = Memory {
+            journal_id: random_token(),
+            ..Default::default()
+        };
+        Self {
+            memory: Arc::new(memory.into()),
+            hanging: watch::Sender::new(false),
+        }
     }
 
     pub fn ran(&self) -> Vec<String> {
@@ -54,7 +61,14 @@ impl FakeHost {
     }
 
     pub async fn connect(&self, channel: Channel, capacity: u32) -> Result<FakeLink, Failure> {
-        self.connect_as(channel, HostInfo { capacity, ..Default::default() }).await
+        self.connect_as(
+            channel,
+            HostInfo {
+                capacity,
+                ..Default::default()
+            },
+        )
+        .await
     }
 
     pub async fn connect_as(&self, channel: Channel, info: HostInfo) -> Result<FakeLink, Failure> {
@@ -66,17 +80,25 @@ impl FakeHost {
                 protocol_revision: PROTOCOL_REVISION,
                 info: Some(info),
                 journal_id: memory.journal_id.clone(),
-                sessions: sessions.map(|(session_id, proof)| HostedSession { session_id, proof }).collect(),
+                sessions: sessions
+                    .map(|(session_id, proof)| HostedSession { session_id, proof })
+                    .collect(),
             }
         };
         send(&outbox, Message::Hello(hello));
-        let mut inbound =
-            HostServiceClient::new(channel).link(UnboundedReceiverStream::new(messages)).await?.into_inner();
-        let Some(link_response::Message::Welcome(welcome)) = inbound.message().await?.and_then(|first| first.message)
+        let mut inbound = HostServiceClient::new(channel)
+            .link(UnboundedReceiverStream::new(messages))
+            .await?
+            .into_inner();
+        let Some(link_response::Message::Welcome(welcome)) =
+            inbound.message().await?.and_then(|first| first.message)
         else {
             panic!("the broker did not start with Welcome");
         };
-        self.memory.lock().sessions.retain(|id, _| welcome.session_ids.contains(id));
+        self.memory
+            .lock()
+            .sessions
+            .retain(|id, _| welcome.session_ids.contains(id));
         let (host, replies) = (self.clone(), outbox.clone());
         let serving = async move {
             let mut beats = tokio::time::interval(from_wire(welcome.heartbeat));
@@ -96,21 +118,37 @@ impl FakeHost {
                 }
             }
         };
-        Ok(FakeLink { outbox, ended: AbortOnDropHandle::new(tokio::spawn(serving)) })
+        Ok(FakeLink {
+            outbox,
+            ended: AbortOnDropHandle::new(tokio::spawn(serving)),
+        })
     }
 
-    fn answer(&self, call: Call, replies: mpsc::UnboundedSender<LinkRequest>) -> impl Future<Output = ()> + use<> {
+    fn answer(
+        &self,
+        call: Call,
+        replies: mpsc::UnboundedSender<LinkRequest>,
+    ) -> impl Future<Output = ()> + use<> {
         let lost = matches!(call.kind, Some(call::Kind::Execute(_))) && self.memory.lock().deaf;
         let result = (!lost).then(|| self.memory.lock().take(call.session_id, call.kind.unwrap()));
         let mut hanging = self.hanging.subscribe();
-        let hangs =
-            *hanging.borrow() && matches!(result, Some(Some(reply::Result::Receipt(_) | reply::Result::Failure(_))));
+        let hangs = *hanging.borrow()
+            && matches!(
+                result,
+                Some(Some(reply::Result::Receipt(_) | reply::Result::Failure(_)))
+            );
         async move {
             if hangs {
                 let _ = hanging.wait_for(|hanging| !hanging).await;
             }
             if let Some(result) = result {
-                send(&replies, Message::Reply(Reply { call_id: call.call_id, result }));
+                send(
+                    &replies,
+                    Message::Reply(Reply {
+                        call_id: call.call_id,
+                        result,
+                    }),
+                );
             }
         }
     }
@@ -124,29 +162,48 @@ impl Memory {
             call::Kind::Sync(sync) => drop(self.controllers.insert(session, sync.controller())),
             call::Kind::Discard(discard) => self.discarded.push(discard.action_id),
             call::Kind::Observe(_) => return Some(reply::Result::Observation(page())),
-            call::Kind::Screenshot(_) => return Some(reply::Result::Screenshot(Screenshot::default())),
+            call::Kind::Screenshot(_) => {
+                return Some(reply::Result::Screenshot(Screenshot::default()));
+            }
             call::Kind::Logs(_) => return Some(reply::Result::Logs(Logs::default())),
             call::Kind::Preview(_) => {
-                return Some(reply::Result::Preview(Preview { jpeg: "jpeg".into(), element: None }));
+                return Some(reply::Result::Preview(Preview {
+                    jpeg: "jpeg".into(),
+                    element: None,
+                }));
             }
             call::Kind::Prepare(prepare) if clicks(&prepare, "off") => {
                 self.refusals += 1;
-                return Some(reply::Result::Failure(Failure::new(Reason::DriverRejected, "It is disabled.")));
+                return Some(reply::Result::Failure(Failure::new(
+                    Reason::DriverRejected,
+                    "It is disabled.",
+                )));
             }
             call::Kind::Prepare(prepare) => return Some(reply::Result::Binding(binding(prepare))),
             call::Kind::Execute(execute) => {
                 let id = execute.prepared.unwrap().action_id;
-                // Unlike a real host it runs a repeat, so that only the broker can be the reason for "once".
+                // Unlike a real host it runs a repeat, so that only the broker can be the reason
+                // for "once".
                 self.ran.push(id.clone());
                 self.journal.insert(id, receipt(Dispatch::Dispatched, None));
                 let observation = Some(page());
-                return Some(reply::Result::Receipt(Receipt { observation, ..receipt(Dispatch::Dispatched, None) }));
+                return Some(reply::Result::Receipt(Receipt {
+                    observation,
+                    ..receipt(Dispatch::Dispatched, None)
+                }));
             }
             call::Kind::Resolve(resolve) => {
-                let barred =
-                    || receipt(Dispatch::NotDispatched, Some(Failure::new(Reason::HostUnavailable, "Barred.")));
+                let barred = || {
+                    receipt(
+                        Dispatch::NotDispatched,
+                        Some(Failure::new(Reason::HostUnavailable, "Barred.")),
+                    )
+                };
                 return Some(reply::Result::Receipt(
-                    self.journal.entry(resolve.action_id).or_insert_with(barred).clone(),
+                    self.journal
+                        .entry(resolve.action_id)
+                        .or_insert_with(barred)
+                        .clone(),
                 ));
             }
             _ => {}
@@ -157,23 +214,41 @@ impl Memory {
 
 impl FakeLink {
     pub fn report(&self, session_id: &str, kind: session_event::Kind) {
-        send(&self.outbox, Message::Event(SessionEvent { session_id: session_id.to_owned(), kind: Some(kind) }));
+        send(
+            &self.outbox,
+            Message::Event(SessionEvent {
+                session_id: session_id.to_owned(),
+                kind: Some(kind),
+            }),
+        );
     }
 
     /// Reports a held request, and returns its id.
     pub fn hold(&self, session_id: &str) -> String {
-        let request =
-            RequestSummary { method: "POST".into(), url: "https://shop.example/pay".into(), ..Default::default() };
-        let binding = Some(Binding { request: Some(request), ..Default::default() });
+        let request = RequestSummary {
+            method: "POST".into(),
+            url: "https://shop.example/pay".into(),
+            ..Default::default()
+        };
+        let binding = Some(Binding {
+            request: Some(request),
+            ..Default::default()
+        });
         let action_id = ActionId::generate().to_string();
-        let held = RequestHeld { action_id: action_id.clone(), binding, ..Default::default() };
+        let held = RequestHeld {
+            action_id: action_id.clone(),
+            binding,
+            ..Default::default()
+        };
         self.report(session_id, session_event::Kind::RequestHeld(held));
         action_id
     }
 }
 
 fn send(outbox: &mpsc::UnboundedSender<LinkRequest>, message: Message) {
-    let _ = outbox.send(LinkRequest { message: Some(message) });
+    let _ = outbox.send(LinkRequest {
+        message: Some(message),
+    });
 }
 
 fn page() -> Observation {
@@ -190,8 +265,11 @@ fn clicks(prepare: &PrepareCall, target: &str) -> bool {
 
 pub fn binding(prepare: PrepareCall) -> Binding {
     let pays = clicks(&prepare, "pay");
-    let (role, name, kind) =
-        if pays { ("button", "Pay", ElementKind::Button) } else { ("link", "More", ElementKind::PlainLink) };
+    let (role, name, kind) = if pays {
+        ("button", "Pay", ElementKind::Button)
+    } else {
+        ("link", "More", ElementKind::PlainLink)
+    };
     let origin = "https://shop.example".to_owned();
     let element = Element {
         role: role.into(),
@@ -211,7 +289,11 @@ pub fn binding(prepare: PrepareCall) -> Binding {
 
 pub fn receipt(dispatch: Dispatch, failure: Option<Failure>) -> Receipt {
     Receipt {
-        outcome: Some(Outcome { dispatch: dispatch.into(), failure, ..Default::default() }),
+        outcome: Some(Outcome {
+            dispatch: dispatch.into(),
+            failure,
+            ..Default::default()
+        }),
         ..Default::default()
     }
 }

@@ -6,7 +6,8 @@ use countersign_broker::ledger::*;
 use countersign_proto::ids::{ActionId, ArtifactId, SessionId};
 use countersign_proto::time::timestamp;
 use countersign_proto::v1::{
-    Artifact, AuditEntry, Invocation, InvocationState, PreparedAction, Reason, Session, SessionState,
+    Artifact, AuditEntry, Invocation, InvocationState, PreparedAction, Reason, Session,
+    SessionState,
 };
 use futures_util::future::join_all;
 
@@ -43,7 +44,10 @@ conformance!(
     members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning,
 );
 
-const ALL: Page = Page { before: None, limit: 100 };
+const ALL: Page = Page {
+    before: None,
+    limit: 100,
+};
 
 pub fn session() -> SessionRecord {
     let session = Session {
@@ -55,7 +59,10 @@ pub fn session() -> SessionRecord {
         revision: 1,
         ..Default::default()
     };
-    SessionRecord { session, ..Default::default() }
+    SessionRecord {
+        session,
+        ..Default::default()
+    }
 }
 
 fn ended(mut record: SessionRecord, at: SystemTime) -> SessionRecord {
@@ -65,13 +72,32 @@ fn ended(mut record: SessionRecord, at: SystemTime) -> SessionRecord {
     record
 }
 
-pub fn invocation(session: &SessionRecord, request_id: &str, state: InvocationState) -> InvocationRecord {
-    let (action_id, session_id) = (ActionId::generate().to_string(), session.session.session_id.clone());
-    let prepared =
-        PreparedAction { tenant: "t".into(), session_id, request_id: request_id.into(), ..Default::default() };
-    let invocation =
-        Invocation { action_id, prepared: Some(prepared), state: state.into(), revision: 1, ..Default::default() };
-    InvocationRecord { invocation, ..Default::default() }
+pub fn invocation(
+    session: &SessionRecord,
+    request_id: &str,
+    state: InvocationState,
+) -> InvocationRecord {
+    let (action_id, session_id) = (
+        ActionId::generate().to_string(),
+        session.session.session_id.clone(),
+    );
+    let prepared = PreparedAction {
+        tenant: "t".into(),
+        session_id,
+        request_id: request_id.into(),
+        ..Default::default()
+    };
+    let invocation = Invocation {
+        action_id,
+        prepared: Some(prepared),
+        state: state.into(),
+        revision: 1,
+        ..Default::default()
+    };
+    InvocationRecord {
+        invocation,
+        ..Default::default()
+    }
 }
 
 fn moved(mut record: InvocationRecord, state: InvocationState) -> InvocationRecord {
@@ -81,117 +107,301 @@ fn moved(mut record: InvocationRecord, state: InvocationState) -> InvocationReco
 }
 
 fn of_session(record: &SessionRecord) -> Change {
-    Change { session: Some(record.clone()), ..Default::default() }
+    Change {
+        session: Some(record.clone()),
+        ..Default::default()
+    }
 }
 
 fn of_invocations(records: &[&InvocationRecord]) -> Change {
-    Change { invocations: records.iter().copied().cloned().collect(), ..Default::default() }
+    Change {
+        invocations: records.iter().copied().cloned().collect(),
+        ..Default::default()
+    }
 }
 
 fn audited(tenant: &str, at: SystemTime, change: Change) -> Change {
     let details = [("text".to_owned(), "a NUL \0 and 李".to_owned())].into();
-    let entry = AuditEntry { tenant: tenant.into(), time: Some(timestamp(at)), details, ..Default::default() };
-    Change { audit: vec![entry], ..change }
+    let entry = AuditEntry {
+        tenant: tenant.into(),
+        time: Some(timestamp(at)),
+        details,
+        ..Default::default()
+    };
+    Change {
+        audit: vec![entry],
+        ..change
+    }
 }
 
 async fn one_of_many_racing_writers_wins(ledger: &dyn Ledger) {
     let session = session();
     ledger.commit(of_session(&session)).await.unwrap();
-    let twins: Vec<_> = (0..20).map(|_| invocation(&session, "r", InvocationState::Prepared)).collect();
-    let results = join_all(twins.iter().map(|twin| ledger.commit(of_invocations(&[twin])))).await;
+    let twins: Vec<_> = (0..20)
+        .map(|_| invocation(&session, "r", InvocationState::Prepared))
+        .collect();
+    let results = join_all(
+        twins
+            .iter()
+            .map(|twin| ledger.commit(of_invocations(&[twin]))),
+    )
+    .await;
     assert_eq!(results.iter().flatten().count(), 1);
 
-    let winner = ledger.invocation_by_request(&session.session.session_id, "r").await.unwrap().unwrap();
+    let winner = ledger
+        .invocation_by_request(&session.session.session_id, "r")
+        .await
+        .unwrap()
+        .unwrap();
     let accepted = moved(winner, InvocationState::Accepted);
     let results = join_all((0..20).map(|_| ledger.commit(of_invocations(&[&accepted])))).await;
     assert_eq!(results.iter().flatten().count(), 1);
-    assert!(results.into_iter().filter_map(Result::err).all(|failure| failure.reason() == Reason::Conflict));
+    assert!(
+        results
+            .into_iter()
+            .filter_map(Result::err)
+            .all(|failure| failure.reason() == Reason::Conflict)
+    );
 }
 
 async fn a_refused_change_leaves_no_trace(ledger: &dyn Ledger) {
     let session = session();
     let good = invocation(&session, "good", InvocationState::Prepared);
-    let stale = moved(invocation(&session, "stale", InvocationState::Prepared), InvocationState::Accepted);
-    let change = Change { session: Some(session.clone()), ..of_invocations(&[&good, &stale]) };
-    assert_eq!(refusal(ledger.commit(audited("t", SystemTime::now(), change)).await), Reason::Conflict);
-    assert_eq!(ledger.session(&session.session.session_id).await.unwrap(), None);
+    let stale = moved(
+        invocation(&session, "stale", InvocationState::Prepared),
+        InvocationState::Accepted,
+    );
+    let change = Change {
+        session: Some(session.clone()),
+        ..of_invocations(&[&good, &stale])
+    };
+    assert_eq!(
+        refusal(ledger.commit(audited("t", SystemTime::now(), change)).await),
+        Reason::Conflict
+    );
+    assert_eq!(
+        ledger.session(&session.session.session_id).await.unwrap(),
+        None
+    );
     assert_eq!(ledger.invocation(good.id()).await.unwrap(), None);
-    assert_eq!(ledger.audit_chain("t").await.unwrap(), AuditChain::default());
+    assert_eq!(
+        ledger.audit_chain("t").await.unwrap(),
+        AuditChain::default()
+    );
 }
 
 async fn an_older_link_is_fenced_off(ledger: &dyn Ledger) {
-    let (older, newer) = (ledger.begin_link("t", "h").await.unwrap(), ledger.begin_link("t", "h").await.unwrap());
-    let fenced =
-        |epoch| Change { fence: Some(Fence { tenant: "t".into(), host: "h".into(), epoch }), ..of_session(&session()) };
+    let (older, newer) = (
+        ledger.begin_link("t", "h").await.unwrap(),
+        ledger.begin_link("t", "h").await.unwrap(),
+    );
+    let fenced = |epoch| Change {
+        fence: Some(Fence {
+            tenant: "t".into(),
+            host: "h".into(),
+            epoch,
+        }),
+        ..of_session(&session())
+    };
     assert!(newer > older);
-    assert_eq!(refusal(ledger.commit(fenced(older)).await), Reason::Conflict);
+    assert_eq!(
+        refusal(ledger.commit(fenced(older)).await),
+        Reason::Conflict
+    );
     ledger.commit(fenced(newer)).await.unwrap();
 }
 
 async fn a_persistent_profile_is_leased_to_one_session(ledger: &dyn Ledger) {
-    let rivals: Vec<_> = (0..10).map(|_| SessionRecord { persistent: true, ..session() }).collect();
+    let rivals: Vec<_> = (0..10)
+        .map(|_| SessionRecord {
+            persistent: true,
+            ..session()
+        })
+        .collect();
     let results = join_all(rivals.iter().map(|rival| ledger.commit(of_session(rival)))).await;
     assert_eq!(results.iter().flatten().count(), 1);
     let holder = &rivals[results.iter().position(Result::is_ok).unwrap()];
-    assert_eq!(ledger.lease("t", "p").await.unwrap().unwrap().session_id, holder.session.session_id);
+    assert_eq!(
+        ledger.lease("t", "p").await.unwrap().unwrap().session_id,
+        holder.session.session_id
+    );
 
-    ledger.commit(of_session(&ended(holder.clone(), SystemTime::now()))).await.unwrap();
-    assert_eq!(ledger.lease("t", "p").await.unwrap(), Some(Lease { host: "h".into(), session_id: String::new() }));
-    ledger.commit(of_session(&SessionRecord { persistent: true, ..session() })).await.unwrap();
+    ledger
+        .commit(of_session(&ended(holder.clone(), SystemTime::now())))
+        .await
+        .unwrap();
+    assert_eq!(
+        ledger.lease("t", "p").await.unwrap(),
+        Some(Lease {
+            host: "h".into(),
+            session_id: String::new()
+        })
+    );
+    ledger
+        .commit(of_session(&SessionRecord {
+            persistent: true,
+            ..session()
+        }))
+        .await
+        .unwrap();
 }
 
 async fn the_indexes_follow_the_records(ledger: &dyn Ledger) {
-    let (older, newer) = (SessionRecord { request_key: "k".into(), ..session() }, session());
+    let (older, newer) = (
+        SessionRecord {
+            request_key: "k".into(),
+            ..session()
+        },
+        session(),
+    );
     ledger.commit(of_session(&older)).await.unwrap();
     ledger.commit(of_session(&newer)).await.unwrap();
     assert_eq!(
-        refusal(ledger.commit(of_session(&SessionRecord { request_key: "k".into(), ..session() })).await),
+        refusal(
+            ledger
+                .commit(of_session(&SessionRecord {
+                    request_key: "k".into(),
+                    ..session()
+                }))
+                .await
+        ),
         Reason::Conflict
     );
-    assert_eq!(ledger.session_by_request("k").await.unwrap().as_ref(), Some(&older));
+    assert_eq!(
+        ledger.session_by_request("k").await.unwrap().as_ref(),
+        Some(&older)
+    );
     assert_eq!(ledger.session_by_request("").await.unwrap(), None);
 
     let id = older.session.session_id.clone();
     let mut asking = invocation(&older, "z\0", InvocationState::Prepared);
     asking.invocation.approval_required = true;
     let running = invocation(&older, "\u{10ffff}a", InvocationState::Accepted);
-    ledger.commit(of_invocations(&[&asking, &running])).await.unwrap();
-    assert_eq!(ledger.unsettled("t", Unsettled::AwaitingApproval).await.unwrap(), std::slice::from_ref(&asking));
-    assert_eq!(ledger.unsettled("other", Unsettled::AwaitingApproval).await.unwrap(), []);
-    assert_eq!(ledger.unsettled("t", Unsettled::Open(&id)).await.unwrap(), [asking.clone(), running.clone()]);
-    assert_eq!(ledger.invocations(&id, ALL).await.unwrap(), [running.clone(), asking.clone()]);
+    ledger
+        .commit(of_invocations(&[&asking, &running]))
+        .await
+        .unwrap();
     assert_eq!(
-        ledger.invocations(&id, Page { before: Some(running.id().into()), ..ALL }).await.unwrap(),
+        ledger
+            .unsettled("t", Unsettled::AwaitingApproval)
+            .await
+            .unwrap(),
+        std::slice::from_ref(&asking)
+    );
+    assert_eq!(
+        ledger
+            .unsettled("other", Unsettled::AwaitingApproval)
+            .await
+            .unwrap(),
+        []
+    );
+    assert_eq!(
+        ledger.unsettled("t", Unsettled::Open(&id)).await.unwrap(),
+        [asking.clone(), running.clone()]
+    );
+    assert_eq!(
+        ledger.invocations(&id, ALL).await.unwrap(),
+        [running.clone(), asking.clone()]
+    );
+    assert_eq!(
+        ledger
+            .invocations(
+                &id,
+                Page {
+                    before: Some(running.id().into()),
+                    ..ALL
+                }
+            )
+            .await
+            .unwrap(),
         std::slice::from_ref(&asking)
     );
 
     let older = ended(older, SystemTime::now());
     ledger.commit(of_session(&older)).await.unwrap();
-    assert_eq!(ledger.sessions("t", true, ALL).await.unwrap(), [newer.clone(), older.clone()]);
-    assert_eq!(ledger.sessions("t", false, ALL).await.unwrap(), std::slice::from_ref(&newer));
-    assert_eq!(ledger.unfinished_sessions().await.unwrap(), [older, newer.clone()]);
-    let unknown = InvocationRecord { awaits_receipt: true, ..moved(running, InvocationState::Unknown) };
-    ledger.commit(of_invocations(&[&moved(asking, InvocationState::Canceled), &unknown])).await.unwrap();
+    assert_eq!(
+        ledger.sessions("t", true, ALL).await.unwrap(),
+        [newer.clone(), older.clone()]
+    );
+    assert_eq!(
+        ledger.sessions("t", false, ALL).await.unwrap(),
+        std::slice::from_ref(&newer)
+    );
+    assert_eq!(
+        ledger.unfinished_sessions().await.unwrap(),
+        [older, newer.clone()]
+    );
+    let unknown = InvocationRecord {
+        awaits_receipt: true,
+        ..moved(running, InvocationState::Unknown)
+    };
+    ledger
+        .commit(of_invocations(&[
+            &moved(asking, InvocationState::Canceled),
+            &unknown,
+        ]))
+        .await
+        .unwrap();
     assert_eq!(ledger.unfinished_sessions().await.unwrap(), [newer]);
-    assert_eq!(ledger.unsettled("t", Unsettled::AwaitingReceipt).await.unwrap(), [unknown]);
+    assert_eq!(
+        ledger
+            .unsettled("t", Unsettled::AwaitingReceipt)
+            .await
+            .unwrap(),
+        [unknown]
+    );
 }
 
 async fn a_request_id_stays_taken_among_thousands(ledger: &dyn Ledger) {
     let (session, now) = (session(), SystemTime::now());
     let id = &session.session.session_id;
     ledger.commit(of_session(&session)).await.unwrap();
-    let all: Vec<_> = (0..2100).map(|n| invocation(&session, &n.to_string(), InvocationState::Succeeded)).collect();
+    let all: Vec<_> = (0..2100)
+        .map(|n| invocation(&session, &n.to_string(), InvocationState::Succeeded))
+        .collect();
     for some in all.chunks(256) {
-        ledger.commit(of_invocations(&some.iter().collect::<Vec<_>>())).await.unwrap();
+        ledger
+            .commit(of_invocations(&some.iter().collect::<Vec<_>>()))
+            .await
+            .unwrap();
     }
     for n in [0, 2047, 2048, 2099] {
-        assert_eq!(ledger.invocation_by_request(id, &n.to_string()).await.unwrap().as_ref(), Some(&all[n]));
+        assert_eq!(
+            ledger
+                .invocation_by_request(id, &n.to_string())
+                .await
+                .unwrap()
+                .as_ref(),
+            Some(&all[n])
+        );
         let twin = invocation(&session, &n.to_string(), InvocationState::Prepared);
-        assert_eq!(refusal(ledger.commit(of_invocations(&[&twin])).await), Reason::Conflict);
+        assert_eq!(
+            refusal(ledger.commit(of_invocations(&[&twin])).await),
+            Reason::Conflict
+        );
     }
-    assert_eq!(ledger.invocations(id, Page { before: None, limit: 3000 }).await.unwrap().len(), all.len());
+    assert_eq!(
+        ledger
+            .invocations(
+                id,
+                Page {
+                    before: None,
+                    limit: 3000
+                }
+            )
+            .await
+            .unwrap()
+            .len(),
+        all.len()
+    );
 
-    ledger.commit(of_session(&ended(session.clone(), now - Duration::from_secs(1)))).await.unwrap();
+    ledger
+        .commit(of_session(&ended(
+            session.clone(),
+            now - Duration::from_secs(1),
+        )))
+        .await
+        .unwrap();
     while ledger.prune(now, now).await.unwrap().more {}
     for record in [&all[0], &all[2099]] {
         assert_eq!(ledger.invocation(record.id()).await.unwrap(), None);
@@ -199,62 +409,164 @@ async fn a_request_id_stays_taken_among_thousands(ledger: &dyn Ledger) {
 }
 
 async fn each_tenant_has_one_unbroken_chain(ledger: &dyn Ledger) {
-    let append = |n: usize| ledger.commit(audited(["a", "b"][n % 2], SystemTime::now(), Change::default()));
-    assert_eq!(join_all((0..60).map(append)).await.iter().flatten().count(), 60);
+    let append = |n: usize| {
+        ledger.commit(audited(
+            ["a", "b"][n % 2],
+            SystemTime::now(),
+            Change::default(),
+        ))
+    };
+    assert_eq!(
+        join_all((0..60).map(append)).await.iter().flatten().count(),
+        60
+    );
     let report = countersign_broker::verify_audit(&ledger.audit("a", 0, 100).await.unwrap());
     assert_eq!((report.intact, report.entries), (true, 30));
-    assert_eq!(ledger.audit_chain("a").await.unwrap().head, AuditMark { sequence: 30, hash: report.head_hash });
+    assert_eq!(
+        ledger.audit_chain("a").await.unwrap().head,
+        AuditMark {
+            sequence: 30,
+            hash: report.head_hash
+        }
+    );
     assert_eq!(ledger.audit("a", u64::MAX, 100).await.unwrap(), []);
 }
 
 async fn pruning_spares_what_is_live_and_keeps_the_chain(ledger: &dyn Ledger) {
     let now = SystemTime::now();
-    let (long_ago, cutoff) = (now - Duration::from_secs(100), now - Duration::from_secs(50));
+    let (long_ago, cutoff) = (
+        now - Duration::from_secs(100),
+        now - Duration::from_secs(50),
+    );
     let (live, old, recent, running) = (session(), session(), session(), session());
-    for (record, at) in [(&live, long_ago), (&old, long_ago), (&recent, now), (&running, now)] {
-        ledger.commit(audited("t", at, of_session(record))).await.unwrap();
+    for (record, at) in [
+        (&live, long_ago),
+        (&old, long_ago),
+        (&recent, now),
+        (&running, now),
+    ] {
+        ledger
+            .commit(audited("t", at, of_session(record)))
+            .await
+            .unwrap();
     }
-    let many: Vec<_> = (0..700).map(|n| invocation(&old, &n.to_string(), InvocationState::Succeeded)).collect();
-    let kept =
-        [invocation(&live, "r", InvocationState::Succeeded), invocation(&running, "r", InvocationState::Accepted)];
-    ledger.commit(of_invocations(&many.iter().chain(&kept).collect::<Vec<_>>())).await.unwrap();
+    let many: Vec<_> = (0..700)
+        .map(|n| invocation(&old, &n.to_string(), InvocationState::Succeeded))
+        .collect();
+    let kept = [
+        invocation(&live, "r", InvocationState::Succeeded),
+        invocation(&running, "r", InvocationState::Accepted),
+    ];
+    ledger
+        .commit(of_invocations(
+            &many.iter().chain(&kept).collect::<Vec<_>>(),
+        ))
+        .await
+        .unwrap();
     for (record, at) in [(&old, long_ago), (&recent, now), (&running, long_ago)] {
-        ledger.commit(of_session(&ended(record.clone(), at))).await.unwrap();
+        ledger
+            .commit(of_session(&ended(record.clone(), at)))
+            .await
+            .unwrap();
     }
     let files = [long_ago, now + Duration::from_secs(100)].map(|at| {
         let (artifact_id, expire_time) = (ArtifactId::generate().to_string(), Some(timestamp(at)));
-        ArtifactRecord { artifact: Artifact { artifact_id, expire_time, ..Default::default() }, ..Default::default() }
+        ArtifactRecord {
+            artifact: Artifact {
+                artifact_id,
+                expire_time,
+                ..Default::default()
+            },
+            ..Default::default()
+        }
     });
     for file in &files {
-        ledger.commit(Change { artifact: Some(file.clone()), ..Default::default() }).await.unwrap();
+        ledger
+            .commit(Change {
+                artifact: Some(file.clone()),
+                ..Default::default()
+            })
+            .await
+            .unwrap();
     }
 
     let first = ledger.prune(cutoff, now).await.unwrap();
-    assert_eq!((first.artifacts.as_slice(), first.more), (&files[..1], true));
+    assert_eq!(
+        (first.artifacts.as_slice(), first.more),
+        (&files[..1], true)
+    );
     assert!(!ledger.prune(cutoff, now).await.unwrap().more);
-    let left: Vec<_> =
-        ledger.sessions("t", true, ALL).await.unwrap().into_iter().map(|r| r.session.session_id).collect();
-    assert_eq!(left, [running, recent, live].map(|record| record.session.session_id));
-    for (record, stays) in many.iter().map(|record| (record, false)).chain(kept.iter().map(|record| (record, true))) {
-        assert_eq!(ledger.invocation(record.id()).await.unwrap().is_some(), stays);
+    let left: Vec<_> = ledger
+        .sessions("t", true, ALL)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|r| r.session.session_id)
+        .collect();
+    assert_eq!(
+        left,
+        [running, recent, live].map(|record| record.session.session_id)
+    );
+    for (record, stays) in many
+        .iter()
+        .map(|record| (record, false))
+        .chain(kept.iter().map(|record| (record, true)))
+    {
+        assert_eq!(
+            ledger.invocation(record.id()).await.unwrap().is_some(),
+            stays
+        );
     }
     assert_eq!(ledger.artifacts().await.unwrap(), files[1..]);
-    let (chain, entries) = (ledger.audit_chain("t").await.unwrap(), ledger.audit("t", 0, 100).await.unwrap());
-    assert_eq!((chain.pruned.sequence, entries.len(), &entries[0].previous_hash), (2, 2, &chain.pruned.hash));
+    let (chain, entries) = (
+        ledger.audit_chain("t").await.unwrap(),
+        ledger.audit("t", 0, 100).await.unwrap(),
+    );
+    assert_eq!(
+        (
+            chain.pruned.sequence,
+            entries.len(),
+            &entries[0].previous_hash
+        ),
+        (2, 2, &chain.pruned.hash)
+    );
 }
 
-async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning(ledger: &dyn Ledger) {
+async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning(
+    ledger: &dyn Ledger,
+) {
     let now = SystemTime::now();
-    let (expire_time, tenant) = (Some(timestamp(now - Duration::from_secs(100))), "t".to_owned());
-    let token =
-        TokenRecord { hash: "h".into(), tenant: tenant.clone(), revision: 1, expire_time, ..Default::default() };
-    let of_token = |revision| Change { token: Some(TokenRecord { revision, ..token.clone() }), ..Default::default() };
+    let (expire_time, tenant) = (
+        Some(timestamp(now - Duration::from_secs(100))),
+        "t".to_owned(),
+    );
+    let token = TokenRecord {
+        hash: "h".into(),
+        tenant: tenant.clone(),
+        revision: 1,
+        expire_time,
+        ..Default::default()
+    };
+    let of_token = |revision| Change {
+        token: Some(TokenRecord {
+            revision,
+            ..token.clone()
+        }),
+        ..Default::default()
+    };
     ledger.commit(of_token(1)).await.unwrap();
     assert_eq!(
-        join_all([2, 2, 2, 4].map(|revision| ledger.commit(of_token(revision)))).await.iter().flatten().count(),
+        join_all([2, 2, 2, 4].map(|revision| ledger.commit(of_token(revision))))
+            .await
+            .iter()
+            .flatten()
+            .count(),
         1
     );
-    assert_eq!(ledger.tokens("t").await.unwrap(), [ledger.token("h").await.unwrap().unwrap()]);
+    assert_eq!(
+        ledger.tokens("t").await.unwrap(),
+        [ledger.token("h").await.unwrap().unwrap()]
+    );
 
     let lapsed = IdentityRecord {
         tenant,
@@ -264,17 +576,63 @@ async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning
         expire_time,
         ..Default::default()
     };
-    let revoked = IdentityRecord { name: "b".into(), revoked: true, revoke_time: expire_time, ..lapsed.clone() };
+    let revoked = IdentityRecord {
+        name: "b".into(),
+        revoked: true,
+        revoke_time: expire_time,
+        ..lapsed.clone()
+    };
     for identity in [&revoked, &lapsed] {
-        ledger.commit(Change { identity: Some(identity.clone()), ..Default::default() }).await.unwrap();
+        ledger
+            .commit(Change {
+                identity: Some(identity.clone()),
+                ..Default::default()
+            })
+            .await
+            .unwrap();
     }
-    let suspended = TenantRecord { name: "s".into(), revision: 1, suspended: true };
-    ledger.commit(audited("t", now, Change { tenant: Some(suspended.clone()), ..Default::default() })).await.unwrap();
-    assert_eq!(ledger.identities("t").await.unwrap(), [lapsed, revoked.clone()]);
-    assert_eq!(ledger.tenants().await.unwrap(), [suspended, TenantRecord { name: "t".into(), ..Default::default() }]);
+    let suspended = TenantRecord {
+        name: "s".into(),
+        revision: 1,
+        suspended: true,
+    };
+    ledger
+        .commit(audited(
+            "t",
+            now,
+            Change {
+                tenant: Some(suspended.clone()),
+                ..Default::default()
+            },
+        ))
+        .await
+        .unwrap();
+    assert_eq!(
+        ledger.identities("t").await.unwrap(),
+        [lapsed, revoked.clone()]
+    );
+    assert_eq!(
+        ledger.tenants().await.unwrap(),
+        [
+            suspended,
+            TenantRecord {
+                name: "t".into(),
+                ..Default::default()
+            }
+        ]
+    );
 
     ledger.prune(now, now).await.unwrap();
-    assert_eq!((ledger.token("h").await.unwrap(), ledger.identity("t", "host", "a").await.unwrap()), (None, None));
-    let restrictions = Restrictions { identities: vec![revoked], suspended_tenants: vec!["s".into()] };
+    assert_eq!(
+        (
+            ledger.token("h").await.unwrap(),
+            ledger.identity("t", "host", "a").await.unwrap()
+        ),
+        (None, None)
+    );
+    let restrictions = Restrictions {
+        identities: vec![revoked],
+        suspended_tenants: vec!["s".into()],
+    };
     assert_eq!(ledger.restrictions().await.unwrap(), restrictions);
 }

@@ -24,16 +24,36 @@ impl Postgres {
 
     /// `prepare` may change the data folder before the server first starts.
     pub fn start_with(prepare: impl FnOnce(&Path)) -> Self {
-        let mut postgres = Self { folder: TempDir::new().unwrap(), port: unused_port(), server: None };
+        let mut postgres = Self {
+            folder: TempDir::new().unwrap(),
+            port: unused_port(),
+            server: None,
+        };
         own(postgres.folder.path());
         let mut initdb = postgres.program("initdb");
-        let made =
-            initdb.args(["--no-sync", "--no-locale", "-E", "UTF8", "-A", "trust", "-U", "countersign", "-D", "data"]);
+        let made = initdb.args([
+            "--no-sync",
+            "--no-locale",
+            "-E",
+            "UTF8",
+            "-A",
+            "trust",
+            "-U",
+            "countersign",
+            "-D",
+            "data",
+        ]);
         let made = made.output().unwrap();
-        assert!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
+        assert!(
+            made.status.success(),
+            "initdb failed: {}",
+            String::from_utf8_lossy(&made.stderr)
+        );
         let data = postgres.folder.path().join("data");
         prepare(&data);
-        std::fs::read_dir(&data).unwrap().for_each(|entry| own(&entry.unwrap().path()));
+        std::fs::read_dir(&data)
+            .unwrap()
+            .for_each(|entry| own(&entry.unwrap().path()));
         postgres.resume();
         postgres
     }
@@ -47,7 +67,8 @@ impl Postgres {
         format!("ledger = \"{}\"", self.url())
     }
 
-    /// Stops it as a crash would: without a checkpoint, so that the next start recovers from the log.
+    /// Stops it as a crash would: without a checkpoint, so that the next start recovers from the
+    /// log.
     pub fn crash(&mut self) {
         if let Some(mut server) = self.server.take() {
             kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
@@ -58,18 +79,48 @@ impl Postgres {
     pub fn resume(&mut self) {
         let (port, log) = (self.port.to_string(), self.folder.path().join("log"));
         let mut server = self.program("postgres");
-        server.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", "", "-c", "shared_buffers=64MB"]);
-        self.server = Some(server.stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap());
+        server.args([
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &port,
+            "-k",
+            "",
+            "-c",
+            "shared_buffers=64MB",
+        ]);
+        self.server = Some(
+            server
+                .stdout(Stdio::null())
+                .stderr(std::fs::File::create(&log).unwrap())
+                .spawn()
+                .unwrap(),
+        );
         let deadline = Instant::now() + Duration::from_secs(60);
-        while !std::fs::read_to_string(&log).unwrap().contains("ready to accept connections") {
-            assert!(Instant::now() < deadline, "PostgreSQL did not start: {}", std::fs::read_to_string(&log).unwrap());
+        while !std::fs::read_to_string(&log)
+            .unwrap()
+            .contains("ready to accept connections")
+        {
+            assert!(
+                Instant::now() < deadline,
+                "PostgreSQL did not start: {}",
+                std::fs::read_to_string(&log).unwrap()
+            );
             std::thread::sleep(Duration::from_millis(20));
         }
     }
 
     fn program(&self, name: &str) -> Command {
-        let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let debian = versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();
+        let versions = std::fs::read_dir("/usr/lib/postgresql")
+            .into_iter()
+            .flatten()
+            .flatten();
+        let debian = versions
+            .map(|version| version.path().join("bin").join(name))
+            .filter(|path| path.exists())
+            .max();
         let mut command = Command::new(debian.unwrap_or_else(|| PathBuf::from(name)));
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
@@ -85,10 +136,13 @@ impl Drop for Postgres {
     }
 }
 
-/// A port below the range from which the system picks, so that nothing else takes it while its server restarts.
+/// A port below the range from which the system picks, so that nothing else takes it while its
+/// server restarts.
 pub fn unused_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(12_000..32_000));
-    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    ports
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 fn own(path: &Path) {

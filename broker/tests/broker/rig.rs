@@ -33,7 +33,12 @@ pub struct Agent {
 
 impl Rig {
     pub fn stopped(config: &str) -> Self {
-        let rig = Self { broker: None, host: FakeHost::new(), link: None, folder: TempDir::new().unwrap() };
+        let rig = Self {
+            broker: None,
+            host: FakeHost::new(),
+            link: None,
+            folder: TempDir::new().unwrap(),
+        };
         rig.configure(config);
         rig
     }
@@ -56,12 +61,20 @@ impl Rig {
     pub fn config(&self) -> Config {
         let mut config = Config::load(&self.folder.path().join("config.toml")).unwrap();
         config.broker.listen.set_port(0);
-        config.broker.console.iter_mut().for_each(|console| console.set_port(0));
+        config
+            .broker
+            .console
+            .iter_mut()
+            .for_each(|console| console.set_port(0));
         config
     }
 
     pub async fn start(&mut self) {
-        self.broker = Some(Broker::start(self.config(), self.state_dir()).await.unwrap());
+        self.broker = Some(
+            Broker::start(self.config(), self.state_dir())
+                .await
+                .unwrap(),
+        );
     }
 
     pub async fn stop(&mut self) {
@@ -70,7 +83,12 @@ impl Rig {
     }
 
     pub async fn connect_host(&mut self) {
-        self.link = Some(self.host.connect(self.channel(Role::Host).await, 100).await.unwrap());
+        self.link = Some(
+            self.host
+                .connect(self.channel(Role::Host).await, 100)
+                .await
+                .unwrap(),
+        );
     }
 
     pub fn link(&self) -> &FakeLink {
@@ -83,12 +101,18 @@ impl Rig {
 
     pub fn credentials(&self, tenant: &str, role: Role, name: &str) -> Credentials {
         let folder = self.folder.path().join(format!("{tenant}-{role}-{name}"));
-        Authority::open(&self.state_dir()).unwrap().ensure(tenant, role, name, &folder).unwrap();
+        Authority::open(&self.state_dir())
+            .unwrap()
+            .ensure(tenant, role, name, &folder)
+            .unwrap();
         Credentials::load(&folder).unwrap()
     }
 
     pub async fn channel_of(&self, tenant: &str, role: Role, name: &str) -> Channel {
-        self.credentials(tenant, role, name).connect(&self.address()).await.unwrap()
+        self.credentials(tenant, role, name)
+            .connect(&self.address())
+            .await
+            .unwrap()
     }
 
     pub async fn channel(&self, role: Role) -> Channel {
@@ -109,103 +133,237 @@ impl Rig {
 
     /// The same session over a new connection, as after a restart.
     pub async fn rejoin(&self, agent: &Agent) -> Agent {
-        Agent { client: BrowserServiceClient::new(self.channel(Role::Agent).await), ..agent.clone() }
+        Agent {
+            client: BrowserServiceClient::new(self.channel(Role::Agent).await),
+            ..agent.clone()
+        }
     }
 
     pub async fn approve(&self, invocation: &Invocation) -> Result<Invocation, Failure> {
-        Ok(self.approver().await.approve(approval_of(invocation)).await?.into_inner().invocation.unwrap())
+        Ok(self
+            .approver()
+            .await
+            .approve(approval_of(invocation))
+            .await?
+            .into_inner()
+            .invocation
+            .unwrap())
     }
 
     pub async fn control(&self, agent: &Agent, control: Control) -> Result<Session, Failure> {
-        let request = ControlSessionRequest { session_id: agent.session_id.clone(), control: control.into() };
-        Ok(self.approver().await.control_session(request).await?.into_inner().session.unwrap())
+        let request = ControlSessionRequest {
+            session_id: agent.session_id.clone(),
+            control: control.into(),
+        };
+        Ok(self
+            .approver()
+            .await
+            .control_session(request)
+            .await?
+            .into_inner()
+            .session
+            .unwrap())
     }
 
     pub async fn audit(&self) -> Vec<AuditEntry> {
-        let batches = self.admin().await.read_audit(ReadAuditRequest::default()).await.unwrap().into_inner();
-        batches.map_ok(|batch| batch.entries).try_concat().await.unwrap()
+        let batches = self
+            .admin()
+            .await
+            .read_audit(ReadAuditRequest::default())
+            .await
+            .unwrap()
+            .into_inner();
+        batches
+            .map_ok(|batch| batch.entries)
+            .try_concat()
+            .await
+            .unwrap()
     }
 }
 
 impl Agent {
     pub async fn open(channel: Channel, profile: &str) -> Result<Self, Failure> {
         let mut client = BrowserServiceClient::new(channel);
-        let opened = client.open_session(OpenSessionRequest { profile: profile.into(), ..Default::default() }).await?;
-        Ok(Self { client, session_id: opened.into_inner().session.unwrap().session_id })
+        let opened = client
+            .open_session(OpenSessionRequest {
+                profile: profile.into(),
+                ..Default::default()
+            })
+            .await?;
+        Ok(Self {
+            client,
+            session_id: opened.into_inner().session.unwrap().session_id,
+        })
     }
 
-    pub async fn act(&self, request_id: &str, action: action::Kind) -> Result<ActResponse, Failure> {
+    pub async fn act(
+        &self,
+        request_id: &str,
+        action: action::Kind,
+    ) -> Result<ActResponse, Failure> {
         let (session_id, request_id) = (self.session_id.clone(), request_id.to_owned());
-        let request = ActRequest { session_id, request_id, action: Some(action.into()), ..Default::default() };
+        let request = ActRequest {
+            session_id,
+            request_id,
+            action: Some(action.into()),
+            ..Default::default()
+        };
         Ok(self.client.clone().act(request).await?.into_inner())
     }
 
     pub async fn click(&self, request_id: &str, target: &str) -> Result<Invocation, Failure> {
-        let click = action::Kind::Click(Click { r#ref: target.into(), ..Default::default() });
+        let click = action::Kind::Click(Click {
+            r#ref: target.into(),
+            ..Default::default()
+        });
         Ok(self.act(request_id, click).await?.invocation.unwrap())
     }
 
     pub async fn execute(&self, id: &str) -> Result<Invocation, Failure> {
-        let request = ExecuteActionRequest { action_id: id.into(), ..Default::default() };
-        Ok(self.client.clone().execute_action(request).await?.into_inner().invocation.unwrap())
+        let request = ExecuteActionRequest {
+            action_id: id.into(),
+            ..Default::default()
+        };
+        Ok(self
+            .client
+            .clone()
+            .execute_action(request)
+            .await?
+            .into_inner()
+            .invocation
+            .unwrap())
     }
 
     pub async fn get(&self, id: &str) -> Result<Invocation, Failure> {
-        let request = GetActionRequest { action_id: id.into(), ..Default::default() };
-        Ok(self.client.clone().get_action(request).await?.into_inner().invocation.unwrap())
+        let request = GetActionRequest {
+            action_id: id.into(),
+            ..Default::default()
+        };
+        Ok(self
+            .client
+            .clone()
+            .get_action(request)
+            .await?
+            .into_inner()
+            .invocation
+            .unwrap())
     }
 
     pub async fn observe(&self) -> Result<Observation, Failure> {
-        let request = ObserveRequest { session_id: self.session_id.clone(), ..Default::default() };
-        Ok(self.client.clone().observe(request).await?.into_inner().observation.unwrap())
+        let request = ObserveRequest {
+            session_id: self.session_id.clone(),
+            ..Default::default()
+        };
+        Ok(self
+            .client
+            .clone()
+            .observe(request)
+            .await?
+            .into_inner()
+            .observation
+            .unwrap())
     }
 
     pub async fn session(&self) -> Result<Session, Failure> {
-        let request = GetSessionRequest { session_id: self.session_id.clone(), ..Default::default() };
-        Ok(self.client.clone().get_session(request).await?.into_inner().session.unwrap())
+        let request = GetSessionRequest {
+            session_id: self.session_id.clone(),
+            ..Default::default()
+        };
+        Ok(self
+            .client
+            .clone()
+            .get_session(request)
+            .await?
+            .into_inner()
+            .session
+            .unwrap())
     }
 
     pub async fn close(&self) -> Session {
-        let request = CloseSessionRequest { session_id: self.session_id.clone(), ..Default::default() };
-        self.client.clone().close_session(request).await.unwrap().into_inner().session.unwrap()
+        let request = CloseSessionRequest {
+            session_id: self.session_id.clone(),
+            ..Default::default()
+        };
+        self.client
+            .clone()
+            .close_session(request)
+            .await
+            .unwrap()
+            .into_inner()
+            .session
+            .unwrap()
     }
 
     /// Waits until the session's host is connected, or until it is not.
     pub async fn await_host(&self, connected: bool) {
-        let shows = |session: Session| session.activity.is_some_and(|activity| activity.host_connected == connected);
-        until("the link changes", async || self.session().await.is_ok_and(shows)).await;
+        let shows = |session: Session| {
+            session
+                .activity
+                .is_some_and(|activity| activity.host_connected == connected)
+        };
+        until("the link changes", async || {
+            self.session().await.is_ok_and(shows)
+        })
+        .await;
     }
 
     pub async fn await_state(&self, state: SessionState) {
-        until("the session changes state", async || self.session().await.is_ok_and(|s| s.state() == state)).await;
+        until("the session changes state", async || {
+            self.session().await.is_ok_and(|s| s.state() == state)
+        })
+        .await;
     }
 }
 
 pub fn approval_of(invocation: &Invocation) -> ApproveRequest {
-    let Invocation { action_id, action_hash, .. } = invocation.clone();
-    ApproveRequest { action_id, action_hash, ..Default::default() }
+    let Invocation {
+        action_id,
+        action_hash,
+        ..
+    } = invocation.clone();
+    ApproveRequest {
+        action_id,
+        action_hash,
+        ..Default::default()
+    }
 }
 
 /// The state of an ended invocation, whether it was dispatched, and why it failed.
 pub fn fate(invocation: &Invocation) -> (InvocationState, Dispatch, Option<Reason>) {
     let outcome = invocation.outcome.clone().unwrap_or_default();
-    (invocation.state(), outcome.dispatch(), outcome.failure.map(|failure| failure.reason()))
+    (
+        invocation.state(),
+        outcome.dispatch(),
+        outcome.failure.map(|failure| failure.reason()),
+    )
 }
 
-pub const RAN: (InvocationState, Dispatch, Option<Reason>) = (InvocationState::Succeeded, Dispatch::Dispatched, None);
+pub const RAN: (InvocationState, Dispatch, Option<Reason>) =
+    (InvocationState::Succeeded, Dispatch::Dispatched, None);
 
 pub fn canceled(reason: Reason) -> (InvocationState, Dispatch, Option<Reason>) {
-    (InvocationState::Canceled, Dispatch::NotDispatched, Some(reason))
+    (
+        InvocationState::Canceled,
+        Dispatch::NotDispatched,
+        Some(reason),
+    )
 }
 
 pub fn refusal<T>(result: Result<T, impl Into<Failure>>) -> Reason {
-    result.err().expect("the call was not refused").into().reason()
+    result
+        .err()
+        .expect("the call was not refused")
+        .into()
+        .reason()
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
     while !holds().await {
-        assert!(tokio::time::Instant::now() < deadline, "waited in vain until {what}");
+        assert!(
+            tokio::time::Instant::now() < deadline,
+            "waited in vain until {what}"
+        );
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

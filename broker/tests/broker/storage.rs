@@ -39,7 +39,11 @@ impl StorageBackend for Disk {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let step = |from, to| self.1.compare_exchange(from, to, Ordering::SeqCst, Ordering::SeqCst).is_ok();
+        let step = |from, to| {
+            self.1
+                .compare_exchange(from, to, Ordering::SeqCst, Ordering::SeqCst)
+                .is_ok()
+        };
         if !step(SECOND_SYNC_FAILS, NEXT_SYNC_FAILS) && step(NEXT_SYNC_FAILS, WORKS) {
             return Err(std::io::Error::other("the sync failed").into());
         }
@@ -58,11 +62,20 @@ async fn on_a_failing_disk(config: &str) -> (Rig, Arc<AtomicU8>) {
     let (mut rig, mode) = (Rig::stopped(config), Arc::new(AtomicU8::new(WORKS)));
     let (path, shared) = (rig.folder.path().join("disk"), Arc::clone(&mode));
     let disk = move || {
-        let file = std::fs::File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+        let file = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)?;
         Ok(Disk(FileBackend::new(file), Arc::clone(&shared)))
     };
     let open = || EmbeddedLedger::open_with("disk".into(), disk);
-    rig.broker = Some(Broker::start_on(rig.config(), rig.state_dir(), open).await.unwrap());
+    rig.broker = Some(
+        Broker::start_on(rig.config(), rig.state_dir(), open)
+            .await
+            .unwrap(),
+    );
     rig.connect_host().await;
     (rig, mode)
 }
@@ -70,7 +83,13 @@ async fn on_a_failing_disk(config: &str) -> (Rig, Arc<AtomicU8>) {
 pub async fn await_health(rig: &Rig, status: ServingStatus) {
     let mut health = HealthClient::new(rig.channel(Role::Agent).await);
     until("health changes", async || {
-        health.check(HealthCheckRequest::default()).await.unwrap().get_ref().status() == status
+        health
+            .check(HealthCheckRequest::default())
+            .await
+            .unwrap()
+            .get_ref()
+            .status()
+            == status
     })
     .await;
 }
@@ -79,16 +98,25 @@ pub async fn await_health(rig: &Rig, status: ServingStatus) {
 async fn a_full_disk_refuses_before_dispatch_and_service_returns_with_room() {
     let (rig, disk) = on_a_failing_disk("").await;
     let agent = rig.open("").await.unwrap();
-    let approved = rig.approve(&agent.click("r", "pay").await.unwrap()).await.unwrap();
+    let approved = rig
+        .approve(&agent.click("r", "pay").await.unwrap())
+        .await
+        .unwrap();
     disk.store(FULL, Ordering::SeqCst);
-    assert_eq!(refusal(agent.execute(&approved.action_id).await), Reason::StoreFull);
+    assert_eq!(
+        refusal(agent.execute(&approved.action_id).await),
+        Reason::StoreFull
+    );
     await_health(&rig, ServingStatus::NotServing).await;
     assert!(agent.click("other", "more").await.is_err());
     assert_eq!(rig.host.ran(), [""; 0]);
 
     disk.store(WORKS, Ordering::SeqCst);
     await_health(&rig, ServingStatus::Serving).await;
-    assert_eq!(fate(&agent.execute(&approved.action_id).await.unwrap()), RAN);
+    assert_eq!(
+        fate(&agent.execute(&approved.action_id).await.unwrap()),
+        RAN
+    );
 }
 
 #[tokio::test]
@@ -112,7 +140,10 @@ async fn an_outcome_is_recorded_once_there_is_room_however_long_that_takes() {
 async fn expired_files_go_even_when_the_ledger_has_no_room_to_say_so() {
     let (rig, disk) = on_a_failing_disk("[limits]\nartifact = \"100ms\"").await;
     disk.store(FULL, Ordering::SeqCst);
-    let file = rig.state_dir().join("artifacts").join(countersign_proto::ids::ArtifactId::generate().as_str());
+    let file = rig
+        .state_dir()
+        .join("artifacts")
+        .join(countersign_proto::ids::ArtifactId::generate().as_str());
     std::fs::write(&file, "old").unwrap();
     until("the file is gone", async || !file.exists()).await;
     assert!(rig.state_dir().join("artifacts/FORMAT").exists());
@@ -122,30 +153,51 @@ async fn expired_files_go_even_when_the_ledger_has_no_room_to_say_so() {
 async fn an_acceptance_that_failed_yet_is_durable_is_never_dispatched() {
     let (rig, disk) = on_a_failing_disk("").await;
     let agent = rig.open("").await.unwrap();
-    let approved = rig.approve(&agent.click("r", "pay").await.unwrap()).await.unwrap();
+    let approved = rig
+        .approve(&agent.click("r", "pay").await.unwrap())
+        .await
+        .unwrap();
     disk.store(SECOND_SYNC_FAILS, Ordering::SeqCst);
-    assert_eq!(refusal(agent.execute(&approved.action_id).await), Reason::StoreFull);
+    assert_eq!(
+        refusal(agent.execute(&approved.action_id).await),
+        Reason::StoreFull
+    );
     let (state, dispatch, _) = fate(&agent.execute(&approved.action_id).await.unwrap());
-    assert_eq!((state, dispatch, rig.host.ran().len()), (InvocationState::Failed, Dispatch::NotDispatched, 0));
+    assert_eq!(
+        (state, dispatch, rig.host.ran().len()),
+        (InvocationState::Failed, Dispatch::NotDispatched, 0)
+    );
 }
 
 #[tokio::test]
 async fn a_second_broker_is_refused_by_name() {
     let rig = Rig::new("").await;
-    let message = Broker::start(rig.config(), rig.state_dir()).await.err().unwrap().message;
+    let message = Broker::start(rig.config(), rig.state_dir())
+        .await
+        .err()
+        .unwrap()
+        .message;
     assert!(
-        message.contains(&format!("process {}", std::process::id())) && message.contains("ledger.redb"),
+        message.contains(&format!("process {}", std::process::id()))
+            && message.contains("ledger.redb"),
         "{message}"
     );
 }
 
 #[tokio::test]
 async fn a_start_that_fails_leaves_the_ledger_free() {
-    let (mut rig, taken) = (Rig::stopped(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (mut rig, taken) = (
+        Rig::stopped(""),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     for _ in 0..20 {
         let mut config = rig.config();
         config.broker.listen = taken.local_addr().unwrap();
-        let message = Broker::start(config, rig.state_dir()).await.err().unwrap().message;
+        let message = Broker::start(config, rig.state_dir())
+            .await
+            .err()
+            .unwrap()
+            .message;
         assert!(message.contains("the port is in use"), "{message}");
     }
     rig.start().await;
@@ -155,16 +207,31 @@ async fn a_start_that_fails_leaves_the_ledger_free() {
 async fn retention_prunes_ended_sessions_and_a_pruned_request_id_cannot_run_again() {
     let rig = Rig::new("[limits]\nretention = \"100ms\"").await;
     let (live, ended) = (rig.open("").await.unwrap(), rig.open("").await.unwrap());
-    let (kept, pruned) = (live.click("r", "more").await.unwrap(), ended.click("r", "more").await.unwrap());
+    let (kept, pruned) = (
+        live.click("r", "more").await.unwrap(),
+        ended.click("r", "more").await.unwrap(),
+    );
     ended.close().await;
-    until("it is pruned", async || ended.session().await.is_err() && rig.audit().await.is_empty()).await;
-    assert_eq!(refusal(ended.execute(&pruned.action_id).await), Reason::NotFound);
+    until("it is pruned", async || {
+        ended.session().await.is_err() && rig.audit().await.is_empty()
+    })
+    .await;
+    assert_eq!(
+        refusal(ended.execute(&pruned.action_id).await),
+        Reason::NotFound
+    );
     assert_eq!(refusal(ended.click("r", "more").await), Reason::NotFound);
     assert_eq!(live.click("r", "more").await.unwrap(), kept);
     assert_eq!(rig.host.ran().len(), 2);
 
     live.click("next", "more").await.unwrap();
-    let report = rig.admin().await.verify_audit(VerifyAuditRequest {}).await.unwrap().into_inner();
+    let report = rig
+        .admin()
+        .await
+        .verify_audit(VerifyAuditRequest {})
+        .await
+        .unwrap()
+        .into_inner();
     assert_eq!((report.intact, report.pruned + report.entries), (true, 7));
 }
 
@@ -172,18 +239,44 @@ async fn retention_prunes_ended_sessions_and_a_pruned_request_id_cannot_run_agai
 async fn a_restore_cannot_revive_a_spent_approval() {
     let mut rig = Rig::new("").await;
     let agent = rig.open("").await.unwrap();
-    let approved = rig.approve(&agent.click("r", "pay").await.unwrap()).await.unwrap();
-    let chunks = rig.admin().await.backup(BackupRequest {}).await.unwrap().into_inner();
-    let content: Vec<u8> = chunks.map_ok(|message| message.chunk.to_vec()).try_concat().await.unwrap();
-    assert_eq!(fate(&agent.execute(&approved.action_id).await.unwrap()), RAN);
+    let approved = rig
+        .approve(&agent.click("r", "pay").await.unwrap())
+        .await
+        .unwrap();
+    let chunks = rig
+        .admin()
+        .await
+        .backup(BackupRequest {})
+        .await
+        .unwrap()
+        .into_inner();
+    let content: Vec<u8> = chunks
+        .map_ok(|message| message.chunk.to_vec())
+        .try_concat()
+        .await
+        .unwrap();
+    assert_eq!(
+        fate(&agent.execute(&approved.action_id).await.unwrap()),
+        RAN
+    );
 
     let backup = rig.folder.path().join("backup");
     std::fs::write(&backup, &content).unwrap();
-    assert_eq!(refusal(restore(&backup, &rig.state_dir()).await), Reason::Conflict);
+    assert_eq!(
+        refusal(restore(&backup, &rig.state_dir()).await),
+        Reason::Conflict
+    );
     rig.stop().await;
-    for damaged in [&content[..0], &content[..content.len() / 2], b"not a ledger"] {
+    for damaged in [
+        &content[..0],
+        &content[..content.len() / 2],
+        b"not a ledger",
+    ] {
         std::fs::write(&backup, damaged).unwrap();
-        assert_eq!(refusal(restore(&backup, &rig.state_dir()).await), Reason::Invalid);
+        assert_eq!(
+            refusal(restore(&backup, &rig.state_dir()).await),
+            Reason::Invalid
+        );
     }
     std::fs::write(&backup, &content).unwrap();
     restore(&backup, &rig.state_dir()).await.unwrap();
@@ -192,24 +285,60 @@ async fn a_restore_cannot_revive_a_spent_approval() {
 
     let agent = rig.rejoin(&agent).await;
     assert_eq!(agent.session().await.unwrap().state(), SessionState::Lost);
-    assert_eq!(agent.click("made since", "more").await.unwrap_err().details["cause"], "restored");
-    assert_eq!(agent.execute(&approved.action_id).await.unwrap().state(), InvocationState::Unknown);
+    assert_eq!(
+        agent.click("made since", "more").await.unwrap_err().details["cause"],
+        "restored"
+    );
+    assert_eq!(
+        agent.execute(&approved.action_id).await.unwrap().state(),
+        InvocationState::Unknown
+    );
     assert_eq!(rig.host.ran().len(), 1);
-    assert!(rig.admin().await.verify_audit(VerifyAuditRequest {}).await.unwrap().get_ref().intact);
+    assert!(
+        rig.admin()
+            .await
+            .verify_audit(VerifyAuditRequest {})
+            .await
+            .unwrap()
+            .get_ref()
+            .intact
+    );
 }
 
 #[tokio::test]
 async fn a_restore_lets_nobody_back_in() {
     let mut rig = Rig::new("").await;
     let (mut admin, backup) = (rig.admin().await, rig.folder.path().join("backup"));
-    admin.create_join_token(CreateJoinTokenRequest { role: "host".into(), ..Default::default() }).await.unwrap();
+    admin
+        .create_join_token(CreateJoinTokenRequest {
+            role: "host".into(),
+            ..Default::default()
+        })
+        .await
+        .unwrap();
     let chunks = admin.backup(BackupRequest {}).await.unwrap().into_inner();
-    std::fs::write(&backup, chunks.map_ok(|message| message.chunk.to_vec()).try_concat().await.unwrap()).unwrap();
-    let revoke =
-        RevokeIdentityRequest { role: "agent".into(), name: "agent".into(), force: true, ..Default::default() };
+    std::fs::write(
+        &backup,
+        chunks
+            .map_ok(|message| message.chunk.to_vec())
+            .try_concat()
+            .await
+            .unwrap(),
+    )
+    .unwrap();
+    let revoke = RevokeIdentityRequest {
+        role: "agent".into(),
+        name: "agent".into(),
+        force: true,
+        ..Default::default()
+    };
     admin.revoke_identity(revoke).await.unwrap();
     admin
-        .suspend_tenant(SuspendTenantRequest { tenant: "acme".into(), force: true, ..Default::default() })
+        .suspend_tenant(SuspendTenantRequest {
+            tenant: "acme".into(),
+            force: true,
+            ..Default::default()
+        })
         .await
         .unwrap();
     rig.stop().await;
@@ -218,19 +347,42 @@ async fn a_restore_lets_nobody_back_in() {
 
     for tenant in ["default", "acme"] {
         let channel = rig.channel_of(tenant, Role::Agent, "agent").await;
-        assert_eq!(refusal(crate::rig::Agent::open(channel, "").await), Reason::Denied, "{tenant}");
+        assert_eq!(
+            refusal(crate::rig::Agent::open(channel, "").await),
+            Reason::Denied,
+            "{tenant}"
+        );
     }
-    assert_eq!(rig.admin().await.list_identities(ListIdentitiesRequest::default()).await.unwrap().get_ref().tokens, []);
+    assert_eq!(
+        rig.admin()
+            .await
+            .list_identities(ListIdentitiesRequest::default())
+            .await
+            .unwrap()
+            .get_ref()
+            .tokens,
+        []
+    );
 }
 
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name() {
     let mut rig = Rig::new("").await;
     rig.stop().await;
-    let refused = async || Broker::start(rig.config(), rig.state_dir()).await.err().unwrap().message;
+    let refused = async || {
+        Broker::start(rig.config(), rig.state_dir())
+            .await
+            .err()
+            .unwrap()
+            .message
+    };
     let database = redb::Database::open(rig.state_dir().join("ledger.redb")).unwrap();
     let transaction = database.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("meta")).unwrap().insert("format", 9).unwrap();
+    transaction
+        .open_table(redb::TableDefinition::<&str, u64>::new("meta"))
+        .unwrap()
+        .insert("format", 9)
+        .unwrap();
     transaction.commit().unwrap();
     drop(database);
     assert!(refused().await.contains("ledger.redb has format 9"));

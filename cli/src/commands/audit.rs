@@ -59,10 +59,24 @@ struct Range {
 pub async fn run(args: Args, context: &Context<'_>) -> Result<Exit> {
     match args.command.unwrap_or(Command::List(args.range)) {
         Command::List(range) => list(range, context).await,
-        Command::Follow(range) => list(Range { follow: true, ..range }, context).await,
+        Command::Follow(range) => {
+            list(
+                Range {
+                    follow: true,
+                    ..range
+                },
+                context,
+            )
+            .await
+        }
         Command::Export { file, after } => export(file.as_deref(), after, context).await,
-        Command::Verify { file: None } => verdict(&context.access.admin().await?.verify_audit().await?, context),
-        Command::Verify { file: Some(file) } => verdict(&countersign_broker::verify_audit(&read(&file)?), context),
+        Command::Verify { file: None } => verdict(
+            &context.access.admin().await?.verify_audit().await?,
+            context,
+        ),
+        Command::Verify { file: Some(file) } => {
+            verdict(&countersign_broker::verify_audit(&read(&file)?), context)
+        }
     }
 }
 
@@ -71,11 +85,26 @@ pub async fn reader(context: &Context<'_>) -> Result<Admin> {
     Ok(Admin::new(context.access.overseer(Role::Admin).await?))
 }
 
-async fn list(Range { tail, after, follow }: Range, context: &Context<'_>) -> Result<Exit> {
+async fn list(
+    Range {
+        tail,
+        after,
+        follow,
+    }: Range,
+    context: &Context<'_>,
+) -> Result<Exit> {
     let out = context.out;
     let tail = tail.unwrap_or(if after.is_some() { 0 } else { 100 });
-    let mut entries =
-        pin!(reader(context).await?.audit(ReadAuditRequest { after: after.unwrap_or(0), tail, follow }).await?);
+    let mut entries = pin!(
+        reader(context)
+            .await?
+            .audit(ReadAuditRequest {
+                after: after.unwrap_or(0),
+                tail,
+                follow
+            })
+            .await?
+    );
     let mut values = Vec::new();
     while let Some(entry) = entries.try_next().await? {
         match (out.is_json(), follow) {
@@ -88,7 +117,10 @@ async fn list(Range { tail, after, follow }: Range, context: &Context<'_>) -> Re
         }
     }
     if follow {
-        return Err(Failure::new(Reason::BrokerUnavailable, "The broker has stopped. Follow again with --after."));
+        return Err(Failure::new(
+            Reason::BrokerUnavailable,
+            "The broker has stopped. Follow again with --after.",
+        ));
     }
     out.value(&Value::Array(values));
     Ok(Exit::Done)
@@ -96,22 +128,45 @@ async fn list(Range { tail, after, follow }: Range, context: &Context<'_>) -> Re
 
 fn line(entry: &AuditEntry) -> Line {
     let time = humantime::format_rfc3339_seconds(system_time(entry.time));
-    let subject = [&entry.action_id, &entry.session_id, &entry.profile].into_iter().find(|id| !id.is_empty());
+    let subject = [&entry.action_id, &entry.session_id, &entry.profile]
+        .into_iter()
+        .find(|id| !id.is_empty());
     let head = styled(FAINT, format!("{:>5} {time} ", entry.sequence))
         .styled(BOLD, format!("{:20} ", entry.event))
-        .plain(format!("{} {}", entry.principal, subject.map_or("", String::as_str)));
+        .plain(format!(
+            "{} {}",
+            entry.principal,
+            subject.map_or("", String::as_str)
+        ));
     // The summary says in words what the details for programs say, and `--json` has those.
     let summary = entry.details.get("summary");
-    let covered =
-        |name: &str| summary.is_some() && ["summary", "action", "action_hash", "role", "name"].contains(&name);
-    let head = summary.into_iter().fold(head, |line, summary| line.plain(format!(" {summary}")));
-    let details = entry.details.iter().filter(|(name, value)| !covered(name) && !value.is_empty());
-    details.fold(head, |line, (name, value)| line.styled(FAINT, format!(" {name}=")).plain(format!("{value:?}")))
+    let covered = |name: &str| {
+        summary.is_some() && ["summary", "action", "action_hash", "role", "name"].contains(&name)
+    };
+    let head = summary
+        .into_iter()
+        .fold(head, |line, summary| line.plain(format!(" {summary}")));
+    let details = entry
+        .details
+        .iter()
+        .filter(|(name, value)| !covered(name) && !value.is_empty());
+    details.fold(head, |line, (name, value)| {
+        line.styled(FAINT, format!(" {name}="))
+            .plain(format!("{value:?}"))
+    })
 }
 
 async fn export(file: Option<&Path>, after: u64, context: &Context<'_>) -> Result<Exit> {
     let out = context.out;
-    let mut entries = pin!(reader(context).await?.audit(ReadAuditRequest { after, ..Default::default() }).await?);
+    let mut entries = pin!(
+        reader(context)
+            .await?
+            .audit(ReadAuditRequest {
+                after,
+                ..Default::default()
+            })
+            .await?
+    );
     let Some(path) = file else {
         while let Some(entry) = entries.try_next().await?.filter(|_| !out.is_closed()) {
             out.json_line(&to_value(&entry)?);
@@ -121,16 +176,24 @@ async fn export(file: Option<&Path>, after: u64, context: &Context<'_>) -> Resul
     let failed = |error: std::io::Error| unwritable(path, &error.kind().into());
     let whole = std::path::absolute(path).map_err(failed)?;
     let folder = whole.parent().unwrap_or(&whole);
-    folder.metadata().map_err(|error| unwritable(path, &error))?;
+    folder
+        .metadata()
+        .map_err(|error| unwritable(path, &error))?;
     let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder).map_err(failed)?);
     let mut count = 0u64;
     while let Some(entry) = entries.try_next().await? {
-        draft.write_all(json_line(&to_value(&entry)?).as_bytes()).map_err(failed)?;
+        draft
+            .write_all(json_line(&to_value(&entry)?).as_bytes())
+            .map_err(failed)?;
         count += 1;
     }
-    let draft = draft.into_inner().map_err(|error| failed(error.into_error()))?;
+    let draft = draft
+        .into_inner()
+        .map_err(|error| failed(error.into_error()))?;
     draft.as_file().sync_all().map_err(failed)?;
-    draft.persist(path).map_err(|refused| failed(refused.error))?;
+    draft
+        .persist(path)
+        .map_err(|refused| failed(refused.error))?;
     out.line(plain(format!("Wrote {}. Entries: {count}", path.display())));
     out.value(&json!({ "file": path.display().to_string(), "entries": count }));
     Ok(Exit::Done)
@@ -139,18 +202,26 @@ async fn export(file: Option<&Path>, after: u64, context: &Context<'_>) -> Resul
 fn read(path: &Path) -> Result<Vec<AuditEntry>> {
     let unreadable = |error| Failure::invalid(format!("Cannot read {}: {error}.", path.display()));
     let mut entries = Vec::new();
-    for (index, line) in BufReader::new(std::fs::File::open(path).map_err(unreadable)?).lines().enumerate() {
+    for (index, line) in BufReader::new(std::fs::File::open(path).map_err(unreadable)?)
+        .lines()
+        .enumerate()
+    {
         let line = line.map_err(unreadable)?;
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
-            let entry =
-                serde_json::from_str(line).map_err(|_| Failure::invalid("This is not JSON.")).and_then(from_value);
-            entries
-                .push(entry.map_err(|why| Failure::invalid(format!("{}, line {}: {why}", path.display(), index + 1)))?);
+            let entry = serde_json::from_str(line)
+                .map_err(|_| Failure::invalid("This is not JSON."))
+                .and_then(from_value);
+            entries.push(entry.map_err(|why| {
+                Failure::invalid(format!("{}, line {}: {why}", path.display(), index + 1))
+            })?);
         }
     }
     if entries.is_empty() {
-        return Err(Failure::invalid(format!("{} holds no entries. Write it with `audit export`.", path.display())));
+        return Err(Failure::invalid(format!(
+            "{} holds no entries. Write it with `audit export`.",
+            path.display()
+        )));
     }
     Ok(entries)
 }
@@ -161,7 +232,10 @@ fn verdict(verdict: &VerifyAuditResponse, Context { out, .. }: &Context<'_>) -> 
         out.line(styled(BAD, "The chain is broken. ").plain(&verdict.problem));
         return Ok(Exit::Failed);
     }
-    let counts = format!("Entries checked: {}. Older ones, not at hand: {}.", verdict.entries, verdict.pruned);
+    let counts = format!(
+        "Entries checked: {}. Older ones, not at hand: {}.",
+        verdict.entries, verdict.pruned
+    );
     out.line(styled(GOOD, "The chain is intact. ").plain(counts));
     out.line(plain(format!("Head: {}", verdict.head_hash)));
     Ok(Exit::Done)

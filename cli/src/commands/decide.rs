@@ -57,27 +57,54 @@ impl Command {
         match self {
             Self::Approvals { watch: true } => watch(context).await?,
             Self::Approvals { watch: false } => {
-                let pending = Approver::new(access.overseer(Role::Approver).await?).pending().await?;
+                let pending = Approver::new(access.overseer(Role::Approver).await?)
+                    .pending()
+                    .await?;
                 out.value(&pending.iter().map(to_value).collect::<Result<_>>()?);
                 pending.iter().for_each(|record| offer(record, out));
                 if pending.is_empty() {
                     out.line(plain("Nothing waits for a decision."));
                 }
             }
-            Self::Approve { action_id, hash, for_session, person } => {
-                let approver = access.approver().await?.on_behalf_of(person.unwrap_or_default());
+            Self::Approve {
+                action_id,
+                hash,
+                for_session,
+                person,
+            } => {
+                let approver = access
+                    .approver()
+                    .await?
+                    .on_behalf_of(person.unwrap_or_default());
                 let hash = match hash {
                     Some(hash) => hash,
                     None => approver.action(&action_id).await?.action_hash,
                 };
-                let decision = if for_session { Decision::ForSession } else { Decision::Once };
+                let decision = if for_session {
+                    Decision::ForSession
+                } else {
+                    Decision::Once
+                };
                 let record = approver.approve_hash(&action_id, &hash, decision).await?;
                 card(&record).into_iter().for_each(|line| out.line(line));
                 report(&record, decision, out)?;
             }
-            Self::Deny { action_id, reason, person } => {
-                let approver = access.approver().await?.on_behalf_of(person.unwrap_or_default());
-                report(&approver.deny(&action_id, &reason.unwrap_or_default()).await?, Decision::Once, out)?;
+            Self::Deny {
+                action_id,
+                reason,
+                person,
+            } => {
+                let approver = access
+                    .approver()
+                    .await?
+                    .on_behalf_of(person.unwrap_or_default());
+                report(
+                    &approver
+                        .deny(&action_id, &reason.unwrap_or_default())
+                        .await?,
+                    Decision::Once,
+                    out,
+                )?;
             }
             Self::Review if out.is_json() => {
                 return Err(Failure::invalid(
@@ -93,15 +120,23 @@ impl Command {
 fn offer(record: &Invocation, out: &Output) {
     card(record).into_iter().for_each(|line| out.line(line));
     out.line(
-        plain("  ").styled(COMMAND, format!("countersign approve {}", record.action_id)).styled(FAINT, "  or deny"),
+        plain("  ")
+            .styled(COMMAND, format!("countersign approve {}", record.action_id))
+            .styled(FAINT, "  or deny"),
     );
     out.blank();
 }
 
 fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
     out.value(&to_value(record)?);
-    let binding = record.prepared.as_ref().and_then(|prepared| prepared.binding.as_ref());
-    let terms = match (decision, binding.is_some_and(|binding| binding.request.is_some())) {
+    let binding = record
+        .prepared
+        .as_ref()
+        .and_then(|prepared| prepared.binding.as_ref());
+    let terms = match (
+        decision,
+        binding.is_some_and(|binding| binding.request.is_some()),
+    ) {
         (Decision::ForSession, _) => {
             "In this session the agent may do it again without asking, even if the amounts or fields differ."
         }
@@ -110,7 +145,9 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
     };
     out.line(match record.state() {
         InvocationState::Canceled => styled(BAD, "Canceled: ").plain(&record.summary),
-        InvocationState::Prepared | InvocationState::Accepted => styled(GOOD, "Approved. ").plain(terms),
+        InvocationState::Prepared | InvocationState::Accepted => {
+            styled(GOOD, "Approved. ").plain(terms)
+        }
         _ => styled(GOOD, "Approved earlier. ").plain("It has ended, and does not run again."),
     });
     Ok(())
@@ -132,7 +169,11 @@ enum News {
 impl<'a> Inbox<'a> {
     async fn open(context: &'a Context<'a>) -> Result<Self> {
         let approver = Approver::new(context.access.overseer(Role::Approver).await?);
-        Ok(Self { context, approver, seen: HashSet::new() })
+        Ok(Self {
+            context,
+            approver,
+            seen: HashSet::new(),
+        })
     }
 
     async fn next(&mut self) -> Result<News> {
@@ -143,7 +184,9 @@ impl<'a> Inbox<'a> {
                 other => return other,
             }
             if !std::mem::replace(&mut warned, true) {
-                self.context.out.remark(styled(WARY, "note: ").plain("The broker is out of reach. Still trying."));
+                self.context.out.remark(
+                    styled(WARY, "note: ").plain("The broker is out of reach. Still trying."),
+                );
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
             if let Ok(connection) = self.context.access.overseer(Role::Approver).await {
@@ -155,23 +198,37 @@ impl<'a> Inbox<'a> {
     async fn next_on_this_connection(&mut self) -> Result<News> {
         let mut lists = pin!(self.approver.watch().await?);
         while let Some(list) = lists.next().await.transpose()? {
-            let approvals =
-                list.invocations.into_iter().map(|record| (record.action_id.clone(), News::Approval(record.into())));
-            let help =
-                list.help_requests.into_iter().map(|session| (session.session_id.clone(), News::Help(session.into())));
+            let approvals = list
+                .invocations
+                .into_iter()
+                .map(|record| (record.action_id.clone(), News::Approval(record.into())));
+            let help = list
+                .help_requests
+                .into_iter()
+                .map(|session| (session.session_id.clone(), News::Help(session.into())));
             let listed: Vec<_> = approvals.chain(help).collect();
-            self.seen.retain(|seen| listed.iter().any(|(id, _)| id == seen));
-            if let Some((_, news)) = listed.into_iter().find(|(id, _)| self.seen.insert(id.clone())) {
+            self.seen
+                .retain(|seen| listed.iter().any(|(id, _)| id == seen));
+            if let Some((_, news)) = listed
+                .into_iter()
+                .find(|(id, _)| self.seen.insert(id.clone()))
+            {
                 return Ok(news);
             }
         }
-        Err(Failure::new(Reason::BrokerUnavailable, "The broker has stopped."))
+        Err(Failure::new(
+            Reason::BrokerUnavailable,
+            "The broker has stopped.",
+        ))
     }
 }
 
 async fn watch(context: &Context<'_>) -> Result<()> {
     let (out, mut inbox) = (context.out, Inbox::open(context).await?);
-    out.line(styled(FAINT, "Watching for actions that need a decision. Ctrl-C stops."));
+    out.line(styled(
+        FAINT,
+        "Watching for actions that need a decision. Ctrl-C stops.",
+    ));
     while !out.is_closed() {
         match inbox.next().await? {
             News::Approval(record) => {
@@ -187,15 +244,25 @@ async fn watch(context: &Context<'_>) -> Result<()> {
 fn offer_help(session: &v1::Session, out: &Output) -> Result<()> {
     out.value(&json!({ "help": to_value(session)? }));
     let prompt = session.handoff.clone().unwrap_or_default().prompt;
-    out.line(styled(WARY, format!("{} needs help: ", session.agent)).plain(countersign_proto::text::quoted(&prompt)));
-    out.line(plain("  ").styled(COMMAND, format!("countersign console {}", session.session_id)));
+    out.line(
+        styled(WARY, format!("{} needs help: ", session.agent))
+            .plain(countersign_proto::text::quoted(&prompt)),
+    );
+    out.line(plain("  ").styled(
+        COMMAND,
+        format!("countersign console {}", session.session_id),
+    ));
     out.blank();
     Ok(())
 }
 
 async fn review(context: &Context<'_>) -> Result<()> {
-    let (out, mut inbox, mut keyboard) = (context.out, Inbox::open(context).await?, Keyboard::new());
-    out.line(styled(FAINT, "Waiting for actions that need a decision. Ctrl-C stops."));
+    let (out, mut inbox, mut keyboard) =
+        (context.out, Inbox::open(context).await?, Keyboard::new());
+    out.line(styled(
+        FAINT,
+        "Waiting for actions that need a decision. Ctrl-C stops.",
+    ));
     while !out.is_closed() {
         let record = match inbox.next().await? {
             News::Approval(record) => record,
@@ -214,9 +281,12 @@ async fn review(context: &Context<'_>) -> Result<()> {
         };
         let (id, approver) = (&record.action_id, &inbox.approver);
         let decided = match choice {
-            Choice::Approve(decision) => {
-                Some((approver.approve_hash(id, &record.action_hash, decision).await, decision))
-            }
+            Choice::Approve(decision) => Some((
+                approver
+                    .approve_hash(id, &record.action_hash, decision)
+                    .await,
+                decision,
+            )),
             Choice::Deny(reason) => Some((approver.deny(id, &reason).await, Decision::Once)),
             Choice::Skip => None,
             Choice::Leave => return Ok(()),
@@ -242,7 +312,9 @@ async fn ask(keyboard: &mut Keyboard, out: &Output) -> Choice {
     loop {
         let choices = " [y]es, [a]lways in this session at any amount, [n]o and why, [s]kip:";
         out.prompt(styled(BOLD, "Approve?").styled(FAINT, choices));
-        let Some(answer) = keyboard.answer().await else { return Choice::Leave };
+        let Some(answer) = keyboard.answer().await else {
+            return Choice::Leave;
+        };
         let (word, reason) = answer.split_once([' ', ',']).unwrap_or((&answer, ""));
         match word.to_ascii_lowercase().as_str() {
             // Only the bare word approves: "a bit much" must not.
@@ -261,7 +333,11 @@ pub async fn until_decided(approver: &Approver, action_id: &str) {
         if let Ok(lists) = approver.watch().await {
             let mut lists = pin!(lists);
             while let Some(Ok(list)) = lists.next().await {
-                if list.invocations.iter().all(|waiting| waiting.action_id != action_id) {
+                if list
+                    .invocations
+                    .iter()
+                    .all(|waiting| waiting.action_id != action_id)
+                {
                     return;
                 }
             }

@@ -27,7 +27,12 @@ struct Check {
 }
 
 fn check(name: &str, ok: bool, detail: impl ToString, remedy: &str) -> Check {
-    Check { name: name.into(), ok, detail: detail.to_string(), remedy: remedy.into() }
+    Check {
+        name: name.into(),
+        ok,
+        detail: detail.to_string(),
+        remedy: remedy.into(),
+    }
 }
 
 pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Exit> {
@@ -35,26 +40,56 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
     let mut checks = vec![check_home(home)];
     let host_config = args.config.for_host(home);
     checks.push(
-        match (args.config.for_broker(home).err().or(host_config.as_ref().err().cloned()), args.config.path(home)) {
-            (Some(failure), _) => {
-                check("configuration", false, failure, "Correct the file, then run `countersign policy check`.")
-            }
+        match (
+            args.config
+                .for_broker(home)
+                .err()
+                .or(host_config.as_ref().err().cloned()),
+            args.config.path(home),
+        ) {
+            (Some(failure), _) => check(
+                "configuration",
+                false,
+                failure,
+                "Correct the file, then run `countersign policy check`.",
+            ),
             (None, Some(path)) => check("configuration", true, path.display(), ""),
             (None, None) => check("configuration", true, "no file, so the defaults apply", ""),
         },
     );
     let findings = countersign_host::diagnose(&host_config.unwrap_or_default()).await;
-    checks.extend(findings.into_iter().map(|found| check(found.name, found.ok, found.detail, &found.remedy)));
-    let unusable = super::identity::in_home(home).into_iter().filter_map(|(_, loaded)| loaded.err());
+    checks.extend(
+        findings
+            .into_iter()
+            .map(|found| check(found.name, found.ok, found.detail, &found.remedy)),
+    );
+    let unusable = super::identity::in_home(home)
+        .into_iter()
+        .filter_map(|(_, loaded)| loaded.err());
     checks.extend(unusable.map(|failure| check("identity", false, failure, "")));
     checks.extend(check_broker(access).await);
 
-    for Check { name, ok, detail, remedy } in &checks {
-        let mark = if *ok { styled(GOOD, "ok   ") } else { styled(BAD, "FAIL ") };
+    for Check {
+        name,
+        ok,
+        detail,
+        remedy,
+    } in &checks
+    {
+        let mark = if *ok {
+            styled(GOOD, "ok   ")
+        } else {
+            styled(BAD, "FAIL ")
+        };
         let mut lines = detail.lines();
-        out.line(mark.styled(FAINT, format!("{name:18}")).plain(lines.next().unwrap_or_default()));
+        out.line(
+            mark.styled(FAINT, format!("{name:18}"))
+                .plain(lines.next().unwrap_or_default()),
+        );
         lines.for_each(|line| out.line(plain(format!("{:23}{line}", ""))));
-        remedy.lines().for_each(|line| out.line(plain(" ".repeat(23)).styled(COMMAND, line)));
+        remedy
+            .lines()
+            .for_each(|line| out.line(plain(" ".repeat(23)).styled(COMMAND, line)));
     }
     let faults = checks.iter().filter(|check| !check.ok).count();
     out.blank();
@@ -64,7 +99,11 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
         format!("{} to mend.", counted(faults, "problem"))
     }));
     out.value(&json!({ "ok": faults == 0, "checks": checks }));
-    Ok(if faults == 0 { Exit::Done } else { Exit::Failed })
+    Ok(if faults == 0 {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }
 
 fn check_home(home: &Home) -> Check {
@@ -75,13 +114,21 @@ fn check_home(home: &Home) -> Check {
             check("home", true, format!("{path}, made on first use"), "")
         }
         Err(error) => check("home", false, format!("{path}: {error}"), elsewhere),
-        Ok(found) if !found.is_dir() => check("home", false, format!("{path} is not a folder"), elsewhere),
-        Ok(found) if found.permissions().mode() & 0o022 != 0 => {
-            check("home", false, format!("other users can write to {path}"), &format!("chmod 700 '{path}'"))
+        Ok(found) if !found.is_dir() => {
+            check("home", false, format!("{path} is not a folder"), elsewhere)
         }
-        Ok(_) if rustix::fs::access(home.path(), rustix::fs::Access::WRITE_OK).is_err() => {
-            check("home", false, format!("{path} cannot be written"), elsewhere)
-        }
+        Ok(found) if found.permissions().mode() & 0o022 != 0 => check(
+            "home",
+            false,
+            format!("other users can write to {path}"),
+            &format!("chmod 700 '{path}'"),
+        ),
+        Ok(_) if rustix::fs::access(home.path(), rustix::fs::Access::WRITE_OK).is_err() => check(
+            "home",
+            false,
+            format!("{path} cannot be written"),
+            elsewhere,
+        ),
         Ok(_) => check("home", true, path, ""),
     }
 }
@@ -91,22 +138,45 @@ async fn check_broker(access: &Access) -> Vec<Check> {
         Ok(targets) => targets,
         // `mcp` and `demo` start their own, so a local broker that does not run is no fault.
         Err(failure) if failure.reason() == Reason::BrokerUnavailable && access.is_local() => {
-            return vec![check("broker", true, "none runs on this machine", "Start one with `countersign up`.")];
+            return vec![check(
+                "broker",
+                true,
+                "none runs on this machine",
+                "Start one with `countersign up`.",
+            )];
         }
         Err(failure) => return vec![check("broker", false, failure, "")],
     };
-    let mut checks = vec![check("broker", true, access.address().unwrap_or_default(), "")];
+    let mut checks = vec![check(
+        "broker",
+        true,
+        access.address().unwrap_or_default(),
+        "",
+    )];
     for target in targets {
         let hosts = target.hosts.into_iter().map(|host| {
             let info = host.info.unwrap_or_default();
-            let limits = if info.resource_limits { "with" } else { "without" };
+            let limits = if info.resource_limits {
+                "with"
+            } else {
+                "without"
+            };
             format!(
                 "{}: {}, isolation {} {limits} resource limits, sessions {} of {}",
                 host.name, info.browser, info.isolation, host.sessions, info.capacity
             )
         });
-        let detail = if target.ready { hosts.collect::<Vec<_>>().join("\n") } else { target.problem };
-        checks.push(check(&format!("target {}", target.name), target.ready, detail, ""));
+        let detail = if target.ready {
+            hosts.collect::<Vec<_>>().join("\n")
+        } else {
+            target.problem
+        };
+        checks.push(check(
+            &format!("target {}", target.name),
+            target.ready,
+            detail,
+            "",
+        ));
     }
     checks
 }
@@ -114,12 +184,25 @@ async fn check_broker(access: &Access) -> Vec<Check> {
 /// Asks as whichever role is at hand.
 async fn targets(access: &Access) -> Result<Vec<v1::Target>> {
     access.address()?;
-    match access.credentials(Role::Agent).map(|credentials| credentials.principal().role) {
+    match access
+        .credentials(Role::Agent)
+        .map(|credentials| credentials.principal().role)
+    {
         Ok(Role::Agent) => Ok(access.agent().await?.targets().await?.targets),
         // A host may ask nothing, so all that can be shown is that it gets through.
-        _ if access.credentials(Role::Host).is_ok_and(|host| host.principal().role == Role::Host) => {
-            access.credentials(Role::Host)?.connect(&access.address()?).await.map(|_| Vec::new())
+        _ if access
+            .credentials(Role::Host)
+            .is_ok_and(|host| host.principal().role == Role::Host) =>
+        {
+            access
+                .credentials(Role::Host)?
+                .connect(&access.address()?)
+                .await
+                .map(|_| Vec::new())
         }
-        _ => Ok(Approver::new(access.overseer(Role::Approver).await?).survey(false, 1).await?.1),
+        _ => Ok(Approver::new(access.overseer(Role::Approver).await?)
+            .survey(false, 1)
+            .await?
+            .1),
     }
 }

@@ -216,57 +216,136 @@ impl Command {
             Self::Back(act) => (action::back(), act),
             Self::Forward(act) => (action::forward(), act),
             Self::Reload(act) => (action::reload(), act),
-            Self::Click { on, double, button, hold } => {
-                let button = MouseButton::from_str_name(&format!("MOUSE_BUTTON_{}", button.to_uppercase()));
-                let click =
-                    v1::Click { r#ref: on.target, button: button.unwrap_or_default().into(), double, modifiers: hold };
+            Self::Click {
+                on,
+                double,
+                button,
+                hold,
+            } => {
+                let button =
+                    MouseButton::from_str_name(&format!("MOUSE_BUTTON_{}", button.to_uppercase()));
+                let click = v1::Click {
+                    r#ref: on.target,
+                    button: button.unwrap_or_default().into(),
+                    double,
+                    modifiers: hold,
+                };
                 (action::of(Kind::Click(click)), on.act)
             }
-            Self::Fill { on, text, secret, stdin, submit, slowly } => {
-                let text = if stdin { keyboard::confidential("Text")? } else { text.unwrap_or_default() };
-                let fill = v1::Fill { r#ref: on.target, text, secret: secret.unwrap_or_default(), submit, slowly };
+            Self::Fill {
+                on,
+                text,
+                secret,
+                stdin,
+                submit,
+                slowly,
+            } => {
+                let text = if stdin {
+                    keyboard::confidential("Text")?
+                } else {
+                    text.unwrap_or_default()
+                };
+                let fill = v1::Fill {
+                    r#ref: on.target,
+                    text,
+                    secret: secret.unwrap_or_default(),
+                    submit,
+                    slowly,
+                };
                 (action::of(Kind::Fill(fill)), on.act)
             }
             Self::FillForm { fields, act } => (action::fill_form(fields), act),
             Self::Select { on, values } => (action::select(on.target, values), on.act),
             Self::Check(on) => (action::check(on.target, true), on.act),
             Self::Uncheck(on) => (action::check(on.target, false), on.act),
-            Self::Press { key, target, act } => {
-                (action::of(Kind::Press(v1::Press { key, r#ref: target.unwrap_or_default() })), act)
-            }
+            Self::Press { key, target, act } => (
+                action::of(Kind::Press(v1::Press {
+                    key,
+                    r#ref: target.unwrap_or_default(),
+                })),
+                act,
+            ),
             Self::Hover(on) => (action::hover(on.target), on.act),
             Self::Drag { on, to } => (action::drag(on.target, to), on.act),
-            Self::Scroll { target: None, down: None, right: None, act } => (action::scroll("", 0, 600), act),
-            Self::Scroll { target, down, right, act } => {
-                (action::scroll(target.unwrap_or_default(), right.unwrap_or(0), down.unwrap_or(0)), act)
+            Self::Scroll {
+                target: None,
+                down: None,
+                right: None,
+                act,
+            } => (action::scroll("", 0, 600), act),
+            Self::Scroll {
+                target,
+                down,
+                right,
+                act,
+            } => (
+                action::scroll(
+                    target.unwrap_or_default(),
+                    right.unwrap_or(0),
+                    down.unwrap_or(0),
+                ),
+                act,
+            ),
+            Self::Dialog { answer, text, act } if answer == "accept" => {
+                (action::accept_dialog(text), act)
             }
-            Self::Dialog { answer, text, act } if answer == "accept" => (action::accept_dialog(text), act),
             Self::Dialog { act, .. } => (action::dismiss_dialog(), act),
-            Self::Wait { text, gone, time, act } => {
-                (action::wait(text.unwrap_or_default(), gone.unwrap_or_default(), time), act)
-            }
+            Self::Wait {
+                text,
+                gone,
+                time,
+                act,
+            } => (
+                action::wait(text.unwrap_or_default(), gone.unwrap_or_default(), time),
+                act,
+            ),
             Self::Download { on, output } => {
                 save_as = output;
                 (action::download(on.target), on.act)
             }
             Self::Upload { on, files } => return upload(on.target, &files, on.act, context).await,
-            Self::Tabs { change: Some(change), .. } => return change.run(context).await,
-            Self::Tabs { change: None, which } => return list_tabs(&which.session(context).await?, context).await,
-            Self::Continue { action_id, output, waiting } => {
+            Self::Tabs {
+                change: Some(change),
+                ..
+            } => return change.run(context).await,
+            Self::Tabs {
+                change: None,
+                which,
+            } => return list_tabs(&which.session(context).await?, context).await,
+            Self::Continue {
+                action_id,
+                output,
+                waiting,
+            } => {
                 return carry_on(&action_id, waiting, output, context).await;
             }
             Self::Cancel { action_id } => return cancel(&action_id, context).await,
         };
-        perform(&args.session(context).await?, action, args, save_as, context).await
+        perform(
+            &args.session(context).await?,
+            action,
+            args,
+            save_as,
+            context,
+        )
+        .await
     }
 }
 
 impl TabChange {
     async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let (action, act) = match self {
-            Self::New { url, act } => (action::open_tab(complete_url(&url.unwrap_or_default())), act),
-            Self::Select { index, act } => return on_tab(index, action::select_tab, act, context).await,
-            Self::Close { index: Some(index), act } => return on_tab(index, action::close_tab, act, context).await,
+            Self::New { url, act } => (
+                action::open_tab(complete_url(&url.unwrap_or_default())),
+                act,
+            ),
+            Self::Select { index, act } => {
+                return on_tab(index, action::select_tab, act, context).await;
+            }
+            Self::Close {
+                index: Some(index),
+                act,
+            } => return on_tab(index, action::close_tab, act, context).await,
             Self::Close { index: None, act } => (action::close_tab(""), act),
         };
         perform(&act.session(context).await?, action, act, None, context).await
@@ -276,7 +355,9 @@ impl TabChange {
 async fn list_tabs(session: &Session, context: &Context<'_>) -> Result<Exit> {
     let tabs = session.view(View::Summary).await?.tabs;
     context.out.text(&report::tabs(&tabs));
-    context.out.value(&tabs.iter().map(to_value).collect::<Result<_>>()?);
+    context
+        .out
+        .value(&tabs.iter().map(to_value).collect::<Result<_>>()?);
     Ok(Exit::Done)
 }
 
@@ -288,7 +369,9 @@ async fn cancel(action_id: &str, context: &Context<'_>) -> Result<Exit> {
         InvocationState::Accepted => ("Asked the host to stop, but it may have run", Exit::Unknown),
         _ => ("Too late, it has ended", Exit::Failed),
     };
-    context.out.line(plain(format!("{news}: {}", record.summary)));
+    context
+        .out
+        .line(plain(format!("{news}: {}", record.summary)));
     Ok(exit)
 }
 
@@ -299,13 +382,27 @@ fn parse_ref(typed: &str) -> std::result::Result<String, String> {
 }
 
 fn parse_field(typed: &str) -> std::result::Result<form_field::Kind, String> {
-    let (head, value) = typed.split_once('=').map_or((typed, None), |(head, value)| (head, Some(value.to_owned())));
+    let (head, value) = typed
+        .split_once('=')
+        .map_or((typed, None), |(head, value)| {
+            (head, Some(value.to_owned()))
+        });
     let (verb, target) = head.split_once(':').unwrap_or(("fill", head));
     let r#ref = parse_ref(target)?;
     match (verb, value) {
-        ("fill", Some(text)) => Ok(form_field::Kind::Fill(v1::Fill { r#ref, text, ..Default::default() })),
-        ("select", Some(value)) => Ok(form_field::Kind::Select(v1::Select { r#ref, values: vec![value] })),
-        ("check" | "uncheck", None) => Ok(form_field::Kind::Check(v1::Check { r#ref, checked: verb == "check" })),
+        ("fill", Some(text)) => Ok(form_field::Kind::Fill(v1::Fill {
+            r#ref,
+            text,
+            ..Default::default()
+        })),
+        ("select", Some(value)) => Ok(form_field::Kind::Select(v1::Select {
+            r#ref,
+            values: vec![value],
+        })),
+        ("check" | "uncheck", None) => Ok(form_field::Kind::Check(v1::Check {
+            r#ref,
+            checked: verb == "check",
+        })),
         _ => Err("write REF=TEXT, select:REF=OPTION, check:REF or uncheck:REF".into()),
     }
 }

@@ -1,4 +1,5 @@
-//! `countersign extension`: sets up the extension that attaches a person's own browser to this home's host.
+//! `countersign extension`: sets up the extension that attaches a person's own browser to this
+//! home's host.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -43,14 +44,28 @@ enum Command {
 pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Exit> {
     let pairing = Pairing::at(&host_folder(&access.home));
     match (args.command, args.out) {
-        (None, folder) => write(folder.unwrap_or_else(|| access.home.path().join("extension")), out)?,
-        (Some(_), Some(_)) => return Err(Failure::invalid("`--out` is for `countersign extension` alone. Remove it.")),
+        (None, folder) => write(
+            folder.unwrap_or_else(|| access.home.path().join("extension")),
+            out,
+        )?,
+        (Some(_), Some(_)) => {
+            return Err(Failure::invalid(
+                "`--out` is for `countersign extension` alone. Remove it.",
+            ));
+        }
         (Some(Command::Pair { person }), None) => pair(&pairing, &person, out)?,
         (Some(Command::Status), None) => status(pairing.browser()?, readiness(access).await, out)?,
         (Some(Command::Rotate), None) => {
-            let none = || Failure::new(Reason::NotFound, "No browser is paired, so there is no token to replace.");
+            let none = || {
+                Failure::new(
+                    Reason::NotFound,
+                    "No browser is paired, so there is no token to replace.",
+                )
+            };
             let PairedBrowser { person, .. } = pairing.rotate_soon()?.ok_or_else(none)?;
-            out.line(plain(format!("The browser of {person} gets a new token now, or when it next connects.")));
+            out.line(plain(format!(
+                "The browser of {person} gets a new token now, or when it next connects."
+            )));
             out.value(&json!({ "rotating": person }));
         }
         (Some(Command::Revoke), None) => {
@@ -67,11 +82,20 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
 
 fn write(folder: PathBuf, out: &Output) -> Result<()> {
     write_extension(&folder)?;
-    let folder = std::path::absolute(&folder).unwrap_or(folder).display().to_string();
+    let folder = std::path::absolute(&folder)
+        .unwrap_or(folder)
+        .display()
+        .to_string();
     out.line(plain("Wrote the extension to ").styled(BOLD, &folder));
-    out.line(plain("  1. Open chrome://extensions and turn on Developer mode."));
-    out.line(plain("  2. Choose Load unpacked and that folder, or Reload if it is listed already."));
-    out.line(plain("  3. The first time, run ").styled(COMMAND, "countersign extension pair YOUR_NAME"));
+    out.line(plain(
+        "  1. Open chrome://extensions and turn on Developer mode.",
+    ));
+    out.line(plain(
+        "  2. Choose Load unpacked and that folder, or Reload if it is listed already.",
+    ));
+    out.line(
+        plain("  3. The first time, run ").styled(COMMAND, "countersign extension pair YOUR_NAME"),
+    );
     out.value(&json!({ "folder": folder, "version": env!("CARGO_PKG_VERSION") }));
     Ok(())
 }
@@ -83,9 +107,14 @@ fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
     out.value(&json!({ "code": code, "person": person, "expire_time": time(now + CODE_LIFE) }));
     if !out.is_json() {
         let life = humantime::format_duration(CODE_LIFE);
-        out.remark(styled(FAINT, format!("Enter it in the extension's popup. It works once, within {life}.")));
+        out.remark(styled(
+            FAINT,
+            format!("Enter it in the extension's popup. It works once, within {life}."),
+        ));
         if let Some(PairedBrowser { person, .. }) = pairing.browser()? {
-            out.remark(styled(WARY, "note: ").plain(format!("Entering it ends the present pairing, of {person}.")));
+            out.remark(styled(WARY, "note: ").plain(format!(
+                "Entering it ends the present pairing, of {person}."
+            )));
         }
     }
     Ok(())
@@ -93,39 +122,73 @@ fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
 
 /// The attached profiles by name. An agent is told only of the person for whom it acts.
 async fn readiness(access: &Access) -> Result<Vec<(String, AttachedReadiness)>> {
-    let held = |role| access.credentials(role).ok().map(|credentials| credentials.principal().role);
-    let targets = match [Role::Approver, Role::Admin, Role::Agent].into_iter().find_map(held) {
+    let held = |role| {
+        access
+            .credentials(role)
+            .ok()
+            .map(|credentials| credentials.principal().role)
+    };
+    let targets = match [Role::Approver, Role::Admin, Role::Agent]
+        .into_iter()
+        .find_map(held)
+    {
         Some(Role::Agent) => access.agent().await?.targets().await?.targets,
         Some(Role::Approver | Role::Admin) => {
-            Approver::new(access.overseer(Role::Approver).await?).survey(false, 1).await?.1
+            Approver::new(access.overseer(Role::Approver).await?)
+                .survey(false, 1)
+                .await?
+                .1
         }
-        _ => return Err(Failure::new(Reason::NotFound, "This home has no identity that may ask the broker.")),
+        _ => {
+            return Err(Failure::new(
+                Reason::NotFound,
+                "This home has no identity that may ask the broker.",
+            ));
+        }
     };
     let profiles = targets.into_iter().flat_map(|target| target.profiles);
-    Ok(profiles.filter_map(|profile| Some((profile.name, profile.attached?))).collect())
+    Ok(profiles
+        .filter_map(|profile| Some((profile.name, profile.attached?)))
+        .collect())
 }
 
-/// A person's machine may hold no identity that can ask the broker, so the pairing is shown in any case.
-fn status(paired: Option<PairedBrowser>, asked: Result<Vec<(String, AttachedReadiness)>>, out: &Output) -> Result<()> {
+/// A person's machine may hold no identity that can ask the broker, so the pairing is shown in any
+/// case.
+fn status(
+    paired: Option<PairedBrowser>,
+    asked: Result<Vec<(String, AttachedReadiness)>>,
+    out: &Output,
+) -> Result<()> {
     out.line(match &paired {
         Some(browser) => plain("Paired here: the browser of ")
             .styled(BOLD, &browser.person)
             .plain(", since ")
             .plain(time(browser.paired)),
-        None => plain("No browser is paired here. Begin with ").styled(COMMAND, "countersign extension"),
+        None => {
+            plain("No browser is paired here. Begin with ").styled(COMMAND, "countersign extension")
+        }
     });
     let profiles = asked.as_deref().unwrap_or_default();
-    profiles.iter().for_each(|(name, readiness)| describe(name, readiness, out));
+    profiles
+        .iter()
+        .for_each(|(name, readiness)| describe(name, readiness, out));
     out.blank();
     match (&asked, profiles.first()) {
-        (Err(failure), _) => out.line(plain(format!("Only the broker and the popup know the rest. {failure}"))),
+        (Err(failure), _) => out.line(plain(format!(
+            "Only the broker and the popup know the rest. {failure}"
+        ))),
         (Ok(_), None) => out.line(plain("No profile has `storage = \"attached\"`.")),
         (Ok(_), Some((_, readiness))) => {
             out.line(styled(WARY, "Weaker than a browser of the host's own:"));
-            readiness.weaker.iter().for_each(|sentence| out.line(plain(format!("  - {sentence}"))));
+            readiness
+                .weaker
+                .iter()
+                .for_each(|sentence| out.line(plain(format!("  - {sentence}"))));
         }
     }
-    let entry = |(name, readiness): &(String, _)| Ok(json!({ "name": name, "attached": to_value(readiness)? }));
+    let entry = |(name, readiness): &(String, _)| {
+        Ok(json!({ "name": name, "attached": to_value(readiness)? }))
+    };
     out.value(&json!({
         "paired": paired.map(|it| json!({ "person": it.person, "origin": it.origin, "pair_time": time(it.paired) })),
         "profiles": profiles.iter().map(entry).collect::<Result<Value>>()?,
@@ -136,19 +199,33 @@ fn status(paired: Option<PairedBrowser>, asked: Result<Vec<(String, AttachedRead
 
 fn describe(profile: &str, readiness: &AttachedReadiness, out: &Output) {
     out.blank();
-    let verdict = if readiness.ready { styled(GOOD, "a session can open") } else { plain(&readiness.problem) };
+    let verdict = if readiness.ready {
+        styled(GOOD, "a session can open")
+    } else {
+        plain(&readiness.problem)
+    };
     out.line(plain(format!("Profile {profile}: ")).then(verdict));
-    readiness.browsers.iter().for_each(|browser| describe_browser(browser, out));
+    readiness
+        .browsers
+        .iter()
+        .for_each(|browser| describe_browser(browser, out));
 }
 
 pub fn describe_browser(browser: &AttachedBrowser, out: &Output) {
-    let AttachedBrowser { person, browser: name, extension_version, tabs, .. } = browser;
+    let AttachedBrowser {
+        person,
+        browser: name,
+        extension_version,
+        tabs,
+        ..
+    } = browser;
     let mut facts = lower_name(browser.state().as_str_name(), "ATTACHED_STATE_");
     if !extension_version.is_empty() {
         facts += &format!(", {name}, extension {extension_version}");
     }
     out.line(styled(BOLD, format!("  Browser of {person}")).plain(format!(": {facts}")));
-    tabs.iter().for_each(|tab| out.line(plain(format!("    {}  ", tab.title)).styled(FAINT, &tab.url)));
+    tabs.iter()
+        .for_each(|tab| out.line(plain(format!("    {}  ", tab.title)).styled(FAINT, &tab.url)));
 }
 
 fn time(moment: SystemTime) -> String {

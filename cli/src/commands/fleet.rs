@@ -101,7 +101,10 @@ pub struct CloseArgs {
 
 impl Tenant {
     pub async fn fleet(&self, access: &Access) -> Result<Fleet> {
-        Ok(access.admin().await?.fleet(self.tenant.as_deref().unwrap_or_default()))
+        Ok(access
+            .admin()
+            .await?
+            .fleet(self.tenant.as_deref().unwrap_or_default()))
     }
 }
 
@@ -109,11 +112,23 @@ impl Command {
     pub async fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
         match self {
             Self::Hosts(tenant) => hosts(&tenant.fleet(access).await?.hosts().await?, out)?,
-            Self::Drain { host, wait, undo, tenant } => {
+            Self::Drain {
+                host,
+                wait,
+                undo,
+                tenant,
+            } => {
                 drain(&tenant.fleet(access).await?, &host, !undo, wait, out).await?;
             }
-            Self::Identities(tenant) => identities(tenant.fleet(access).await?.identities().await?, out)?,
-            Self::Revoke { role, name, terms, tenant } => {
+            Self::Identities(tenant) => {
+                identities(tenant.fleet(access).await?.identities().await?, out)?
+            }
+            Self::Revoke {
+                role,
+                name,
+                terms,
+                tenant,
+            } => {
                 revoke(&tenant.fleet(access).await?, role, &name, terms, out).await?;
             }
             Self::Tenants => tenants(access.admin().await?.tenants().await?, out)?,
@@ -128,7 +143,8 @@ impl Command {
 
 /// The roles that an admin can pair or revoke.
 pub fn member_role() -> impl TypedValueParser<Value = Role> {
-    PossibleValuesParser::new(["host", "agent", "approver", "admin"]).try_map(|role| role.parse::<Role>())
+    PossibleValuesParser::new(["host", "agent", "approver", "admin"])
+        .try_map(|role| role.parse::<Role>())
 }
 
 pub fn date(time: SystemTime) -> String {
@@ -138,7 +154,9 @@ pub fn date(time: SystemTime) -> String {
 fn hosts(hosts: &[v1::Host], out: &Output) -> Result<()> {
     out.value(&hosts.iter().map(to_value).collect::<Result<_>>()?);
     if hosts.is_empty() {
-        out.line(plain("No host has joined. `countersign pair` makes a token for one."));
+        out.line(plain(
+            "No host has joined. `countersign pair` makes a token for one.",
+        ));
         return Ok(());
     }
     let row = |host: &v1::Host| {
@@ -149,35 +167,80 @@ fn hosts(hosts: &[v1::Host], out: &Output) -> Result<()> {
             (Some(_), false) => ("ready", format!("{}/{}", host.sessions, info.capacity)),
             (Some(_), true) => ("draining", format!("{}/{}", host.sessions, info.capacity)),
         };
-        let labels = info.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-        [host.name.clone(), state.into(), info.target, load, info.version, info.browser, info.isolation, labels]
+        let labels = info
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(",");
+        [
+            host.name.clone(),
+            state.into(),
+            info.target,
+            load,
+            info.version,
+            info.browser,
+            info.isolation,
+            labels,
+        ]
     };
-    let heading = ["HOST", "STATE", "TARGET", "SESSIONS", "VERSION", "BROWSER", "ISOLATION", "LABELS"];
+    let heading = [
+        "HOST",
+        "STATE",
+        "TARGET",
+        "SESSIONS",
+        "VERSION",
+        "BROWSER",
+        "ISOLATION",
+        "LABELS",
+    ];
     out.table(heading, hosts.iter().map(row));
     Ok(())
 }
 
-async fn drain(fleet: &Fleet, name: &str, draining: bool, wait: Option<Duration>, out: &Output) -> Result<()> {
+async fn drain(
+    fleet: &Fleet,
+    name: &str,
+    draining: bool,
+    wait: Option<Duration>,
+    out: &Output,
+) -> Result<()> {
     let mut host = fleet.set_draining(name, draining).await?;
     let left = |host: &v1::Host| counted(host.sessions as usize, "session");
     if let Some(wait) = wait.filter(|_| host.sessions > 0) {
-        out.remark(styled(FAINT, format!("Waiting for {} to end.", left(&host))));
+        out.remark(styled(
+            FAINT,
+            format!("Waiting for {} to end.", left(&host)),
+        ));
         let start = std::time::Instant::now();
         while host.sessions > 0 {
             if start.elapsed() >= wait {
-                let why = format!("The host {name} is draining, and still has {}. Wait again.", left(&host));
+                let why = format!(
+                    "The host {name} is draining, and still has {}. Wait again.",
+                    left(&host)
+                );
                 return Err(Failure::new(Reason::Timeout, why));
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
             // A host that is revoked meanwhile leaves the list, and its sessions have ended.
-            let listed = fleet.hosts().await?.into_iter().find(|listed| listed.name == name);
-            host = listed.unwrap_or_else(|| v1::Host { name: name.into(), ..Default::default() });
+            let listed = fleet
+                .hosts()
+                .await?
+                .into_iter()
+                .find(|listed| listed.name == name);
+            host = listed.unwrap_or_else(|| v1::Host {
+                name: name.into(),
+                ..Default::default()
+            });
         }
     }
     out.line(plain(match host.sessions {
         _ if !draining => format!("The host {name} takes sessions again."),
         0 => format!("The host {name} has no session and gets none, so it can be stopped."),
-        _ => format!("The host {name} gets no new sessions. It still has {}.", left(&host)),
+        _ => format!(
+            "The host {name} gets no new sessions. It still has {}.",
+            left(&host)
+        ),
     }));
     out.value(&to_value(&host)?);
     Ok(())
@@ -192,13 +255,24 @@ fn identities(listed: v1::ListIdentitiesResponse, out: &Output) -> Result<()> {
             Some(time) if time < SystemTime::now() => "expired",
             Some(_) | None => "admitted",
         };
-        [identity.role, identity.name, state.into(), expires.map(date).unwrap_or_default()]
+        [
+            identity.role,
+            identity.name,
+            state.into(),
+            expires.map(date).unwrap_or_default(),
+        ]
     });
     out.table(["ROLE", "NAME", "STATE", "EXPIRES"], rows);
     if !listed.tokens.is_empty() {
         out.blank();
         let rows = listed.tokens.into_iter().map(|token| {
-            [token.token_id, token.role, token.name, token.uses_left.to_string(), date(system_time(token.expire_time))]
+            [
+                token.token_id,
+                token.role,
+                token.name,
+                token.uses_left.to_string(),
+                date(system_time(token.expire_time)),
+            ]
         });
         out.table(["TOKEN", "ROLE", "NAME", "USES LEFT", "EXPIRES"], rows);
     }
@@ -208,12 +282,26 @@ fn identities(listed: v1::ListIdentitiesResponse, out: &Output) -> Result<()> {
 async fn revoke(fleet: &Fleet, role: Role, name: &str, terms: Terms, out: &Output) -> Result<()> {
     let answer = if terms.undo {
         let identity = Some(fleet.reinstate(role.as_str(), name).await?);
-        out.line(plain(format!("{role}/{name} is admitted with a certificate issued after its revocation.")));
-        v1::RevokeIdentityResponse { identity, ended_sessions: 0 }
+        out.line(plain(format!(
+            "{role}/{name} is admitted with a certificate issued after its revocation."
+        )));
+        v1::RevokeIdentityResponse {
+            identity,
+            ended_sessions: 0,
+        }
     } else {
-        let answer = fleet.revoke(role.as_str(), name, &terms.reason.unwrap_or_default(), terms.force).await?;
+        let answer = fleet
+            .revoke(
+                role.as_str(),
+                name,
+                &terms.reason.unwrap_or_default(),
+                terms.force,
+            )
+            .await?;
         let ended = counted(answer.ended_sessions as usize, "session");
-        out.line(plain(format!("Revoked {role}/{name}, which ended {ended}.")));
+        out.line(plain(format!(
+            "Revoked {role}/{name}, which ended {ended}."
+        )));
         answer
     };
     out.value(&to_value(&answer)?);
@@ -223,8 +311,17 @@ async fn revoke(fleet: &Fleet, role: Role, name: &str, terms: Terms, out: &Outpu
 fn tenants(tenants: Vec<v1::TenantStatus>, out: &Output) -> Result<()> {
     out.value(&tenants.iter().map(to_value).collect::<Result<_>>()?);
     let rows = tenants.into_iter().map(|tenant| {
-        let state = if tenant.suspended { "suspended" } else { "active" };
-        [tenant.name, state.into(), tenant.hosts.to_string(), tenant.sessions.to_string()]
+        let state = if tenant.suspended {
+            "suspended"
+        } else {
+            "active"
+        };
+        [
+            tenant.name,
+            state.into(),
+            tenant.hosts.to_string(),
+            tenant.sessions.to_string(),
+        ]
     });
     out.table(["TENANT", "STATE", "HOSTS", "SESSIONS"], rows);
     Ok(())
@@ -233,11 +330,18 @@ fn tenants(tenants: Vec<v1::TenantStatus>, out: &Output) -> Result<()> {
 async fn suspend(fleet: &Fleet, tenant: &str, terms: Terms, out: &Output) -> Result<()> {
     let ended = if terms.undo {
         fleet.resume().await?;
-        out.line(plain(format!("The tenant {tenant} is admitted again. Start its hosts.")));
+        out.line(plain(format!(
+            "The tenant {tenant} is admitted again. Start its hosts."
+        )));
         0
     } else {
-        let ended = fleet.suspend(&terms.reason.unwrap_or_default(), terms.force).await?;
-        out.line(plain(format!("Suspended {tenant}, which ended {}.", counted(ended as usize, "session"))));
+        let ended = fleet
+            .suspend(&terms.reason.unwrap_or_default(), terms.force)
+            .await?;
+        out.line(plain(format!(
+            "Suspended {tenant}, which ended {}.",
+            counted(ended as usize, "session")
+        )));
         ended
     };
     out.value(&json!({ "tenant": tenant, "suspended": !terms.undo, "ended_sessions": ended }));
@@ -245,12 +349,32 @@ async fn suspend(fleet: &Fleet, tenant: &str, terms: Terms, out: &Output) -> Res
 }
 
 async fn close_sessions(args: CloseArgs, access: &Access, out: &Output) -> Result<()> {
-    let CloseArgs { agent, actor, agent_id, session_key, execution_id, reason, tenant } = args;
+    let CloseArgs {
+        agent,
+        actor,
+        agent_id,
+        session_key,
+        execution_id,
+        reason,
+        tenant,
+    } = args;
     let [agent, actor_id, agent_id, session_key, execution_id, reason] =
         [agent, actor, agent_id, session_key, execution_id, reason].map(Option::unwrap_or_default);
-    let owner = v1::Owner { actor_id, agent_id, session_key, execution_id };
-    let closed = tenant.fleet(access).await?.close_sessions(&agent, owner, &reason).await?;
-    out.line(plain(format!("Closed {}.", counted(closed.len(), "session"))));
+    let owner = v1::Owner {
+        actor_id,
+        agent_id,
+        session_key,
+        execution_id,
+    };
+    let closed = tenant
+        .fleet(access)
+        .await?
+        .close_sessions(&agent, owner, &reason)
+        .await?;
+    out.line(plain(format!(
+        "Closed {}.",
+        counted(closed.len(), "session")
+    )));
     closed.iter().for_each(|id| out.line(styled(FAINT, id)));
     out.value(&json!({ "session_ids": closed }));
     Ok(())

@@ -25,13 +25,15 @@ pub enum Command {
 pub enum Shared {
     /// Move the ledger of a stopped broker into an empty PostgreSQL database
     Migrate(Database),
-    /// End every session in a database that was put back from a backup. Run it before any replica starts
+    /// End every session in a database that was put back from a backup. Run it before any replica
+    /// starts
     Restored(Database),
 }
 
 #[derive(clap::Args)]
 pub struct Database {
-    /// A postgres:// URL, with the password in PGPASSWORD [default: `ledger` under [broker] in the configuration]
+    /// A postgres:// URL, with the password in PGPASSWORD [default: `ledger` under [broker] in the
+    /// configuration]
     url: Option<String>,
     #[command(flatten)]
     config: ConfigFile,
@@ -39,10 +41,19 @@ pub struct Database {
 
 impl Database {
     fn url(&self, home: &Home) -> Result<DatabaseUrl> {
-        let missing = || Failure::invalid("Which database? Give its postgres:// URL, or set `ledger` under [broker].");
+        let missing = || {
+            Failure::invalid(
+                "Which database? Give its postgres:// URL, or set `ledger` under [broker].",
+            )
+        };
         match &self.url {
             Some(url) => url.parse(),
-            None => self.config.for_broker(home)?.broker.ledger.ok_or_else(missing),
+            None => self
+                .config
+                .for_broker(home)?
+                .broker
+                .ledger
+                .ok_or_else(missing),
         }
     }
 }
@@ -63,17 +74,25 @@ impl Command {
             Self::Ledger(Shared::Migrate(database)) => {
                 let url = database.url(&access.home)?;
                 let moved = countersign_broker::migrate(&broker_folder(&access.home), &url).await?;
-                out.line(plain(format!("Moved the ledger to {}. Every audit chain verifies as before.", url.name())));
+                out.line(plain(format!(
+                    "Moved the ledger to {}. Every audit chain verifies as before.",
+                    url.name()
+                )));
                 for (kind, count) in &moved {
                     out.line(plain(format!("{count:>10} {}", kind.replace('_', " "))));
                 }
-                out.line(plain("Start the broker with `ledger` under [broker] set to that database."));
+                out.line(plain(
+                    "Start the broker with `ledger` under [broker] set to that database.",
+                ));
                 out.value(&json!({ "ledger": url.name(), "moved": moved }));
             }
             Self::Ledger(Shared::Restored(database)) => {
                 let url = database.url(&access.home)?;
                 countersign_broker::mark_restored(&url).await?;
-                out.line(plain(format!("Every session in {} is ended, so none of its approvals can run.", url.name())));
+                out.line(plain(format!(
+                    "Every session in {} is ended, so none of its approvals can run.",
+                    url.name()
+                )));
                 out.value(&json!({ "restored": url.name() }));
             }
         }

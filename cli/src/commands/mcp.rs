@@ -1,7 +1,8 @@
 //! `countersign mcp`, and the local `up` that it starts if there is none.
 //!
-//! Each MCP server holds a shared lock on one file in the home. An `up` that one of them started waits for the
-//! exclusive lock, so it serves them all and ends with the last, however that one ends.
+//! Each MCP server holds a shared lock on one file in the home. An `up` that one of them started
+//! waits for the exclusive lock, so it serves them all and ends with the last, however that one
+//! ends.
 
 use std::fs::File;
 use std::io::IsTerminal;
@@ -34,7 +35,8 @@ pub struct Args {
     /// How long a call waits for a person before it answers awaiting_approval
     #[arg(long, default_value = "45s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     wait_approval: Duration,
-    /// A folder for uploads and downloads. May be repeated [default: the working folder and the client's roots]
+    /// A folder for uploads and downloads. May be repeated [default: the working folder and the
+    /// client's roots]
     #[arg(long, value_name = "FOLDER")]
     root: Vec<PathBuf>,
     /// If this starts the local broker, let its default profile reach this origin. May be repeated
@@ -44,12 +46,19 @@ pub struct Args {
 
 pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Exit> {
     if std::io::stdin().is_terminal() {
-        let hint = format!("This waits for an MCP client on standard input; Ctrl-C stops. {}", mcp::SETUP);
+        let hint = format!(
+            "This waits for an MCP client on standard input; Ctrl-C stops. {}",
+            mcp::SETUP
+        );
         hint.lines().for_each(|line| out.remark(plain(line)));
     }
     let mut stop = Stop::listen()?;
-    // An identity that is not there yet is made by `up`, and any other fault in it is reported on first use.
-    if let Some(role) = access.credentials(Role::Agent).ok().map(|credentials| credentials.principal().role)
+    // An identity that is not there yet is made by `up`, and any other fault in it is reported on
+    // first use.
+    if let Some(role) = access
+        .credentials(Role::Agent)
+        .ok()
+        .map(|credentials| credentials.principal().role)
         && role != Role::Agent
     {
         let message = format!(
@@ -64,18 +73,27 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
         profile: args.profile,
         wait_approval: args.wait_approval,
         roots: args.root,
-        forbidden: vec![access.home.path().to_owned(), access.identity_folder(Role::Agent)],
+        forbidden: vec![
+            access.home.path().to_owned(),
+            access.identity_folder(Role::Agent),
+        ],
     };
-    let connector = Arc::new(Connector { access: access.clone(), allow: args.allow, using: OnceCell::new() });
+    let connector = Arc::new(Connector {
+        access: access.clone(),
+        allow: args.allow,
+        using: OnceCell::new(),
+    });
     let connect: Connect = Box::new(move || {
         let connector = connector.clone();
         Box::pin(async move { connector.connect().await })
     });
-    mcp::serve(options, connect, stop.requested()).await.map(|()| Exit::Done)
+    mcp::serve(options, connect, stop.requested())
+        .await
+        .map(|()| Exit::Done)
 }
 
-/// Completes once no MCP server is left. The lock is then kept until this process ends, so that a server which starts
-/// meanwhile waits, and starts a new `up`.
+/// Completes once no MCP server is left. The lock is then kept until this process ends, so that a
+/// server which starts meanwhile waits, and starts a new `up`.
 pub async fn until_unused(home: &Home) -> Result<()> {
     lock(home, USERS, File::lock).await.map(std::mem::forget)
 }
@@ -90,10 +108,14 @@ impl Connector {
     async fn connect(&self) -> Result<Agent> {
         let access = &self.access;
         // A home with an address and no broker of its own was set up for a broker elsewhere.
-        if !access.is_local() || (access.home.address_file().exists() && !broker_folder(&access.home).exists()) {
+        if !access.is_local()
+            || (access.home.address_file().exists() && !broker_folder(&access.home).exists())
+        {
             return access.agent().await;
         }
-        self.using.get_or_try_init(|| lock(&access.home, USERS, File::lock_shared)).await?;
+        self.using
+            .get_or_try_init(|| lock(&access.home, USERS, File::lock_shared))
+            .await?;
         let _alone = lock(&access.home, STARTER, File::lock).await?;
         let absent = match access.agent().await {
             Ok(agent) => {
@@ -104,8 +126,12 @@ impl Connector {
             }
             Err(absent) => absent,
         };
-        // `up` also renews an expired identity, and leaves a port that another program has taken since.
-        if !matches!(absent.reason(), Reason::BrokerUnavailable | Reason::Unauthenticated) {
+        // `up` also renews an expired identity, and leaves a port that another program has taken
+        // since.
+        if !matches!(
+            absent.reason(),
+            Reason::BrokerUnavailable | Reason::Unauthenticated
+        ) {
             return Err(absent);
         }
         match self.start_up().await {
@@ -119,28 +145,45 @@ impl Connector {
         let home = &self.access.home;
         let log_path = home.path().join("up.log");
         let failed = |why: &dyn std::fmt::Display| {
-            Failure::new(Reason::BrokerUnavailable, format!("Could not start `countersign up`. {why}"))
+            Failure::new(
+                Reason::BrokerUnavailable,
+                format!("Could not start `countersign up`. {why}"),
+            )
         };
         let log = private_file()
             .create(true)
             .truncate(true)
             .open(&log_path)
             .map_err(|error| unwritable(&log_path, &error))?;
-        let mut command = tokio::process::Command::new(std::env::current_exe().map_err(|error| failed(&error))?);
+        let mut command =
+            tokio::process::Command::new(std::env::current_exe().map_err(|error| failed(&error))?);
         command
             .args(["up", "--json", "--while-used"])
             .args(self.allow.iter().map(|origin| format!("--allow={origin}")));
-        let configured = ConfigFile::from_environment().for_broker(home)?.broker.listen;
+        let configured = ConfigFile::from_environment()
+            .for_broker(home)?
+            .broker
+            .listen;
         if configured == countersign_broker::Config::default().broker.listen {
             command.arg("--listen=127.0.0.1:0");
         }
         // In a process group of its own, it survives a client that ends this server's whole group.
-        command.env("COUNTERSIGN_HOME", home.path()).process_group(0);
-        let mut up =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn().map_err(|error| failed(&error))?;
+        command
+            .env("COUNTERSIGN_HOME", home.path())
+            .process_group(0);
+        let mut up = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(log)
+            .spawn()
+            .map_err(|error| failed(&error))?;
         let mut said = String::new();
         if let Some(stdout) = up.stdout.take() {
-            let _ = tokio::time::timeout(Duration::from_secs(40), BufReader::new(stdout).read_line(&mut said)).await;
+            let _ = tokio::time::timeout(
+                Duration::from_secs(40),
+                BufReader::new(stdout).read_line(&mut said),
+            )
+            .await;
         }
         let said: serde_json::Value = serde_json::from_str(&said).unwrap_or_default();
         if said.get("ready").is_some() {
@@ -148,14 +191,22 @@ impl Connector {
         }
         let _ = up.kill().await;
         let see_log = format!("See {}, and run `countersign doctor`.", log_path.display());
-        Err(failed(&said["error"]["message"].as_str().unwrap_or(&see_log)))
+        Err(failed(
+            &said["error"]["message"].as_str().unwrap_or(&see_log),
+        ))
     }
 }
 
 async fn lock(home: &Home, name: &str, take: fn(&File) -> std::io::Result<()>) -> Result<File> {
     private_folder(home.path())?;
     let path = home.path().join(name);
-    let file = private_file().read(true).create(true).open(&path).map_err(|error| unwritable(&path, &error))?;
+    let file = private_file()
+        .read(true)
+        .create(true)
+        .open(&path)
+        .map_err(|error| unwritable(&path, &error))?;
     let taken = tokio::task::spawn_blocking(move || take(&file).map(|()| file)).await;
-    taken.unwrap_or_else(|error| Err(error.into())).map_err(|error| unwritable(&path, &error))
+    taken
+        .unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| unwritable(&path, &error))
 }

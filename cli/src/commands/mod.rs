@@ -31,11 +31,20 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
     (
         "Start",
         &[
-            ("demo", "See the whole story on a built-in shop, with no set-up"),
+            (
+                "demo",
+                "See the whole story on a built-in shop, with no set-up",
+            ),
             ("up", "Run a broker and a host on this machine"),
-            ("mcp", "Give an agent the browser, by MCP on standard input and output"),
+            (
+                "mcp",
+                "Give an agent the browser, by MCP on standard input and output",
+            ),
             ("extension", "Let an agent use tabs of your own browser"),
-            ("doctor", "Find what is wrong, and the command that mends it"),
+            (
+                "doctor",
+                "Find what is wrong, and the command that mends it",
+            ),
         ],
     ),
     (
@@ -44,35 +53,68 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
             ("open, close", "Start a browser on a URL; end it"),
             ("observe, find, text, screenshot", "Read the page"),
             ("navigate, back, forward, reload", "Move between pages"),
-            ("click, hover, drag, scroll, press", "Use the pointer and the keys"),
+            (
+                "click, hover, drag, scroll, press",
+                "Use the pointer and the keys",
+            ),
             ("fill, fill-form, select, check, uncheck", "Set fields"),
-            ("upload, download, dialog, tabs, wait", "Handle files, dialogs and tabs; wait for text"),
-            ("continue, cancel", "Run an action once it is approved; withdraw it"),
-            ("status, logs, handoff, resume", "Inspect the session; give it to a person and take it back"),
+            (
+                "upload, download, dialog, tabs, wait",
+                "Handle files, dialogs and tabs; wait for text",
+            ),
+            (
+                "continue, cancel",
+                "Run an action once it is approved; withdraw it",
+            ),
+            (
+                "status, logs, handoff, resume",
+                "Inspect the session; give it to a person and take it back",
+            ),
         ],
     ),
     (
         "Decide and oversee",
         &[
-            ("approvals, approve, deny, review", "See what waits and decide, by id or in turn"),
-            ("console, login", "Open the web console; sign a profile in to a site"),
+            (
+                "approvals, approve, deny, review",
+                "See what waits and decide, by id or in turn",
+            ),
+            (
+                "console, login",
+                "Open the web console; sign a profile in to a site",
+            ),
             ("sessions, pause, unpause, stop", "See and halt any session"),
         ],
     ),
     (
         "Run a fleet",
         &[
-            ("pair, join, whoami", "Make a join token; spend it on another machine; check the identity"),
-            ("hosts, drain, close-sessions", "See the hosts; empty one; close an owner's sessions"),
-            ("identities, revoke, tenants, suspend", "See who is admitted, and shut them out"),
+            (
+                "pair, join, whoami",
+                "Make a join token; spend it on another machine; check the identity",
+            ),
+            (
+                "hosts, drain, close-sessions",
+                "See the hosts; empty one; close an owner's sessions",
+            ),
+            (
+                "identities, revoke, tenants, suspend",
+                "See who is admitted, and shut them out",
+            ),
         ],
     ),
     (
         "Operate",
         &[
             ("broker, host", "Run one of the two services"),
-            ("identity, secret, profile, policy", "Manage certificates, secrets, saved sign-ins and rules"),
-            ("audit, backup, restore, ledger", "Read, verify, copy and move the ledger"),
+            (
+                "identity, secret, profile, policy",
+                "Manage certificates, secrets, saved sign-ins and rules",
+            ),
+            (
+                "audit, backup, restore, ledger",
+                "Read, verify, copy and move the ledger",
+            ),
             ("completions", "Print a completion script for your shell"),
         ],
     ),
@@ -104,7 +146,8 @@ pub enum Command {
     Mcp(mcp::Args),
     /// Find what is wrong, and the command that mends it
     Doctor(doctor::Args),
-    /// Write out the extension that lets an agent use tabs of your own browser, and manage its pairing
+    /// Write out the extension that lets an agent use tabs of your own browser, and manage its
+    /// pairing
     Extension(extension::Args),
     #[command(flatten)]
     Session(session::Command),
@@ -197,9 +240,14 @@ fn help() -> String {
     for (task, rows) in OVERVIEW {
         let width = rows.iter().map(|(names, _)| names.len()).max().unwrap_or(0);
         text += &format!("\n{heading}{task}:{heading:#}\n");
-        text.extend(rows.iter().map(|(names, what)| format!("  {names:width$}  {what}\n")));
+        text.extend(
+            rows.iter()
+                .map(|(names, what)| format!("  {names:width$}  {what}\n")),
+        );
     }
-    text + &format!("\n{heading}Options:{heading:#}\n{{options}}\n\n`countersign help COMMAND` explains one command.")
+    text + &format!(
+        "\n{heading}Options:{heading:#}\n{{options}}\n\n`countersign help COMMAND` explains one command."
+    )
 }
 
 #[cfg(test)]
@@ -211,12 +259,25 @@ mod tests {
     #[test]
     fn the_help_and_the_manual_name_every_command() {
         Cli::command().debug_assert();
-        let real: BTreeSet<_> = Cli::command().get_subcommands().map(|command| command.get_name().to_owned()).collect();
+        let real: BTreeSet<_> = Cli::command()
+            .get_subcommands()
+            .map(|command| command.get_name().to_owned())
+            .collect();
         let rows = OVERVIEW.iter().flat_map(|(_, rows)| rows.iter());
-        assert_eq!(real, rows.flat_map(|(names, _)| names.split(", ")).map(str::to_owned).collect());
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md")).unwrap();
+        assert_eq!(
+            real,
+            rows.flat_map(|(names, _)| names.split(", "))
+                .map(str::to_owned)
+                .collect()
+        );
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md"))
+                .unwrap();
         for name in real {
-            assert!(manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name} ")), "{name}");
+            assert!(
+                manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name} ")),
+                "{name}"
+            );
         }
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use countersign_client::action::{self, bare_ref};
 use countersign_client::v1::Dispatch;
 use countersign_client::v1::action::Kind;
-use countersign_client::{Agent, Failure, Reason, Result, Session, Status, Step, may_have_run, report, v1};
+use countersign_client::{
+    Agent, Failure, Reason, Result, Session, Status, Step, may_have_run, report, v1,
+};
 use countersign_proto::files::unwritable;
 use countersign_proto::json::to_value;
 use countersign_proto::text::safe_file_name;
@@ -40,10 +42,16 @@ pub struct Waiting {
 
 impl ActArgs {
     pub async fn session(&self, context: &Context<'_>) -> Result<Session> {
-        self.which.session(context).await.map_err(|failure| match &self.request_id {
-            Some(id) => unasked(failure, &format!("repeat the command with --request-id {id}")),
-            None => failure,
-        })
+        self.which
+            .session(context)
+            .await
+            .map_err(|failure| match &self.request_id {
+                Some(id) => unasked(
+                    failure,
+                    &format!("repeat the command with --request-id {id}"),
+                ),
+                None => failure,
+            })
     }
 }
 
@@ -55,32 +63,60 @@ pub async fn perform(
     output: Option<PathBuf>,
     context: &Context<'_>,
 ) -> Result<Exit> {
-    let mut act = args.pin.iter().fold(session.act(action), |act, target| act.pin(bare_ref(target)));
+    let mut act = args
+        .pin
+        .iter()
+        .fold(session.act(action), |act, target| act.pin(bare_ref(target)));
     if let Some(id) = args.request_id {
         act = act.request_id(id);
     }
     let step = act.await.map_err(|failure| {
-        let again = failure.details.get("request_id").map(|id| format!("repeat the command with --request-id {id}"));
+        let again = failure
+            .details
+            .get("request_id")
+            .map(|id| format!("repeat the command with --request-id {id}"));
         with_remedy(failure, &again.unwrap_or_default())
     })?;
     conclude(session.agent(), step, args.waiting, output, context).await
 }
 
-/// `countersign upload`. A repeat stores the files under new ids, so it is recognised here, by their content.
-pub async fn upload(target: String, files: &[PathBuf], args: ActArgs, context: &Context<'_>) -> Result<Exit> {
+/// `countersign upload`. A repeat stores the files under new ids, so it is recognised here, by
+/// their content.
+pub async fn upload(
+    target: String,
+    files: &[PathBuf],
+    args: ActArgs,
+    context: &Context<'_>,
+) -> Result<Exit> {
     let session = args.session(context).await?;
     let mut stored = Vec::new();
     for file in files {
         stored.push(session.agent().upload(file).await?);
     }
     let content = |file: &v1::Artifact| (file.name.clone(), file.sha256.clone());
-    let same = |earlier: &v1::Binding| match earlier.action.as_ref().and_then(|action| action.kind.as_ref()) {
+    let same = |earlier: &v1::Binding| match earlier
+        .action
+        .as_ref()
+        .and_then(|action| action.kind.as_ref())
+    {
         Some(Kind::Upload(upload)) => {
-            upload.r#ref == target && earlier.artifacts.iter().map(content).eq(stored.iter().map(content))
+            upload.r#ref == target
+                && earlier
+                    .artifacts
+                    .iter()
+                    .map(content)
+                    .eq(stored.iter().map(content))
         }
         _ => false,
     };
-    perform_or_recognise(&session, action::upload(&target, &stored), args, same, context).await
+    perform_or_recognise(
+        &session,
+        action::upload(&target, &stored),
+        args,
+        same,
+        context,
+    )
+    .await
 }
 
 /// `countersign tabs select` and `close`. A repeat may find another tab at the index, or none.
@@ -92,7 +128,9 @@ pub async fn on_tab(
 ) -> Result<Exit> {
     let session = args.session(context).await?;
     let action = make(match session.tab_id(index).await {
-        Err(failure) if failure.reason() == Reason::NotFound && args.request_id.is_some() => index.to_string(),
+        Err(failure) if failure.reason() == Reason::NotFound && args.request_id.is_some() => {
+            index.to_string()
+        }
         found => found?,
     });
     let verb = |action: &v1::Action| action.kind.as_ref().map(Kind::name);
@@ -100,7 +138,8 @@ pub async fn on_tab(
     perform_or_recognise(&session, action.clone(), args, same, context).await
 }
 
-/// For a command whose repeat cannot send the same fields. `same` judges the action that has its request id.
+/// For a command whose repeat cannot send the same fields. `same` judges the action that has its
+/// request id.
 async fn perform_or_recognise(
     session: &Session,
     action: v1::Action,
@@ -113,13 +152,31 @@ async fn perform_or_recognise(
         Err(failure) if failure.reason() == Reason::Conflict => failure,
         ended => return ended,
     };
-    let Some(first) = failure.details.get("action_id") else { return Err(failure) };
-    let binding = session.agent().action(first).await?.prepared.unwrap_or_default().binding.unwrap_or_default();
-    if same(&binding) { carry_on(first, waiting, None, context).await } else { Err(failure) }
+    let Some(first) = failure.details.get("action_id") else {
+        return Err(failure);
+    };
+    let binding = session
+        .agent()
+        .action(first)
+        .await?
+        .prepared
+        .unwrap_or_default()
+        .binding
+        .unwrap_or_default();
+    if same(&binding) {
+        carry_on(first, waiting, None, context).await
+    } else {
+        Err(failure)
+    }
 }
 
 /// `countersign continue`.
-pub async fn carry_on(id: &str, waiting: Waiting, output: Option<PathBuf>, context: &Context<'_>) -> Result<Exit> {
+pub async fn carry_on(
+    id: &str,
+    waiting: Waiting,
+    output: Option<PathBuf>,
+    context: &Context<'_>,
+) -> Result<Exit> {
     let agent = context.access.agent().await;
     let agent = agent.map_err(|failure| unasked(failure, &how_to_ask(id, context)))?;
     let step = execute(&agent, id, Duration::ZERO, context).await?;
@@ -135,7 +192,8 @@ fn how_to_ask(id: &str, context: &Context<'_>) -> String {
     format!("run `{}`", context.access.continuing(id, None))
 }
 
-/// A command that names an earlier action and cannot reach the broker has not learnt that the action did not run.
+/// A command that names an earlier action and cannot reach the broker has not learnt that the
+/// action did not run.
 fn unasked(failure: Failure, how: &str) -> Failure {
     match failure.reason() {
         Reason::BrokerUnavailable | Reason::Unauthenticated => {
@@ -147,7 +205,8 @@ fn unasked(failure: Failure, how: &str) -> Failure {
 
 fn with_remedy(mut failure: Failure, how: &str) -> Failure {
     if may_have_run(&failure) {
-        failure.message += &format!("\nThe action may have run. To learn its outcome safely, {how}.");
+        failure.message +=
+            &format!("\nThe action may have run. To learn its outcome safely, {how}.");
     }
     failure
 }
@@ -163,14 +222,28 @@ async fn conclude(
     if step.status() == Status::AwaitingApproval && !waiting.wait_approval.is_zero() {
         let approve = format!("countersign approve {}", step.action_id());
         out.remark(styled(WARY, "Waiting for a decision: ").styled(COMMAND, approve));
-        let later = execute(agent, &step.invocation.action_id, waiting.wait_approval, context).await?;
+        let later = execute(
+            agent,
+            &step.invocation.action_id,
+            waiting.wait_approval,
+            context,
+        )
+        .await?;
         step.continued(later);
     }
-    headline(&step, &access.continuing(step.action_id(), output.as_deref()), out);
-    report::side_effects(&step).into_iter().for_each(|note| out.line(plain(note)));
+    headline(
+        &step,
+        &access.continuing(step.action_id(), output.as_deref()),
+        out,
+    );
+    report::side_effects(&step)
+        .into_iter()
+        .for_each(|note| out.line(plain(note)));
     let mut saved = Vec::new();
     let saving = save_downloads(agent, &step, output, &mut saved).await;
-    saved.iter().for_each(|path| out.line(plain(format!("Saved {path}"))));
+    saved
+        .iter()
+        .for_each(|path| out.line(plain(format!("Saved {path}"))));
     print_pages(&step.observations, out);
     if report::unchanged(&step.observations) {
         out.line(styled(FAINT, "The page did not change."));
@@ -178,9 +251,14 @@ async fn conclude(
     // The action has run, so a file that cannot be saved must not read as a failure of the action.
     let unsaved = saving.err().map(|failure| {
         let again = access.continuing(&step.invocation.action_id, Some(Path::new("FILE")));
-        Failure::new(failure.reason(), format!("The download was not saved. {failure} Fetch it with `{again}`."))
+        Failure::new(
+            failure.reason(),
+            format!("The download was not saved. {failure} Fetch it with `{again}`."),
+        )
     });
-    unsaved.iter().for_each(|failure| out.line(styled(BAD, "error: ").plain(failure)));
+    unsaved
+        .iter()
+        .for_each(|failure| out.line(styled(BAD, "error: ").plain(failure)));
     if out.is_json() {
         out.value(&json!({
             "status": step.status().as_str(),
@@ -198,7 +276,9 @@ async fn conclude(
     Ok(match step.status() {
         // A script that cannot read `dispatch` must not take the action for one that did not run.
         _ if out.is_lost() && step.dispatch() != Dispatch::NotDispatched => Exit::Unknown,
-        Status::Failed | Status::Canceled if step.dispatch() == Dispatch::MaybeDispatched => Exit::Unknown,
+        Status::Failed | Status::Canceled if step.dispatch() == Dispatch::MaybeDispatched => {
+            Exit::Unknown
+        }
         Status::Succeeded if unsaved.is_none() => Exit::Done,
         Status::Succeeded | Status::Failed | Status::Canceled => Exit::Failed,
         Status::AwaitingApproval => Exit::AwaitingApproval,
@@ -218,11 +298,16 @@ fn headline(step: &Step, continuing: &str, out: &Output) {
     out.line(styled(style, word).plain(&step.decisive().summary));
     if step.status() == Status::AwaitingApproval {
         let approve = format!("countersign approve {}", step.action_id());
-        for (label, command) in [("A person decides ", approve.as_str()), ("Then run it with ", continuing)] {
+        for (label, command) in [
+            ("A person decides ", approve.as_str()),
+            ("Then run it with ", continuing),
+        ] {
             out.line(styled(FAINT, format!("  {label} ")).styled(COMMAND, command));
         }
     } else if step.status() != Status::Succeeded {
-        report::cause(step).into_iter().for_each(|cause| out.line(plain(cause)));
+        report::cause(step)
+            .into_iter()
+            .for_each(|cause| out.line(plain(cause)));
         out.line(plain(report::fate(step)));
     }
 }
@@ -235,12 +320,18 @@ async fn save_downloads(
 ) -> Result<()> {
     for file in step.downloads() {
         let path = match output.take_if(|path| !path.is_dir()) {
-            Some(path) => agent.download(&file.artifact_id, &path).await.map(|_| path)?,
+            Some(path) => agent
+                .download(&file.artifact_id, &path)
+                .await
+                .map(|_| path)?,
             None => {
-                // A site chooses the name, and a tool could take a `Makefile` in the working folder for its own.
+                // A site chooses the name, and a tool could take a `Makefile` in the working folder
+                // for its own.
                 let folder = output.clone().unwrap_or_else(|| "downloads".into());
                 std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
-                agent.download_new(&file.artifact_id, &folder.join(safe_file_name(&file.name))).await?
+                agent
+                    .download_new(&file.artifact_id, &folder.join(safe_file_name(&file.name)))
+                    .await?
             }
         };
         paths.push(path.display().to_string());

@@ -40,7 +40,8 @@ pub enum Command {
         /// Open on this session instead of the inbox
         session_id: Option<String>,
     },
-    /// Sign in to a site yourself, through the console, and keep the sign-in in a persistent profile
+    /// Sign in to a site yourself, through the console, and keep the sign-in in a persistent
+    /// profile
     Login { profile: String, url: String },
 }
 
@@ -49,21 +50,41 @@ impl Command {
         let out = context.out;
         let approver = Approver::new(context.access.overseer(Role::Approver).await?);
         match self {
-            Self::Sessions { session_id: Some(id), .. } => timeline(&approver, &id, out).await?,
-            Self::Sessions { session_id: None, all, limit } => list(&approver, all, limit, out).await?,
-            Self::Pause { session_id } => show(&approver.control(&session_id, Control::Pause).await?, out)?,
-            Self::Unpause { session_id } => show(&approver.control(&session_id, Control::Unpause).await?, out)?,
-            Self::Stop { session_id } => show(&approver.control(&session_id, Control::Stop).await?, out)?,
+            Self::Sessions {
+                session_id: Some(id),
+                ..
+            } => timeline(&approver, &id, out).await?,
+            Self::Sessions {
+                session_id: None,
+                all,
+                limit,
+            } => list(&approver, all, limit, out).await?,
+            Self::Pause { session_id } => {
+                show(&approver.control(&session_id, Control::Pause).await?, out)?
+            }
+            Self::Unpause { session_id } => {
+                show(&approver.control(&session_id, Control::Unpause).await?, out)?
+            }
+            Self::Stop { session_id } => {
+                show(&approver.control(&session_id, Control::Stop).await?, out)?
+            }
             Self::Console { session_id } => {
                 let link = approver.console_link(session_id.as_deref()).await?;
                 out.value(&to_value(&link)?);
                 out.line(plain(&link.url));
                 if !out.is_json() {
-                    let left = system_time(link.expire_time).duration_since(SystemTime::now()).unwrap_or_default();
-                    out.remark(styled(FAINT, format!("The link works once, within {}.", roughly(left))));
+                    let left = system_time(link.expire_time)
+                        .duration_since(SystemTime::now())
+                        .unwrap_or_default();
+                    out.remark(styled(
+                        FAINT,
+                        format!("The link works once, within {}.", roughly(left)),
+                    ));
                 }
             }
-            Self::Login { profile, url } => login(&approver, &profile, &action::complete_url(&url), context).await?,
+            Self::Login { profile, url } => {
+                login(&approver, &profile, &action::complete_url(&url), context).await?
+            }
         }
         Ok(Exit::Done)
     }
@@ -77,11 +98,25 @@ async fn list(approver: &Approver, all: bool, limit: usize, out: &Output) -> Res
         return Ok(());
     }
     let rows = sessions.into_iter().map(|session| {
-        let age = roughly(system_time(session.create_time).elapsed().unwrap_or_default());
+        let age = roughly(
+            system_time(session.create_time)
+                .elapsed()
+                .unwrap_or_default(),
+        );
         let state = standing(&session);
-        [session.session_id, state, session.agent, session.profile, age, session.activity.unwrap_or_default().url]
+        [
+            session.session_id,
+            state,
+            session.agent,
+            session.profile,
+            age,
+            session.activity.unwrap_or_default().url,
+        ]
     });
-    out.table(["SESSION", "STATE", "AGENT", "PROFILE", "AGE", "PAGE"], rows);
+    out.table(
+        ["SESSION", "STATE", "AGENT", "PROFILE", "AGE", "PAGE"],
+        rows,
+    );
     Ok(())
 }
 
@@ -93,7 +128,15 @@ async fn timeline(approver: &Approver, id: &str, out: &Output) -> Result<()> {
     let rows = timeline.invocations.into_iter().rev().map(|record| {
         let time = humantime::format_rfc3339_seconds(system_time(record.create_time)).to_string();
         let state = lower_name(record.state().as_str_name(), "INVOCATION_STATE_");
-        [time, state, record.approval.map(|approval| approval.approver).unwrap_or_default(), record.summary]
+        [
+            time,
+            state,
+            record
+                .approval
+                .map(|approval| approval.approver)
+                .unwrap_or_default(),
+            record.summary,
+        ]
     });
     out.table(["TIME", "STATE", "APPROVER", "ACTION"], rows);
     Ok(())
@@ -113,13 +156,20 @@ async fn login(approver: &Approver, profile: &str, url: &str, context: &Context<
     // Closing is what writes the browser's state to the profile and frees it for agents.
     let closed = session.close().await;
     signed_in.and(closed)?;
-    out.line(styled(GOOD, "Saved. ").plain(format!("Sessions of the profile {profile} now start where you left off.")));
+    out.line(styled(GOOD, "Saved. ").plain(format!(
+        "Sessions of the profile {profile} now start where you left off."
+    )));
     out.value(&json!({ "profile": profile, "saved": true }));
     Ok(())
 }
 
 async fn require_persistent(agent: &Agent, name: &str) -> Result<()> {
-    let mut profiles = agent.targets().await?.targets.into_iter().flat_map(|target| target.profiles);
+    let mut profiles = agent
+        .targets()
+        .await?
+        .targets
+        .into_iter()
+        .flat_map(|target| target.profiles);
     if profiles.any(|profile| profile.name == name && profile.storage == "persistent") {
         return Ok(());
     }
@@ -136,7 +186,9 @@ async fn sign_in(session: &Session, approver: &Approver, url: &str, out: &Output
     let link = approver.console_link(Some(session.id())).await?;
     out.remark(plain("Open this link and sign in to the site:"));
     out.remark(styled(BOLD, format!("  {}", link.url)));
-    out.remark(plain("Then press \"Hand back\" in the console, or Enter here."));
+    out.remark(plain(
+        "Then press \"Hand back\" in the console, or Enter here.",
+    ));
     let mut keyboard = Keyboard::new();
     let record = tokio::select! {
         record = session.wait_for_release(Duration::from_secs(86_400)) => record?,
@@ -145,6 +197,12 @@ async fn sign_in(session: &Session, approver: &Approver, url: &str, out: &Output
     if (record.state(), record.controller()) == (SessionState::Ready, Controller::ResumePending) {
         return Ok(());
     }
-    let cause = record.end_cause.map(|cause| format!(" {}", cause.message)).unwrap_or_default();
-    Err(Failure::new(Reason::SessionEnded, format!("The browser was never handed back.{cause} Run `login` again.")))
+    let cause = record
+        .end_cause
+        .map(|cause| format!(" {}", cause.message))
+        .unwrap_or_default();
+    Err(Failure::new(
+        Reason::SessionEnded,
+        format!("The browser was never handed back.{cause} Run `login` again."),
+    ))
 }

@@ -62,8 +62,14 @@ pub struct PairArgs {
 /// The options with which `host` joins a broker.
 #[derive(clap::Args)]
 pub struct JoinArgs {
-    /// Join with this token from `countersign pair`, unless this host has joined already; - reads standard input
-    #[arg(long, env = "COUNTERSIGN_JOIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    /// Join with this token from `countersign pair`, unless this host has joined already; - reads
+    /// standard input
+    #[arg(
+        long,
+        env = "COUNTERSIGN_JOIN_TOKEN",
+        hide_env_values = true,
+        value_name = "TOKEN"
+    )]
     join: Option<String>,
     /// What to call this host if the token names none [default: this machine's name]
     #[arg(long)]
@@ -85,7 +91,9 @@ async fn pair(args: PairArgs, Context { out, access }: &Context<'_>) -> Result<(
     let fleet = args.tenant.fleet(access).await?;
     if let Some(token_id) = args.withdraw {
         fleet.withdraw(&token_id).await?;
-        out.line(plain(format!("Withdrew {token_id}. Whoever has joined with it stays.")));
+        out.line(plain(format!(
+            "Withdrew {token_id}. Whoever has joined with it stays."
+        )));
         out.value(&json!({ "withdrawn": token_id }));
         return Ok(());
     }
@@ -103,27 +111,58 @@ async fn pair(args: PairArgs, Context { out, access }: &Context<'_>) -> Result<(
     if out.is_json() {
         return Ok(());
     }
-    let terms = format!("{} within {}", counted(args.uses as usize, "use"), roughly(args.lifetime));
-    out.remark(styled(FAINT, format!("This secret is good for {terms}, at {}.", made.addresses.join(" or "))));
-    let command = if args.role == Role::Host { "countersign host --join TOKEN" } else { "countersign join TOKEN" };
+    let terms = format!(
+        "{} within {}",
+        counted(args.uses as usize, "use"),
+        roughly(args.lifetime)
+    );
+    out.remark(styled(
+        FAINT,
+        format!(
+            "This secret is good for {terms}, at {}.",
+            made.addresses.join(" or ")
+        ),
+    ));
+    let command = if args.role == Role::Host {
+        "countersign host --join TOKEN"
+    } else {
+        "countersign join TOKEN"
+    };
     out.remark(styled(FAINT, "On the other machine, run ").styled(COMMAND, command));
-    if made.addresses.iter().all(|address| address.parse::<SocketAddr>().is_ok_and(|at| at.ip().is_loopback())) {
+    if made.addresses.iter().all(|address| {
+        address
+            .parse::<SocketAddr>()
+            .is_ok_and(|at| at.ip().is_loopback())
+    }) {
         let remedy = "For others, start the broker with --listen 0.0.0.0:7443.";
         out.remark(styled(WARY, "Only this machine can reach that address. ").plain(remedy));
     }
     Ok(())
 }
 
-async fn join(text: &str, name: Option<String>, force: bool, Context { out, access }: &Context<'_>) -> Result<()> {
+async fn join(
+    text: &str,
+    name: Option<String>,
+    force: bool,
+    Context { out, access }: &Context<'_>,
+) -> Result<()> {
     let token = read_token(text, access)?;
     let folder = access.identity_folder(token.role.parse()?);
     if !force && folder.join("cert.pem").exists() {
         return Err(occupied(&folder, "Add --force to replace it"));
     }
-    let joined = token.enroll(&name.unwrap_or_else(machine_name), &folder).await?;
-    let (identity, address) = (joined.principal().uri(), access.address_for(joined.principal().role)?);
+    let joined = token
+        .enroll(&name.unwrap_or_else(machine_name), &folder)
+        .await?;
+    let (identity, address) = (
+        joined.principal().uri(),
+        access.address_for(joined.principal().role)?,
+    );
     out.line(styled(GOOD, "Joined ").plain(format!("{address} as {identity}.")));
-    out.line(plain(format!("The identity is in {}, and renews itself while it is used.", folder.display())));
+    out.line(plain(format!(
+        "The identity is in {}, and renews itself while it is used.",
+        folder.display()
+    )));
     let (folder, expires) = (folder.display().to_string(), date(joined.expires()));
     out.value(&json!({ "identity": identity, "broker": address, "folder": folder, "expire_time": expires }));
     Ok(())
@@ -131,9 +170,14 @@ async fn join(text: &str, name: Option<String>, force: bool, Context { out, acce
 
 async fn whoami(Context { out, access }: &Context<'_>) -> Result<()> {
     let mut roles = [Role::Agent, Role::Approver, Role::Admin, Role::Host].into_iter();
-    let role = roles.find(|role| access.identity_folder(*role).exists()).unwrap_or(Role::Agent);
+    let role = roles
+        .find(|role| access.identity_folder(*role).exists())
+        .unwrap_or(Role::Agent);
     let address = access.address_for(role)?;
-    let known = Connection::open(&address, &access.credentials(role)?).await?.identify().await?;
+    let known = Connection::open(&address, &access.credentials(role)?)
+        .await?
+        .identify()
+        .await?;
     let (identity, expires) = (known.identity, date(system_time(known.expire_time)));
     out.line(plain(format!("{identity} at {address}, until {expires}")));
     let folder = access.identity_folder(role).display().to_string();
@@ -142,8 +186,9 @@ async fn whoami(Context { out, access }: &Context<'_>) -> Result<()> {
 }
 
 impl JoinArgs {
-    /// Gets the host its identity, if a token was given. A service restarts with the same command line, so a host that
-    /// has joined keeps its name and spends nothing, unless its certificate has expired or been revoked.
+    /// Gets the host its identity, if a token was given. A service restarts with the same command
+    /// line, so a host that has joined keeps its name and spends nothing, unless its certificate
+    /// has expired or been revoked.
     pub async fn ensure_joined(&self, access: &Access) -> Result<()> {
         let folder = access.identity_folder(Role::Host);
         let token = match self.join.as_deref().filter(|text| !text.is_empty()) {
@@ -158,8 +203,15 @@ impl JoinArgs {
                 token.role
             )));
         }
-        let elsewhere = || occupied(&folder, "To replace it, run `countersign join --force TOKEN`");
-        if folder.join("cert.pem").exists() && !std::fs::read(folder.join("ca.pem")).is_ok_and(|ca| token.pins(&ca)) {
+        let elsewhere = || {
+            occupied(
+                &folder,
+                "To replace it, run `countersign join --force TOKEN`",
+            )
+        };
+        if folder.join("cert.pem").exists()
+            && !std::fs::read(folder.join("ca.pem")).is_ok_and(|ca| token.pins(&ca))
+        {
             return Err(elsewhere());
         }
         let (name, unusable) = match Credentials::load(&folder) {
@@ -172,9 +224,17 @@ impl JoinArgs {
                     return Ok(());
                 }
             },
-            Err(failure) => (self.name.clone(), Some(failure).filter(|_| folder.join("cert.pem").exists())),
+            Err(failure) => (
+                self.name.clone(),
+                Some(failure).filter(|_| folder.join("cert.pem").exists()),
+            ),
         };
-        match (token.enroll(&name.unwrap_or_else(machine_name), &folder).await, unusable) {
+        match (
+            token
+                .enroll(&name.unwrap_or_else(machine_name), &folder)
+                .await,
+            unusable,
+        ) {
             (Ok(joined), _) => {
                 tracing::info!(identity = %joined.principal(), "joined");
                 Ok(())
@@ -192,7 +252,11 @@ fn read_token(text: &str, access: &Access) -> Result<v1::JoinToken> {
     let mut piped = String::new();
     if text == "-" {
         let read = std::io::stdin().take(16 << 10).read_to_string(&mut piped);
-        read.map_err(|error| Failure::invalid(format!("Cannot read the token from standard input: {error}.")))?;
+        read.map_err(|error| {
+            Failure::invalid(format!(
+                "Cannot read the token from standard input: {error}."
+            ))
+        })?;
     }
     let mut token: v1::JoinToken = if text == "-" { &piped } else { text }.parse()?;
     if let Some(address) = access.named_broker() {
@@ -203,14 +267,24 @@ fn read_token(text: &str, access: &Access) -> Result<v1::JoinToken> {
 
 fn would_give(token: &v1::JoinToken, held: &Credentials) -> bool {
     let who = held.principal();
-    who.role.as_str() == token.role && who.tenant == token.tenant && (token.name.is_empty() || who.name == token.name)
+    who.role.as_str() == token.role
+        && who.tenant == token.tenant
+        && (token.name.is_empty() || who.name == token.name)
 }
 
 /// What the broker says if it has revoked the identity. A broker that is away has said nothing.
 async fn revocation(held: &Credentials, address: &str) -> Option<Failure> {
     let asked = async { Connection::open(address, held).await?.identify().await };
-    let refusal = tokio::time::timeout(Duration::from_secs(15), asked).await.ok()?.err()?;
-    Some(refusal).filter(|refusal| refusal.details.get("cause").is_some_and(|cause| cause == "revoked"))
+    let refusal = tokio::time::timeout(Duration::from_secs(15), asked)
+        .await
+        .ok()?
+        .err()?;
+    Some(refusal).filter(|refusal| {
+        refusal
+            .details
+            .get("cause")
+            .is_some_and(|cause| cause == "revoked")
+    })
 }
 
 fn not_joined(folder: &Path) -> Failure {
@@ -223,7 +297,8 @@ fn not_joined(folder: &Path) -> Failure {
 }
 
 fn occupied(folder: &Path, remedy: &str) -> Failure {
-    let holder = Credentials::load(folder).map(|held| format!("the identity {}", held.principal().uri()));
+    let holder =
+        Credentials::load(folder).map(|held| format!("the identity {}", held.principal().uri()));
     let holder = holder.unwrap_or_else(|_| "an identity".into());
     let why = format!(
         "{} holds {holder} already, so the token is not spent. {remedy}; or keep both, with --identity NAME.",
@@ -235,6 +310,14 @@ fn occupied(folder: &Path, remedy: &str) -> Failure {
 /// Empty if it would not do as a name, and then the broker picks one.
 fn machine_name() -> String {
     let node = rustix::system::uname();
-    let name = node.nodename().to_str().unwrap_or_default().split('.').next().unwrap_or_default();
-    check_name("host", name).map(|()| name.to_owned()).unwrap_or_default()
+    let name = node
+        .nodename()
+        .to_str()
+        .unwrap_or_default()
+        .split('.')
+        .next()
+        .unwrap_or_default();
+    check_name("host", name)
+        .map(|()| name.to_owned())
+        .unwrap_or_default()
 }

@@ -43,7 +43,14 @@ impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let Context { out, access } = context;
         match self {
-            Self::Check { url, profile, action, role, name, config: file } => {
+            Self::Check {
+                url,
+                profile,
+                action,
+                role,
+                name,
+                config: file,
+            } => {
                 let config = file.for_broker(&access.home)?;
                 file.for_host(&access.home)?;
                 let query = action.map(|action| ActionQuery {
@@ -51,7 +58,9 @@ impl Command {
                     role: role.unwrap_or_default(),
                     name: name.unwrap_or_default(),
                 });
-                let checked = url.map(|url| config.check(&profile, &action::complete_url(&url), query)).transpose()?;
+                let checked = url
+                    .map(|url| config.check(&profile, &action::complete_url(&url), query))
+                    .transpose()?;
                 let verdict = checked.as_ref().map(|checked| checked.verdict);
                 let explanation = match (checked, file.path(&access.home)) {
                     (Some(checked), _) => checked.explanation,
@@ -62,9 +71,15 @@ impl Command {
                 out.value(&json!({ "verdict": verdict, "explanation": explanation }));
             }
             Self::Suggest { tail } => {
-                let entries =
-                    super::audit::reader(context).await?.audit(ReadAuditRequest { tail, ..Default::default() }).await?;
-                let rules = countersign_broker::suggest_rules(&entries.try_collect::<Vec<_>>().await?);
+                let entries = super::audit::reader(context)
+                    .await?
+                    .audit(ReadAuditRequest {
+                        tail,
+                        ..Default::default()
+                    })
+                    .await?;
+                let rules =
+                    countersign_broker::suggest_rules(&entries.try_collect::<Vec<_>>().await?);
                 out.text(&rules);
                 out.value(&json!({ "rules": rules }));
             }
@@ -73,7 +88,10 @@ impl Command {
                 out.line(plain(match changed.as_slice() {
                     [] => "Reloaded. No profile changed.".into(),
                     names => {
-                        format!("Reloaded. These changed, and their pending approvals are void: {}", names.join(", "))
+                        format!(
+                            "Reloaded. These changed, and their pending approvals are void: {}",
+                            names.join(", ")
+                        )
                     }
                 }));
                 out.value(&json!({ "changed_profiles": changed }));

@@ -87,12 +87,27 @@ impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let out = context.out;
         let (view, target, find, paging) = match self {
-            Self::Observe { target, interactive: true, paging, .. } => (View::Interactive, target, None, paging),
-            Self::Observe { target, changes: true, paging, .. } => (View::Changes, target, None, paging),
+            Self::Observe {
+                target,
+                interactive: true,
+                paging,
+                ..
+            } => (View::Interactive, target, None, paging),
+            Self::Observe {
+                target,
+                changes: true,
+                paging,
+                ..
+            } => (View::Changes, target, None, paging),
             Self::Observe { target, paging, .. } => (View::Full, target, None, paging),
             Self::Find { text, paging } => (View::Full, None, Some(text), paging),
             Self::Text { target, paging } => (View::Text, target, None, paging),
-            Self::Screenshot { file, target, full_page, which } => {
+            Self::Screenshot {
+                file,
+                target,
+                full_page,
+                which,
+            } => {
                 return screenshot(file, target, full_page, which, context).await;
             }
             Self::Logs { log, which } => return logs(log, which, context).await,
@@ -104,7 +119,12 @@ impl Command {
             cursor: paging.cursor.unwrap_or_default(),
             max_characters: paging.max_characters.unwrap_or(0),
         };
-        let page = paging.which.session(context).await?.observe(options).await?;
+        let page = paging
+            .which
+            .session(context)
+            .await?
+            .observe(options)
+            .await?;
         show_page(&page, out)?;
         if find.is_some() && page.snapshot.trim().is_empty() {
             out.line(styled(FAINT, "Nothing on the page holds that text."));
@@ -120,20 +140,28 @@ pub fn show_page(page: &Observation, out: &Output) -> Result<()> {
 }
 
 pub fn print_pages(observations: &[Observation], out: &Output) {
-    let Some(newest) = observations.last() else { return };
+    let Some(newest) = observations.last() else {
+        return;
+    };
     out.text(&report::pages(observations));
     for warning in &newest.warnings {
         out.line(styled(WARY, "warning: ").plain(warning));
     }
     if newest.dialog.is_some() {
-        out.line(plain("A dialog blocks the page: ").styled(COMMAND, "countersign dialog accept|dismiss"));
+        out.line(
+            plain("A dialog blocks the page: ")
+                .styled(COMMAND, "countersign dialog accept|dismiss"),
+        );
     }
     if !newest.next_cursor.is_empty() {
         out.line(
-            styled(FAINT, "There is more. Read on with ").styled(COMMAND, format!("--cursor {}", newest.next_cursor)),
+            styled(FAINT, "There is more. Read on with ")
+                .styled(COMMAND, format!("--cursor {}", newest.next_cursor)),
         );
     } else if newest.truncated {
-        out.line(styled(FAINT, "There is more. Read it with ").styled(COMMAND, "countersign observe"));
+        out.line(
+            styled(FAINT, "There is more. Read it with ").styled(COMMAND, "countersign observe"),
+        );
     }
 }
 
@@ -145,18 +173,36 @@ async fn screenshot(
     context: &Context<'_>,
 ) -> Result<Exit> {
     let session = which.session(context).await?;
-    let ending = file.as_ref().and_then(|file| file.extension()).map(|ending| ending.to_ascii_lowercase());
+    let ending = file
+        .as_ref()
+        .and_then(|file| file.extension())
+        .map(|ending| ending.to_ascii_lowercase());
     let jpeg = ending.is_some_and(|ending| ending == "jpg" || ending == "jpeg");
-    let options = v1::ScreenshotOptions { r#ref: bare_ref(&target.unwrap_or_default()), full_page, jpeg };
+    let options = v1::ScreenshotOptions {
+        r#ref: bare_ref(&target.unwrap_or_default()),
+        full_page,
+        jpeg,
+    };
     let shot = session.screenshot(options).await?;
     let picture = shot.artifact.unwrap_or_default();
     let path = match file {
-        Some(path) => session.agent().download(&picture.artifact_id, &path).await.map(|_| path)?,
-        None => session.agent().download_new(&picture.artifact_id, "screenshot.png".as_ref()).await?,
+        Some(path) => session
+            .agent()
+            .download(&picture.artifact_id, &path)
+            .await
+            .map(|_| path)?,
+        None => {
+            session
+                .agent()
+                .download_new(&picture.artifact_id, "screenshot.png".as_ref())
+                .await?
+        }
     };
     let path = path.display().to_string();
     context.out.line(plain(format!("Saved {path}")));
-    context.out.value(&json!({ "file": path, "snapshot_id": shot.snapshot_id, "artifact": to_value(&picture)? }));
+    context.out.value(
+        &json!({ "file": path, "snapshot_id": shot.snapshot_id, "artifact": to_value(&picture)? }),
+    );
     Ok(Exit::Done)
 }
 
@@ -165,16 +211,26 @@ async fn logs(log: Log, which: Which, context: &Context<'_>) -> Result<Exit> {
     let (value, dropped, lines): (_, _, Vec<_>) = match log {
         Log::Console => {
             let log = session.console_messages().await?;
-            (to_value(&log)?, log.dropped, log.messages.iter().map(report::console_message).collect())
+            (
+                to_value(&log)?,
+                log.dropped,
+                log.messages.iter().map(report::console_message).collect(),
+            )
         }
         Log::Network => {
             let log = session.network_requests().await?;
-            (to_value(&log)?, log.dropped, log.requests.iter().map(report::network_request).collect())
+            (
+                to_value(&log)?,
+                log.dropped,
+                log.requests.iter().map(report::network_request).collect(),
+            )
         }
     };
     context.out.value(&value);
     if dropped > 0 {
-        context.out.line(styled(FAINT, format!("Older entries dropped: {dropped}")));
+        context
+            .out
+            .line(styled(FAINT, format!("Older entries dropped: {dropped}")));
     }
     context.out.text(&lines.join("\n"));
     Ok(Exit::Done)

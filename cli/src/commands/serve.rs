@@ -21,7 +21,8 @@ pub struct BrokerArgs {
     /// Where the broker listens. Port 0 picks a free one
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Also let the default profile reach this origin, such as http://localhost:3000. May be repeated
+    /// Also let the default profile reach this origin, such as http://localhost:3000. May be
+    /// repeated
     #[arg(long, value_name = "ORIGIN")]
     allow: Vec<String>,
 }
@@ -58,14 +59,24 @@ impl BrokerArgs {
 pub async fn up(args: UpArgs, context: &Context<'_>) -> Result<Exit> {
     let home = &context.access.home;
     let (mut stop, reloads) = (Stop::listen()?, signals::reloads()?);
-    let (broker, mut host) = (args.broker.config(home)?, args.broker.config.for_host(home)?);
-    if broker.profiles.values().any(countersign_broker::Profile::is_attached) {
+    let (broker, mut host) = (
+        args.broker.config(home)?,
+        args.broker.config.for_host(home)?,
+    );
+    if broker
+        .profiles
+        .values()
+        .any(countersign_broker::Profile::is_attached)
+    {
         host.attached.get_or_insert_default();
     }
     let local = Local::start(home, broker, host).await?;
     announce(context.out, &local.broker, local.address);
-    let hint =
-        |task: &str, command: &str| context.out.remark(styled(FAINT, format!("{task:22}")).styled(COMMAND, command));
+    let hint = |task: &str, command: &str| {
+        context
+            .out
+            .remark(styled(FAINT, format!("{task:22}")).styled(COMMAND, command))
+    };
     if !context.out.is_json() && !logs_are_json() && !args.while_used {
         hint("Decide in a terminal", "countersign review");
         hint("Drive a browser", "countersign open https://example.com");
@@ -98,7 +109,13 @@ pub async fn host(args: HostArgs, Context { out, access }: &Context<'_>) -> Resu
     let config = args.config.for_host(&access.home)?;
     args.joining.ensure_joined(access).await?;
     let (mut stop, address) = (Stop::listen()?, access.address_for(Role::Host)?);
-    let host = local::start_host(&access.home, config, address.clone(), &access.identity_folder(Role::Host)).await?;
+    let host = local::start_host(
+        &access.home,
+        config,
+        address.clone(),
+        &access.identity_folder(Role::Host),
+    )
+    .await?;
     let announce = async {
         host.connected().await;
         out.line(plain(format!("ready {address}")));
@@ -120,7 +137,8 @@ fn announce(out: &Output, broker: &Broker, address: SocketAddr) {
     out.value(&json!({ "ready": address, "console": console }));
     signals::tell_systemd_ready();
     if let Some(url) = console.filter(|_| !out.is_json() && !logs_are_json()) {
-        let signing_in = styled(FAINT, format!("{:22}", "Decide in a browser")).styled(COMMAND, "countersign console");
+        let signing_in = styled(FAINT, format!("{:22}", "Decide in a browser"))
+            .styled(COMMAND, "countersign console");
         out.remark(signing_in.styled(FAINT, format!(" signs you in to {url}")));
     }
 }

@@ -1,4 +1,5 @@
-//! The life of the session that the command line drives. The home remembers which one that is, for each owner.
+//! The life of the session that the command line drives. The home remembers which one that is, for
+//! each owner.
 
 use std::time::Duration;
 
@@ -17,7 +18,13 @@ use crate::output::{BOLD, COMMAND, Exit, FAINT, Output, WARY, plain, styled};
 #[derive(clap::Args)]
 pub struct Which {
     /// The session [default: the one that `open` opened last]
-    #[arg(long, env = "COUNTERSIGN_SESSION", hide_env = true, value_name = "ID", display_order = 90)]
+    #[arg(
+        long,
+        env = "COUNTERSIGN_SESSION",
+        hide_env = true,
+        value_name = "ID",
+        display_order = 90
+    )]
     session: Option<String>,
 }
 
@@ -25,7 +32,8 @@ pub struct Which {
 pub enum Command {
     /// Load a URL, in the current session or, if there is none, in a new one
     Open {
-        /// An http or https URL. Without one, shows the page as it stands, such as a tab that a person has granted
+        /// An http or https URL. Without one, shows the page as it stands, such as a tab that a
+        /// person has granted
         url: Option<String>,
         /// The profile of the session [default: the current session's, or "default"]
         #[arg(long)]
@@ -60,7 +68,12 @@ pub enum Command {
 impl Which {
     pub async fn session(&self, context: &Context<'_>) -> Result<Session> {
         let id = self.session.clone().or_else(|| remembered(&context.access));
-        let none = || Failure::new(Reason::NotFound, "No session is open. Start one with `countersign open URL`.");
+        let none = || {
+            Failure::new(
+                Reason::NotFound,
+                "No session is open. Start one with `countersign open URL`.",
+            )
+        };
         Ok(context.access.agent().await?.session(id.ok_or_else(none)?))
     }
 }
@@ -69,15 +82,24 @@ impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let Context { out, access } = context;
         match self {
-            Self::Open { url, profile, new, act } => {
+            Self::Open {
+                url,
+                profile,
+                new,
+                act,
+            } => {
                 let url = url.as_deref().map(action::complete_url);
-                url.as_deref().map(countersign_proto::origin::page_url).transpose()?;
+                url.as_deref()
+                    .map(countersign_proto::origin::page_url)
+                    .transpose()?;
                 let session = match &act.which.session {
                     Some(id) if !new => access.agent().await?.session(id),
                     _ => current_or_new(&access.agent().await?, profile, new, context).await?,
                 };
                 match url {
-                    Some(url) => return perform(&session, action::navigate(url), act, None, context).await,
+                    Some(url) => {
+                        return perform(&session, action::navigate(url), act, None, context).await;
+                    }
                     None => show_page(&session.snapshot().await?, out)?,
                 }
             }
@@ -93,17 +115,26 @@ impl Command {
             Self::Handoff { prompt, which } => {
                 let record = which.session(context).await?.request_help(&prompt).await?;
                 show(&record, out)?;
-                out.line(match record.activity.and_then(|activity| activity.attached) {
-                    Some(browser) => plain(format!("{} is asked in their browser's extension.", browser.person)),
-                    None => plain("A person takes over with ")
-                        .styled(COMMAND, format!("countersign console {}", record.session_id)),
-                });
+                out.line(
+                    match record.activity.and_then(|activity| activity.attached) {
+                        Some(browser) => plain(format!(
+                            "{} is asked in their browser's extension.",
+                            browser.person
+                        )),
+                        None => plain("A person takes over with ").styled(
+                            COMMAND,
+                            format!("countersign console {}", record.session_id),
+                        ),
+                    },
+                );
             }
             Self::Resume { wait, which } => {
                 let session = which.session(context).await?;
-                if !wait.is_zero() && session.wait_for_release(wait).await?.controller() == Controller::HumanPending {
-                    let message =
-                        "Nobody has taken over yet. Wait again, or withdraw the request with `countersign resume`.";
+                if !wait.is_zero()
+                    && session.wait_for_release(wait).await?.controller()
+                        == Controller::HumanPending
+                {
+                    let message = "Nobody has taken over yet. Wait again, or withdraw the request with `countersign resume`.";
                     return Err(Failure::new(Reason::NotInControl, message));
                 }
                 session.resume().await?;
@@ -114,18 +145,32 @@ impl Command {
     }
 }
 
-async fn current_or_new(agent: &Agent, profile: Option<String>, new: bool, context: &Context<'_>) -> Result<Session> {
+async fn current_or_new(
+    agent: &Agent,
+    profile: Option<String>,
+    new: bool,
+    context: &Context<'_>,
+) -> Result<Session> {
     let Context { out, access } = context;
     let mut profile = profile;
-    if let Some(current) = remembered(access).filter(|_| !new).map(|id| agent.session(id)) {
+    if let Some(current) = remembered(access)
+        .filter(|_| !new)
+        .map(|id| agent.session(id))
+    {
         match current.record().await {
-            Ok(record) if profile.as_ref().is_some_and(|wanted| *wanted != record.profile) => {}
+            Ok(record)
+                if profile
+                    .as_ref()
+                    .is_some_and(|wanted| *wanted != record.profile) => {}
             Ok(record) if record.state() == SessionState::Ready => return Ok(current),
             Ok(record) => {
-                let cause = record.end_cause.map(|cause| cause.message).unwrap_or_default();
-                out.remark(
-                    styled(WARY, "note: ").plain(format!("The last session has ended, so this is a new one. {cause}")),
-                );
+                let cause = record
+                    .end_cause
+                    .map(|cause| cause.message)
+                    .unwrap_or_default();
+                out.remark(styled(WARY, "note: ").plain(format!(
+                    "The last session has ended, so this is a new one. {cause}"
+                )));
                 profile = Some(record.profile);
             }
             Err(failure) if failure.reason() == Reason::NotFound => {}
@@ -139,7 +184,9 @@ async fn current_or_new(agent: &Agent, profile: Option<String>, new: bool, conte
 }
 
 fn remembered(access: &Access) -> Option<String> {
-    std::fs::read_to_string(access.session_file().ok()?).ok().map(|id| id.trim().to_owned())
+    std::fs::read_to_string(access.session_file().ok()?)
+        .ok()
+        .map(|id| id.trim().to_owned())
 }
 
 /// The state of a session in a word or two.
@@ -162,9 +209,16 @@ pub fn show(record: &v1::Session, out: &Output) -> Result<()> {
 pub fn describe(record: &v1::Session, out: &Output) {
     out.line(plain(format!("Session {}: ", record.session_id)).styled(BOLD, standing(record)));
     let activity = record.activity.clone().unwrap_or_default();
-    let message = |failure: Option<v1::Failure>| failure.map(|failure| failure.message).unwrap_or_default();
+    let message =
+        |failure: Option<v1::Failure>| failure.map(|failure| failure.message).unwrap_or_default();
     for (label, value) in [
-        ("Runs", format!("for {}, under the profile {}, on the host {}", record.agent, record.profile, record.host)),
+        (
+            "Runs",
+            format!(
+                "for {}, under the profile {}, on the host {}",
+                record.agent, record.profile, record.host
+            ),
+        ),
         ("Page", activity.url),
         ("Doing", activity.summary),
         ("Asks", record.handoff.clone().unwrap_or_default().prompt),
@@ -175,5 +229,8 @@ pub fn describe(record: &v1::Session, out: &Output) {
             out.line(styled(FAINT, format!("  {label:12}")).plain(value));
         }
     }
-    activity.attached.iter().for_each(|browser| super::extension::describe_browser(browser, out));
+    activity
+        .attached
+        .iter()
+        .for_each(|browser| super::extension::describe_browser(browser, out));
 }

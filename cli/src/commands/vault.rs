@@ -1,4 +1,5 @@
-//! What a host keeps for agents without showing it to them: `countersign secret` and `countersign profile`.
+//! What a host keeps for agents without showing it to them: `countersign secret` and `countersign
+//! profile`.
 
 use std::path::PathBuf;
 
@@ -44,9 +45,16 @@ impl SecretCommand {
         let secrets = Secrets::open(host_folder(&access.home))?;
         match self {
             Self::Set { name, origin, totp } => {
-                let (kind, prompt) = if totp { (SecretKind::Totp, "TOTP key") } else { (SecretKind::Text, "Value") };
+                let (kind, prompt) = if totp {
+                    (SecretKind::Totp, "TOTP key")
+                } else {
+                    (SecretKind::Text, "Value")
+                };
                 secrets.set(&name, keyboard::confidential(prompt)?.into(), kind, &origin)?;
-                out.line(plain(format!("Stored {name}, for use on {}.", origin.join(" and "))));
+                out.line(plain(format!(
+                    "Stored {name}, for use on {}.",
+                    origin.join(" and ")
+                )));
                 out.value(&json!({ "stored": name }));
             }
             Self::List => {
@@ -55,10 +63,13 @@ impl SecretCommand {
                     SecretKind::Text => "text",
                     SecretKind::Totp => "totp",
                 };
-                let values =
-                    listed.iter().map(|it| json!({ "name": it.name, "kind": kind(it.kind), "origins": it.origins }));
+                let values = listed.iter().map(
+                    |it| json!({ "name": it.name, "kind": kind(it.kind), "origins": it.origins }),
+                );
                 out.value(&values.collect());
-                let rows = listed.into_iter().map(|it| [it.name, kind(it.kind).into(), it.origins.join(" ")]);
+                let rows = listed
+                    .into_iter()
+                    .map(|it| [it.name, kind(it.kind).into(), it.origins.join(" ")]);
                 out.table(["NAME", "KIND", "ORIGINS"], rows);
             }
             Self::Remove { name } => {
@@ -77,7 +88,9 @@ impl ProfileCommand {
         match self {
             Self::Import { name, file } => {
                 profiles.import(&name, &file)?;
-                out.line(plain(format!("Imported. A profile starts from it with: start_from = \"{name}\"")));
+                out.line(plain(format!(
+                    "Imported. A profile starts from it with: start_from = \"{name}\""
+                )));
                 out.value(&json!({ "imported": name }));
             }
             Self::List => {

@@ -1,7 +1,8 @@
-//! `countersign demo`: an order that is approved and runs once, a retry, and an order that changes after approval.
+//! `countersign demo`: an order that is approved and runs once, a retry, and an order that changes
+//! after approval.
 //!
-//! It uses the real broker, host and browser through the SDK, in a temporary home. What it prints is what they and the
-//! shop answered.
+//! It uses the real broker, host and browser through the SDK, in a temporary home. What it prints
+//! is what they and the shop answered.
 
 mod shop;
 
@@ -9,14 +10,18 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use countersign_client::v1::Invocation;
-use countersign_client::{Act, Agent, Approver, Failure, Home, Reason, Result, Session, Status, Step, action, report};
+use countersign_client::{
+    Act, Agent, Approver, Failure, Home, Reason, Result, Session, Status, Step, action, report,
+};
 use serde_json::json;
 
 use self::shop::Shop;
 use crate::card::card;
 use crate::keyboard::{Keyboard, is_yes};
 use crate::local::{self, Local};
-use crate::output::{BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Line, Output, WARY, counted, plain, styled};
+use crate::output::{
+    BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Line, Output, WARY, counted, plain, styled,
+};
 use crate::signals::Stop;
 
 const ADDRESS: &str = "12 Harbour Road";
@@ -24,7 +29,10 @@ const RAISED_PRICE: u32 = 240;
 const NEXT: [(&str, &str); 3] = [
     ("countersign up", "runs this for the sites that you use"),
     ("countersign mcp", "connects an agent"),
-    ("countersign console", "opens the web console, to decide and to watch"),
+    (
+        "countersign console",
+        "opens the web console, to decide and to watch",
+    ),
 ];
 
 #[derive(clap::Args)]
@@ -36,26 +44,56 @@ pub struct Args {
 
 pub async fn run(args: Args, out: &Output) -> Result<Exit> {
     if out.is_json() && !args.yes {
-        return Err(Failure::invalid("With --json the demo cannot ask you. Add --yes."));
+        return Err(Failure::invalid(
+            "With --json the demo cannot ask you. Add --yes.",
+        ));
     }
     let mut stop = Stop::listen()?;
-    let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir();
-    let folder =
-        folder.map_err(|error| Failure::internal(format!("Cannot make a temporary folder: {error}. Set TMPDIR.")))?;
+    let folder = tempfile::Builder::new()
+        .prefix("countersign-demo-")
+        .tempdir();
+    let folder = folder.map_err(|error| {
+        Failure::internal(format!(
+            "Cannot make a temporary folder: {error}. Set TMPDIR."
+        ))
+    })?;
     let home = Home::at(folder.path());
     let shop = Shop::open().await?;
-    let rules = format!("[profiles.default]\nnetwork = \"origins\"\norigins = [\"{}\"]\n", shop.origin);
+    let rules = format!(
+        "[profiles.default]\nnetwork = \"origins\"\norigins = [\"{}\"]\n",
+        shop.origin
+    );
     let mut config = countersign_broker::Config::parse(&rules)?;
     local::listen_on(&mut config, ([127, 0, 0, 1], 0).into());
 
-    out.line(styled(BOLD, "Countersign").plain(": what you approve is what runs, and it runs at most once."));
+    out.line(
+        styled(BOLD, "Countersign")
+            .plain(": what you approve is what runs, and it runs at most once."),
+    );
     let local = Local::start(&home, config, Default::default()).await?;
     let told = async {
         let approver = Approver::new(home.connect("approver").await?);
-        let session = Agent::new(home.connect("agent").await?).open("default").await?;
-        out.line(styled(FAINT, format!("A broker, a host with Chromium and a shop at {} are running.", shop.origin)));
+        let session = Agent::new(home.connect("agent").await?)
+            .open("default")
+            .await?;
+        out.line(styled(
+            FAINT,
+            format!(
+                "A broker, a host with Chromium and a shop at {} are running.",
+                shop.origin
+            ),
+        ));
         let keyboard = (!args.yes).then(Keyboard::new);
-        Story { out, shop: &shop, session, approver, keyboard, chapter: 0 }.tell().await
+        Story {
+            out,
+            shop: &shop,
+            session,
+            approver,
+            keyboard,
+            chapter: 0,
+        }
+        .tell()
+        .await
     };
     let ended = tokio::select! {
         ended = told => ended,
@@ -77,76 +115,117 @@ struct Story<'a> {
 
 impl Story<'_> {
     async fn tell(mut self) -> Result<Exit> {
-        self.chapter("The agent reads the checkout and fills it in").await;
+        self.chapter("The agent reads the checkout and fills it in")
+            .await;
         let pay = self.fill_in_checkout("order-1", true).await?;
 
-        self.chapter("It asks to click Pay. That can commit something, so it waits for you").await;
+        self.chapter("It asks to click Pay. That can commit something, so it waits for you")
+            .await;
         let approved = self.ask(&pay).await?;
         let first = pay.clone().await?;
         self.outcome(&first).await;
 
-        self.chapter("Suppose the reply was lost, and the agent sends the same request again").await;
+        self.chapter("Suppose the reply was lost, and the agent sends the same request again")
+            .await;
         let retry = pay.await?;
         self.outcome(&retry).await;
 
-        self.chapter("A second order. This time the total changes after you approve").await;
+        self.chapter("A second order. This time the total changes after you approve")
+            .await;
         let pay = self.fill_in_checkout("order-2", false).await?;
         self.ask(&pay).await?;
         self.shop.reprice(RAISED_PRICE).await?;
-        self.say("shop", styled(WARY, format!("raises the total on the open page to ${RAISED_PRICE}.00"))).await;
+        self.say(
+            "shop",
+            styled(
+                WARY,
+                format!("raises the total on the open page to ${RAISED_PRICE}.00"),
+            ),
+        )
+        .await;
         let second = pay.await?;
         self.outcome(&second).await;
         self.session.close().await?;
 
         self.out.blank();
         for (command, task) in NEXT {
-            self.out.line(styled(COMMAND, format!("{command:21}")).styled(FAINT, task));
+            self.out
+                .line(styled(COMMAND, format!("{command:21}")).styled(FAINT, task));
         }
         let orders = self.shop.orders();
-        self.chapter(&format!("The shop itself received {}", counted(orders.len(), "order"))).await;
+        self.chapter(&format!(
+            "The shop itself received {}",
+            counted(orders.len(), "order")
+        ))
+        .await;
         for (number, order) in (1..).zip(&orders) {
-            self.out
-                .line(plain(format!("   Order {number}: {}, to {}, for {}", order.item, order.address, order.total)));
+            self.out.line(plain(format!(
+                "   Order {number}: {}, to {}, for {}",
+                order.item, order.address, order.total
+            )));
         }
         let steps = [&first, &retry, &second].map(|step| {
             json!({ "action_id": step.action_id(), "status": step.status().as_str(), "replayed": step.replayed })
         });
-        if orders.len() != usize::from(approved) || !retry.replayed || second.status() == Status::Succeeded {
+        if orders.len() != usize::from(approved)
+            || !retry.replayed
+            || second.status() == Status::Succeeded
+        {
             return Err(Failure::internal(
                 "The demo did not go as promised. Run `countersign doctor`, and report this.",
             ));
         }
-        self.out.value(&json!({ "first": steps[0], "retry": steps[1], "second": steps[2], "orders": orders }));
+        self.out.value(
+            &json!({ "first": steps[0], "retry": steps[1], "second": steps[2], "orders": orders }),
+        );
         Ok(Exit::Done)
     }
 
     /// Returns the click on Pay, not yet sent.
     async fn fill_in_checkout(&self, request_id: &str, show_page: bool) -> Result<Act> {
         let url = format!("{}/checkout", self.shop.origin);
-        let _ = self.session.act(action::navigate(&url)).await?.succeeded()?;
+        let _ = self
+            .session
+            .act(action::navigate(&url))
+            .await?
+            .succeeded()?;
         self.say("agent", plain(format!("opens {url}"))).await;
         if show_page {
             self.page(&self.session.snapshot().await?.snapshot).await;
         }
         let field = self.session.locate("textbox", "Deliver to").await?;
-        let _ = self.session.act(action::fill(&field, ADDRESS)).await?.succeeded()?;
+        let _ = self
+            .session
+            .act(action::fill(&field, ADDRESS))
+            .await?
+            .succeeded()?;
         self.say(
             "agent",
-            plain(format!("types \"{ADDRESS}\" into {field}")).styled(FAINT, ", which needs no approval"),
+            plain(format!("types \"{ADDRESS}\" into {field}"))
+                .styled(FAINT, ", which needs no approval"),
         )
         .await;
-        Ok(self.session.act(action::click(self.session.locate("button", "Pay").await?)).request_id(request_id))
+        Ok(self
+            .session
+            .act(action::click(self.session.locate("button", "Pay").await?))
+            .request_id(request_id))
     }
 
     /// Puts the click up for approval, and returns whether it got it.
     async fn ask(&mut self, pay: &Act) -> Result<bool> {
         let record = pay.clone().prepare().await?;
         self.out.blank();
-        card(&record).into_iter().for_each(|line| self.out.line(plain("   ").then(line)));
+        card(&record)
+            .into_iter()
+            .for_each(|line| self.out.line(plain("   ").then(line)));
         self.out.blank();
         match self.answer(&record).await? {
             Some(true) => drop(self.approver.approve(&record).await?),
-            Some(false) => drop(self.approver.deny(&record.action_id, "Declined in the demo.").await?),
+            Some(false) => drop(
+                self.approver
+                    .deny(&record.action_id, "Declined in the demo.")
+                    .await?,
+            ),
             None => {}
         }
         let record = self.approver.action(&record.action_id).await?;
@@ -162,11 +241,17 @@ impl Story<'_> {
 
     /// The answer at the terminal, or `None` if the action stopped waiting first.
     async fn answer(&mut self, record: &Invocation) -> Result<Option<bool>> {
-        let Some(keyboard) = &mut self.keyboard else { return Ok(Some(true)) };
+        let Some(keyboard) = &mut self.keyboard else {
+            return Ok(Some(true));
+        };
         if let Ok(link) = self.approver.console_link(None).await {
-            self.out.line(styled(FAINT, format!("   Answer here, or in the web console: {}", link.url)));
+            self.out.line(styled(
+                FAINT,
+                format!("   Answer here, or in the web console: {}", link.url),
+            ));
         }
-        self.out.prompt(styled(BOLD, "   Approve this click?").plain(" [y/N]"));
+        self.out
+            .prompt(styled(BOLD, "   Approve this click?").plain(" [y/N]"));
         let (answer, echoed) = tokio::select! {
             answer = keyboard.answer() => (Some(answer), std::io::stdin().is_terminal()),
             () = crate::commands::until_decided(&self.approver, &record.action_id) => (None, false),
@@ -174,9 +259,14 @@ impl Story<'_> {
         if !echoed {
             self.out.remark(Line::default());
         }
-        let nobody =
-            || Failure::invalid("Standard input has ended, so nobody can answer. Run `countersign demo --yes`.");
-        answer.map(|line| line.map(|line| is_yes(&line)).ok_or_else(nobody)).transpose()
+        let nobody = || {
+            Failure::invalid(
+                "Standard input has ended, so nobody can answer. Run `countersign demo --yes`.",
+            )
+        };
+        answer
+            .map(|line| line.map(|line| is_yes(&line)).ok_or_else(nobody))
+            .transpose()
     }
 
     async fn outcome(&self, step: &Step) {
@@ -185,31 +275,49 @@ impl Story<'_> {
             Status::Succeeded if step.replayed => {
                 styled(GOOD, status).plain(": the stored result, and no second click")
             }
-            Status::Succeeded => styled(GOOD, status).plain(": the page was as you saw it, so the click was sent"),
-            Status::Failed if step.failure().is_some_and(|failure| failure.reason() == Reason::Stale) => {
+            Status::Succeeded => {
+                styled(GOOD, status).plain(": the page was as you saw it, so the click was sent")
+            }
+            Status::Failed
+                if step
+                    .failure()
+                    .is_some_and(|failure| failure.reason() == Reason::Stale) =>
+            {
                 styled(BAD, "refused").plain(format!(". {}", report::fate(step)))
             }
             _ => styled(BAD, status).plain(format!(". {}", report::fate(step))),
         };
         self.say("result", line).await;
         match (report::cause(step), step.observation()) {
-            (Some(failure), _) => self.page(&crate::card::folded(&failure.message).join("\n")).await,
+            (Some(failure), _) => {
+                self.page(&crate::card::folded(&failure.message).join("\n"))
+                    .await
+            }
             (None, Some(page)) if !step.replayed => self.page(&page.snapshot).await,
             (None, _) => {}
         }
-        self.say("shop", plain(format!("has {}", counted(self.shop.orders().len(), "order")))).await;
+        self.say(
+            "shop",
+            plain(format!(
+                "has {}",
+                counted(self.shop.orders().len(), "order")
+            )),
+        )
+        .await;
     }
 
     async fn chapter(&mut self, title: &str) {
         self.pause(900).await;
         self.chapter += 1;
         self.out.blank();
-        self.out.line(styled(BOLD, format!("{}. {title}", self.chapter)));
+        self.out
+            .line(styled(BOLD, format!("{}. {title}", self.chapter)));
     }
 
     async fn say(&self, who: &str, what: Line) {
         self.pause(450).await;
-        self.out.line(styled(COMMAND, format!("   {who:8}")).then(what));
+        self.out
+            .line(styled(COMMAND, format!("   {who:8}")).then(what));
     }
 
     async fn page(&self, text: &str) {

@@ -35,8 +35,14 @@ struct Till {
 
 impl Shop {
     pub async fn open() -> Result<Self> {
-        let failed = |error| Failure::internal(format!("The demo's shop cannot listen on 127.0.0.1: {error}."));
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
+        let failed = |error| {
+            Failure::internal(format!(
+                "The demo's shop cannot listen on 127.0.0.1: {error}."
+            ))
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0")
+            .await
+            .map_err(failed)?;
         let origin = format!("http://{}", listener.local_addr().map_err(failed)?);
         let till = Arc::new(Till {
             price: watch::Sender::new(PRICE),
@@ -45,20 +51,38 @@ impl Shop {
         });
         let routes = Router::new()
             .route("/checkout", get(checkout))
-            .route("/shop.js", get(async || ([("content-type", "text/javascript")], include_str!("shop.js"))))
+            .route(
+                "/shop.js",
+                get(async || {
+                    (
+                        [("content-type", "text/javascript")],
+                        include_str!("shop.js"),
+                    )
+                }),
+            )
             .route("/price/{shown}", get(price))
             .route("/orders", post(order))
             .with_state(till.clone());
-        let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
-        Ok(Self { origin, till, _server: server })
+        let server =
+            AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
+        Ok(Self {
+            origin,
+            till,
+            _server: server,
+        })
     }
 
     /// Changes the price, and returns once the open page shows it.
     pub async fn reprice(&self, dollars: u32) -> Result<()> {
         self.till.price.send_replace(dollars);
         let mut shown = self.till.shown.subscribe();
-        let seen = tokio::time::timeout(Duration::from_secs(30), shown.wait_for(|shown| *shown == dollars)).await;
-        seen.map(drop).map_err(|_| Failure::internal("The shop's page did not show the new price."))
+        let seen = tokio::time::timeout(
+            Duration::from_secs(30),
+            shown.wait_for(|shown| *shown == dollars),
+        )
+        .await;
+        seen.map(drop)
+            .map_err(|_| Failure::internal("The shop's page did not show the new price."))
     }
 
     pub fn orders(&self) -> Vec<Order> {
@@ -67,7 +91,10 @@ impl Shop {
 }
 
 async fn checkout(State(till): State<Arc<Till>>) -> Html<String> {
-    page("Checkout", &include_str!("checkout.html").replace("{price}", &till.price.borrow().to_string()))
+    page(
+        "Checkout",
+        &include_str!("checkout.html").replace("{price}", &till.price.borrow().to_string()),
+    )
 }
 
 async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String {
@@ -77,9 +104,16 @@ async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String 
 
 async fn order(State(till): State<Arc<Till>>, Form(order): Form<Order>) -> Html<String> {
     till.orders.send_modify(|orders| orders.push(order));
-    page("Thank you", &format!("<p>Order {} is on its way.</p>", till.orders.borrow().len()))
+    page(
+        "Thank you",
+        &format!("<p>Order {} is on its way.</p>", till.orders.borrow().len()),
+    )
 }
 
 fn page(title: &str, body: &str) -> Html<String> {
-    Html(include_str!("page.html").replace("{title}", title).replace("{body}", body))
+    Html(
+        include_str!("page.html")
+            .replace("{title}", title)
+            .replace("{body}", body),
+    )
 }

@@ -6,7 +6,12 @@ use countersign_client::{Agent, Approver, Decision, Reason, Session, Status, act
 use crate::harness::{CHECKOUT, Deployment, PATIENCE, Site, eventually};
 
 async fn ask_to_pay(session: &Session) -> Invocation {
-    let step = session.act(action::click(session.locate("button", "Pay").await.unwrap())).await.unwrap();
+    let step = session
+        .act(action::click(
+            session.locate("button", "Pay").await.unwrap(),
+        ))
+        .await
+        .unwrap();
     assert_eq!(step.status(), Status::AwaitingApproval);
     step.invocation
 }
@@ -15,7 +20,9 @@ async fn ask_to_pay(session: &Session) -> Invocation {
 async fn fifty_concurrent_executes_of_one_approval_reach_the_site_once() {
     let world = Deployment::start("").await;
     // The button stays, so a second click would be recorded.
-    let session = world.open("<button onclick=\"record('paid')\">Pay</button><a href=/record/last>Last</a>").await;
+    let session = world
+        .open("<button onclick=\"record('paid')\">Pay</button><a href=/record/last>Last</a>")
+        .await;
     let pay = ask_to_pay(&session).await;
     let mut agents = Vec::new();
     for _ in 0..50 {
@@ -24,13 +31,27 @@ async fn fifty_concurrent_executes_of_one_approval_reach_the_site_once() {
     assert_eq!(world.site.records(), [""; 0]);
     world.approver().await.approve(&pay).await.unwrap();
 
-    let steps =
-        futures_util::future::join_all(agents.iter().map(|agent| agent.execute(&pay.action_id).into_future())).await;
+    let steps = futures_util::future::join_all(
+        agents
+            .iter()
+            .map(|agent| agent.execute(&pay.action_id).into_future()),
+    )
+    .await;
     for step in steps {
         assert_eq!(step.unwrap().status(), Status::Succeeded);
     }
-    assert!(session.agent().execute(&pay.action_id).await.unwrap().replayed);
-    let _ = session.act(action::click(session.locate("link", "Last").await.unwrap())).await.unwrap();
+    assert!(
+        session
+            .agent()
+            .execute(&pay.action_id)
+            .await
+            .unwrap()
+            .replayed
+    );
+    let _ = session
+        .act(action::click(session.locate("link", "Last").await.unwrap()))
+        .await
+        .unwrap();
     world.site.expect(&["paid", "last"]).await;
 }
 
@@ -42,18 +63,48 @@ async fn an_agent_cannot_approve_and_an_approver_cannot_act() {
 
     for role in ["agent", "admin", "host"] {
         let pretender = Approver::new(world.connect(role).await);
-        assert_eq!(pretender.approve(&pay).await.unwrap_err().reason(), Reason::Denied, "{role}");
+        assert_eq!(
+            pretender.approve(&pay).await.unwrap_err().reason(),
+            Reason::Denied,
+            "{role}"
+        );
     }
     world
-        .run(&["approve", &pay.action_id, "--hash", &pay.action_hash, "--identity", "agent"])
+        .run(&[
+            "approve",
+            &pay.action_id,
+            "--hash",
+            &pay.action_hash,
+            "--identity",
+            "agent",
+        ])
         .await
         .failed_saying(&["approver"]);
     let pretender = Agent::new(world.connect("approver").await);
-    assert_eq!(pretender.execute(&pay.action_id).await.unwrap_err().reason(), Reason::Denied);
-    let wrong_hash = world.approver().await.approve_hash(&pay.action_id, &"0".repeat(64), Decision::Once).await;
+    assert_eq!(
+        pretender
+            .execute(&pay.action_id)
+            .await
+            .unwrap_err()
+            .reason(),
+        Reason::Denied
+    );
+    let wrong_hash = world
+        .approver()
+        .await
+        .approve_hash(&pay.action_id, &"0".repeat(64), Decision::Once)
+        .await;
     assert_eq!(wrong_hash.unwrap_err().reason(), Reason::Conflict);
 
-    assert_eq!(session.agent().execute(&pay.action_id).await.unwrap().status(), Status::AwaitingApproval);
+    assert_eq!(
+        session
+            .agent()
+            .execute(&pay.action_id)
+            .await
+            .unwrap()
+            .status(),
+        Status::AwaitingApproval
+    );
     assert_eq!(world.site.records(), [""; 0]);
 }
 
@@ -61,7 +112,12 @@ async fn an_agent_cannot_approve_and_an_approver_cannot_act() {
 async fn another_owner_sees_nothing() {
     let world = Deployment::start("").await;
     let session = world.open(CHECKOUT).await;
-    let picture = session.screenshot(Default::default()).await.unwrap().artifact.unwrap();
+    let picture = session
+        .screenshot(Default::default())
+        .await
+        .unwrap()
+        .artifact
+        .unwrap();
     let pay = ask_to_pay(&session).await;
     world.approver().await.approve(&pay).await.unwrap();
 
@@ -69,10 +125,22 @@ async fn another_owner_sees_nothing() {
     let strangers = [
         Agent::new(world.issue("default", "agent", "colleague").await),
         Agent::new(world.issue("rival", "agent", "outsider").await),
-        narrowed(Owner { actor_id: "x".into(), ..Default::default() }),
-        narrowed(Owner { agent_id: "x".into(), ..Default::default() }),
-        narrowed(Owner { session_key: "x".into(), ..Default::default() }),
-        narrowed(Owner { execution_id: "x".into(), ..Default::default() }),
+        narrowed(Owner {
+            actor_id: "x".into(),
+            ..Default::default()
+        }),
+        narrowed(Owner {
+            agent_id: "x".into(),
+            ..Default::default()
+        }),
+        narrowed(Owner {
+            session_key: "x".into(),
+            ..Default::default()
+        }),
+        narrowed(Owner {
+            execution_id: "x".into(),
+            ..Default::default()
+        }),
     ];
     for stranger in strangers {
         assert!(stranger.sessions(true).await.unwrap().is_empty());
@@ -87,14 +155,26 @@ async fn another_owner_sees_nothing() {
             stranger.cancel(&pay.action_id).await.err(),
             stranger.read(&picture.artifact_id).await.err(),
         ] {
-            assert_eq!(failure.map(|failure| failure.reason()), Some(Reason::NotFound));
+            assert_eq!(
+                failure.map(|failure| failure.reason()),
+                Some(Reason::NotFound)
+            );
         }
     }
     let foreign = Approver::new(world.issue("rival", "approver", "their-approver").await);
-    assert_eq!(foreign.deny(&pay.action_id, "").await.unwrap_err().reason(), Reason::NotFound);
+    assert_eq!(
+        foreign.deny(&pay.action_id, "").await.unwrap_err().reason(),
+        Reason::NotFound
+    );
 
     assert_eq!(world.site.records(), [""; 0]);
-    let _ = session.agent().execute(&pay.action_id).await.unwrap().succeeded().unwrap();
+    let _ = session
+        .agent()
+        .execute(&pay.action_id)
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
     world.site.expect(&["paid"]).await;
 }
 
@@ -105,16 +185,32 @@ async fn a_total_that_changes_after_approval_is_named_and_nothing_is_sent() {
     let approver = world.approver().await;
     let pay = ask_to_pay(&session).await;
     approver.approve(&pay).await.unwrap();
-    world.site.run_in_page("$('#total').textContent = 'Total: $1000'").await;
+    world
+        .site
+        .run_in_page("$('#total').textContent = 'Total: $1000'")
+        .await;
 
     let step = session.agent().execute(&pay.action_id).await.unwrap();
-    assert_eq!((step.status(), step.dispatch()), (Status::Failed, Dispatch::NotDispatched));
+    assert_eq!(
+        (step.status(), step.dispatch()),
+        (Status::Failed, Dispatch::NotDispatched)
+    );
     assert_eq!(step.failure().unwrap().reason(), Reason::Stale);
-    assert!(step.failure().unwrap().message.contains("$1000"), "{:?}", step.failure());
+    assert!(
+        step.failure().unwrap().message.contains("$1000"),
+        "{:?}",
+        step.failure()
+    );
     assert_eq!(world.site.records(), [""; 0]);
 
     let again = approver.approve(&ask_to_pay(&session).await).await.unwrap();
-    let _ = session.agent().execute(again.action_id).await.unwrap().succeeded().unwrap();
+    let _ = session
+        .agent()
+        .execute(again.action_id)
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
     world.site.expect(&["paid"]).await;
 }
 
@@ -122,12 +218,21 @@ async fn a_total_that_changes_after_approval_is_named_and_nothing_is_sent() {
 async fn one_call_waits_for_every_request_that_its_click_caused() {
     let world = Deployment::start("approval = \"request\"").await;
     let script = "record('first').then(() => record('second')).then(() => $('p').textContent = 'Both saved')";
-    let session = world.open(&format!("<button onclick=\"{script}\">Save</button><p></p>")).await;
+    let session = world
+        .open(&format!(
+            "<button onclick=\"{script}\">Save</button><p></p>"
+        ))
+        .await;
     let approver = world.approver().await;
-    let save = session.act(action::click(session.locate("button", "Save").await.unwrap()));
+    let save = session.act(action::click(
+        session.locate("button", "Save").await.unwrap(),
+    ));
     let decide = async {
         for already in [&[][..], &["first"]] {
-            let held = eventually("a request was held", async || approver.pending().await.unwrap().pop()).await;
+            let held = eventually("a request was held", async || {
+                approver.pending().await.unwrap().pop()
+            })
+            .await;
             assert_eq!(world.site.records(), already);
             approver.approve(&held).await.unwrap();
         }
@@ -136,7 +241,11 @@ async fn one_call_waits_for_every_request_that_its_click_caused() {
     let (step, ()) = tokio::join!(save.wait_for_approval(PATIENCE).into_future(), decide);
     let step = step.unwrap().succeeded().unwrap();
     assert_eq!(step.requests.len(), 2);
-    assert!(step.observation().unwrap().snapshot.contains("Both saved"), "{:?}", step.observations);
+    assert!(
+        step.observation().unwrap().snapshot.contains("Both saved"),
+        "{:?}",
+        step.observations
+    );
     assert_eq!(world.site.records(), ["first", "second"]);
 }
 
@@ -144,11 +253,27 @@ async fn one_call_waits_for_every_request_that_its_click_caused() {
 async fn an_approval_outlives_a_killed_broker_and_still_runs_once() {
     let mut world = Deployment::start("").await;
     let session = world.open(CHECKOUT).await;
-    let pay = session.act(action::click(session.locate("button", "Pay").await.unwrap()));
-    world.approver().await.approve(&pay.clone().prepare().await.unwrap()).await.unwrap();
+    let pay = session.act(action::click(
+        session.locate("button", "Pay").await.unwrap(),
+    ));
+    world
+        .approver()
+        .await
+        .approve(&pay.clone().prepare().await.unwrap())
+        .await
+        .unwrap();
 
     world.restart_broker().await;
-    eventually("the host was back", async || session.record().await.ok()?.activity?.host_connected.then_some(())).await;
+    eventually("the host was back", async || {
+        session
+            .record()
+            .await
+            .ok()?
+            .activity?
+            .host_connected
+            .then_some(())
+    })
+    .await;
     assert!(!pay.clone().await.unwrap().succeeded().unwrap().replayed);
 
     world.broker.kill().await;
@@ -160,25 +285,47 @@ async fn an_approval_outlives_a_killed_broker_and_still_runs_once() {
 #[tokio::test]
 async fn a_click_whose_request_the_broker_refuses_has_not_succeeded() {
     let world = Deployment::start("approval = \"request\"\nmax_steps = 2").await;
-    let session = world.open("<button onclick=\"record('paid')\">Pay</button>").await;
-    let step = session.act(action::click(session.locate("button", "Pay").await.unwrap())).await.unwrap();
+    let session = world
+        .open("<button onclick=\"record('paid')\">Pay</button>")
+        .await;
+    let step = session
+        .act(action::click(
+            session.locate("button", "Pay").await.unwrap(),
+        ))
+        .await
+        .unwrap();
     assert_eq!(step.status(), Status::Canceled);
-    assert!(step.failure().unwrap().message.contains("max_steps"), "{step:?}");
+    assert!(
+        step.failure().unwrap().message.contains("max_steps"),
+        "{step:?}"
+    );
     assert_eq!(world.site.records(), [""; 0]);
 }
 
 #[tokio::test]
 async fn a_denied_request_tells_of_the_one_that_was_sent_beside_it() {
     let world = Deployment::start("approval = \"request\"").await;
-    let session = world.open("<button onclick=\"record('a'); record('b')\">Save</button>").await;
+    let session = world
+        .open("<button onclick=\"record('a'); record('b')\">Save</button>")
+        .await;
     let (agent, approver) = (session.agent(), world.approver().await);
-    let step = session.act(action::click(session.locate("button", "Save").await.unwrap())).await.unwrap();
-    let [sent, denied] = &step.requests[..] else { panic!("{step:?}") };
+    let step = session
+        .act(action::click(
+            session.locate("button", "Save").await.unwrap(),
+        ))
+        .await
+        .unwrap();
+    let [sent, denied] = &step.requests[..] else {
+        panic!("{step:?}")
+    };
     approver.approve(sent).await.unwrap();
     approver.deny(&denied.action_id, "").await.unwrap();
     let _ = agent.execute(&sent.action_id).await.unwrap();
     let step = agent.execute(&denied.action_id).await.unwrap();
-    assert_eq!((step.status(), step.dispatch()), (Status::Canceled, Dispatch::Dispatched));
+    assert_eq!(
+        (step.status(), step.dispatch()),
+        (Status::Canceled, Dispatch::Dispatched)
+    );
 }
 
 #[tokio::test]
@@ -187,11 +334,34 @@ async fn an_approved_click_has_succeeded_whatever_became_of_a_request_held_befor
     let html = "<input aria-label=Note onblur=\"record('saved')\"><button onclick=\"record('paid')\">Pay</button>";
     let (session, approver) = (world.open(html).await, world.approver().await);
     let note = session.locate("textbox", "Note").await.unwrap();
-    let _ = session.act(action::click(note)).await.unwrap().succeeded().unwrap();
+    let _ = session
+        .act(action::click(note))
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
     let pay = ask_to_pay(&session).await;
-    let other = async || approver.pending().await.unwrap().into_iter().find(|held| held.action_id != pay.action_id);
-    approver.deny(&eventually("the save was held", other).await.action_id, "").await.unwrap();
+    let other = async || {
+        approver
+            .pending()
+            .await
+            .unwrap()
+            .into_iter()
+            .find(|held| held.action_id != pay.action_id)
+    };
+    approver
+        .deny(&eventually("the save was held", other).await.action_id, "")
+        .await
+        .unwrap();
     approver.approve(&pay).await.unwrap();
-    assert_eq!(session.agent().execute(&pay.action_id).await.unwrap().status(), Status::Succeeded);
+    assert_eq!(
+        session
+            .agent()
+            .execute(&pay.action_id)
+            .await
+            .unwrap()
+            .status(),
+        Status::Succeeded
+    );
     world.site.expect(&["paid"]).await;
 }

@@ -1,12 +1,14 @@
-//! Orders through faults: `kill -9` of broker, host and browser, links that stall and break, and clients that retry
-//! blindly. The shop's own count is the judge. `docs/recovery.md` has the command for the long form.
+//! Orders through faults: `kill -9` of broker, host and browser, links that stall and break, and
+//! clients that retry blindly. The shop's own count is the judge. `docs/recovery.md` has the
+//! command for the long form.
 
 use std::time::Duration;
 
 use countersign_client::{Agent, Approver};
 
 use crate::harness::{
-    Deployment, Orders, Relay, browsers_under, descendants, eventually, is_running, kill, size, status_field,
+    Deployment, Orders, Relay, browsers_under, descendants, eventually, is_running, kill, size,
+    status_field,
 };
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -41,15 +43,30 @@ async fn no_fault_sends_a_held_request_twice_or_unapproved() {
 }
 
 async fn order_through_faults(approval: &str, count: usize) {
-    let settings = format!("approval = \"{approval}\"\n[limits]\nheartbeat = \"{}ms\"", HEARTBEAT.as_millis());
+    let settings = format!(
+        "approval = \"{approval}\"\n[limits]\nheartbeat = \"{}ms\"",
+        HEARTBEAT.as_millis()
+    );
     let mut world = Deployment::start(&settings).await;
-    let (host_link, client_link) = (Relay::to(&world.broker.address).await, Relay::to(&world.broker.address).await);
+    let (host_link, client_link) = (
+        Relay::to(&world.broker.address).await,
+        Relay::to(&world.broker.address).await,
+    );
     world.restart_host(&host_link.address).await;
     let client = (
         Agent::new(world.connect_through(&client_link.address, "agent").await),
-        Approver::new(world.connect_through(&client_link.address, "approver").await),
+        Approver::new(
+            world
+                .connect_through(&client_link.address, "approver")
+                .await,
+        ),
     );
-    let orders = Orders::new(&world.site, vec![client; 2], count, count.div_ceil(8).max(2 * FAULTS.len()));
+    let orders = Orders::new(
+        &world.site,
+        vec![client; 2],
+        count,
+        count.div_ceil(8).max(2 * FAULTS.len()),
+    );
 
     // The processes that killed hosts had started.
     let mut orphans = Vec::new();
@@ -73,7 +90,10 @@ async fn order_through_faults(approval: &str, count: usize) {
     orders.place_through(strike).await;
 
     world.host.stop().await;
-    eventually("no browser was left", async || orphans.iter().all(|pid| !is_running(*pid)).then_some(())).await;
+    eventually("no browser was left", async || {
+        orphans.iter().all(|pid| !is_running(*pid)).then_some(())
+    })
+    .await;
     println!("{}", orders.verdict(&world.admin().await).await);
 }
 
@@ -84,19 +104,39 @@ async fn opening_and_closing_leaves_processes_descriptors_and_memory_level() {
         for _ in 0..count {
             world.open("<p>Hello").await.close().await.unwrap();
         }
-        eventually("no browser was left", async || descendants(world.host.pid).is_empty().then_some(())).await;
+        eventually("no browser was left", async || {
+            descendants(world.host.pid).is_empty().then_some(())
+        })
+        .await;
     };
     let usage = || {
         [world.broker.pid, world.host.pid].map(|pid| {
-            let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-            (descriptors, status_field(pid, "RssAnon").parse::<usize>().unwrap())
+            let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .unwrap()
+                .count();
+            (
+                descriptors,
+                status_field(pid, "RssAnon").parse::<usize>().unwrap(),
+            )
         })
     };
     cycle(3).await;
     let before = usage();
     cycle(size("COUNTERSIGN_CHAOS_CYCLES", 20)).await;
-    let level = |now: &[(usize, usize); 2]| now.iter().zip(before).all(|(now, before)| now.0 <= before.0);
-    let after = eventually("the descriptors were level", async || Some(usage()).filter(level)).await;
+    let level = |now: &[(usize, usize); 2]| {
+        now.iter()
+            .zip(before)
+            .all(|(now, before)| now.0 <= before.0)
+    };
+    let after = eventually("the descriptors were level", async || {
+        Some(usage()).filter(level)
+    })
+    .await;
     println!("(descriptors, KiB) of broker and host: {before:?} before, {after:?} after");
-    assert!(after.iter().zip(before).all(|(after, before)| after.1 < before.1 + (16 << 10)));
+    assert!(
+        after
+            .iter()
+            .zip(before)
+            .all(|(after, before)| after.1 < before.1 + (16 << 10))
+    );
 }

@@ -6,10 +6,20 @@ use crate::harness::{Ran, command, run};
 
 async fn demo(arguments: &[&str], input: &str) -> Ran {
     let folder = tempfile::tempdir().unwrap();
-    let mut demo = command(&Home::at(folder.path().join("home")), &[&["demo"], arguments].concat());
+    let mut demo = command(
+        &Home::at(folder.path().join("home")),
+        &[&["demo"], arguments].concat(),
+    );
     demo.current_dir(folder.path()).env("TMPDIR", folder.path());
     let ran = run(demo, input).await;
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().flatten().map(|left| left.path()).next(), None);
+    assert_eq!(
+        std::fs::read_dir(folder.path())
+            .unwrap()
+            .flatten()
+            .map(|left| left.path())
+            .next(),
+        None
+    );
     ran
 }
 
@@ -17,12 +27,24 @@ async fn demo(arguments: &[&str], input: &str) -> Ran {
 async fn an_approved_order_arrives_once_and_a_changed_one_never() {
     let said = demo(&[], "y\ny\n").await.succeeded().stdout;
     let mut rest = said.as_str();
-    for words in
-        ["button \"Pay\"", "Total: $24.00", "succeeded", "stored result", "refused", "$240.00", "received 1 order"]
-    {
-        rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?}, or out of order, in\n{said}")).1;
+    for words in [
+        "button \"Pay\"",
+        "Total: $24.00",
+        "succeeded",
+        "stored result",
+        "refused",
+        "$240.00",
+        "received 1 order",
+    ] {
+        rest = rest
+            .split_once(words)
+            .unwrap_or_else(|| panic!("no {words:?}, or out of order, in\n{said}"))
+            .1;
     }
-    assert_eq!(rest.trim(), "Order 1: Sencha, 250 g, to 12 Harbour Road, for $24.00");
+    assert_eq!(
+        rest.trim(),
+        "Order 1: Sencha, 250 g, to 12 Harbour Road, for $24.00"
+    );
 }
 
 #[tokio::test]
@@ -38,6 +60,13 @@ async fn a_script_gets_the_same_story_as_json() {
 
 #[tokio::test]
 async fn nothing_is_ordered_without_a_yes() {
-    assert!(demo(&[], "n\n\n").await.succeeded().stdout.trim_end().ends_with("received 0 orders"));
+    assert!(
+        demo(&[], "n\n\n")
+            .await
+            .succeeded()
+            .stdout
+            .trim_end()
+            .ends_with("received 0 orders")
+    );
     demo(&[], "").await.failed_saying(&["--yes"]);
 }

@@ -1,4 +1,5 @@
-//! Real work in an application that was not written for these tests: Django's admin, from Debian's `python3-django`.
+//! Real work in an application that was not written for these tests: Django's admin, from Debian's
+//! `python3-django`.
 
 use std::path::Path;
 
@@ -11,14 +12,26 @@ use crate::harness::{Deployment, PATIENCE, Service, run};
 fn django(folder: &Path) -> tokio::process::Command {
     // The system's interpreter, which is the one that sees the system's packages.
     let mut command = tokio::process::Command::new("/usr/bin/python3");
-    command.arg("-B").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/django/serve.py")).arg(folder);
+    command
+        .arg("-B")
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/e2e/django/serve.py"
+        ))
+        .arg(folder);
     command
 }
 
 async fn books(folder: &Path) -> Vec<Value> {
     let mut query = django(folder);
     query.arg("books");
-    run(query, "").await.succeeded().json().as_array().unwrap().clone()
+    run(query, "")
+        .await
+        .succeeded()
+        .json()
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 /// An agent with a person beside it who approves everything, and keeps what they were shown.
@@ -34,44 +47,69 @@ impl Desk {
         while step.status() == Status::AwaitingApproval {
             let shown = self.approver.pending().await.unwrap().pop().unwrap();
             self.approver.approve(&shown).await.unwrap();
-            step = self.session.agent().execute(&shown.action_id).wait_for_approval(PATIENCE).await.unwrap();
+            step = self
+                .session
+                .agent()
+                .execute(&shown.action_id)
+                .wait_for_approval(PATIENCE)
+                .await
+                .unwrap();
             self.shown.push(shown);
         }
         let _ = step.succeeded().unwrap();
     }
 
-    /// Versions of Django differ in their punctuation and capitals, so this goes by the start of the name.
+    /// Versions of Django differ in their punctuation and capitals, so this goes by the start of
+    /// the name.
     async fn find(&self, roles: &[&str], name: &str) -> String {
         let page = self.session.snapshot().await.unwrap().snapshot;
         let starts = |line: &&str| {
-            roles
-                .iter()
-                .any(|role| line.trim().to_lowercase().starts_with(&format!("- {role} \"{}", name.to_lowercase())))
+            roles.iter().any(|role| {
+                line.trim()
+                    .to_lowercase()
+                    .starts_with(&format!("- {role} \"{}", name.to_lowercase()))
+            })
         };
-        let found = page.lines().filter(starts).find_map(|line| line.split_once("[ref=")?.1.split_once(']'));
-        found.unwrap_or_else(|| panic!("no {roles:?} {name:?} in\n{page}")).0.into()
+        let found = page
+            .lines()
+            .filter(starts)
+            .find_map(|line| line.split_once("[ref=")?.1.split_once(']'));
+        found
+            .unwrap_or_else(|| panic!("no {roles:?} {name:?} in\n{page}"))
+            .0
+            .into()
     }
 
     async fn fill(&mut self, name: &str, text: &str) {
-        self.act(action::fill(self.find(&["textbox"], name).await, text)).await;
+        self.act(action::fill(self.find(&["textbox"], name).await, text))
+            .await;
     }
 
     async fn click(&mut self, name: &str) {
-        self.act(action::click(self.find(&["button", "link"], name).await)).await;
+        self.act(action::click(self.find(&["button", "link"], name).await))
+            .await;
     }
 }
 
-/// Signs in, searches, creates a book and deletes it: three writes. Returns what the approver was asked.
+/// Signs in, searches, creates a book and deletes it: three writes. Returns what the approver was
+/// asked.
 async fn keep_a_library(approval: &str) -> Vec<Invocation> {
     let folder = tempfile::tempdir().unwrap();
     let admin = Service::start(django(folder.path())).await;
-    let profile = format!("[profiles.library]\nnetwork = \"origins\"\norigins = [\"{}\"]", admin.address);
+    let profile = format!(
+        "[profiles.library]\nnetwork = \"origins\"\norigins = [\"{}\"]",
+        admin.address
+    );
     let world = Deployment::start(&format!("{profile}\napproval = \"{approval}\"")).await;
     let agent = world.agent().await;
-    let mut desk =
-        Desk { session: agent.open("library").await.unwrap(), approver: world.approver().await, shown: Vec::new() };
+    let mut desk = Desk {
+        session: agent.open("library").await.unwrap(),
+        approver: world.approver().await,
+        shown: Vec::new(),
+    };
 
-    desk.act(action::navigate(format!("{}/admin/", admin.address))).await;
+    desk.act(action::navigate(format!("{}/admin/", admin.address)))
+        .await;
     desk.fill("Username", "librarian").await;
     desk.fill("Password", "shelf-mark-42").await;
     desk.click("Log in").await;
@@ -80,25 +118,53 @@ async fn keep_a_library(approval: &str) -> Vec<Invocation> {
     desk.fill("Search", "middle").await;
     desk.click("Search").await;
     let results = desk.session.snapshot().await.unwrap().snapshot;
-    assert!(results.contains("Middlemarch") && !results.contains("Persuasion"), "{results}");
+    assert!(
+        results.contains("Middlemarch") && !results.contains("Persuasion"),
+        "{results}"
+    );
 
-    desk.act(action::navigate(format!("{}/admin/library/book/add/", admin.address))).await;
+    desk.act(action::navigate(format!(
+        "{}/admin/library/book/add/",
+        admin.address
+    )))
+    .await;
     desk.fill("Title", "Leaves of Grass").await;
     desk.fill("Published", "1855-07-04").await;
-    desk.act(action::select(desk.find(&["combobox"], "Genre").await, ["Poetry"])).await;
-    let cover = agent.upload_from("cover.txt", 5, &b"green"[..]).await.unwrap();
-    desk.act(action::upload(desk.find(&["button"], "Cover").await, [&cover])).await;
+    desk.act(action::select(
+        desk.find(&["combobox"], "Genre").await,
+        ["Poetry"],
+    ))
+    .await;
+    let cover = agent
+        .upload_from("cover.txt", 5, &b"green"[..])
+        .await
+        .unwrap();
+    desk.act(action::upload(
+        desk.find(&["button"], "Cover").await,
+        [&cover],
+    ))
+    .await;
     desk.click("Save\"").await;
-    assert_eq!(books(folder.path()).await[2], json!(["Leaves of Grass", "1855-07-04", "poetry", "green"]));
+    assert_eq!(
+        books(folder.path()).await[2],
+        json!(["Leaves of Grass", "1855-07-04", "poetry", "green"])
+    );
 
     desk.click("Leaves of Grass").await;
     desk.click("Delete").await;
     desk.click("Yes").await;
-    let titles: Vec<_> = books(folder.path()).await.into_iter().map(|mut book| book[0].take()).collect();
+    let titles: Vec<_> = books(folder.path())
+        .await
+        .into_iter()
+        .map(|mut book| book[0].take())
+        .collect();
     assert_eq!(titles, ["Middlemarch", "Persuasion"]);
 
     let deletion = format!("{:?}", desk.shown.last().unwrap().prepared);
-    assert!(deletion.contains("Leaves of Grass"), "the approver did not see what would be deleted: {deletion}");
+    assert!(
+        deletion.contains("Leaves of Grass"),
+        "the approver did not see what would be deleted: {deletion}"
+    );
     assert!(!format!("{:?}", desk.shown).contains("shelf-mark-42"));
     desk.shown
 }

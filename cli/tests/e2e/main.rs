@@ -1,5 +1,5 @@
-//! End-to-end tests: the real binary as broker, host, command line and MCP server, real Chromium, and sites that record
-//! what reaches them.
+//! End-to-end tests: the real binary as broker, host, command line and MCP server, real Chromium,
+//! and sites that record what reaches them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

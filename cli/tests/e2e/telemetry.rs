@@ -18,18 +18,32 @@ const TYPED: &str = "typed-by-the-agent";
 #[tokio::test]
 async fn one_trace_leads_from_the_client_through_the_broker_to_the_browsers_calls() {
     let receiver = Site::start().await;
-    receiver.serve("/v1/traces", &[("content-type", "application/x-protobuf")], "");
+    receiver.serve(
+        "/v1/traces",
+        &[("content-type", "application/x-protobuf")],
+        "",
+    );
     let settings = [
         ("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.origin.as_str()),
         ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=7"),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "60000"),
     ];
     let mut world = Deployment::start_with("", &settings).await;
-    let page = world.run(&["open", &world.site.page("/page", CHECKOUT)]).await.succeeded().stdout;
-    world.run(&["fill", &ref_in(&page, "textbox", "Note"), TYPED]).await.succeeded();
+    let page = world
+        .run(&["open", &world.site.page("/page", CHECKOUT)])
+        .await
+        .succeeded()
+        .stdout;
+    world
+        .run(&["fill", &ref_in(&page, "textbox", "Note"), TYPED])
+        .await
+        .succeeded();
     let mut mcp = world.mcp("0s").await;
     let (theirs, url) = (b"a-trace-of-16-b.", world.site.page("/page", CHECKOUT));
-    let parent = format!("00-{}-00f067aa0ba902b7-01", theirs.map(|byte| format!("{byte:02x}")).concat());
+    let parent = format!(
+        "00-{}-00f067aa0ba902b7-01",
+        theirs.map(|byte| format!("{byte:02x}")).concat()
+    );
     let call = json!({ "name": "browser_navigate", "arguments": { "url": url }, "_meta": { "traceparent": parent } });
     mcp.request("tools/call", call).await;
     mcp.hang_up().await;
@@ -38,16 +52,43 @@ async fn one_trace_leads_from_the_client_through_the_broker_to_the_browsers_call
 
     let spans = received(&receiver);
     let lineage = |span: &Span| {
-        let line = std::iter::successors(spans.get(&span.span_id), |(_, child)| spans.get(&child.parent_span_id));
-        let line: Vec<_> = line.inspect(|(_, ancestor)| assert_eq!(ancestor.trace_id, span.trace_id)).collect();
-        let mut services: Vec<_> = line.iter().rev().map(|(service, _)| service.as_str()).collect();
+        let line = std::iter::successors(spans.get(&span.span_id), |(_, child)| {
+            spans.get(&child.parent_span_id)
+        });
+        let line: Vec<_> = line
+            .inspect(|(_, ancestor)| assert_eq!(ancestor.trace_id, span.trace_id))
+            .collect();
+        let mut services: Vec<_> = line
+            .iter()
+            .rev()
+            .map(|(service, _)| service.as_str())
+            .collect();
         services.dedup();
         (line.last().unwrap().1.name.as_str(), services)
     };
-    let all = vec!["countersign-client", "countersign-broker", "countersign-host"];
-    let named = |name: &'static str| spans.values().map(|(_, span)| span).filter(move |span| span.name == name);
-    assert_eq!(lineage(named("Input.insertText").next().unwrap()), ("command", all.clone()));
-    assert_eq!(lineage(named("Page.navigate").find(|span| span.trace_id == theirs).unwrap()), ("mcp.call", all));
+    let all = vec![
+        "countersign-client",
+        "countersign-broker",
+        "countersign-host",
+    ];
+    let named = |name: &'static str| {
+        spans
+            .values()
+            .map(|(_, span)| span)
+            .filter(move |span| span.name == name)
+    };
+    assert_eq!(
+        lineage(named("Input.insertText").next().unwrap()),
+        ("command", all.clone())
+    );
+    assert_eq!(
+        lineage(
+            named("Page.navigate")
+                .find(|span| span.trace_id == theirs)
+                .unwrap()
+        ),
+        ("mcp.call", all)
+    );
     for hit in receiver.hits() {
         assert_eq!(hit.headers["x-key"], "7");
         assert!(!String::from_utf8_lossy(&hit.body).contains(TYPED));
@@ -56,13 +97,29 @@ async fn one_trace_leads_from_the_client_through_the_broker_to_the_browsers_call
 
 #[tokio::test]
 async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
-    let settings = [("COUNTERSIGN_LOG_FORMAT", "json"), ("COUNTERSIGN_LOG", "trace")];
+    let settings = [
+        ("COUNTERSIGN_LOG_FORMAT", "json"),
+        ("COUNTERSIGN_LOG", "trace"),
+    ];
     let mut world = Deployment::start_with("[broker]\nmetrics = \"127.0.0.1:0\"", &settings).await;
-    let page = world.run(&["open", &world.site.page("/page", CHECKOUT)]).await.succeeded().stdout;
-    world.run(&["fill", &ref_in(&page, "textbox", "Note"), TYPED]).await.succeeded();
-    world.run(&["click", &ref_in(&page, "button", "Pay")]).await.exited(3);
+    let page = world
+        .run(&["open", &world.site.page("/page", CHECKOUT)])
+        .await
+        .succeeded()
+        .stdout;
+    world
+        .run(&["fill", &ref_in(&page, "textbox", "Note"), TYPED])
+        .await
+        .succeeded();
+    world
+        .run(&["click", &ref_in(&page, "button", "Pay")])
+        .await
+        .exited(3);
 
-    let serving = entries(&world.broker.log()).into_iter().find(|entry| entry["message"] == "serving metrics").unwrap();
+    let serving = entries(&world.broker.log())
+        .into_iter()
+        .find(|entry| entry["message"] == "serving metrics")
+        .unwrap();
     let address = serving["address"].as_str().unwrap();
     assert!(get(address, "/healthz").await.starts_with("HTTP/1.0 200"));
     let metrics = get(address, "/metrics").await;
@@ -74,20 +131,41 @@ async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
         r#"countersign_action_duration_seconds_count{state="succeeded"} 2"#,
         "# EOF",
     ] {
-        assert!(metrics.lines().any(|line| line == series), "no {series} in\n{metrics}");
+        assert!(
+            metrics.lines().any(|line| line == series),
+            "no {series} in\n{metrics}"
+        );
     }
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/fleet.md")).unwrap();
-    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE countersign_")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{name}")), "docs/fleet.md lacks the metric {name}");
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/fleet.md")).unwrap();
+    for name in metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE countersign_")?.split(' ').next())
+    {
+        assert!(
+            manual.contains(&format!("`{name}")),
+            "docs/fleet.md lacks the metric {name}"
+        );
     }
 
-    let second = world.run(&["broker", "--listen", "127.0.0.1:0"]).await.exited(1).stderr;
+    let second = world
+        .run(&["broker", "--listen", "127.0.0.1:0"])
+        .await
+        .exited(1)
+        .stderr;
     let last = entries(&second).pop().unwrap();
-    assert_eq!((&last["level"], &last["reason"]), (&json!("ERROR"), &json!("CONFLICT")));
+    assert_eq!(
+        (&last["level"], &last["reason"]),
+        (&json!("ERROR"), &json!("CONFLICT"))
+    );
     world.host.stop().await;
     world.broker.stop().await;
     for log in [world.host.log(), world.broker.log()] {
-        assert!(entries(&log).iter().all(|entry| entry["timestamp"].is_string() && entry["level"].is_string()));
+        assert!(
+            entries(&log)
+                .iter()
+                .all(|entry| entry["timestamp"].is_string() && entry["level"].is_string())
+        );
         assert!(!log.is_empty() && !log.contains(TYPED), "{log}");
     }
 }
@@ -95,22 +173,52 @@ async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
 #[tokio::test]
 async fn systemd_hears_of_the_start_only_once_commands_can_reach_the_broker() {
     let folder = tempfile::tempdir().unwrap();
-    let (home, path) = (Home::at(folder.path().join("home")), folder.path().join("notify"));
-    let (socket, mut heard) = (tokio::net::UnixDatagram::bind(&path).unwrap(), Vec::with_capacity(64));
+    let (home, path) = (
+        Home::at(folder.path().join("home")),
+        folder.path().join("notify"),
+    );
+    let (socket, mut heard) = (
+        tokio::net::UnixDatagram::bind(&path).unwrap(),
+        Vec::with_capacity(64),
+    );
     let mut broker = command(&home, &["broker", "--listen", "127.0.0.1:0"]);
-    let _broker = broker.env("NOTIFY_SOCKET", path).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    tokio::time::timeout(PATIENCE, socket.recv_buf(&mut heard)).await.unwrap().unwrap();
+    let _broker = broker
+        .env("NOTIFY_SOCKET", path)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    tokio::time::timeout(PATIENCE, socket.recv_buf(&mut heard))
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(heard, b"READY=1");
-    home.connect("admin").await.unwrap().identify().await.unwrap();
+    home.connect("admin")
+        .await
+        .unwrap()
+        .identify()
+        .await
+        .unwrap();
 }
 
 /// Each span by its id, with the name of its service.
 fn received(receiver: &Site) -> HashMap<Vec<u8>, (String, Span)> {
-    let exports = receiver.hits().into_iter().map(|hit| ExportTraceServiceRequest::decode(hit.body).unwrap());
+    let exports = receiver
+        .hits()
+        .into_iter()
+        .map(|hit| ExportTraceServiceRequest::decode(hit.body).unwrap());
     let mut spans = HashMap::new();
     for batch in exports.flat_map(|export| export.resource_spans) {
-        let named = batch.resource.unwrap().attributes.into_iter().find(|attribute| attribute.key == "service.name");
-        let Some(any_value::Value::StringValue(service)) = named.unwrap().value.unwrap().value else { panic!() };
+        let named = batch
+            .resource
+            .unwrap()
+            .attributes
+            .into_iter()
+            .find(|attribute| attribute.key == "service.name");
+        let Some(any_value::Value::StringValue(service)) = named.unwrap().value.unwrap().value
+        else {
+            panic!()
+        };
         let own = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
         spans.extend(own.map(|span| (span.span_id.clone(), (service.clone(), span))));
     }
@@ -119,13 +227,23 @@ fn received(receiver: &Site) -> HashMap<Vec<u8>, (String, Span)> {
 
 /// The lines that are complete.
 fn entries(log: &str) -> Vec<Value> {
-    let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    lines.map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"))).collect()
+    let lines = log
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'));
+    lines
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
+        .collect()
 }
 
 async fn get(address: &str, path: &str) -> String {
-    let (mut socket, mut answer) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
-    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    let (mut socket, mut answer) = (
+        tokio::net::TcpStream::connect(address).await.unwrap(),
+        String::new(),
+    );
+    socket
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .await
+        .unwrap();
     socket.read_to_string(&mut answer).await.unwrap();
     answer
 }

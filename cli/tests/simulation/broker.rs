@@ -33,9 +33,17 @@ pub struct BrokerSide {
 impl BrokerSide {
     pub fn new(now: SystemTime, bug: Option<Bug>) -> Self {
         let profile = Revised::new("default", &Profile::default());
-        let session = Session { target: "default".into(), ..Default::default() };
+        let session = Session {
+            target: "default".into(),
+            ..Default::default()
+        };
         let (journal_id, policy_revision) = ("0".to_owned(), profile.revision.clone());
-        let session = SessionRecord { session, journal_id, policy_revision, ..Default::default() };
+        let session = SessionRecord {
+            session,
+            journal_id,
+            policy_revision,
+            ..Default::default()
+        };
         let mut broker = Self {
             machine: Machine::new(session.clone(), Vec::new()),
             session,
@@ -43,7 +51,11 @@ impl BrokerSide {
             epoch: 1,
             fault: None,
             violation: None,
-            link: LinkState::Up { epoch: 1, hosted: true, same_journal: true },
+            link: LinkState::Up {
+                epoch: 1,
+                hosted: true,
+                same_journal: true,
+            },
             in_flight: BTreeSet::new(),
             since: now,
             limits: Limits::default(),
@@ -56,12 +68,28 @@ impl BrokerSide {
     }
 
     pub fn apply(&mut self, event: Event, now: SystemTime, network: &mut Vec<Packet>) -> String {
-        let (limits, profile, link, since) = (&self.limits, Some(&self.profile), self.link, self.since);
-        let step = match self.machine.step(event, &Context { now, limits, profile, link, since, last_used: now }) {
+        let (limits, profile, link, since) =
+            (&self.limits, Some(&self.profile), self.link, self.since);
+        let step = match self.machine.step(
+            event,
+            &Context {
+                now,
+                limits,
+                profile,
+                link,
+                since,
+                last_used: now,
+            },
+        ) {
             Ok(step) => step,
             Err(refusal) => return format!("refused: {refusal}"),
         };
-        let states: Vec<_> = step.change.invocations.iter().map(|record| (record.id(), record.state())).collect();
+        let states: Vec<_> = step
+            .change
+            .invocations
+            .iter()
+            .map(|record| (record.id(), record.state()))
+            .collect();
         let committed = step.change.is_empty() || self.commit(&step.change);
         let story = format!("{states:?}, committed: {committed}");
         if committed {
@@ -69,11 +97,14 @@ impl BrokerSide {
         } else {
             self.reload();
         }
-        let LinkState::Up { epoch, .. } = self.link else { return story };
+        let LinkState::Up { epoch, .. } = self.link else {
+            return story;
+        };
         if committed || self.bug == Some(Bug::DispatchDespiteFailedCommit) {
             for effect in step.effects {
                 if let Effect::Dispatch(call) = effect {
-                    self.in_flight.insert(call.prepared.as_ref().unwrap().action_id.clone());
+                    self.in_flight
+                        .insert(call.prepared.as_ref().unwrap().action_id.clone());
                     network.push((epoch, Message::Execute(call)));
                 }
             }
@@ -100,22 +131,38 @@ impl BrokerSide {
             return "a reply on an old link".to_owned();
         }
         self.in_flight.remove(id.as_str());
-        let Some(unknown) = self.invocations.get(id.as_str()).filter(|record| record.awaits_receipt).cloned() else {
+        let Some(unknown) = self
+            .invocations
+            .get(id.as_str())
+            .filter(|record| record.awaits_receipt)
+            .cloned()
+        else {
             return self.apply(Event::Receipt(id, Box::new(receipt)), now, network);
         };
-        format!("a late receipt, committed: {}", self.commit(&attach_late_receipt(unknown, receipt, now)))
+        format!(
+            "a late receipt, committed: {}",
+            self.commit(&attach_late_receipt(unknown, receipt, now))
+        )
     }
 
     /// Returns whether the host keeps its browser.
     pub fn connect(&mut self, host: &HostSide, now: SystemTime, network: &mut Vec<Packet>) -> bool {
         self.cut(now);
         self.epoch += 1;
-        let same_journal =
-            host.journal_id.to_string() == self.session.journal_id || self.bug == Some(Bug::AnyJournalWillDo);
-        let hosted = host.has_browser && same_journal && self.session.session.state() == SessionState::Ready;
-        self.link = LinkState::Up { epoch: self.epoch, hosted, same_journal };
+        let same_journal = host.journal_id.to_string() == self.session.journal_id
+            || self.bug == Some(Bug::AnyJournalWillDo);
+        let hosted =
+            host.has_browser && same_journal && self.session.session.state() == SessionState::Ready;
+        self.link = LinkState::Up {
+            epoch: self.epoch,
+            hosted,
+            same_journal,
+        };
         self.apply(Event::Tick, now, network);
-        let unknown = self.invocations.values().filter(|record| record.awaits_receipt && same_journal);
+        let unknown = self
+            .invocations
+            .values()
+            .filter(|record| record.awaits_receipt && same_journal);
         network.extend(unknown.map(|record| (self.epoch, Message::Resolve(resolve_call(record)))));
         hosted
     }
@@ -127,7 +174,11 @@ impl BrokerSide {
         let unanswered = std::mem::take(&mut self.in_flight);
         for id in unanswered.iter().filter_map(|id| id.parse().ok()) {
             if self.bug == Some(Bug::LostReplyMeansNeverSent) {
-                self.apply(Event::Receipt(id, Box::new(never_sent())), now, &mut Vec::new());
+                self.apply(
+                    Event::Receipt(id, Box::new(never_sent())),
+                    now,
+                    &mut Vec::new(),
+                );
             }
         }
         "the link is cut".to_owned()
@@ -141,16 +192,22 @@ impl BrokerSide {
     }
 
     fn reload(&mut self) {
-        let open = self.invocations.values().filter(|record| !record.is_final()).cloned().collect();
+        let open = self
+            .invocations
+            .values()
+            .filter(|record| !record.is_final())
+            .cloned()
+            .collect();
         self.machine = Machine::new(self.session.clone(), open);
     }
 
-    /// Returns whether the commit reported success. A crash just before or after one looks the same as its failure.
+    /// Returns whether the commit reported success. A crash just before or after one looks the same
+    /// as its failure.
     fn commit(&mut self, change: &Change) -> bool {
         let taken = |new: &InvocationRecord| {
-            self.invocations
-                .values()
-                .any(|old| old.prepared().request_id == new.prepared().request_id && old.id() != new.id())
+            self.invocations.values().any(|old| {
+                old.prepared().request_id == new.prepared().request_id && old.id() != new.id()
+            })
         };
         if change.invocations.iter().any(taken) {
             return false;
@@ -159,11 +216,24 @@ impl BrokerSide {
         if fault == Some(Fault::Lost) {
             return false;
         }
-        self.session = change.session.clone().unwrap_or_else(|| self.session.clone());
+        self.session = change
+            .session
+            .clone()
+            .unwrap_or_else(|| self.session.clone());
         for record in &change.invocations {
-            let old = self.invocations.insert(record.id().to_owned(), record.clone()).unwrap_or_default();
-            if !is_legal(old.state(), record.state()) || old.invocation.revision + 1 != record.invocation.revision {
-                self.violation = Some(format!("{} went from {:?} to {:?}", record.id(), old.state(), record.state()));
+            let old = self
+                .invocations
+                .insert(record.id().to_owned(), record.clone())
+                .unwrap_or_default();
+            if !is_legal(old.state(), record.state())
+                || old.invocation.revision + 1 != record.invocation.revision
+            {
+                self.violation = Some(format!(
+                    "{} went from {:?} to {:?}",
+                    record.id(),
+                    old.state(),
+                    record.state()
+                ));
             }
         }
         fault.is_none()

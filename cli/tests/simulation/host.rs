@@ -22,7 +22,8 @@ pub struct HostSide {
     /// The hash of each run of each action.
     pub site: BTreeMap<String, Vec<String>>,
     journal: Machine<Caller>,
-    /// Started in the journal; with its receipt once its input is over. A crash can come between any two stages.
+    /// Started in the journal; with its receipt once its input is over. A crash can come between
+    /// any two stages.
     running: VecDeque<(Caller, Option<Receipt>)>,
     bug: Option<Bug>,
 }
@@ -30,7 +31,15 @@ pub struct HostSide {
 impl HostSide {
     pub fn new(bug: Option<Bug>) -> Self {
         let (store, journal) = (MemoryStore::default(), Machine::default());
-        Self { journal_id: 0, store, has_browser: true, site: BTreeMap::new(), journal, running: VecDeque::new(), bug }
+        Self {
+            journal_id: 0,
+            store,
+            has_browser: true,
+            site: BTreeMap::new(),
+            journal,
+            running: VecDeque::new(),
+            bug,
+        }
     }
 
     pub fn receive(&mut self, (epoch, message): Packet, network: &mut Vec<Packet>) -> String {
@@ -43,7 +52,11 @@ impl HostSide {
                     self.running.push_back((caller, None));
                     return String::new();
                 }
-                Request::Execute { id, expires: system_time(prepared.expire_time), caller }
+                Request::Execute {
+                    id,
+                    expires: system_time(prepared.expire_time),
+                    caller,
+                }
             }
             Message::Resolve(call) => {
                 let id: ActionId = call.action_id.parse().unwrap();
@@ -68,9 +81,13 @@ impl HostSide {
         match self.running.pop_front() {
             None => String::new(),
             Some((caller, None)) => {
-                let mut receipt = receipt::refused(Failure::new(Reason::SessionEnded, "There is no browser."));
+                let mut receipt =
+                    receipt::refused(Failure::new(Reason::SessionEnded, "There is no browser."));
                 if self.has_browser {
-                    self.site.entry(caller.1.to_string()).or_default().push(caller.2.clone());
+                    self.site
+                        .entry(caller.1.to_string())
+                        .or_default()
+                        .push(caller.2.clone());
                     receipt = receipt::succeeded();
                 }
                 let story = format!("input of {}: {}", caller.1, self.has_browser);
@@ -78,7 +95,10 @@ impl HostSide {
                 story
             }
             Some(((epoch, id, _), Some(receipt))) => {
-                network.push((epoch, Message::Receipt(id.clone(), Box::new(receipt.clone()))));
+                network.push((
+                    epoch,
+                    Message::Receipt(id.clone(), Box::new(receipt.clone())),
+                ));
                 self.ask(Request::Finish { id, receipt }, network)
             }
         }
@@ -111,7 +131,9 @@ impl HostSide {
         for (caller, answer) in self.journal.step(&mut self.store, [request]) {
             match answer {
                 Answer::Run => self.running.push_back((caller, None)),
-                Answer::Receipt(receipt) => network.push((caller.0, Message::Receipt(caller.1, receipt))),
+                Answer::Receipt(receipt) => {
+                    network.push((caller.0, Message::Receipt(caller.1, receipt)))
+                }
                 Answer::Unavailable(_) => {}
             }
         }

@@ -1,8 +1,8 @@
 //! A seeded simulation of the broker's session machine and the host's journal machine.
 //!
-//! A schedule interleaves a blindly retrying agent, an approver, lost, repeated and reordered messages, crashes of
-//! either side between any two steps, failed commits, and leaps of the clock. Then the faults stop and it settles.
-//! `SIMULATION_SEED` runs one schedule and prints it.
+//! A schedule interleaves a blindly retrying agent, an approver, lost, repeated and reordered
+//! messages, crashes of either side between any two steps, failed commits, and leaps of the clock.
+//! Then the faults stop and it settles. `SIMULATION_SEED` runs one schedule and prints it.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod broker;
@@ -24,7 +24,9 @@ fn no_schedule_runs_an_action_twice_or_unapproved_or_misreports_it() {
     }
     let run = |first: u64| {
         let tallies = (first..SCHEDULES).step_by(2).map(|seed| {
-            World::new(seed, None).run().unwrap_or_else(|violation| panic!("SIMULATION_SEED={seed}: {violation}"))
+            World::new(seed, None)
+                .run()
+                .unwrap_or_else(|violation| panic!("SIMULATION_SEED={seed}: {violation}"))
         });
         tallies.fold(Tally::new(), add)
     };
@@ -34,26 +36,51 @@ fn no_schedule_runs_an_action_twice_or_unapproved_or_misreports_it() {
     });
     println!("{SCHEDULES} schedules: {tally:?}");
     // Otherwise the checks could hold because nothing ever happens.
-    for fate in ["succeeded", "approved and succeeded", "failed", "unknown", "late receipt", "canceled"] {
-        assert!(tally.get(fate).is_some_and(|count| *count >= 100), "too few were {fate}: {tally:?}");
+    for fate in [
+        "succeeded",
+        "approved and succeeded",
+        "failed",
+        "unknown",
+        "late receipt",
+        "canceled",
+    ] {
+        assert!(
+            tally.get(fate).is_some_and(|count| *count >= 100),
+            "too few were {fate}: {tally:?}"
+        );
     }
 }
 
 #[test]
 fn each_planted_bug_is_caught() {
     for (bug, symptom) in [
-        (Bug::DispatchDespiteFailedCommit, "ran without being accepted"),
-        (Bug::LostReplyMeansNeverSent, "is reported as not dispatched, and ran"),
-        (Bug::AnyJournalWillDo, "is reported as not dispatched, and ran"),
+        (
+            Bug::DispatchDespiteFailedCommit,
+            "ran without being accepted",
+        ),
+        (
+            Bug::LostReplyMeansNeverSent,
+            "is reported as not dispatched, and ran",
+        ),
+        (
+            Bug::AnyJournalWillDo,
+            "is reported as not dispatched, and ran",
+        ),
         (Bug::JournalIsNotAsked, "ran twice"),
         (Bug::AnyHashWillDo, "ran without a matching approval"),
     ] {
-        let mut violations = (0..SCHEDULES).filter_map(|seed| World::new(seed, Some(bug)).run().err());
-        assert!(violations.any(|violation| violation.contains(symptom)), "{bug:?} went unnoticed");
+        let mut violations =
+            (0..SCHEDULES).filter_map(|seed| World::new(seed, Some(bug)).run().err());
+        assert!(
+            violations.any(|violation| violation.contains(symptom)),
+            "{bug:?} went unnoticed"
+        );
     }
 }
 
 fn add(mut sum: Tally, tally: Tally) -> Tally {
-    tally.into_iter().for_each(|(fate, count)| *sum.entry(fate).or_default() += count);
+    tally
+        .into_iter()
+        .for_each(|(fate, count)| *sum.entry(fate).or_default() += count);
     sum
 }

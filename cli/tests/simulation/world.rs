@@ -7,7 +7,8 @@ use countersign_broker::machine::{Decider, Event, Proposal};
 use countersign_host::journal::Fault;
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{
-    self, Binding, Click, Control, Dispatch, Element, ElementKind, ExecuteCall, InvocationState, Receipt, ResolveCall,
+    self, Binding, Click, Control, Dispatch, Element, ElementKind, ExecuteCall, InvocationState,
+    Receipt, ResolveCall,
 };
 
 use crate::broker::BrokerSide;
@@ -76,10 +77,14 @@ impl World {
         let mut tally = Tally::new();
         for record in self.broker.invocations.values() {
             let fate = match record.state() {
-                InvocationState::Succeeded if record.invocation.approval.is_some() => "approved and succeeded",
+                InvocationState::Succeeded if record.invocation.approval.is_some() => {
+                    "approved and succeeded"
+                }
                 InvocationState::Succeeded => "succeeded",
                 InvocationState::Failed => "failed",
-                InvocationState::Unknown if record.invocation.late_outcome.is_some() => "late receipt",
+                InvocationState::Unknown if record.invocation.late_outcome.is_some() => {
+                    "late receipt"
+                }
                 InvocationState::Unknown => "unknown",
                 InvocationState::Canceled => "canceled",
                 state => return Err(format!("{} is still {state:?}", record.id())),
@@ -99,7 +104,11 @@ impl World {
             70..120 => self.deliver(),
             120..150 => self.host.advance(&mut self.network),
             150..156 => self.apply(Event::Tick),
-            156..160 => format!("lose {:?}", self.pick_packet().map(|index| self.network.swap_remove(index).0)),
+            156..160 => format!(
+                "lose {:?}",
+                self.pick_packet()
+                    .map(|index| self.network.swap_remove(index).0)
+            ),
             160..164 => {
                 let copy = self.pick_packet().map(|index| self.network[index].clone());
                 self.network.extend(copy);
@@ -112,16 +121,29 @@ impl World {
                 let wiped = self.random.u8(..3) == 0;
                 self.host.restart(wiped) + &self.broker.cut(self.now)
             }
-            185..190 => format!("the next ledger commit is {:?}", self.broker.fault.insert(fault)),
-            190..193 => format!("the next journal commit is {:?}", self.host.store.fault.insert(fault)),
+            185..190 => format!(
+                "the next ledger commit is {:?}",
+                self.broker.fault.insert(fault)
+            ),
+            190..193 => format!(
+                "the next journal commit is {:?}",
+                self.host.store.fault.insert(fault)
+            ),
             193..197 => {
                 self.now += Duration::from_secs([1, 20, 130, 310][self.random.usize(..4)]);
                 "time passes".to_owned()
             }
-            197 => self.host.prune(self.now + Duration::from_secs(self.random.u64(..600))),
+            197 => self
+                .host
+                .prune(self.now + Duration::from_secs(self.random.u64(..600))),
             _ => {
                 let pause = |control| Event::Control(control, "approver/a".to_owned());
-                let events = [pause(Control::Pause), pause(Control::Unpause), Event::Resume, Event::Close];
+                let events = [
+                    pause(Control::Pause),
+                    pause(Control::Unpause),
+                    Event::Resume,
+                    Event::Close,
+                ];
                 let event = events[self.random.usize(..events.len())].clone();
                 self.apply(event)
             }
@@ -149,18 +171,27 @@ impl World {
             return Err(violation.clone());
         }
         for (id, runs) in &self.host.site {
-            let record = self.broker.invocations.get(id).filter(|record| record.invocation.accept_time.is_some());
+            let record = self
+                .broker
+                .invocations
+                .get(id)
+                .filter(|record| record.invocation.accept_time.is_some());
             let record = record.ok_or_else(|| format!("{id} ran without being accepted"))?;
             let gated = record.binding().elements[0].kind() == ElementKind::Button;
             if runs.len() > 1 {
                 return Err(format!("{id} ran twice"));
             }
-            if runs[0] != record.invocation.action_hash || gated && !self.consents.contains(&runs[0]) {
+            if runs[0] != record.invocation.action_hash
+                || gated && !self.consents.contains(&runs[0])
+            {
                 return Err(format!("{id} ran without a matching approval"));
             }
         }
         for (id, record) in &self.broker.invocations {
-            for outcome in [&record.invocation.outcome, &record.invocation.late_outcome].into_iter().flatten() {
+            for outcome in [&record.invocation.outcome, &record.invocation.late_outcome]
+                .into_iter()
+                .flatten()
+            {
                 match (outcome.dispatch(), self.host.site.contains_key(id)) {
                     (Dispatch::NotDispatched, true) => {
                         return Err(format!("{id} is reported as not dispatched, and ran"));
@@ -178,10 +209,17 @@ impl World {
     fn propose(&mut self) -> String {
         self.made += 1;
         let request = self.random.u8(..8);
-        let kind = if request.is_multiple_of(2) { ElementKind::Button } else { ElementKind::PlainLink };
+        let kind = if request.is_multiple_of(2) {
+            ElementKind::Button
+        } else {
+            ElementKind::PlainLink
+        };
         let binding = Binding {
             action: Some(v1::action::Kind::Click(Click::default()).into()),
-            elements: vec![Element { kind: kind.into(), ..Default::default() }],
+            elements: vec![Element {
+                kind: kind.into(),
+                ..Default::default()
+            }],
             ..Default::default()
         };
         let session = &self.broker.session;
@@ -192,37 +230,73 @@ impl World {
             binding,
             effect: v1::Effect::Unspecified,
             parent: None,
-            asked_under: Some((session.session.controller_generation, session.policy_revision.clone())),
+            asked_under: Some((
+                session.session.controller_generation,
+                session.policy_revision.clone(),
+            )),
             may_ask: true,
             execute: self.random.bool().then(Default::default),
         };
         self.apply(Event::Propose(Box::new(proposal)))
     }
 
-    /// The person decides on one action. A confused gateway sometimes sends that decision for another.
+    /// The person decides on one action. A confused gateway sometimes sends that decision for
+    /// another.
     fn decide(&mut self) -> String {
-        let Some((shown, id)) = self.pick_invocation().zip(self.pick_invocation()) else { return String::new() };
-        let id = if self.random.u8(..4) == 0 { id } else { shown.clone() };
-        let by = Decider { approver: "a".to_owned(), person: String::new() };
+        let Some((shown, id)) = self.pick_invocation().zip(self.pick_invocation()) else {
+            return String::new();
+        };
+        let id = if self.random.u8(..4) == 0 {
+            id
+        } else {
+            shown.clone()
+        };
+        let by = Decider {
+            approver: "a".to_owned(),
+            person: String::new(),
+        };
         if self.random.u8(..8) == 0 {
-            return self.apply(Event::Deny { id, reason: String::new(), by });
+            return self.apply(Event::Deny {
+                id,
+                reason: String::new(),
+                by,
+            });
         }
-        let hash_of = |id: &ActionId| self.broker.invocations[id.as_str()].invocation.action_hash.clone();
-        let hash = hash_of(if self.bug == Some(Bug::AnyHashWillDo) { &id } else { &shown });
+        let hash_of = |id: &ActionId| {
+            self.broker.invocations[id.as_str()]
+                .invocation
+                .action_hash
+                .clone()
+        };
+        let hash = hash_of(if self.bug == Some(Bug::AnyHashWillDo) {
+            &id
+        } else {
+            &shown
+        });
         self.consents.insert(hash_of(&shown));
-        self.apply(Event::Approve { id, hash, by, for_session: false })
+        self.apply(Event::Approve {
+            id,
+            hash,
+            by,
+            for_session: false,
+        })
     }
 
     fn on_any_invocation(&mut self, event: impl FnOnce(ActionId) -> Event) -> String {
-        self.pick_invocation().map(|id| self.apply(event(id))).unwrap_or_default()
+        self.pick_invocation()
+            .map(|id| self.apply(event(id)))
+            .unwrap_or_default()
     }
 
     /// Delivers any message in flight, however old its link.
     fn deliver(&mut self) -> String {
-        let Some(index) = self.pick_packet() else { return String::new() };
+        let Some(index) = self.pick_packet() else {
+            return String::new();
+        };
         match self.network.swap_remove(index) {
             (epoch, Message::Receipt(id, receipt)) => {
-                self.broker.receipt(epoch, id, *receipt, self.now, &mut self.network)
+                self.broker
+                    .receipt(epoch, id, *receipt, self.now, &mut self.network)
             }
             (_, Message::Closed) => self.apply(Event::BrowserClosed),
             packet => self.host.receive(packet, &mut self.network),
@@ -243,6 +317,8 @@ impl World {
     }
 
     fn pick_invocation(&mut self) -> Option<ActionId> {
-        self.random.choice(self.broker.invocations.keys().rev().take(3)).map(|id| id.parse().unwrap())
+        self.random
+            .choice(self.broker.invocations.keys().rev().take(3))
+            .map(|id| id.parse().unwrap())
     }
 }

@@ -29,7 +29,8 @@ enum Recalled {
     Final(Box<Answer>),
     /// It waits, and its download goes to this file.
     SaveAs(String),
-    /// The broker's answer was lost before its action id was known. Sending the same call again is safe.
+    /// The broker's answer was lost before its action id was known. Sending the same call again is
+    /// safe.
     Unanswered(Box<Act>, Option<String>),
 }
 
@@ -48,30 +49,53 @@ impl Memory {
     /// Keeps up with a step that the model is told of, if it is the one that waited.
     fn follow(&self, step: &Step) {
         let mut waiting = self.waiting();
-        let own = |id: &str| step.requests.iter().chain([&step.invocation]).any(|record| record.action_id == id);
+        let own = |id: &str| {
+            step.requests
+                .iter()
+                .chain([&step.invocation])
+                .any(|record| record.action_id == id)
+        };
         if let Some((action, _)) = waiting.take_if(|(_, id)| own(id)) {
-            *waiting = (step.status() == Status::AwaitingApproval).then(|| (action, step.action_id().to_owned()));
+            *waiting = (step.status() == Status::AwaitingApproval)
+                .then(|| (action, step.action_id().to_owned()));
         }
     }
 
     fn recall(&self, id: &str) -> Option<Recalled> {
         let entries = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        entries.iter().find(|(known, _)| known == id).map(|(_, recalled)| recalled.clone())
+        entries
+            .iter()
+            .find(|(known, _)| known == id)
+            .map(|(_, recalled)| recalled.clone())
     }
 }
 
 impl Turn<'_> {
     pub async fn act(&self, action: v1::Action) -> Result<Answer> {
-        self.act_in(&self.server.browser.session().await?, action, None).await
+        self.act_in(&self.server.browser.session().await?, action, None)
+            .await
     }
 
-    pub async fn act_in(&self, session: &Session, action: v1::Action, save_as: Option<String>) -> Result<Answer> {
-        // A model that is told "I have approved it" often repeats its call, and must not start the asking anew.
-        let waiting = self.server.memory.waiting().take().filter(|(waiting, _)| *waiting == action);
+    pub async fn act_in(
+        &self,
+        session: &Session,
+        action: v1::Action,
+        save_as: Option<String>,
+    ) -> Result<Answer> {
+        // A model that is told "I have approved it" often repeats its call, and must not start the
+        // asking anew.
+        let waiting = self
+            .server
+            .memory
+            .waiting()
+            .take()
+            .filter(|(waiting, _)| *waiting == action);
         if let Some((_, id)) = waiting {
             let record = session.agent().action(&id).await.unwrap_or_default();
             // Approval alone sends a held request, so that one has ended by now.
-            if record.approval.is_some() && (is_request(&record) || record.state() == InvocationState::Prepared) {
+            if record.approval.is_some()
+                && (is_request(&record) || record.state() == InvocationState::Prepared)
+            {
                 *self.server.memory.waiting() = Some((action, id.clone()));
                 return self.carry_on(&id).await;
             }
@@ -92,7 +116,9 @@ impl Turn<'_> {
                 self.decided(session.agent(), step, save_as).await
             }
             Err(failure) if may_have_run(&failure) => {
-                self.server.memory.keep(&request_id, Recalled::Unanswered(Box::new(act), save_as));
+                self.server
+                    .memory
+                    .keep(&request_id, Recalled::Unanswered(Box::new(act), save_as));
                 Ok(self.unanswered(&request_id, &failure).await)
             }
             Err(failure) => Err(failure),
@@ -118,19 +144,28 @@ impl Turn<'_> {
             Ok(step) => self.decided(&agent, step, save_as).await,
             Err(failure) if may_have_run(&failure) => Ok(self.unanswered(id, &failure).await),
             // An id that nobody knows, any longer or at all, tells nothing of what ran.
-            Err(failure) => {
-                Ok(Answer::default().status(Status::Failed).fact("dispatch", "maybe_dispatched").failure(&failure))
-            }
+            Err(failure) => Ok(Answer::default()
+                .status(Status::Failed)
+                .fact("dispatch", "maybe_dispatched")
+                .failure(&failure)),
         }
     }
 
     /// Waits for a person if the step needs one, and reports where it then stands.
-    async fn decided(&self, agent: &Agent, mut step: Step, save_as: Option<String>) -> Result<Answer> {
+    async fn decided(
+        &self,
+        agent: &Agent,
+        mut step: Step,
+        save_as: Option<String>,
+    ) -> Result<Answer> {
         let wait = self.server.options.wait_approval;
         let id = step.invocation.action_id.clone();
         if step.status() == Status::AwaitingApproval && !wait.is_zero() {
             let waiting = step.action_id().to_owned();
-            let notice = format!("Waiting for approval: {}", where_to_decide(agent, &waiting).await);
+            let notice = format!(
+                "Waiting for approval: {}",
+                where_to_decide(agent, &waiting).await
+            );
             let later = tokio::select! {
                 later = agent.execute(&id).wait_for_approval(wait).into_future() => later,
                 () = self.until_canceled(notice) => {
@@ -144,7 +179,12 @@ impl Turn<'_> {
             }
         }
         if step.status() == Status::Succeeded && step.observations.is_empty() {
-            let session = self.server.browser.current().await.filter(|session| step.session_id() == session.id());
+            let session = self
+                .server
+                .browser
+                .current()
+                .await
+                .filter(|session| step.session_id() == session.id());
             if let Some(session) = session {
                 step.observations.extend(session.view(View::Changes).await);
             }
@@ -152,11 +192,16 @@ impl Turn<'_> {
         self.server.memory.follow(&step);
         let answer = self.word(agent, &step, save_as.as_deref()).await;
         match (step.status(), save_as) {
-            (Status::AwaitingApproval, Some(name)) => self.server.memory.keep(step.action_id(), Recalled::SaveAs(name)),
+            (Status::AwaitingApproval, Some(name)) => self
+                .server
+                .memory
+                .keep(step.action_id(), Recalled::SaveAs(name)),
             // The host may yet report on an unknown one.
             (Status::AwaitingApproval | Status::Unknown, _) => {}
             (Status::Succeeded | Status::Failed | Status::Canceled, _) => {
-                self.server.memory.keep(&id, Recalled::Final(Box::new(answer.clone())));
+                self.server
+                    .memory
+                    .keep(&id, Recalled::Final(Box::new(answer.clone())));
             }
         }
         Ok(answer)
@@ -165,12 +210,19 @@ impl Turn<'_> {
     async fn word(&self, agent: &Agent, step: &Step, save_as: Option<&str>) -> Answer {
         let id = step.action_id();
         let mut notes = report::side_effects(step);
-        let mut answer = Answer::default().fact("action_id", id).status(step.status());
+        let mut answer = Answer::default()
+            .fact("action_id", id)
+            .status(step.status());
         answer = match step.status() {
-            Status::Succeeded if report::unchanged(&step.observations) => answer.say("Done. The page did not change."),
+            Status::Succeeded if report::unchanged(&step.observations) => {
+                answer.say("Done. The page did not change.")
+            }
             Status::Succeeded => answer.say("Done."),
             Status::AwaitingApproval => {
-                notes.insert(0, format!("Waiting: {}", printable(&step.decisive().summary)));
+                notes.insert(
+                    0,
+                    format!("Waiting: {}", printable(&step.decisive().summary)),
+                );
                 answer.say(format!("awaiting_approval: a person must decide on {id}. {}", report::fate(step))).say(
                     format!(
                         "Ask the user to {}. Then call browser_continue with this action_id; other input cancels it.",
@@ -192,7 +244,10 @@ impl Turn<'_> {
                         notes.push(format!("Downloaded {} bytes to {path}", file.size));
                         saved.push(path);
                     }
-                    Err(failure) => notes.push(format!("Downloaded {}, but could not save it. {failure}", file.name)),
+                    Err(failure) => notes.push(format!(
+                        "Downloaded {}, but could not save it. {failure}",
+                        file.name
+                    )),
                 }
             }
             if !saved.is_empty() {
@@ -202,11 +257,24 @@ impl Turn<'_> {
         answer.page(notes, &step.observations, "browser_snapshot")
     }
 
-    /// A site chooses a download's name, so by default it goes to a folder where no tool takes it for its own file.
-    pub async fn save(&self, agent: &Agent, file: &v1::Artifact, save_as: Option<&str>) -> Result<String> {
-        let named = save_as.map_or_else(|| format!("downloads/{}", safe_file_name(&file.name)), str::to_owned);
+    /// A site chooses a download's name, so by default it goes to a folder where no tool takes it
+    /// for its own file.
+    pub async fn save(
+        &self,
+        agent: &Agent,
+        file: &v1::Artifact,
+        save_as: Option<&str>,
+    ) -> Result<String> {
+        let named = save_as.map_or_else(
+            || format!("downloads/{}", safe_file_name(&file.name)),
+            str::to_owned,
+        );
         let path = self.roots().await?.place(&named)?;
-        Ok(agent.download_new(&file.artifact_id, &path).await?.display().to_string())
+        Ok(agent
+            .download_new(&file.artifact_id, &path)
+            .await?
+            .display()
+            .to_string())
     }
 
     async fn unanswered(&self, id: &str, failure: &Failure) -> Answer {
@@ -219,17 +287,25 @@ impl Turn<'_> {
             .fact("dispatch", "maybe_dispatched")
             .say("unknown: the outcome could not be learnt, and the action may have run.")
             .failure(failure)
-            .say(format!("Do not repeat it. Call browser_continue with action_id {id} to ask again."))
+            .say(format!(
+                "Do not repeat it. Call browser_continue with action_id {id} to ask again."
+            ))
     }
 
-    /// Shows `notice` as the call's progress, often enough to keep a client from giving up, until the client cancels.
+    /// Shows `notice` as the call's progress, often enough to keep a client from giving up, until
+    /// the client cancels.
     pub async fn until_canceled(&self, notice: String) {
-        let Some(token) = self.context.meta.get_progress_token() else { return self.context.ct.cancelled().await };
+        let Some(token) = self.context.meta.get_progress_token() else {
+            return self.context.ct.cancelled().await;
+        };
         for round in 1u32.. {
             let mut progress = ProgressNotificationParam::new(token.clone(), round.into());
             progress.message = Some(notice.clone());
             let _ = self.context.peer.notify_progress(progress).await;
-            if tokio::time::timeout(Duration::from_secs(10), self.context.ct.cancelled()).await.is_ok() {
+            if tokio::time::timeout(Duration::from_secs(10), self.context.ct.cancelled())
+                .await
+                .is_ok()
+            {
                 return;
             }
         }
@@ -237,20 +313,32 @@ impl Turn<'_> {
 }
 
 async fn where_to_decide(agent: &Agent, id: &str) -> String {
-    let terminal = format!("run `countersign approvals` and `countersign approve {id}` in their own terminal");
+    let terminal =
+        format!("run `countersign approvals` and `countersign approve {id}` in their own terminal");
     match console_url(agent).await {
-        Some(url) => format!("decide at {url} (`countersign console` signs them in), or {terminal}"),
+        Some(url) => {
+            format!("decide at {url} (`countersign console` signs them in), or {terminal}")
+        }
         None => terminal,
     }
 }
 
 pub(super) async fn console_url(agent: &Agent) -> Option<String> {
-    agent.targets().await.ok().map(|answer| answer.console_url).filter(|url| !url.is_empty())
+    agent
+        .targets()
+        .await
+        .ok()
+        .map(|answer| answer.console_url)
+        .filter(|url| !url.is_empty())
 }
 
-/// Follows a call that the client has canceled, which may be at any stage: the action is stopped if it runs, and
-/// withdrawn if it comes to await approval.
-async fn withdraw(session: &Session, request_id: &str, sending: impl Future<Output = Result<Step>>) -> Failure {
+/// Follows a call that the client has canceled, which may be at any stage: the action is stopped if
+/// it runs, and withdrawn if it comes to await approval.
+async fn withdraw(
+    session: &Session,
+    request_id: &str,
+    sending: impl Future<Output = Result<Step>>,
+) -> Failure {
     let stopping = async {
         loop {
             stop_running(session, request_id).await;
@@ -267,11 +355,22 @@ async fn withdraw(session: &Session, request_id: &str, sending: impl Future<Outp
     canceled()
 }
 
-/// Passes a client's cancellation on to the host, if the action that runs is the one with this request id.
+/// Passes a client's cancellation on to the host, if the action that runs is the one with this
+/// request id.
 async fn stop_running(session: &Session, request_id: &str) {
     let stop = async {
-        let running = session.record().await?.activity.unwrap_or_default().action_id;
-        let prepared = session.agent().action(&running).await?.prepared.unwrap_or_default();
+        let running = session
+            .record()
+            .await?
+            .activity
+            .unwrap_or_default()
+            .action_id;
+        let prepared = session
+            .agent()
+            .action(&running)
+            .await?
+            .prepared
+            .unwrap_or_default();
         if prepared.request_id == request_id {
             session.agent().cancel(&running).await?;
         }

@@ -34,7 +34,12 @@ enum Slot {
 
 impl Browser {
     pub fn new(profile: String, connect: Connect) -> Self {
-        Self { profile, connect, state: Mutex::default(), replaced: AtomicBool::new(false) }
+        Self {
+            profile,
+            connect,
+            state: Mutex::default(),
+            replaced: AtomicBool::new(false),
+        }
     }
 
     pub async fn agent(&self) -> Result<Agent> {
@@ -54,7 +59,10 @@ impl Browser {
     /// The session, if one is open and the broker is in reach.
     pub async fn current(&self) -> Option<Session> {
         match &*self.state.lock().await {
-            State { agent: Some(agent), slot: Slot::Open(id) } => Some(agent.session(id)),
+            State {
+                agent: Some(agent),
+                slot: Slot::Open(id),
+            } => Some(agent.session(id)),
             _ => None,
         }
     }
@@ -67,7 +75,9 @@ impl Browser {
     /// Returns whether there was a session to close.
     pub async fn close(&self) -> Result<bool> {
         let mut state = self.state.lock().await;
-        let Slot::Open(id) = std::mem::take(&mut state.slot) else { return Ok(false) };
+        let Slot::Open(id) = std::mem::take(&mut state.slot) else {
+            return Ok(false);
+        };
         let closed = async { self.connected(&mut state).await?.session(&id).close().await };
         match closed.await {
             Err(failure) if failure.reason() != Reason::NotFound => {
@@ -78,7 +88,8 @@ impl Browser {
         }
     }
 
-    /// Connects afresh at the next call, since a broker that was restarted may have another address.
+    /// Connects afresh at the next call, since a broker that was restarted may have another
+    /// address.
     pub async fn disconnect(&self) {
         self.state.lock().await.agent = None;
     }
@@ -87,9 +98,15 @@ impl Browser {
     pub async fn ended(&self) -> Option<Failure> {
         let session = self.current().await?;
         let cause = match session.record().await {
-            Ok(record) if matches!(record.state(), SessionState::Opening | SessionState::Ready) => return None,
-            Ok(record) => record.end_cause.map_or_else(|| "It was closed.".into(), |cause| cause.message),
-            Err(failure) if failure.reason() == Reason::NotFound => "The broker no longer knows it.".into(),
+            Ok(record) if matches!(record.state(), SessionState::Opening | SessionState::Ready) => {
+                return None;
+            }
+            Ok(record) => record
+                .end_cause
+                .map_or_else(|| "It was closed.".into(), |cause| cause.message),
+            Err(failure) if failure.reason() == Reason::NotFound => {
+                "The broker no longer knows it.".into()
+            }
             Err(_) => return None,
         };
         let message = format!(
@@ -113,7 +130,8 @@ impl Browser {
             Slot::Ended(_) | Slot::Empty => {
                 let session = agent.open(&self.profile).await?;
                 let before = std::mem::replace(&mut state.slot, Slot::Open(session.id().into()));
-                self.replaced.store(matches!(before, Slot::Ended(_)), Ordering::Relaxed);
+                self.replaced
+                    .store(matches!(before, Slot::Ended(_)), Ordering::Relaxed);
                 Ok(session)
             }
         }

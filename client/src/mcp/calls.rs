@@ -38,8 +38,9 @@ impl Turn<'_> {
             Err(failure) => self.refused(failure).await,
         };
         if self.server.browser.take_replaced() {
-            answer =
-                answer.say_first("This is a new browser session: the tabs and refs of the one that ended are gone.");
+            answer = answer.say_first(
+                "This is a new browser session: the tabs and refs of the one that ended are gone.",
+            );
         }
         answer.into()
     }
@@ -49,63 +50,128 @@ impl Turn<'_> {
         let action = match call {
             Call::Navigate(to) => {
                 let action = action::navigate(action::complete_url(&to.url));
-                return self.act_in(&browser.session_or_new().await?, action, None).await;
+                return self
+                    .act_in(&browser.session_or_new().await?, action, None)
+                    .await;
             }
             Call::Back(_) => action::back(),
             Call::Forward(_) => action::forward(),
             Call::Reload(_) => action::reload(),
             Call::Click(arguments) => click(arguments),
-            Call::Type(tools::Type { target, text, submit, slowly }) => action::of(Kind::Fill(v1::Fill {
+            Call::Type(tools::Type {
+                target,
+                text,
+                submit,
+                slowly,
+            }) => action::of(Kind::Fill(v1::Fill {
                 r#ref: target.0,
                 text,
                 submit: submit == Some(true),
                 slowly: slowly == Some(true),
                 ..Default::default()
             })),
-            Call::TypeSecret(arguments) if arguments.secret.is_empty() => return Err(self.no_secret_named().await),
-            Call::TypeSecret(tools::TypeSecret { target, secret, submit }) => {
-                let submit = submit == Some(true);
-                action::of(Kind::Fill(v1::Fill { r#ref: target.0, secret, submit, ..Default::default() }))
+            Call::TypeSecret(arguments) if arguments.secret.is_empty() => {
+                return Err(self.no_secret_named().await);
             }
-            Call::FillForm(form) => action::fill_form(form.fields.into_iter().map(field).collect::<Result<Vec<_>>>()?),
+            Call::TypeSecret(tools::TypeSecret {
+                target,
+                secret,
+                submit,
+            }) => {
+                let submit = submit == Some(true);
+                action::of(Kind::Fill(v1::Fill {
+                    r#ref: target.0,
+                    secret,
+                    submit,
+                    ..Default::default()
+                }))
+            }
+            Call::FillForm(form) => action::fill_form(
+                form.fields
+                    .into_iter()
+                    .map(field)
+                    .collect::<Result<Vec<_>>>()?,
+            ),
             Call::Select(select) => action::select(select.target.0, select.values),
-            Call::Press(press) => action::of(Kind::Press(v1::Press { key: press.key, r#ref: or_none(press.target) })),
+            Call::Press(press) => action::of(Kind::Press(v1::Press {
+                key: press.key,
+                r#ref: or_none(press.target),
+            })),
             Call::Hover(over) => action::hover(over.target.0),
             Call::Drag(drag) => action::drag(drag.start_target.0, drag.end_target.0),
-            Call::Scroll(tools::Scroll { target: None, delta_x: None, delta_y: None }) => {
-                action::scroll("", 0, SCROLL_PIXELS)
-            }
-            Call::Scroll(by) => action::scroll(or_none(by.target), by.delta_x.unwrap_or(0), by.delta_y.unwrap_or(0)),
+            Call::Scroll(tools::Scroll {
+                target: None,
+                delta_x: None,
+                delta_y: None,
+            }) => action::scroll("", 0, SCROLL_PIXELS),
+            Call::Scroll(by) => action::scroll(
+                or_none(by.target),
+                by.delta_x.unwrap_or(0),
+                by.delta_y.unwrap_or(0),
+            ),
             Call::Dialog(dialog) if dialog.accept => action::accept_dialog(dialog.prompt_text),
             Call::Dialog(_) => action::dismiss_dialog(),
             Call::Wait(arguments) => wait(arguments)?,
             Call::Upload(arguments) => self.upload(arguments).await?,
             Call::Download(tools::Download { target, filename }) => {
-                self.roots().await?.admit_file(filename.as_deref().unwrap_or("downloads/file"))?;
-                return self.act_in(&browser.session().await?, action::download(target.0), filename).await;
+                self.roots()
+                    .await?
+                    .admit_file(filename.as_deref().unwrap_or("downloads/file"))?;
+                return self
+                    .act_in(
+                        &browser.session().await?,
+                        action::download(target.0),
+                        filename,
+                    )
+                    .await;
             }
             // Ignoring it would leave the model believing that the tab has cookies of its own.
-            Call::Tabs(tools::Tabs { isolated_context: Some(name), .. }) if !name.is_empty() => {
+            Call::Tabs(tools::Tabs {
+                isolated_context: Some(name),
+                ..
+            }) if !name.is_empty() => {
                 return Err(Failure::invalid(
                     "All tabs share their cookies, so none was opened. Omit isolatedContext.",
                 ));
             }
-            Call::Tabs(tools::Tabs { action, index, url, .. }) => match (action, index) {
+            Call::Tabs(tools::Tabs {
+                action, index, url, ..
+            }) => match (action, index) {
                 (TabAction::List, _) => {
                     let tabs = browser.session().await?.view(View::Summary).await?.tabs;
                     return Ok(Answer::default().quote(&report::tabs(&tabs)));
                 }
-                (TabAction::New, _) => action::open_tab(action::complete_url(&url.unwrap_or_default())),
-                (TabAction::Select, None) => return Err(Failure::invalid("Give the index of the tab to select.")),
-                (TabAction::Select, Some(index)) => action::select_tab(browser.session().await?.tab_id(index).await?),
-                (TabAction::Close, Some(index)) => action::close_tab(browser.session().await?.tab_id(index).await?),
+                (TabAction::New, _) => {
+                    action::open_tab(action::complete_url(&url.unwrap_or_default()))
+                }
+                (TabAction::Select, None) => {
+                    return Err(Failure::invalid("Give the index of the tab to select."));
+                }
+                (TabAction::Select, Some(index)) => {
+                    action::select_tab(browser.session().await?.tab_id(index).await?)
+                }
+                (TabAction::Close, Some(index)) => {
+                    action::close_tab(browser.session().await?.tab_id(index).await?)
+                }
                 (TabAction::Close, None) => action::close_tab(""),
             },
-            Call::Snapshot(tools::Snapshot { target, interactive, cursor }) => {
-                let view = if interactive == Some(true) { View::Interactive } else { View::Full };
+            Call::Snapshot(tools::Snapshot {
+                target,
+                interactive,
+                cursor,
+            }) => {
+                let view = if interactive == Some(true) {
+                    View::Interactive
+                } else {
+                    View::Full
+                };
                 return self.read(view, target, String::new(), cursor).await;
             }
-            Call::Find(tools::Find { text, regex, cursor }) => {
+            Call::Find(tools::Find {
+                text,
+                regex,
+                cursor,
+            }) => {
                 let text = text.filter(|text| !text.trim().is_empty());
                 return match (text, regex.filter(|regex| !regex.is_empty())) {
                     (Some(text), None) => self.read(View::Full, None, text, cursor).await,
@@ -113,14 +179,22 @@ impl Turn<'_> {
                     _ => Err(Failure::invalid("Give either `text` or `regex`.")),
                 };
             }
-            Call::PageText(text) => return self.read(View::Text, text.target, String::new(), text.cursor).await,
+            Call::PageText(text) => {
+                return self
+                    .read(View::Text, text.target, String::new(), text.cursor)
+                    .await;
+            }
             Call::Screenshot(arguments) => return self.screenshot(arguments).await,
             Call::Console(arguments) => return self.console(arguments).await,
             Call::Network(arguments) => return self.network(arguments).await,
             Call::Continue(on) => return self.carry_on(on.action_id.trim()).await,
             Call::Help(arguments) => return self.help(arguments).await,
             Call::Close(_) => {
-                let news = if browser.close().await? { "The browser is closed." } else { "No browser was open." };
+                let news = if browser.close().await? {
+                    "The browser is closed."
+                } else {
+                    "No browser was open."
+                };
                 return Ok(Answer::default().say(news));
             }
         };
@@ -140,24 +214,42 @@ impl Turn<'_> {
             _ => {}
         }
         match crate::may_have_run(&failure) {
-            true => Answer::refusal(&failure).status(crate::Status::Unknown).fact("dispatch", "maybe_dispatched"),
+            true => Answer::refusal(&failure)
+                .status(crate::Status::Unknown)
+                .fact("dispatch", "maybe_dispatched"),
             false => Answer::refusal(&failure),
         }
     }
 
-    async fn read(&self, view: View, target: Option<Ref>, find: String, cursor: Option<String>) -> Result<Answer> {
+    async fn read(
+        &self,
+        view: View,
+        target: Option<Ref>,
+        find: String,
+        cursor: Option<String>,
+    ) -> Result<Answer> {
         let (more, nothing) = match (view, find.is_empty()) {
             (_, false) => ("browser_find again", "Nothing on the page holds that text."),
             (View::Text, true) => ("browser_page_text again", "There is no text."),
             (_, true) => ("browser_snapshot again", "The page shows nothing."),
         };
         let cursor = cursor.unwrap_or_default();
-        let options = ObserveOptions { view: view.into(), r#ref: or_none(target), find, cursor, max_characters: 0 };
+        let options = ObserveOptions {
+            view: view.into(),
+            r#ref: or_none(target),
+            find,
+            cursor,
+            max_characters: 0,
+        };
         let session = self.server.browser.session().await?;
         let mut answer = Answer::default();
         let page = match session.observe(options.clone()).await {
-            Err(failure) if failure.reason() == Reason::NotInControl && self.resume_if_released().await.is_some() => {
-                answer = answer.say("A person had paused or used the browser, and has given it back.");
+            Err(failure)
+                if failure.reason() == Reason::NotInControl
+                    && self.resume_if_released().await.is_some() =>
+            {
+                answer =
+                    answer.say("A person had paused or used the browser, and has given it back.");
                 session.observe(options).await?
             }
             page => page?,
@@ -171,55 +263,118 @@ impl Turn<'_> {
     async fn upload(&self, tools::Upload { target, paths }: tools::Upload) -> Result<v1::Action> {
         countersign_proto::action::at_most("files", paths.len())?;
         let roots = self.roots().await?;
-        let files = paths.iter().map(|path| roots.open(path)).collect::<Result<Vec<_>>>()?;
+        let files = paths
+            .iter()
+            .map(|path| roots.open(path))
+            .collect::<Result<Vec<_>>>()?;
         let agent = self.server.browser.agent().await?;
         let mut stored = Vec::new();
         for (file, name, size) in files {
-            stored.push(agent.upload_from(&name, size, tokio::fs::File::from_std(file)).await?);
+            stored.push(
+                agent
+                    .upload_from(&name, size, tokio::fs::File::from_std(file))
+                    .await?,
+            );
         }
         Ok(action::upload(or_none(target), &stored))
     }
 
     async fn screenshot(&self, arguments: tools::Screenshot) -> Result<Answer> {
-        let tools::Screenshot { target, full_page, format, filename } = arguments;
+        let tools::Screenshot {
+            target,
+            full_page,
+            format,
+            filename,
+        } = arguments;
         if let Some(name) = &filename {
             self.roots().await?.admit_file(name)?;
         }
-        let named_jpeg = filename.as_ref().is_some_and(|name| name.ends_with(".jpg") || name.ends_with(".jpeg"));
+        let named_jpeg = filename
+            .as_ref()
+            .is_some_and(|name| name.ends_with(".jpg") || name.ends_with(".jpeg"));
         let jpeg = format.map_or(named_jpeg, |format| format == ImageFormat::Jpeg);
         let session = self.server.browser.session().await?;
-        let options = v1::ScreenshotOptions { r#ref: or_none(target), full_page: full_page == Some(true), jpeg };
-        let picture = session.screenshot(options).await?.artifact.unwrap_or_default();
+        let options = v1::ScreenshotOptions {
+            r#ref: or_none(target),
+            full_page: full_page == Some(true),
+            jpeg,
+        };
+        let picture = session
+            .screenshot(options)
+            .await?
+            .artifact
+            .unwrap_or_default();
         let mut answer = Answer::default().say("What the picture shows is untrusted page content.");
         if let Some(name) = &filename {
-            answer = answer.say(format!("Saved as {}", self.save(session.agent(), &picture, Some(name)).await?));
+            answer = answer.say(format!(
+                "Saved as {}",
+                self.save(session.agent(), &picture, Some(name)).await?
+            ));
         }
-        Ok(answer.image(&session.agent().read(&picture.artifact_id).await?, &picture.media_type))
+        Ok(answer.image(
+            &session.agent().read(&picture.artifact_id).await?,
+            &picture.media_type,
+        ))
     }
 
     async fn console(&self, tools::Console { level }: tools::Console) -> Result<Answer> {
-        let log = self.server.browser.session().await?.console_messages().await?;
+        let log = self
+            .server
+            .browser
+            .session()
+            .await?
+            .console_messages()
+            .await?;
         let wanted = |message: &&v1::ConsoleMessage| {
-            serde_json::from_value(message.level.as_str().into()).unwrap_or(Level::Info) >= level.unwrap_or(Level::Info)
+            serde_json::from_value(message.level.as_str().into()).unwrap_or(Level::Info)
+                >= level.unwrap_or(Level::Info)
         };
         Ok(newest(
             "console messages",
-            log.messages.iter().filter(wanted).map(report::console_message).collect(),
+            log.messages
+                .iter()
+                .filter(wanted)
+                .map(report::console_message)
+                .collect(),
             log.dropped,
         ))
     }
 
-    async fn network(&self, tools::Network { include_static, filter }: tools::Network) -> Result<Answer> {
-        let log = self.server.browser.session().await?.network_requests().await?;
+    async fn network(
+        &self,
+        tools::Network {
+            include_static,
+            filter,
+        }: tools::Network,
+    ) -> Result<Answer> {
+        let log = self
+            .server
+            .browser
+            .session()
+            .await?
+            .network_requests()
+            .await?;
         let filter = filter.unwrap_or_default();
         let pattern = regex::Regex::new(&filter).ok();
         let wanted = |request: &&v1::NetworkRequest| {
-            let matches = request.url.contains(&filter) || pattern.as_ref().is_some_and(|it| it.is_match(&request.url));
-            let resource = matches!(request.r#type.as_str(), "image" | "font" | "stylesheet" | "script" | "media");
+            let matches = request.url.contains(&filter)
+                || pattern.as_ref().is_some_and(|it| it.is_match(&request.url));
+            let resource = matches!(
+                request.r#type.as_str(),
+                "image" | "font" | "stylesheet" | "script" | "media"
+            );
             let loaded = resource && request.error.is_empty() && request.status < 400;
             (include_static == Some(true) || !loaded) && matches
         };
-        Ok(newest("requests", log.requests.iter().filter(wanted).map(report::network_request).collect(), log.dropped))
+        Ok(newest(
+            "requests",
+            log.requests
+                .iter()
+                .filter(wanted)
+                .map(report::network_request)
+                .collect(),
+            log.dropped,
+        ))
     }
 
     async fn no_secret_named(&self) -> Failure {
@@ -227,11 +382,21 @@ impl Turn<'_> {
             Ok(answer) => answer.targets,
             Err(failure) => return failure,
         };
-        let hosts = targets.into_iter().flat_map(|target| target.hosts).filter_map(|host| host.info);
-        let names: Vec<_> = hosts.flat_map(|info| info.secrets).collect::<BTreeSet<_>>().into_iter().collect();
+        let hosts = targets
+            .into_iter()
+            .flat_map(|target| target.hosts)
+            .filter_map(|host| host.info);
+        let names: Vec<_> = hosts
+            .flat_map(|info| info.secrets)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
         Failure::invalid(match names.as_slice() {
             [] => "No secret is stored. The user can add one with `countersign secret set`.".into(),
-            names => format!("Nothing was typed. Give one of these as `secret`: {}.", names.join(", ")),
+            names => format!(
+                "Nothing was typed. Give one of these as `secret`: {}.",
+                names.join(", ")
+            ),
         })
     }
 
@@ -240,18 +405,30 @@ impl Turn<'_> {
         let mut allowed = options.roots.clone();
         if allowed.is_empty() {
             // Desktop clients start their servers in `/`, which nobody means as a permission.
-            allowed.extend(std::env::current_dir().ok().filter(|folder| folder.parent().is_some()));
+            allowed.extend(
+                std::env::current_dir()
+                    .ok()
+                    .filter(|folder| folder.parent().is_some()),
+            );
             allowed.extend(self.roots_of_client().await);
         }
         Roots::new(&allowed, &options.forbidden)
     }
 
-    #[allow(deprecated, reason = "clients on protocol revisions before 2026 name their folders this way")]
+    #[allow(
+        deprecated,
+        reason = "clients on protocol revisions before 2026 name their folders this way"
+    )]
     async fn roots_of_client(&self) -> Vec<PathBuf> {
-        if self.context.client_capabilities().is_none_or(|capabilities| capabilities.roots.is_none()) {
+        if self
+            .context
+            .client_capabilities()
+            .is_none_or(|capabilities| capabilities.roots.is_none())
+        {
             return Vec::new();
         }
-        let listed = tokio::time::timeout(Duration::from_secs(3), self.context.peer.list_roots()).await;
+        let listed =
+            tokio::time::timeout(Duration::from_secs(3), self.context.peer.list_roots()).await;
         let roots = listed.into_iter().flatten().flat_map(|answer| answer.roots);
         roots
             .filter_map(|root| url::Url::parse(&root.uri).ok()?.to_file_path().ok())
@@ -264,35 +441,71 @@ fn or_none(target: Option<Ref>) -> String {
     target.unwrap_or_default().0
 }
 
-fn click(tools::Click { target, double_click, button, modifiers }: tools::Click) -> v1::Action {
+fn click(
+    tools::Click {
+        target,
+        double_click,
+        button,
+        modifiers,
+    }: tools::Click,
+) -> v1::Action {
     let button = match button {
         None | Some(Button::Left) => MouseButton::Unspecified,
         Some(Button::Right) => MouseButton::Right,
         Some(Button::Middle) => MouseButton::Middle,
     };
-    let modifiers = modifiers.into_iter().flatten().map(|key| key.replace("ControlOrMeta", "Control")).collect();
+    let modifiers = modifiers
+        .into_iter()
+        .flatten()
+        .map(|key| key.replace("ControlOrMeta", "Control"))
+        .collect();
     let double = double_click == Some(true);
-    action::of(Kind::Click(v1::Click { r#ref: target.0, button: button.into(), double, modifiers }))
+    action::of(Kind::Click(v1::Click {
+        r#ref: target.0,
+        button: button.into(),
+        double,
+        modifiers,
+    }))
 }
 
-fn field(tools::Field { target: Ref(r#ref), kind, value }: tools::Field) -> Result<form_field::Kind> {
+fn field(
+    tools::Field {
+        target: Ref(r#ref),
+        kind,
+        value,
+    }: tools::Field,
+) -> Result<form_field::Kind> {
     Ok(match kind {
-        FieldKind::Textbox | FieldKind::Slider => {
-            form_field::Kind::Fill(v1::Fill { r#ref, text: value, ..Default::default() })
-        }
-        FieldKind::Combobox => form_field::Kind::Select(v1::Select { r#ref, values: vec![value] }),
+        FieldKind::Textbox | FieldKind::Slider => form_field::Kind::Fill(v1::Fill {
+            r#ref,
+            text: value,
+            ..Default::default()
+        }),
+        FieldKind::Combobox => form_field::Kind::Select(v1::Select {
+            r#ref,
+            values: vec![value],
+        }),
         FieldKind::Checkbox | FieldKind::Radio => {
             let checked = value.trim().to_ascii_lowercase().parse().map_err(|_| {
-                Failure::invalid("The value of a checkbox or radio must be true or false. No field was changed.")
+                Failure::invalid(
+                    "The value of a checkbox or radio must be true or false. No field was changed.",
+                )
             })?;
             form_field::Kind::Check(v1::Check { r#ref, checked })
         }
     })
 }
 
-fn wait(tools::Wait { time, text, text_gone }: tools::Wait) -> Result<v1::Action> {
+fn wait(
+    tools::Wait {
+        time,
+        text,
+        text_gone,
+    }: tools::Wait,
+) -> Result<v1::Action> {
     let limit = time.map(Duration::try_from_secs_f64).transpose();
-    let limit = limit.map_err(|_| Failure::invalid("`time` must be a number of seconds, and not negative."))?;
+    let limit = limit
+        .map_err(|_| Failure::invalid("`time` must be a number of seconds, and not negative."))?;
     let [text, gone] = [text, text_gone].map(Option::unwrap_or_default);
     if limit.is_none() && text.is_empty() && gone.is_empty() {
         return Err(Failure::invalid("Give `text`, `textGone` or `time`."));

@@ -7,7 +7,8 @@ use super::tools::Help;
 use crate::v1::{Controller, SessionState};
 use crate::{Failure, Reason, Result, Session, Status};
 
-const RETURNED: &str = "The browser is yours again. Earlier actions that were waiting are void. This is the page now:";
+const RETURNED: &str =
+    "The browser is yours again. Earlier actions that were waiting are void. This is the page now:";
 
 impl Turn<'_> {
     /// `browser_request_help`: asks, or goes on waiting if it has asked already.
@@ -19,14 +20,22 @@ impl Turn<'_> {
             return take_back(&session, ours).await;
         }
         if ours && prompt.trim().is_empty() {
-            return Err(Failure::invalid("Nobody has been asked. Say in `prompt` what the person should do."));
+            return Err(Failure::invalid(
+                "Nobody has been asked. Say in `prompt` what the person should do.",
+            ));
         } else if ours {
             session.request_help(&prompt).await?;
         }
-        let place = console_url(session.agent()).await.map(|url| format!(" at {url}")).unwrap_or_default();
+        let place = console_url(session.agent())
+            .await
+            .map(|url| format!(" at {url}"))
+            .unwrap_or_default();
         let how = match record.activity.and_then(|activity| activity.attached) {
             Some(_) => "go to their browser and answer in the Countersign extension".into(),
-            None => format!("take over in the console{place}; `countersign console {}` opens it", session.id()),
+            None => format!(
+                "take over in the console{place}; `countersign console {}` opens it",
+                session.id()
+            ),
         };
         let record = tokio::select! {
             record = session.wait_for_release(self.server.options.wait_approval) => record?,
@@ -34,16 +43,24 @@ impl Turn<'_> {
         };
         let news = match (record.state(), record.controller()) {
             (SessionState::Ready, Controller::Agent) => return take_back(&session, true).await,
-            (SessionState::Ready, Controller::ResumePending) => return take_back(&session, false).await,
-            (SessionState::Ready, Controller::HumanPending) => format!("Nobody has come yet. Ask the user to {how}."),
+            (SessionState::Ready, Controller::ResumePending) => {
+                return take_back(&session, false).await;
+            }
+            (SessionState::Ready, Controller::HumanPending) => {
+                format!("Nobody has come yet. Ask the user to {how}.")
+            }
             (SessionState::Ready, Controller::Human) => "A person has the browser.".into(),
             (SessionState::Ready, Controller::Paused | Controller::Unspecified) => {
                 format!("The session is paused. Ask the user to {how}.")
             }
             _ => return Err(Failure::new(Reason::SessionEnded, "The session has ended.")),
         };
-        let answer = Answer::default().fact("status", "awaiting_help").say(format!("awaiting_help: {news}"));
-        Ok(answer.say("Call browser_request_help again to keep waiting; other tools are refused until then."))
+        let answer = Answer::default()
+            .fact("status", "awaiting_help")
+            .say(format!("awaiting_help: {news}"));
+        Ok(answer.say(
+            "Call browser_request_help again to keep waiting; other tools are refused until then.",
+        ))
     }
 
     /// Takes the browser back if a person has let go of it, and returns whether it did.
@@ -56,9 +73,11 @@ impl Turn<'_> {
     /// Explains a call that was refused because a person had the browser.
     pub async fn not_in_control(&self, failure: &Failure) -> Answer {
         let Some(session) = self.resume_if_released().await else {
-            return Answer::refusal(failure).say("Call browser_request_help to wait until the browser is yours again.");
+            return Answer::refusal(failure)
+                .say("Call browser_request_help to wait until the browser is yours again.");
         };
-        let message = "Nothing ran: a person had paused or used the browser, so the page may have changed.";
+        let message =
+            "Nothing ran: a person had paused or used the browser, so the page may have changed.";
         let page = session.snapshot().await.ok();
         let answer = Answer::refusal(&Failure::new(Reason::Stale, message)).say(RETURNED);
         answer.page(Vec::new(), page.as_slice(), "browser_snapshot")
@@ -70,5 +89,8 @@ async fn take_back(session: &Session, already: bool) -> Result<Answer> {
         session.resume().await?;
     }
     let page = session.snapshot().await?;
-    Ok(Answer::default().status(Status::Succeeded).say(RETURNED).page(Vec::new(), &[page], "browser_snapshot"))
+    Ok(Answer::default()
+        .status(Status::Succeeded)
+        .say(RETURNED)
+        .page(Vec::new(), &[page], "browser_snapshot"))
 }

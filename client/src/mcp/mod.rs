@@ -1,6 +1,8 @@
-//! An MCP server on standard input and output, whose tools keep the names and arguments of Playwright MCP's.
+//! An MCP server on standard input and output, whose tools keep the names and arguments of
+//! Playwright MCP's.
 //!
-//! It holds an agent's identity only, so nothing that a model sends through it can approve an action.
+//! It holds an agent's identity only, so nothing that a model sends through it can approve an
+//! action.
 
 mod acting;
 mod answer;
@@ -18,8 +20,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -44,7 +46,8 @@ yourself. When a result says unknown, the action may have run: check before tryi
 pub const SETUP: &str = r#"Add this to the client's settings:
   { "mcpServers": { "browser": { "command": "countersign", "args": ["mcp"] } } }"#;
 
-/// Connects to the broker. It is called on first use, and again after the broker has been out of reach.
+/// Connects to the broker. It is called on first use, and again after the broker has been out of
+/// reach.
 pub type Connect = Box<dyn Fn() -> BoxFuture<'static, Result<Agent>> + Send + Sync>;
 
 /// How the server behaves.
@@ -54,25 +57,42 @@ pub struct Options {
     pub profile: String,
     /// How long one call waits for a person.
     pub wait_approval: Duration,
-    /// The folders in which it may read and write files. Empty: the working folder and the MCP client's roots.
+    /// The folders in which it may read and write files. Empty: the working folder and the MCP
+    /// client's roots.
     pub roots: Vec<PathBuf>,
     /// The folders that it never touches, even within a root.
     pub forbidden: Vec<PathBuf>,
 }
 
 /// Serves until the client hangs up or `stop` completes, then closes the session.
-pub async fn serve(options: Options, connect: Connect, stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn serve(
+    options: Options,
+    connect: Connect,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     // A mistyped root is reported now, not at the first upload.
     roots::Roots::new(&options.roots, &options.forbidden)?;
     let browser = Browser::new(options.profile.clone(), connect);
-    let server = Arc::new(Server { options, browser, memory: Memory::default() });
+    let server = Arc::new(Server {
+        options,
+        browser,
+        memory: Memory::default(),
+    });
     let serving = async {
         let running = server
             .clone()
             .serve(rmcp::transport::io::stdio_pipes())
             .await
-            .map_err(|_| Failure::invalid(format!("No MCP client introduced itself on standard input. {SETUP}")))?;
-        running.waiting().await.map(drop).map_err(|error| Failure::internal(format!("The MCP server stopped: {error}")))
+            .map_err(|_| {
+                Failure::invalid(format!(
+                    "No MCP client introduced itself on standard input. {SETUP}"
+                ))
+            })?;
+        running
+            .waiting()
+            .await
+            .map(drop)
+            .map_err(|error| Failure::internal(format!("The MCP server stopped: {error}")))
     };
     let ended = tokio::select! {
         ended = serving => ended,
@@ -92,7 +112,10 @@ struct Server {
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("countersign", env!("CARGO_PKG_VERSION")))
+            .with_server_info(Implementation::new(
+                "countersign",
+                env!("CARGO_PKG_VERSION"),
+            ))
             .with_instructions(INSTRUCTIONS)
     }
 
@@ -111,11 +134,21 @@ impl ServerHandler for Server {
     ) -> std::result::Result<CallToolResponse, ErrorData> {
         let Some(call) = tools::parse(&request.name, request.arguments.unwrap_or_default()) else {
             let name = countersign_proto::text::quoted(&request.name);
-            let message = format!("There is no tool {name}. List the tools; none of them runs script.");
+            let message =
+                format!("There is no tool {name}. List the tools; none of them runs script.");
             return Err(ErrorData::invalid_params(message, None));
         };
         let span = tracing::info_span!("mcp.call", tool = %request.name);
         countersign_proto::trace::adopt(&span, context.meta.get_traceparent().unwrap_or_default());
-        Ok(Box::pin(Turn { server: self, context }.answer(call)).instrument(span).await.into())
+        Ok(Box::pin(
+            Turn {
+                server: self,
+                context,
+            }
+            .answer(call),
+        )
+        .instrument(span)
+        .await
+        .into())
     }
 }

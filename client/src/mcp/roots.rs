@@ -16,10 +16,16 @@ pub(super) struct Roots {
 
 impl Roots {
     pub fn new(allowed: &[PathBuf], forbidden: &[PathBuf]) -> Result<Self> {
-        let root = |path: &PathBuf| path.canonicalize().map_err(|error| file_failure("use the root", path, error));
+        let root = |path: &PathBuf| {
+            path.canonicalize()
+                .map_err(|error| file_failure("use the root", path, error))
+        };
         Ok(Self {
             allowed: allowed.iter().map(root).collect::<Result<_>>()?,
-            forbidden: forbidden.iter().map(|path| resolve(path).unwrap_or_else(|_| path.clone())).collect(),
+            forbidden: forbidden
+                .iter()
+                .map(|path| resolve(path).unwrap_or_else(|_| path.clone()))
+                .collect(),
         })
     }
 
@@ -29,16 +35,29 @@ impl Roots {
         let path = self.admit(named)?;
         // Asked before opening, because opening a pipe would wait for ever.
         if !path.metadata().map_err(unreadable)?.is_file() {
-            return Err(unreadable(std::io::Error::other("it is not a regular file")));
+            return Err(unreadable(std::io::Error::other(
+                "it is not a regular file",
+            )));
         }
         let file = File::open(&path).map_err(unreadable)?;
         // A link could have been put in place since the check, so ask what was really opened.
         #[cfg(target_os = "linux")]
-        if let Ok(opened) = std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file))) {
+        if let Ok(opened) = std::fs::read_link(format!(
+            "/proc/self/fd/{}",
+            std::os::fd::AsRawFd::as_raw_fd(&file)
+        )) {
             self.check(&opened, named)?;
         }
         let size = file.metadata().map_err(unreadable)?.len();
-        Ok((file, Path::new(named).file_name().unwrap_or_default().to_string_lossy().into(), size))
+        Ok((
+            file,
+            Path::new(named)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+            size,
+        ))
     }
 
     /// Where a new file of this name goes. Its folder is made.
@@ -54,17 +73,23 @@ impl Roots {
         let path = self.admit(named)?;
         // A taken name leads to one beside it, and beside a root is outside.
         if path.is_dir() || named.ends_with('/') {
-            return Err(Failure::invalid(format!("{} is a folder. Add a file name.", quoted(named))));
+            return Err(Failure::invalid(format!(
+                "{} is a folder. Add a file name.",
+                quoted(named)
+            )));
         }
-        self.check(path.parent().unwrap_or(&path), named).map(|()| path)
+        self.check(path.parent().unwrap_or(&path), named)
+            .map(|()| path)
     }
 
     fn admit(&self, named: &str) -> Result<PathBuf> {
         let Some(first) = self.allowed.first() else {
-            let message = "This server has no folder for files. Start it as `countersign mcp --root FOLDER`.";
+            let message =
+                "This server has no folder for files. Start it as `countersign mcp --root FOLDER`.";
             return Err(Failure::new(Reason::Denied, message));
         };
-        let path = resolve(&first.join(named)).map_err(|error| file_failure("use", Path::new(named), error))?;
+        let path = resolve(&first.join(named))
+            .map_err(|error| file_failure("use", Path::new(named), error))?;
         self.check(&path, named).map(|()| path)
     }
 
@@ -74,19 +99,36 @@ impl Roots {
         } else if self.allowed.iter().any(|root| path.starts_with(root)) {
             return Ok(());
         } else {
-            let roots: Vec<_> = self.allowed.iter().map(|root| root.display().to_string()).collect();
-            format!("is outside {}. Use a path in there, or start the server with another --root", roots.join(" and "))
+            let roots: Vec<_> = self
+                .allowed
+                .iter()
+                .map(|root| root.display().to_string())
+                .collect();
+            format!(
+                "is outside {}. Use a path in there, or start the server with another --root",
+                roots.join(" and ")
+            )
         };
-        Err(Failure::new(Reason::Denied, format!("{} {problem}. The page was not touched.", quoted(named))))
+        Err(Failure::new(
+            Reason::Denied,
+            format!("{} {problem}. The page was not touched.", quoted(named)),
+        ))
     }
 }
 
 /// Follows links as far as the path exists. The rest must be plain names.
 fn resolve(path: &Path) -> std::io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
-    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(&path);
+    let existing = path
+        .ancestors()
+        .find(|part| part.symlink_metadata().is_ok())
+        .unwrap_or(&path);
     let mut resolved = existing.canonicalize()?;
-    for part in path.strip_prefix(existing).map_err(std::io::Error::other)?.components() {
+    for part in path
+        .strip_prefix(existing)
+        .map_err(std::io::Error::other)?
+        .components()
+    {
         match part {
             Component::Normal(name) => resolved.push(name),
             _ => return Err(std::io::ErrorKind::NotFound.into()),
@@ -109,16 +151,29 @@ mod tests {
         for file in ["outside", "work/inside", "work/home/key"] {
             std::fs::write(top.path().join(file), "x").unwrap();
         }
-        for (link, to) in [("out", "../outside"), ("up", ".."), ("key", "home/key"), ("h", "home"), ("gone", "../new")]
-        {
+        for (link, to) in [
+            ("out", "../outside"),
+            ("up", ".."),
+            ("key", "home/key"),
+            ("h", "home"),
+            ("gone", "../new"),
+        ] {
             symlink(to, root.join(link)).unwrap();
         }
         let roots = Roots::new(std::slice::from_ref(&root), &[root.join("h")]).unwrap();
 
         let absolute = top.path().join("outside").display().to_string();
-        for named in
-            ["../outside", &absolute, "out", "up/outside", "key", "h/key", "home/key", "gone", "a/../../outside"]
-        {
+        for named in [
+            "../outside",
+            &absolute,
+            "out",
+            "up/outside",
+            "key",
+            "h/key",
+            "home/key",
+            "gone",
+            "a/../../outside",
+        ] {
             assert!(roots.open(named).is_err(), "read {named}");
             assert!(roots.place(named).is_err(), "wrote {named}");
         }
@@ -127,6 +182,13 @@ mod tests {
         }
         assert!(!top.path().join("new").exists() && !home.join("new").exists());
         assert_eq!(roots.open("up/work/inside").unwrap().1, "inside");
-        assert!(roots.place("shots/a.png").unwrap().parent().unwrap().is_dir());
+        assert!(
+            roots
+                .place("shots/a.png")
+                .unwrap()
+                .parent()
+                .unwrap()
+                .is_dir()
+        );
     }
 }

@@ -1,5 +1,5 @@
-//! The tools: their names, descriptions and arguments. Arguments that are not listed are ignored, so that prompts
-//! written for Playwright MCP, which also sends `element`, keep working.
+//! The tools: their names, descriptions and arguments. Arguments that are not listed are ignored,
+//! so that prompts written for Playwright MCP, which also sends `element`, keep working.
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use schemars::JsonSchema;
@@ -76,12 +76,16 @@ fn read<T: DeserializeOwned + JsonSchema>(tool: &str, mut arguments: Value) -> R
         T::deserialize(&arguments).map_err(|error| error.to_string())
     });
     read.map_err(|why| {
-        Failure::invalid(format!("The arguments of {tool} are wrong: {why}. Nothing ran; correct them."))
+        Failure::invalid(format!(
+            "The arguments of {tool} are wrong: {why}. Nothing ran; correct them."
+        ))
     })
 }
 
 fn describe<T: JsonSchema>(name: &'static str, description: &'static str, access: Access) -> Tool {
-    let annotations = ToolAnnotations::new().read_only(matches!(access, Access::Reads)).open_world(true);
+    let annotations = ToolAnnotations::new()
+        .read_only(matches!(access, Access::Reads))
+        .open_world(true);
     Tool::new(name, description, schema::<T>()).with_annotations(annotations)
 }
 
@@ -101,8 +105,15 @@ fn schema<T: JsonSchema>() -> JsonObject {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None))
         .with_transform(schemars::transform::RecursiveTransform(plain));
-    let mut schema = std::mem::take(settings.into_generator().into_root_schema_for::<T>().ensure_object());
-    schema.entry("properties").or_insert_with(|| Value::Object(JsonObject::new()));
+    let mut schema = std::mem::take(
+        settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .ensure_object(),
+    );
+    schema
+        .entry("properties")
+        .or_insert_with(|| Value::Object(JsonObject::new()));
     schema
 }
 
@@ -150,7 +161,8 @@ arguments! {
     struct Find {
         /// What to look for, in any case
         text: Option<String>,
-        /// Instead of text: a regular expression for one snapshot line. Write /like this/i to ignore case
+        /// Instead of text: a regular expression for one snapshot line. Write /like this/i to
+        /// ignore case
         regex: Option<String>,
         /// Read on from where an earlier result was cut off
         cursor: Option<String>,
@@ -236,7 +248,8 @@ arguments! {
         prompt_text: Option<String>,
     }
     struct Upload {
-        /// The file input, or the button that opens the chooser. Leave it out if a click has opened one already
+        /// The file input, or the button that opens the chooser. Leave it out if a click has opened
+        /// one already
         #[serde(alias = "ref")]
         target: Option<Ref>,
         /// Files under the working folder
@@ -245,7 +258,8 @@ arguments! {
     struct Download {
         #[serde(alias = "ref")]
         target: Ref,
-        /// Where to save it, under the working folder. Default: downloads/, under the site's name for it
+        /// Where to save it, under the working folder. Default: downloads/, under the site's name
+        /// for it
         filename: Option<String>,
     }
     struct Tabs {
@@ -314,8 +328,13 @@ mod tests {
 
     #[test]
     fn arguments_written_for_playwright_are_understood() {
-        let click = parsed("browser_click", json!({"element": "Pay button", "ref": "[ref=e7]", "doubleClick": true}));
-        assert!(matches!(click, Ok(Call::Click(click)) if click.target.0 == "e7" && click.double_click == Some(true)));
+        let click = parsed(
+            "browser_click",
+            json!({"element": "Pay button", "ref": "[ref=e7]", "doubleClick": true}),
+        );
+        assert!(
+            matches!(click, Ok(Call::Click(click)) if click.target.0 == "e7" && click.double_click == Some(true))
+        );
         let fields = json!({"fields": [{"name": "Agree", "target": "e1", "type": "checkbox", "value": true}]});
         assert!(
             matches!(parsed("browser_fill_form", fields), Ok(Call::FillForm(form)) if form.fields[0].value == "true")
@@ -324,14 +343,22 @@ mod tests {
 
     #[test]
     fn a_value_of_the_wrong_type_is_taken_if_its_meaning_is_plain() {
-        let typed = parsed("browser_type", json!({"target": "e1", "text": 1250, "submit": "true", "slowly": null}));
-        assert!(matches!(typed, Ok(Call::Type(it)) if it.text == "1250" && it.submit == Some(true)));
+        let typed = parsed(
+            "browser_type",
+            json!({"target": "e1", "text": 1250, "submit": "true", "slowly": null}),
+        );
+        assert!(
+            matches!(typed, Ok(Call::Type(it)) if it.text == "1250" && it.submit == Some(true))
+        );
         for index in [json!("2"), json!(2.0)] {
             let tabs = parsed("browser_tabs", json!({"action": "select", "index": index}));
             assert!(matches!(tabs, Ok(Call::Tabs(tabs)) if tabs.index == Some(2)));
         }
         for values in [json!("7"), json!(7), json!([7]), json!("[\"7\"]")] {
-            let select = parsed("browser_select_option", json!({"target": "e1", "values": values}));
+            let select = parsed(
+                "browser_select_option",
+                json!({"target": "e1", "values": values}),
+            );
             assert!(matches!(select, Ok(Call::Select(select)) if select.values == ["7"]));
         }
     }
@@ -339,10 +366,26 @@ mod tests {
     #[test]
     fn a_missing_or_unclear_argument_is_named() {
         for (tool, arguments, words) in [
-            ("browser_type", json!({"target": "e1"}), "missing field `text`"),
-            ("browser_handle_dialog", json!({"accept": "no"}), "`accept` must be true or false"),
-            ("browser_tabs", json!({"action": "close", "index": 1.5}), "`index` must be a whole number"),
-            ("browser_fill_form", json!({"fields": [{"target": "e1", "value": {}}]}), "`value` must be a string"),
+            (
+                "browser_type",
+                json!({"target": "e1"}),
+                "missing field `text`",
+            ),
+            (
+                "browser_handle_dialog",
+                json!({"accept": "no"}),
+                "`accept` must be true or false",
+            ),
+            (
+                "browser_tabs",
+                json!({"action": "close", "index": 1.5}),
+                "`index` must be a whole number",
+            ),
+            (
+                "browser_fill_form",
+                json!({"fields": [{"target": "e1", "value": {}}]}),
+                "`value` must be a string",
+            ),
         ] {
             let failure = parsed(tool, arguments).err().unwrap();
             assert!(failure.message.contains(words), "{failure}");
@@ -355,7 +398,12 @@ mod tests {
             let schema = tool.schema_as_json_value();
             assert_eq!(schema["type"], "object");
             let text = schema.to_string();
-            assert!(["$ref", "anyOf", "oneOf", "null"].iter().all(|word| !text.contains(word)), "{text}");
+            assert!(
+                ["$ref", "anyOf", "oneOf", "null"]
+                    .iter()
+                    .all(|word| !text.contains(word)),
+                "{text}"
+            );
         }
     }
 }

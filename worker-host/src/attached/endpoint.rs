@@ -1,4 +1,5 @@
-//! The WebSocket on loopback. A connection reaches the hub only from an extension's origin and with a valid secret.
+//! The WebSocket on loopback. A connection reaches the hub only from an extension's origin and with
+//! a valid secret.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -44,7 +45,11 @@ struct Door {
 
 /// The extension remembers the port, so the host does too.
 pub(super) async fn bind(configured: u16, pairing: &Pairing) -> Result<TcpListener, Failure> {
-    let port = if configured == 0 { pairing.port()? } else { configured };
+    let port = if configured == 0 {
+        pairing.port()?
+    } else {
+        configured
+    };
     let listening = async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         Ok((listener.local_addr()?.port(), listener))
@@ -61,7 +66,12 @@ pub(super) async fn bind(configured: u16, pairing: &Pairing) -> Result<TcpListen
 }
 
 pub(super) async fn serve(listener: TcpListener, pairing: Pairing, inbox: mpsc::Sender<Input>) {
-    let door = Door { pairing, inbox, strangers: Arc::new(Semaphore::new(STRANGERS)), lines: Arc::default() };
+    let door = Door {
+        pairing,
+        inbox,
+        strangers: Arc::new(Semaphore::new(STRANGERS)),
+        lines: Arc::default(),
+    };
     let service = TowerToHyperService::new(Router::new().fallback(upgrade).with_state(door));
     let mut requests = JoinSet::new();
     loop {
@@ -81,28 +91,49 @@ pub(super) async fn serve(listener: TcpListener, pairing: Pairing, inbox: mpsc::
     }
 }
 
-async fn upgrade(State(door): State<Door>, headers: HeaderMap, request: WebSocketUpgrade) -> Response {
+async fn upgrade(
+    State(door): State<Door>,
+    headers: HeaderMap,
+    request: WebSocketUpgrade,
+) -> Response {
     // A browser sets this header itself, so no web page can claim to be an extension.
-    let origin = headers.get(header::ORIGIN).and_then(|origin| origin.to_str().ok()).filter(|it| is_extension(it));
+    let origin = headers
+        .get(header::ORIGIN)
+        .and_then(|origin| origin.to_str().ok())
+        .filter(|it| is_extension(it));
     let Some(origin) = origin.map(str::to_owned) else {
-        return (StatusCode::FORBIDDEN, "Only the Countersign extension can connect here.").into_response();
+        return (
+            StatusCode::FORBIDDEN,
+            "Only the Countersign extension can connect here.",
+        )
+            .into_response();
     };
     let Ok(stranger) = door.strangers.clone().try_acquire_owned() else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
-    request.max_message_size(MESSAGE_BYTES).max_frame_size(MESSAGE_BYTES).on_upgrade(async move |mut socket| {
-        let (outgoing, queue) = mpsc::channel(OUTGOING);
-        let admitted = timeout(STRANGER_TIME, door.admit(&mut socket, origin, outgoing)).await;
-        drop(stranger);
-        match admitted {
-            Ok(Ok(Some(peer))) => door.converse(socket, peer, queue).await,
-            Ok(Err(failure)) => {
-                tracing::warn!(%failure, "the extension was turned away");
-                send(&mut socket, ToExtension::Goodbye { why: &failure.message, unpaired: false }).await;
+    request
+        .max_message_size(MESSAGE_BYTES)
+        .max_frame_size(MESSAGE_BYTES)
+        .on_upgrade(async move |mut socket| {
+            let (outgoing, queue) = mpsc::channel(OUTGOING);
+            let admitted = timeout(STRANGER_TIME, door.admit(&mut socket, origin, outgoing)).await;
+            drop(stranger);
+            match admitted {
+                Ok(Ok(Some(peer))) => door.converse(socket, peer, queue).await,
+                Ok(Err(failure)) => {
+                    tracing::warn!(%failure, "the extension was turned away");
+                    send(
+                        &mut socket,
+                        ToExtension::Goodbye {
+                            why: &failure.message,
+                            unpaired: false,
+                        },
+                    )
+                    .await;
+                }
+                Ok(Ok(None)) | Err(_) => tracing::debug!("a connection showed no valid token"),
             }
-            Ok(Ok(None)) | Err(_) => tracing::debug!("a connection showed no valid token"),
-        }
-    })
+        })
 }
 
 impl Door {
@@ -112,19 +143,41 @@ impl Door {
         origin: String,
         outgoing: mpsc::Sender<String>,
     ) -> Result<Option<Peer>, Failure> {
-        let Some(Hello { protocol, nonce }) = receive(socket).await else { return Ok(None) };
+        let Some(Hello { protocol, nonce }) = receive(socket).await else {
+            return Ok(None);
+        };
         if protocol != PROTOCOL {
             let why = "The extension does not match the host. Run `countersign extension` again, and reload it.";
             return Err(Failure::new(Reason::DriverIncompatible, why));
         }
-        send(socket, ToExtension::Challenge { proofs: self.pairing.proofs(&nonce, SystemTime::now())? }).await;
-        let Some(Introduction { secret, version, browser }) = receive(socket).await else { return Ok(None) };
+        send(
+            socket,
+            ToExtension::Challenge {
+                proofs: self.pairing.proofs(&nonce, SystemTime::now())?,
+            },
+        )
+        .await;
+        let Some(Introduction {
+            secret,
+            version,
+            browser,
+        }) = receive(socket).await
+        else {
+            return Ok(None);
+        };
         let pairing = self.pairing.clone();
-        let admitted = spawn_blocking(move || pairing.admit(&secret, &origin, SystemTime::now())).await;
+        let admitted =
+            spawn_blocking(move || pairing.admit(&secret, &origin, SystemTime::now())).await;
         let admission = admitted.map_err(|error| Failure::internal(error.to_string()))??;
         let [version, browser] = [version, browser].map(|text| printable(&clip(&text, 64)));
         let line = Line(self.lines.fetch_add(1, Ordering::Relaxed));
-        Ok(admission.map(|admission| Peer { line, admission, version, browser, outgoing }))
+        Ok(admission.map(|admission| Peer {
+            line,
+            admission,
+            version,
+            browser,
+            outgoing,
+        }))
     }
 
     /// Ends when the hub drops the peer, once what it had queued is written.
@@ -141,7 +194,10 @@ impl Door {
             writer.close().await.ok()
         };
         let read = async {
-            self.inbox.send(Input::Connected(Box::new(peer))).await.ok()?;
+            self.inbox
+                .send(Input::Connected(Box::new(peer)))
+                .await
+                .ok()?;
             while let Message::Text(text) = timeout(SILENCE, reader.next()).await.ok()??.ok()? {
                 self.inbox.send(Input::Said(line, text)).await.ok()?;
             }
@@ -156,7 +212,9 @@ impl Door {
 }
 
 fn is_extension(origin: &str) -> bool {
-    let id = origin.strip_prefix("chrome-extension://").unwrap_or_default();
+    let id = origin
+        .strip_prefix("chrome-extension://")
+        .unwrap_or_default();
     id.len() == 32 && id.bytes().all(|letter| (b'a'..=b'p').contains(&letter))
 }
 

@@ -1,4 +1,5 @@
-//! The origin policy in a browser that has no proxy: each request of a tab waits until it has been checked.
+//! The origin policy in a browser that has no proxy: each request of a tab waits until it has been
+//! checked.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -48,8 +49,16 @@ struct Request {
 
 impl Fence {
     /// Call this before the driver starts, and give the result to the driver as its hook.
-    pub(crate) fn new(connection: &Connection, egress: Arc<Egress>, network: Arc<dyn Network>) -> Arc<Self> {
-        let fence = Arc::new(Self { egress, network, names: Mutex::default() });
+    pub(crate) fn new(
+        connection: &Connection,
+        egress: Arc<Egress>,
+        network: Arc<dyn Network>,
+    ) -> Arc<Self> {
+        let fence = Arc::new(Self {
+            egress,
+            network,
+            names: Mutex::default(),
+        });
         let (listening, waiting) = (fence.clone(), Arc::new(Semaphore::new(WAITING)));
         connection.listen(move |event| {
             // A tab is not paused for the hook, and the driver may navigate it at once.
@@ -57,10 +66,22 @@ impl Fence {
                 && *event.session.id() == SessionId::default()
                 && let Some(NewTab { session_id }) = event.parse()
             {
-                event.session.connection().session(session_id).send_raw("Fetch.enable", json!({}));
+                event
+                    .session
+                    .connection()
+                    .session(session_id)
+                    .send_raw("Fetch.enable", json!({}));
             }
-            let paused = (event.method == "Fetch.requestPaused").then(|| event.parse::<Paused>()).flatten();
-            let Some(Paused { request_id, request }) = paused else { return };
+            let paused = (event.method == "Fetch.requestPaused")
+                .then(|| event.parse::<Paused>())
+                .flatten();
+            let Some(Paused {
+                request_id,
+                request,
+            }) = paused
+            else {
+                return;
+            };
             let (fence, session) = (listening.clone(), event.session.clone());
             let Ok(place) = waiting.clone().try_acquire_owned() else {
                 return answer(&session, &request_id, Err("Failed"));
@@ -79,7 +100,8 @@ impl Fence {
         let url = Url::parse(url).map_err(|_| REFUSED)?;
         let origin = match (Origin::of(&url), url.scheme()) {
             (Some(origin), _) => origin,
-            // These never leave the browser. The last is for what the person's other extensions add to a page.
+            // These never leave the browser. The last is for what the person's other extensions add
+            // to a page.
             (None, "data" | "blob" | "about" | "chrome-extension") => return Ok(()),
             (None, _) => return Err(REFUSED),
         };
@@ -90,11 +112,19 @@ impl Fence {
             Host::Ipv6(address) => vec![(*address).into()],
             Host::Domain(name) => self.resolve(name).await.ok_or("NameNotResolved")?,
         };
-        self.egress.admit_at(&origin, &addresses).then_some(()).ok_or(REFUSED)
+        self.egress
+            .admit_at(&origin, &addresses)
+            .then_some(())
+            .ok_or(REFUSED)
     }
 
     async fn resolve(&self, name: &str) -> Option<Vec<IpAddr>> {
-        if let Some((_, addresses)) = self.names.lock().get(name).filter(|(since, _)| since.elapsed() < NAME_LIFE) {
+        if let Some((_, addresses)) = self
+            .names
+            .lock()
+            .get(name)
+            .filter(|(since, _)| since.elapsed() < NAME_LIFE)
+        {
             return Some(addresses.clone());
         }
         let addresses = self.network.resolve(name).await.ok()?;
@@ -126,7 +156,10 @@ impl TargetHook for Fence {
 fn answer(session: &Session, request_id: &str, verdict: Result<(), &str>) {
     match verdict {
         Ok(()) => session.send_raw("Fetch.continueRequest", json!({"requestId": request_id})),
-        Err(reason) => session.send_raw("Fetch.failRequest", json!({"requestId": request_id, "errorReason": reason})),
+        Err(reason) => session.send_raw(
+            "Fetch.failRequest",
+            json!({"requestId": request_id, "errorReason": reason}),
+        ),
     };
 }
 
@@ -161,10 +194,22 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_passes_only_if_its_origin_and_every_address_of_its_name_are_allowed() {
-        let rules = NetworkRules { public: true, deny_origins: vec!["https://ads.example".into()], origins: vec![] };
+        let rules = NetworkRules {
+            public: true,
+            deny_origins: vec!["https://ads.example".into()],
+            origins: vec![],
+        };
         let names = Arc::new(Names::default());
-        let egress = Egress::new(names.clone(), Policy::new("own", &rules, &Default::default()).unwrap(), drop);
-        let fence = Fence { egress, network: names.clone(), names: Mutex::default() };
+        let egress = Egress::new(
+            names.clone(),
+            Policy::new("own", &rules, &Default::default()).unwrap(),
+            drop,
+        );
+        let fence = Fence {
+            egress,
+            network: names.clone(),
+            names: Mutex::default(),
+        };
         for (url, verdict) in [
             ("https://shop.example/a", Ok(())),
             ("https://shop.example/b", Ok(())),
@@ -176,6 +221,9 @@ mod tests {
         ] {
             assert_eq!(fence.check(url).await, verdict, "{url}");
         }
-        assert_eq!(*names.0.lock(), ["shop.example", "inside.example", "typo.example"]);
+        assert_eq!(
+            *names.0.lock(),
+            ["shop.example", "inside.example", "typo.example"]
+        );
     }
 }

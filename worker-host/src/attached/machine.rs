@@ -1,8 +1,8 @@
 //! When a session has the right to act in the person's browser: state and event in, effects out.
 //!
-//! The right is granted only by the answer to the newest attempt to attach, on the current line, and an attempt is made
-//! only with the consent that the person has given on that very line. Whatever comes from an older line or attempt is
-//! ignored.
+//! The right is granted only by the answer to the newest attempt to attach, on the current line,
+//! and an attempt is made only with the consent that the person has given on that very line.
+//! Whatever comes from an older line or attempt is ignored.
 
 /// Numbers the extension's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,12 +86,19 @@ impl Machine {
         match event {
             Event::Connected { line, consent } => {
                 let mut effects = self.interrupt();
-                effects.extend(self.line.replace(line).map(|old| Effect::Dismiss(old, Dismissal::Replaced)));
+                effects.extend(
+                    self.line
+                        .replace(line)
+                        .map(|old| Effect::Dismiss(old, Dismissal::Replaced)),
+                );
                 // A session that was interrupted needs its own Resume.
                 self.consent = consent && self.session.is_none();
                 effects
             }
-            Event::Lost(line) | Event::Resumed(line) | Event::Stopped(line) | Event::Attached(line, _)
+            Event::Lost(line)
+            | Event::Resumed(line)
+            | Event::Stopped(line)
+            | Event::Attached(line, _)
                 if self.line != Some(line) =>
             {
                 Vec::new()
@@ -114,14 +121,20 @@ impl Machine {
             Event::Attached(_, attempt) => match self.session {
                 Some(phase @ (Phase::Opening | Phase::Resuming)) if attempt == self.attempt => {
                     self.session = Some(Phase::Granted);
-                    vec![Effect::Grant { first: phase == Phase::Opening }]
+                    vec![Effect::Grant {
+                        first: phase == Phase::Opening,
+                    }]
                 }
                 Some(_) | None => Vec::new(),
             },
             Event::Unpaired => {
                 self.consent = false;
                 let mut effects = self.end(Ending::Unpaired);
-                effects.extend(self.line.take().map(|line| Effect::Dismiss(line, Dismissal::Unpaired)));
+                effects.extend(
+                    self.line
+                        .take()
+                        .map(|line| Effect::Dismiss(line, Dismissal::Unpaired)),
+                );
                 effects
             }
             Event::Open if self.refusal().is_some() => Vec::new(),
@@ -169,7 +182,9 @@ impl Machine {
         match self.session.take() {
             None => Vec::new(),
             Some(Phase::Granted) => vec![Effect::Withdraw, Effect::End(ending)],
-            Some(Phase::Opening | Phase::Interrupted | Phase::Resuming) => vec![Effect::End(ending)],
+            Some(Phase::Opening | Phase::Interrupted | Phase::Resuming) => {
+                vec![Effect::End(ending)]
+            }
         }
     }
 }
@@ -180,10 +195,16 @@ mod tests {
 
     fn granted() -> Machine {
         let mut machine = Machine::default();
-        machine.handle(Event::Connected { line: Line(1), consent: true });
+        machine.handle(Event::Connected {
+            line: Line(1),
+            consent: true,
+        });
         assert_eq!(machine.handle(Event::Open), [Effect::Attach(Attempt(1))]);
         assert_eq!(machine.granted(), None);
-        assert_eq!(machine.handle(Event::Attached(Line(1), Attempt(1))), [Effect::Grant { first: true }]);
+        assert_eq!(
+            machine.handle(Event::Attached(Line(1), Attempt(1))),
+            [Effect::Grant { first: true }]
+        );
         machine
     }
 
@@ -191,23 +212,49 @@ mod tests {
     fn a_new_connection_replaces_the_old_and_waits_for_the_person() {
         let mut machine = granted();
         assert_eq!(
-            machine.handle(Event::Connected { line: Line(2), consent: false }),
-            [Effect::Withdraw, Effect::Interrupt, Effect::Dismiss(Line(1), Dismissal::Replaced)]
+            machine.handle(Event::Connected {
+                line: Line(2),
+                consent: false
+            }),
+            [
+                Effect::Withdraw,
+                Effect::Interrupt,
+                Effect::Dismiss(Line(1), Dismissal::Replaced)
+            ]
         );
-        let late = [Event::Resumed(Line(1)), Event::Stopped(Line(1)), Event::Lost(Line(1))];
-        for event in late.into_iter().chain([Event::Attached(Line(2), Attempt(1))]) {
+        let late = [
+            Event::Resumed(Line(1)),
+            Event::Stopped(Line(1)),
+            Event::Lost(Line(1)),
+        ];
+        for event in late
+            .into_iter()
+            .chain([Event::Attached(Line(2), Attempt(1))])
+        {
             assert_eq!(machine.handle(event), []);
         }
-        assert_eq!(machine.handle(Event::Resumed(Line(2))), [Effect::Attach(Attempt(2))]);
+        assert_eq!(
+            machine.handle(Event::Resumed(Line(2))),
+            [Effect::Attach(Attempt(2))]
+        );
         assert_eq!(machine.handle(Event::Attached(Line(2), Attempt(1))), []);
-        assert_eq!(machine.handle(Event::Attached(Line(2), Attempt(2))), [Effect::Grant { first: false }]);
+        assert_eq!(
+            machine.handle(Event::Attached(Line(2), Attempt(2))),
+            [Effect::Grant { first: false }]
+        );
     }
 
     #[test]
     fn after_stop_no_session_opens_until_the_person_resumes() {
         let mut machine = granted();
-        assert_eq!(machine.handle(Event::Stopped(Line(1))), [Effect::Withdraw, Effect::End(Ending::Stopped)]);
-        assert_eq!((machine.refusal(), machine.handle(Event::Open)), (Some(Refusal::Suspended), vec![]));
+        assert_eq!(
+            machine.handle(Event::Stopped(Line(1))),
+            [Effect::Withdraw, Effect::End(Ending::Stopped)]
+        );
+        assert_eq!(
+            (machine.refusal(), machine.handle(Event::Open)),
+            (Some(Refusal::Suspended), vec![])
+        );
         machine.handle(Event::Resumed(Line(1)));
         assert_eq!(machine.refusal(), None);
     }
@@ -223,7 +270,10 @@ mod tests {
                 let line = Line(lines.saturating_sub(random.u64(0..4) / 3));
                 let attempt = Attempt(machine.attempt.0.saturating_sub(random.u64(0..4) / 3));
                 let event = match random.u8(0..14) {
-                    0 | 1 => Event::Connected { line: Line(lines + 1), consent: random.bool() },
+                    0 | 1 => Event::Connected {
+                        line: Line(lines + 1),
+                        consent: random.bool(),
+                    },
                     2 => Event::Lost(line),
                     3 => Event::Stopped(line),
                     4 => Event::Unpaired,
@@ -233,24 +283,33 @@ mod tests {
                     _ => Event::Attached(line, attempt),
                 };
                 match event {
-                    Event::Connected { line, consent: given } => {
+                    Event::Connected {
+                        line,
+                        consent: given,
+                    } => {
                         (lines, consent, asked) = (line.0, given.then_some(line), None);
                     }
                     Event::Resumed(line) if line.0 == lines => consent = Some(line),
-                    Event::Lost(line) | Event::Stopped(line) if line.0 == lines => (consent, asked) = (None, None),
+                    Event::Lost(line) | Event::Stopped(line) if line.0 == lines => {
+                        (consent, asked) = (None, None)
+                    }
                     Event::Unpaired => (consent, asked) = (None, None),
                     Event::Close => asked = None,
                     _ => {}
                 }
                 for effect in machine.handle(event) {
                     match effect {
-                        Effect::Attach(attempt) => asked = Some(Event::Attached(consent.unwrap(), attempt)),
+                        Effect::Attach(attempt) => {
+                            asked = Some(Event::Attached(consent.unwrap(), attempt))
+                        }
                         Effect::Grant { .. } => {
                             assert!(!holds && asked == Some(event), "seed {seed}");
                             (holds, grants) = (true, grants + 1);
                         }
                         Effect::Withdraw => assert!(std::mem::take(&mut holds), "seed {seed}"),
-                        Effect::Interrupt | Effect::End(_) | Effect::Dismiss(..) => assert!(!holds, "seed {seed}"),
+                        Effect::Interrupt | Effect::End(_) | Effect::Dismiss(..) => {
+                            assert!(!holds, "seed {seed}")
+                        }
                     }
                 }
                 assert_eq!(holds, machine.granted().is_some(), "seed {seed}");

@@ -92,7 +92,11 @@ pub(crate) struct Mark(Tally);
 
 impl Default for Config {
     fn default() -> Self {
-        Self { port: 0, rotate: Duration::from_secs(86_400), grace: Duration::from_secs(3600) }
+        Self {
+            port: 0,
+            rotate: Duration::from_secs(86_400),
+            grace: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -109,7 +113,10 @@ impl Attached {
         let mut tasks = JoinSet::new();
         tasks.spawn(endpoint::serve(listener, pairing.clone(), inbox.clone()));
         tasks.spawn(Hub::new(config, pairing, Box::new(announce)).run(inputs));
-        Ok(Self { inbox, _tasks: tasks })
+        Ok(Self {
+            inbox,
+            _tasks: tasks,
+        })
     }
 
     /// Resolves once the extension has attached the granted tabs.
@@ -119,8 +126,17 @@ impl Attached {
         let (standings, standing) = watch::channel(Standing::default());
         let (opened, opening) = oneshot::channel();
         let stopped = || Failure::new(Reason::HostLost, "The host is stopping.");
-        let request = Opening { claim, pipe, controls, standings, opened };
-        self.inbox.send(Input::Open(Box::new(request))).await.map_err(|_| stopped())?;
+        let request = Opening {
+            claim,
+            pipe,
+            controls,
+            standings,
+            opened,
+        };
+        self.inbox
+            .send(Input::Open(Box::new(request)))
+            .await
+            .map_err(|_| stopped())?;
         opening.await.map_err(|_| stopped())??;
         let (reader, writer) = tokio::io::split(ours);
         Ok((Connection::new(reader, writer), Lease { control, standing }))
@@ -128,13 +144,18 @@ impl Attached {
 }
 
 impl Lease {
-    /// Tells the person who drives and what is asked of them, and has the tabs checked against the policy again.
+    /// Tells the person who drives and what is asked of them, and has the tabs checked against the
+    /// policy again.
     pub(crate) fn show(&self, controller: Controller, prompt: String) {
         self.control.send_replace((controller, prompt));
     }
 
     pub(crate) fn require_granted(&self) -> Result<(), Failure> {
-        if self.standing.borrow().granted { Ok(()) } else { Err(cut_off()) }
+        if self.standing.borrow().granted {
+            Ok(())
+        } else {
+            Err(cut_off())
+        }
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -146,7 +167,8 @@ impl Lease {
         self.standing.borrow().tally.doubt_since(&mark.0)
     }
 
-    /// Resolves once the tabs have been given up, with the cause unless the session did that itself.
+    /// Resolves once the tabs have been given up, with the cause unless the session did that
+    /// itself.
     pub(crate) async fn ended(&self) -> Option<Failure> {
         let mut standing = self.standing.clone();
         let _ = standing.wait_for(|standing| standing.end.is_some()).await;

@@ -28,12 +28,18 @@ const FILES: &[(&str, &[u8])] = embedded![
 /// Writes the extension into a folder that is new, empty, or holds an earlier copy of it.
 pub fn write_extension(folder: &Path) -> Result<(), Failure> {
     let manifest = std::fs::read(folder.join(MANIFEST)).unwrap_or_default();
-    let ours = serde_json::from_slice::<serde_json::Value>(&manifest).is_ok_and(|it| it["name"] == "Countersign");
+    let ours = serde_json::from_slice::<serde_json::Value>(&manifest)
+        .is_ok_and(|it| it["name"] == "Countersign");
     if !ours && std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
-        let why = format!("{} holds other files, so nothing was written. Name a new folder.", folder.display());
+        let why = format!(
+            "{} holds other files, so nothing was written. Name a new folder.",
+            folder.display()
+        );
         return Err(Failure::new(Reason::Conflict, why));
     }
-    FILES.iter().try_for_each(|(name, content)| files::write_private(&folder.join(name), content))
+    FILES
+        .iter()
+        .try_for_each(|(name, content)| files::write_private(&folder.join(name), content))
 }
 
 #[cfg(test)]
@@ -44,7 +50,10 @@ mod tests {
     use super::*;
 
     fn names(folder: impl AsRef<Path>) -> BTreeSet<std::ffi::OsString> {
-        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name()).collect()
+        fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name())
+            .collect()
     }
 
     #[test]
@@ -52,25 +61,48 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         write_extension(folder.path()).unwrap();
         write_extension(folder.path()).unwrap();
-        assert_eq!(names(folder.path()), names(concat!(env!("CARGO_MANIFEST_DIR"), "/extension")));
+        assert_eq!(
+            names(folder.path()),
+            names(concat!(env!("CARGO_MANIFEST_DIR"), "/extension"))
+        );
         let manifest = folder.path().join(MANIFEST);
-        assert!(fs::read_to_string(&manifest).unwrap().contains(concat!("\"", env!("CARGO_PKG_VERSION"), "\"")));
+        assert!(fs::read_to_string(&manifest).unwrap().contains(concat!(
+            "\"",
+            env!("CARGO_PKG_VERSION"),
+            "\""
+        )));
 
         fs::write(&manifest, r#"{"name": "Another"}"#).unwrap();
-        assert_eq!(write_extension(folder.path()).unwrap_err().reason(), Reason::Conflict);
+        assert_eq!(
+            write_extension(folder.path()).unwrap_err().reason(),
+            Reason::Conflict
+        );
         assert!(fs::read_to_string(&manifest).unwrap().contains("Another"));
     }
 
     /// A command that the driver learns must also be weighed, and listed, in the extension.
     #[test]
     fn the_extension_knows_every_command_that_the_driver_sends() {
-        let known = concat!(include_str!("../../extension/limits.js"), include_str!("../../extension/relay.js"));
-        let (mut paths, mut sent) = (vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src/driver")], BTreeSet::new());
+        let known = concat!(
+            include_str!("../../extension/limits.js"),
+            include_str!("../../extension/relay.js")
+        );
+        let (mut paths, mut sent) = (
+            vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src/driver")],
+            BTreeSet::new(),
+        );
         while let Some(path) = paths.pop() {
-            paths.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));
+            paths.extend(
+                fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .map(|entry| entry.unwrap().path()),
+            );
             let source = fs::read_to_string(&path).unwrap_or_default();
-            let quoted =
-                source.split("_raw").skip(1).filter_map(|call| call.split_once('(')?.1.trim().strip_prefix('"'));
+            let quoted = source
+                .split("_raw")
+                .skip(1)
+                .filter_map(|call| call.split_once('(')?.1.trim().strip_prefix('"'));
             sent.extend(quoted.filter_map(|rest| Some(rest.split_once('"')?.0.to_owned())));
         }
         assert!(sent.len() > 10);

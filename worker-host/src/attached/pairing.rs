@@ -1,4 +1,5 @@
-//! Which extension may connect. Only hashes are stored, in one file that the host and the command line both change.
+//! Which extension may connect. Only hashes are stored, in one file that the host and the command
+//! line both change.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -70,18 +71,29 @@ struct Secret {
 
 impl Pairing {
     pub fn at(state_dir: &Path) -> Self {
-        Self { folder: state_dir.join("attached") }
+        Self {
+            folder: state_dir.join("attached"),
+        }
     }
 
-    /// Makes a code, in place of any unused one. Whichever browser enters it becomes this person's, in place of any other.
+    /// Makes a code, in place of any unused one. Whichever browser enters it becomes this person's,
+    /// in place of any other.
     pub fn new_code(&self, person: &str, now: SystemTime) -> Result<String, Failure> {
-        if person.is_empty() || person.len() > PERSON_BYTES || printable(person) != person || person.trim() != person {
+        if person.is_empty()
+            || person.len() > PERSON_BYTES
+            || printable(person) != person
+            || person.trim() != person
+        {
             return Err(Failure::invalid(format!(
                 "A person's name is 1 to {PERSON_BYTES} bytes of printable text, the same as the agent's `actor_id`."
             )));
         }
         let digest = ring::digest::digest(&ring::digest::SHA256, random_token().as_bytes());
-        let secret: String = data_encoding::BASE32_NOPAD.encode(digest.as_ref()).chars().take(16).collect();
+        let secret: String = data_encoding::BASE32_NOPAD
+            .encode(digest.as_ref())
+            .chars()
+            .take(16)
+            .collect();
         self.change(|record| {
             if record.port == 0 {
                 let why = "No host in this home has taken the extension yet. Give a profile `storage = \"attached\"` and \
@@ -98,10 +110,15 @@ impl Pairing {
         Ok(self.read()?.browser)
     }
 
-    /// Forgets the browser and any unused code. A running host ends its connection and session within a second.
+    /// Forgets the browser and any unused code. A running host ends its connection and session
+    /// within a second.
     pub fn revoke(&self) -> Result<Option<PairedBrowser>, Failure> {
         self.change(|record| {
-            let fresh = Record { format: FORMAT, port: record.port, ..Record::default() };
+            let fresh = Record {
+                format: FORMAT,
+                port: record.port,
+                ..Record::default()
+            };
             Ok(std::mem::replace(record, fresh).browser)
         })
     }
@@ -109,7 +126,10 @@ impl Pairing {
     /// Has the token replaced as soon as the browser is connected.
     pub fn rotate_soon(&self) -> Result<Option<PairedBrowser>, Failure> {
         self.change(|record| {
-            record.token.iter_mut().for_each(|token| token.until = SystemTime::UNIX_EPOCH);
+            record
+                .token
+                .iter_mut()
+                .for_each(|token| token.until = SystemTime::UNIX_EPOCH);
             Ok(record.browser.clone())
         })
     }
@@ -128,40 +148,76 @@ impl Pairing {
     /// Shows the extension that this host has the hash of its secret, whichever that is.
     pub(super) fn proofs(&self, nonce: &str, now: SystemTime) -> Result<Vec<String>, Failure> {
         let prove = |(secret, _): (&Secret, _)| {
-            hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.sha256.as_bytes()), nonce.as_bytes()))
+            hex::encode(hmac::sign(
+                &hmac::Key::new(hmac::HMAC_SHA256, secret.sha256.as_bytes()),
+                nonce.as_bytes(),
+            ))
         };
         Ok(self.read()?.secrets(now).map(prove).collect())
     }
 
     /// A code is used up by this, and its browser has no token until [`Self::renew`].
-    pub(super) fn admit(&self, shown: &str, origin: &str, now: SystemTime) -> Result<Option<Admission>, Failure> {
+    pub(super) fn admit(
+        &self,
+        shown: &str,
+        origin: &str,
+        now: SystemTime,
+    ) -> Result<Option<Admission>, Failure> {
         let hash = sha256_hex(shown.as_bytes());
         self.change(|record| {
-            let found = record.secrets(now).find(|(secret, _)| secret.sha256.as_bytes().ct_eq(hash.as_bytes()).into());
-            let Some((_, credential)) = found else { return Ok(None) };
+            let found = record
+                .secrets(now)
+                .find(|(secret, _)| secret.sha256.as_bytes().ct_eq(hash.as_bytes()).into());
+            let Some((_, credential)) = found else {
+                return Ok(None);
+            };
             if let Some((_, person)) = record.code.take_if(|_| credential == Credential::Code) {
-                record.browser = Some(PairedBrowser { id: random_token(), person, origin: origin.into(), paired: now });
+                record.browser = Some(PairedBrowser {
+                    id: random_token(),
+                    person,
+                    origin: origin.into(),
+                    paired: now,
+                });
                 (record.token, record.replaced) = (None, None);
             } else if credential == Credential::ReplacedToken && record.is_from(origin) {
                 record.token = None;
             }
             let browser = record.browser.clone().filter(|_| record.is_from(origin));
-            Ok(browser.map(|browser| Admission { browser, credential }))
+            Ok(browser.map(|browser| Admission {
+                browser,
+                credential,
+            }))
         })
     }
 
     /// A new token for the connected browser, if it has none or one that is due.
-    pub(super) fn renew(&self, id: &str, config: &Config, now: SystemTime) -> Result<Option<String>, Failure> {
+    pub(super) fn renew(
+        &self,
+        id: &str,
+        config: &Config,
+        now: SystemTime,
+    ) -> Result<Option<String>, Failure> {
         self.change(|record| {
             let fresh = record.token.as_ref().is_some_and(|token| now < token.until);
-            if fresh || record.browser.as_ref().is_none_or(|browser| browser.id != id) {
+            if fresh
+                || record
+                    .browser
+                    .as_ref()
+                    .is_none_or(|browser| browser.id != id)
+            {
                 return Ok(None);
             }
             // The file's times end with the year 9999.
             let after = |span: Duration| now + span.min(Duration::from_secs(100 * 365 * 86_400));
             let token = random_token();
-            if let Some(old) = record.token.replace(Secret::new(&token, after(config.rotate))) {
-                record.replaced = Some(Secret { until: after(config.grace), ..old });
+            if let Some(old) = record
+                .token
+                .replace(Secret::new(&token, after(config.rotate)))
+            {
+                record.replaced = Some(Secret {
+                    until: after(config.grace),
+                    ..old
+                });
             }
             Ok(Some(token))
         })
@@ -170,32 +226,47 @@ impl Pairing {
     fn read(&self) -> Result<Record, Failure> {
         let path = self.folder.join("pairing.json");
         let unreadable = |why: String| {
-            Failure::internal(format!("Cannot read {}: {why}. Remove it, and pair the browser again.", path.display()))
+            Failure::internal(format!(
+                "Cannot read {}: {why}. Remove it, and pair the browser again.",
+                path.display()
+            ))
         };
         let record: Record = match std::fs::read(&path) {
-            Ok(text) => serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?,
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                Record { format: FORMAT, ..Record::default() }
+            Ok(text) => {
+                serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?
             }
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Record {
+                format: FORMAT,
+                ..Record::default()
+            },
             Err(error) => return Err(unreadable(error.to_string())),
         };
         match record.format {
             FORMAT => Ok(record),
-            other => Err(unreadable(format!("it has format {other}, and this version knows only {FORMAT}"))),
+            other => Err(unreadable(format!(
+                "it has format {other}, and this version knows only {FORMAT}"
+            ))),
         }
     }
 
     /// Under a lock, so that a rotation cannot undo a revocation.
-    fn change<T>(&self, change: impl FnOnce(&mut Record) -> Result<T, Failure>) -> Result<T, Failure> {
+    fn change<T>(
+        &self,
+        change: impl FnOnce(&mut Record) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         files::private_folder(&self.folder)?;
         let path = self.folder.join("lock");
-        let lock = files::private_file().create(true).open(&path).and_then(|file| file.lock().map(|()| file));
+        let lock = files::private_file()
+            .create(true)
+            .open(&path)
+            .and_then(|file| file.lock().map(|()| file));
         let _lock = lock.map_err(|error| files::unwritable(&path, &error))?;
         let before = self.read()?;
         let mut record = before.clone();
         let result = change(&mut record)?;
         if record != before {
-            let text = serde_json::to_vec_pretty(&record).map_err(|error| Failure::internal(error.to_string()))?;
+            let text = serde_json::to_vec_pretty(&record)
+                .map_err(|error| Failure::internal(error.to_string()))?;
             files::write_private(&self.folder.join("pairing.json"), &text)?;
         }
         Ok(result)
@@ -205,19 +276,29 @@ impl Pairing {
 impl Record {
     fn secrets(&self, now: SystemTime) -> impl Iterator<Item = (&Secret, Credential)> {
         let code = self.code.iter().map(|(code, _)| (code, Credential::Code));
-        let replaced = self.replaced.iter().map(|token| (token, Credential::ReplacedToken));
-        let passing = code.chain(replaced).filter(move |(secret, _)| now < secret.until);
+        let replaced = self
+            .replaced
+            .iter()
+            .map(|token| (token, Credential::ReplacedToken));
+        let passing = code
+            .chain(replaced)
+            .filter(move |(secret, _)| now < secret.until);
         passing.chain(self.token.iter().map(|token| (token, Credential::Token)))
     }
 
     fn is_from(&self, origin: &str) -> bool {
-        self.browser.as_ref().is_some_and(|browser| browser.origin == origin)
+        self.browser
+            .as_ref()
+            .is_some_and(|browser| browser.origin == origin)
     }
 }
 
 impl Secret {
     fn new(text: &str, until: SystemTime) -> Self {
-        Self { sha256: sha256_hex(text.as_bytes()), until }
+        Self {
+            sha256: sha256_hex(text.as_bytes()),
+            until,
+        }
     }
 }
 
@@ -231,12 +312,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pairing = Pairing::at(folder.path());
         pairing.set_port(4000).unwrap();
-        let code = pairing.new_code("ann", now).unwrap().strip_prefix("4000-").unwrap().replace('-', "");
+        let code = pairing
+            .new_code("ann", now)
+            .unwrap()
+            .strip_prefix("4000-")
+            .unwrap()
+            .replace('-', "");
         (folder, pairing, code)
     }
 
     fn credential(pairing: &Pairing, secret: &str, now: SystemTime) -> Option<Credential> {
-        pairing.admit(secret, ORIGIN, now).unwrap().map(|admission| admission.credential)
+        pairing
+            .admit(secret, ORIGIN, now)
+            .unwrap()
+            .map(|admission| admission.credential)
     }
 
     #[test]
@@ -253,19 +342,36 @@ mod tests {
     fn a_token_is_kept_as_a_hash_serves_one_extension_and_outlives_its_rotation_by_the_grace() {
         let (now, config) = (SystemTime::now(), Config::default());
         let (folder, pairing, code) = with_code(now);
-        let id = pairing.admit(&code, ORIGIN, now).unwrap().unwrap().browser.id;
+        let id = pairing
+            .admit(&code, ORIGIN, now)
+            .unwrap()
+            .unwrap()
+            .browser
+            .id;
         let first = pairing.renew(&id, &config, now).unwrap().unwrap();
         let stored = std::fs::read_to_string(folder.path().join("attached/pairing.json")).unwrap();
         assert!(!stored.contains(&first) && !stored.contains(&code));
-        assert!(pairing.admit(&first, "chrome-extension://other", now).unwrap().is_none());
+        assert!(
+            pairing
+                .admit(&first, "chrome-extension://other", now)
+                .unwrap()
+                .is_none()
+        );
         assert_eq!(pairing.renew(&id, &config, now).unwrap(), None);
 
         let (pairing, later) = (Pairing::at(folder.path()), now + config.rotate);
         assert_eq!(credential(&pairing, &first, later), Some(Credential::Token));
         let lost = pairing.renew(&id, &config, later).unwrap().unwrap();
-        assert_eq!(credential(&pairing, &first, later + config.grace / 2), Some(Credential::ReplacedToken));
-        let third = pairing.renew(&id, &config, later + config.grace / 2).unwrap().unwrap();
-        let found = [&first, &lost, &third].map(|token| credential(&pairing, token, later + config.grace));
+        assert_eq!(
+            credential(&pairing, &first, later + config.grace / 2),
+            Some(Credential::ReplacedToken)
+        );
+        let third = pairing
+            .renew(&id, &config, later + config.grace / 2)
+            .unwrap()
+            .unwrap();
+        let found =
+            [&first, &lost, &third].map(|token| credential(&pairing, token, later + config.grace));
         assert_eq!(found, [None, None, Some(Credential::Token)]);
 
         assert_eq!(pairing.revoke().unwrap().unwrap().person, "ann");
@@ -281,8 +387,15 @@ mod tests {
             "browser": {"id": "b", "person": "ann", "origin": ORIGIN, "paired": "2026-01-01T00:00:00Z"},
             "token": {"sha256": sha256_hex(b"token"), "until": "2026-01-02T00:00:00Z"},
         });
-        std::fs::write(folder.path().join("attached/pairing.json"), file.to_string()).unwrap();
-        assert_eq!(credential(&pairing, "token", SystemTime::now()), Some(Credential::Token));
+        std::fs::write(
+            folder.path().join("attached/pairing.json"),
+            file.to_string(),
+        )
+        .unwrap();
+        assert_eq!(
+            credential(&pairing, "token", SystemTime::now()),
+            Some(Credential::Token)
+        );
     }
 
     #[test]
@@ -290,10 +403,18 @@ mod tests {
         let now = SystemTime::now();
         let (folder, pairing, code) = with_code(now);
         let path = folder.path().join("attached/pairing.json");
-        let newer = std::fs::read_to_string(&path).unwrap().replace("\"format\": 1", "\"format\": 2");
+        let newer = std::fs::read_to_string(&path)
+            .unwrap()
+            .replace("\"format\": 1", "\"format\": 2");
         for text in [newer.as_str(), "{"] {
             std::fs::write(&path, text).unwrap();
-            assert!(pairing.admit(&code, ORIGIN, now).unwrap_err().message.contains("pairing.json"));
+            assert!(
+                pairing
+                    .admit(&code, ORIGIN, now)
+                    .unwrap_err()
+                    .message
+                    .contains("pairing.json")
+            );
             assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
         }
     }

@@ -1,5 +1,6 @@
-//! The CDP between a session's driver and the extension. The driver's connection outlives an interruption: to the
-//! driver, all tabs then close, and others appear once the person resumes. Nothing is kept to be sent again.
+//! The CDP between a session's driver and the extension. The driver's connection outlives an
+//! interruption: to the driver, all tabs then close, and others appear once the person resumes.
+//! Nothing is kept to be sent again.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -79,17 +80,30 @@ struct Details {
     target_id: serde_json::Value,
     #[serde(alias = "origin")]
     url: String,
-    #[serde(alias = "targetInfo", alias = "frame", alias = "context", alias = "auxData")]
+    #[serde(
+        alias = "targetInfo",
+        alias = "frame",
+        alias = "context",
+        alias = "auxData"
+    )]
     inner: Option<Box<Details>>,
 }
 
 impl Relay {
     /// Notes a command of the driver's, or gives the answer that refuses it.
     pub fn command(&mut self, text: &str, granted: bool) -> Result<(), String> {
-        let Ok(Envelope { id: Some(id), method, session_id, .. }) = serde_json::from_str(text) else {
+        let Ok(Envelope {
+            id: Some(id),
+            method,
+            session_id,
+            ..
+        }) = serde_json::from_str(text)
+        else {
             return Err(refusal(0));
         };
-        let known = session_id.is_empty() || self.tabs.contains_key(session_id) || self.children.contains(session_id);
+        let known = session_id.is_empty()
+            || self.tabs.contains_key(session_id)
+            || self.children.contains(session_id);
         if !granted || !known || self.unanswered.len() >= UNANSWERED {
             return Err(refusal(id));
         }
@@ -98,24 +112,62 @@ impl Relay {
         Ok(())
     }
 
-    /// Passes on a reply or an event, unless it shows that its tab is on an origin that `admit` refuses.
-    pub fn receive(&mut self, text: &str, admit: impl Fn(&Origin) -> Result<(), Failure>) -> Output {
-        let Ok(Envelope { id, method, session_id, params }) = serde_json::from_str(text) else {
+    /// Passes on a reply or an event, unless it shows that its tab is on an origin that `admit`
+    /// refuses.
+    pub fn receive(
+        &mut self,
+        text: &str,
+        admit: impl Fn(&Origin) -> Result<(), Failure>,
+    ) -> Output {
+        let Ok(Envelope {
+            id,
+            method,
+            session_id,
+            params,
+        }) = serde_json::from_str(text)
+        else {
             return Output::default();
         };
-        let passed = || Output { to_driver: vec![text.to_owned()], refused: Vec::new() };
+        let passed = || Output {
+            to_driver: vec![text.to_owned()],
+            refused: Vec::new(),
+        };
         if let Some(id) = id {
-            return self.unanswered.remove(&id).map(|_| passed()).unwrap_or_default();
+            return self
+                .unanswered
+                .remove(&id)
+                .map(|_| passed())
+                .unwrap_or_default();
         }
-        if !session_id.is_empty() && !self.tabs.contains_key(session_id) && !self.children.contains(session_id) {
+        if !session_id.is_empty()
+            && !self.tabs.contains_key(session_id)
+            && !self.children.contains(session_id)
+        {
             return Output::default();
         }
-        let details = || params.and_then(|raw| serde_json::from_str::<Details>(raw.get()).ok()).unwrap_or_default();
+        let details = || {
+            params
+                .and_then(|raw| serde_json::from_str::<Details>(raw.get()).ok())
+                .unwrap_or_default()
+        };
         let (session, frame, url) = match method {
             "Target.attachedToTarget" if session_id.is_empty() => {
-                let Details { session_id, inner: Some(info), .. } = details() else { return Output::default() };
+                let Details {
+                    session_id,
+                    inner: Some(info),
+                    ..
+                } = details()
+                else {
+                    return Output::default();
+                };
                 let target = info.target_id.as_str().unwrap_or_default().to_owned();
-                self.tabs.insert(session_id.clone(), Tab { target, origin: None });
+                self.tabs.insert(
+                    session_id.clone(),
+                    Tab {
+                        target,
+                        origin: None,
+                    },
+                );
                 (session_id, info.target_id, info.url)
             }
             "Target.attachedToTarget" => {
@@ -133,15 +185,37 @@ impl Relay {
             // This one also tells of a document that loaded while the tab was being attached.
             "Runtime.executionContextCreated" => {
                 let context = details().inner.unwrap_or_default();
-                (session_id.to_owned(), context.inner.unwrap_or_default().target_id, context.url)
+                (
+                    session_id.to_owned(),
+                    context.inner.unwrap_or_default().target_id,
+                    context.url,
+                )
             }
             _ => return passed(),
         };
-        let Some(tab) = self.tabs.get_mut(&session).filter(|tab| frame == tab.target) else { return passed() };
-        tab.origin = url.trim_start_matches("blob:").parse().ok().as_ref().and_then(Origin::of);
+        let Some(tab) = self
+            .tabs
+            .get_mut(&session)
+            .filter(|tab| frame == tab.target)
+        else {
+            return passed();
+        };
+        tab.origin = url
+            .trim_start_matches("blob:")
+            .parse()
+            .ok()
+            .as_ref()
+            .and_then(Origin::of);
         let output = self.enforce(admit);
         if self.tabs.contains_key(&session) {
-            return Output { to_driver: output.to_driver.into_iter().chain([text.to_owned()]).collect(), ..output };
+            return Output {
+                to_driver: output
+                    .to_driver
+                    .into_iter()
+                    .chain([text.to_owned()])
+                    .collect(),
+                ..output
+            };
         }
         // A tab that the driver never had is not taken from it.
         self.tally.cuts -= u64::from(session_id.is_empty());
@@ -151,20 +225,37 @@ impl Relay {
     /// Takes away the tabs whose origin `admit` refuses.
     pub fn enforce(&mut self, admit: impl Fn(&Origin) -> Result<(), Failure>) -> Output {
         let verdict = |(session, tab): (&String, &Tab)| {
-            Some((session.clone(), (tab.target.clone(), admit(tab.origin.as_ref()?).err()?)))
+            Some((
+                session.clone(),
+                (tab.target.clone(), admit(tab.origin.as_ref()?).err()?),
+            ))
         };
         let (sessions, refused): (Vec<_>, Vec<_>) = self.tabs.iter().filter_map(verdict).unzip();
         self.tally.cuts += sessions.len() as u64;
         sessions.iter().for_each(|session| self.forget(session));
-        Output { to_driver: sessions.iter().map(|session| detached(session)).collect(), refused }
+        Output {
+            to_driver: sessions.iter().map(|session| detached(session)).collect(),
+            refused,
+        }
     }
 
     /// Ends every tab and every call, as far as the driver can tell.
     pub fn withdraw(&mut self) -> Output {
         self.tally.cuts += 1;
-        let sessions = self.children.drain().chain(std::mem::take(&mut self.tabs).into_keys());
-        let refusals = std::mem::take(&mut self.unanswered).into_keys().map(refusal);
-        Output { to_driver: sessions.map(|session| detached(&session)).chain(refusals).collect(), refused: Vec::new() }
+        let sessions = self
+            .children
+            .drain()
+            .chain(std::mem::take(&mut self.tabs).into_keys());
+        let refusals = std::mem::take(&mut self.unanswered)
+            .into_keys()
+            .map(refusal);
+        Output {
+            to_driver: sessions
+                .map(|session| detached(&session))
+                .chain(refusals)
+                .collect(),
+            refused: Vec::new(),
+        }
     }
 
     fn forget(&mut self, session: &str) {
@@ -187,8 +278,18 @@ impl Tally {
 /// Whether a command may do something to a page. One that is not known to be harmless may.
 fn acts(method: &str) -> bool {
     let (domain, name) = method.split_once('.').unwrap_or_default();
-    let reads = ["get", "describe", "resolve", "capture", "screencast", "enable", "setIntercept", "scroll"];
-    !matches!(domain, "Runtime" | "Fetch" | "Network") && !reads.iter().any(|verb| name.starts_with(verb))
+    let reads = [
+        "get",
+        "describe",
+        "resolve",
+        "capture",
+        "screencast",
+        "enable",
+        "setIntercept",
+        "scroll",
+    ];
+    !matches!(domain, "Runtime" | "Fetch" | "Network")
+        && !reads.iter().any(|verb| name.starts_with(verb))
 }
 
 fn refusal(id: u64) -> String {
@@ -204,16 +305,26 @@ mod tests {
     use super::*;
 
     fn admit(origin: &Origin) -> Result<(), Failure> {
-        if origin.to_string() == "https://shop.example" { Ok(()) } else { Err(Failure::invalid("not listed")) }
+        if origin.to_string() == "https://shop.example" {
+            Ok(())
+        } else {
+            Err(Failure::invalid("not listed"))
+        }
     }
 
     fn announce(relay: &mut Relay, url: &str) -> Output {
         let params = json!({"sessionId": "s", "targetInfo": {"targetId": "t", "url": url}});
-        relay.receive(&json!({"method": "Target.attachedToTarget", "params": params}).to_string(), admit)
+        relay.receive(
+            &json!({"method": "Target.attachedToTarget", "params": params}).to_string(),
+            admit,
+        )
     }
 
     fn command(relay: &mut Relay, id: u64, method: &str, granted: bool) -> Result<(), String> {
-        relay.command(&json!({"id": id, "method": method, "sessionId": "s"}).to_string(), granted)
+        relay.command(
+            &json!({"id": id, "method": method, "sessionId": "s"}).to_string(),
+            granted,
+        )
     }
 
     #[test]
@@ -224,7 +335,12 @@ mod tests {
         command(&mut relay, 7, "Input.dispatchMouseEvent", true).unwrap();
         assert_eq!(relay.withdraw().to_driver, [detached("s"), refusal(7)]);
         assert_eq!(relay.tally.doubt_since(&before), Some(Doubt::CutAfterInput));
-        assert!(relay.receive(r#"{"id":7,"result":{}}"#, admit).to_driver.is_empty());
+        assert!(
+            relay
+                .receive(r#"{"id":7,"result":{}}"#, admit)
+                .to_driver
+                .is_empty()
+        );
     }
 
     #[test]
@@ -234,24 +350,42 @@ mod tests {
         let before = relay.tally;
         command(&mut relay, 1, "Runtime.callFunctionOn", true).unwrap();
         relay.withdraw();
-        assert_eq!(command(&mut relay, 2, "Input.dispatchMouseEvent", false), Err(refusal(2)));
-        assert_eq!(relay.tally.doubt_since(&before), Some(Doubt::CutBeforeInput));
+        assert_eq!(
+            command(&mut relay, 2, "Input.dispatchMouseEvent", false),
+            Err(refusal(2))
+        );
+        assert_eq!(
+            relay.tally.doubt_since(&before),
+            Some(Doubt::CutBeforeInput)
+        );
     }
 
     #[test]
     fn the_driver_gets_no_document_of_a_refused_origin() {
         let mut relay = Relay::default();
         let output = announce(&mut relay, "https://mail.example/");
-        assert_eq!((output.to_driver, output.refused.len()), (vec![detached("s")], 1));
+        assert_eq!(
+            (output.to_driver, output.refused.len()),
+            (vec![detached("s")], 1)
+        );
         assert_eq!(relay.tally, Tally::default());
 
         announce(&mut relay, "https://shop.example/");
         let context = |frame| {
-            let context = json!({"id": 3, "origin": "https://mail.example", "auxData": {"frameId": frame}});
+            let context =
+                json!({"id": 3, "origin": "https://mail.example", "auxData": {"frameId": frame}});
             json!({"method": "Runtime.executionContextCreated", "sessionId": "s", "params": {"context": context}})
         };
-        assert!(relay.receive(&context("child").to_string(), admit).refused.is_empty());
-        assert_eq!(relay.receive(&context("t").to_string(), admit).to_driver, [detached("s")]);
+        assert!(
+            relay
+                .receive(&context("child").to_string(), admit)
+                .refused
+                .is_empty()
+        );
+        assert_eq!(
+            relay.receive(&context("t").to_string(), admit).to_driver,
+            [detached("s")]
+        );
         assert!(command(&mut relay, 1, "Runtime.evaluate", true).is_err());
     }
 }

@@ -1,5 +1,5 @@
-//! The messages between host and extension, one JSON object a frame. They may hold secrets and typed text, so none has
-//! `Debug`. `extension/link.js` has the other side.
+//! The messages between host and extension, one JSON object a frame. They may hold secrets and
+//! typed text, so none has `Debug`. `extension/link.js` has the other side.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -27,7 +27,8 @@ pub enum ToExtension<'a> {
         /// It also returns the tabs.
         unpaired: bool,
     },
-    /// When a session that the extension knows is no longer the one named here, it returns the tabs.
+    /// When a session that the extension knows is no longer the one named here, it returns the
+    /// tabs.
     Session {
         session: Option<SessionView<'a>>,
     },

@@ -21,7 +21,8 @@ use super::{Error, Ignored};
 
 const SESSION_NOT_FOUND: i64 = -32001;
 
-/// One browser's DevTools channel. It ends with [`Connection::close`], or when the last clone or [`Session`] is dropped.
+/// One browser's DevTools channel. It ends with [`Connection::close`], or when the last clone or
+/// [`Session`] is dropped.
 #[derive(Clone)]
 pub struct Connection(Arc<Shared>);
 
@@ -43,7 +44,8 @@ pub struct Event<'a> {
     params: &'a str,
 }
 
-/// The result of a command that is already on its way. Dropping it ignores the result and recalls nothing.
+/// The result of a command that is already on its way. Dropping it ignores the result and recalls
+/// nothing.
 pub struct Reply<T> {
     id: u64,
     method: &'static str,
@@ -106,14 +108,22 @@ impl Connection {
     }
 
     pub fn session(&self, id: SessionId) -> Session {
-        Session { connection: self.clone(), id }
+        Session {
+            connection: self.clone(),
+            id,
+        }
     }
 
-    /// Calls `listener` for every event from now on, before any later reply is delivered: whoever gets a reply has
-    /// seen the effect of all events that preceded it. The listener must not block. It may send commands.
+    /// Calls `listener` for every event from now on, before any later reply is delivered: whoever
+    /// gets a reply has seen the effect of all events that preceded it. The listener must not
+    /// block. It may send commands.
     pub fn listen(&self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
         let mut listeners = self.0.listeners.lock();
-        *listeners = listeners.iter().cloned().chain([Arc::new(listener) as Listener]).collect();
+        *listeners = listeners
+            .iter()
+            .cloned()
+            .chain([Arc::new(listener) as Listener])
+            .collect();
     }
 
     /// Closes the stream, upon which Chromium exits, and fails all calls.
@@ -135,12 +145,19 @@ impl Connection {
 
     fn deliver(&self, message: Incoming<'_>) {
         if let Some(id) = message.id {
-            return self.0.answer(id, |method| match (message.result, message.error) {
-                (Some(result), _) => Ok(result.to_owned()),
-                (None, Some(refusal)) if refusal.code == SESSION_NOT_FOUND => Err(Error::Detached),
-                (None, Some(refusal)) => Err(Error::Refused { method, message: refusal.message }),
-                (None, None) => Err(Error::Unreadable { method }),
-            });
+            return self
+                .0
+                .answer(id, |method| match (message.result, message.error) {
+                    (Some(result), _) => Ok(result.to_owned()),
+                    (None, Some(refusal)) if refusal.code == SESSION_NOT_FOUND => {
+                        Err(Error::Detached)
+                    }
+                    (None, Some(refusal)) => Err(Error::Refused {
+                        method,
+                        message: refusal.message,
+                    }),
+                    (None, None) => Err(Error::Unreadable { method }),
+                });
         }
         let event = Event {
             method: message.method.unwrap_or_default(),
@@ -160,7 +177,10 @@ impl Connection {
             session_id: SessionId,
         }
         let (session, error) = match event.method {
-            "Target.detachedFromTarget" => (event.parse::<Detached>().map(|gone| gone.session_id), Error::Detached),
+            "Target.detachedFromTarget" => (
+                event.parse::<Detached>().map(|gone| gone.session_id),
+                Error::Detached,
+            ),
             "Inspector.targetCrashed" => (Some(event.session.id.clone()), Error::Crashed),
             _ => return,
         };
@@ -209,15 +229,41 @@ impl Session {
         let id = shared.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = oneshot::channel();
         // Only within a broker's call, or each background command would be a trace of its own.
-        let _span = tracing::Span::current().id().map(|_| tracing::debug_span!("cdp", otel.name = method));
+        let _span = tracing::Span::current()
+            .id()
+            .map(|_| tracing::debug_span!("cdp", otel.name = method));
         if let Some(pending) = shared.pending.lock().as_mut() {
-            pending.insert(id, Pending { session: self.id.clone(), method, sender, _span });
+            pending.insert(
+                id,
+                Pending {
+                    session: self.id.clone(),
+                    method,
+                    sender,
+                    _span,
+                },
+            );
         }
-        match serde_json::to_vec(&Outgoing { id, method, params, session_id: &self.id.0 }) {
+        match serde_json::to_vec(&Outgoing {
+            id,
+            method,
+            params,
+            session_id: &self.id.0,
+        }) {
             Ok(message) => drop(shared.outgoing.send(message)),
-            Err(error) => shared.answer(id, |method| Err(Error::Refused { method, message: error.to_string() })),
+            Err(error) => shared.answer(id, |method| {
+                Err(Error::Refused {
+                    method,
+                    message: error.to_string(),
+                })
+            }),
         }
-        Reply { id, method, receiver, shared: Arc::downgrade(shared), result: PhantomData }
+        Reply {
+            id,
+            method,
+            receiver,
+            shared: Arc::downgrade(shared),
+            result: PhantomData,
+        }
     }
 }
 
@@ -226,7 +272,10 @@ impl<'a> Event<'a> {
     pub fn parse<T: Deserialize<'a>>(&self) -> Option<T> {
         let parsed = serde_json::from_str(self.params).ok();
         if parsed.is_none() {
-            tracing::debug!(method = self.method, "ignored an event that was not understood");
+            tracing::debug!(
+                method = self.method,
+                "ignored an event that was not understood"
+            );
         }
         parsed
     }
@@ -236,8 +285,13 @@ impl<T: DeserializeOwned> Future for Reply<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = ready!(Pin::new(&mut self.receiver).poll(context)).unwrap_or(Err(Error::Closed))?;
-        Poll::Ready(serde_json::from_str(result.get()).map_err(|_| Error::Unreadable { method: self.method }))
+        let result =
+            ready!(Pin::new(&mut self.receiver).poll(context)).unwrap_or(Err(Error::Closed))?;
+        Poll::Ready(
+            serde_json::from_str(result.get()).map_err(|_| Error::Unreadable {
+                method: self.method,
+            }),
+        )
     }
 }
 
@@ -265,21 +319,28 @@ async fn read_all(reader: impl AsyncRead + Unpin, shared: &Weak<Shared>) -> Opti
     let mut reader = BufReader::with_capacity(64 << 10, reader);
     let mut buffer = Vec::new();
     loop {
-        let read = wire::read(&mut reader, &mut buffer, wire::MAX_MESSAGE).await.ok()?;
+        let read = wire::read(&mut reader, &mut buffer, wire::MAX_MESSAGE)
+            .await
+            .ok()?;
         let connection = Connection(shared.upgrade()?);
         match read {
             Read::Message => match serde_json::from_str(&wire::repair(&buffer)) {
                 Ok(message) => connection.deliver(message),
                 Err(_) => tracing::warn!("ignored a message from the browser that is not JSON"),
             },
-            Read::TooLarge(Some(id)) => connection.0.answer(id, |method| Err(Error::Unreadable { method })),
+            Read::TooLarge(Some(id)) => connection
+                .0
+                .answer(id, |method| Err(Error::Unreadable { method })),
             Read::TooLarge(None) => tracing::warn!("ignored an oversized event from the browser"),
             Read::End => return None,
         }
     }
 }
 
-async fn write_all(mut writer: impl AsyncWrite + Unpin, mut queue: mpsc::UnboundedReceiver<Vec<u8>>) -> Option<()> {
+async fn write_all(
+    mut writer: impl AsyncWrite + Unpin,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+) -> Option<()> {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, 64).await > 0 {
         batch.push(Vec::new());
@@ -310,8 +371,11 @@ mod tests {
         let log = seen.clone();
         connection.listen(move |event| log.lock().push(event.method.to_owned()));
         let first = connection.browser().call_raw::<Value>("A.first", json!({}));
-        let second = connection.browser().call_raw::<Value>("A.second", json!({}));
-        let script = b"{\"method\":\"A.event\"}\0{\"id\":2,\"result\":2}\0{\"id\":1,\"result\":1}\0";
+        let second = connection
+            .browser()
+            .call_raw::<Value>("A.second", json!({}));
+        let script =
+            b"{\"method\":\"A.event\"}\0{\"id\":2,\"result\":2}\0{\"id\":1,\"result\":1}\0";
         browser.write_all(script).await.unwrap();
         assert_eq!(second.await, Ok(json!(2)));
         assert_eq!(*seen.lock(), ["A.event"]);
@@ -321,13 +385,22 @@ mod tests {
     #[tokio::test]
     async fn no_call_outlives_its_target_or_the_browser() {
         let (connection, mut browser) = connect();
-        let in_tab = connection.session(SessionId("tab".into())).call_raw::<Value>("A.call", json!({}));
+        let in_tab = connection
+            .session(SessionId("tab".into()))
+            .call_raw::<Value>("A.call", json!({}));
         let in_browser = connection.browser().call_raw::<Value>("A.call", json!({}));
-        let detached = b"{\"method\":\"Target.detachedFromTarget\",\"params\":{\"sessionId\":\"tab\"}}\0";
+        let detached =
+            b"{\"method\":\"Target.detachedFromTarget\",\"params\":{\"sessionId\":\"tab\"}}\0";
         browser.write_all(detached).await.unwrap();
         assert_eq!(in_tab.await, Err(Error::Detached));
         drop(browser);
         assert_eq!(in_browser.await, Err(Error::Closed));
-        assert_eq!(connection.browser().call_raw::<Value>("A.late", json!({})).await, Err(Error::Closed));
+        assert_eq!(
+            connection
+                .browser()
+                .call_raw::<Value>("A.late", json!({}))
+                .await,
+            Err(Error::Closed)
+        );
     }
 }

@@ -1,7 +1,9 @@
-//! The Chrome DevTools Protocol over a byte stream: pipelined calls, flat sessions and events in order.
+//! The Chrome DevTools Protocol over a byte stream: pipelined calls, flat sessions and events in
+//! order.
 //!
-//! Commands are `headless_chrome`'s generated types, or JSON where those lag behind Chromium or need a page of
-//! `None`s. Replies and events are parsed by the caller into structs that name only the fields it needs.
+//! Commands are `headless_chrome`'s generated types, or JSON where those lag behind Chromium or
+//! need a page of `None`s. Replies and events are parsed by the caller into structs that name only
+//! the fields it needs.
 
 mod connection;
 mod wire;
@@ -22,7 +24,10 @@ pub enum Error {
     #[error("the page's process has crashed")]
     Crashed,
     #[error("the browser refused {method}: {message}")]
-    Refused { method: &'static str, message: String },
+    Refused {
+        method: &'static str,
+        message: String,
+    },
     /// Carries no detail, since a parser's message would quote the content.
     #[error("the browser's answer to {method} is too large or not understood")]
     Unreadable { method: &'static str },

@@ -41,7 +41,11 @@ pub enum Read {
 }
 
 /// Reads the next message into `buffer`, without its terminator.
-pub async fn read(reader: &mut (impl AsyncBufRead + Unpin), buffer: &mut Vec<u8>, limit: u64) -> io::Result<Read> {
+pub async fn read(
+    reader: &mut (impl AsyncBufRead + Unpin),
+    buffer: &mut Vec<u8>,
+    limit: u64,
+) -> io::Result<Read> {
     let mut skipped = None;
     loop {
         buffer.clear();
@@ -57,16 +61,24 @@ pub async fn read(reader: &mut (impl AsyncBufRead + Unpin), buffer: &mut Vec<u8>
 }
 
 fn leading_id(message: &[u8]) -> Option<u64> {
-    let digits = message.strip_prefix(b"{\"id\":")?.split(|byte| !byte.is_ascii_digit()).next()?;
+    let digits = message
+        .strip_prefix(b"{\"id\":")?
+        .split(|byte| !byte.is_ascii_digit())
+        .next()?;
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
-/// Makes a message valid Unicode. JavaScript strings may hold half a surrogate pair, which Chromium passes on as an
-/// escape that `serde_json` would reject along with the whole message.
+/// Makes a message valid Unicode. JavaScript strings may hold half a surrogate pair, which Chromium
+/// passes on as an escape that `serde_json` would reject along with the whole message.
 pub fn repair(message: &[u8]) -> Cow<'_, str> {
-    let mut text = str::from_utf8(message).map_or_else(|_| String::from_utf8_lossy(message), Cow::Borrowed);
+    let mut text =
+        str::from_utf8(message).map_or_else(|_| String::from_utf8_lossy(message), Cow::Borrowed);
     let mut from = 0;
-    while let Some(at) = text.get(from..).and_then(|rest| rest.find('\\')).map(|found| from + found) {
+    while let Some(at) = text
+        .get(from..)
+        .and_then(|rest| rest.find('\\'))
+        .map(|found| from + found)
+    {
         from = match (escaped_unit(&text, at), escaped_unit(&text, at + 6)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => at + 12,
             (Some(0xD800..=0xDFFF), _) => {
@@ -98,8 +110,14 @@ mod tests {
     async fn an_oversized_message_is_skipped_and_the_next_is_read() {
         let mut stream = &b"{\"id\":42,\"result\":\"far too long for the limit\"}\0{}\0"[..];
         let mut buffer = Vec::new();
-        assert_eq!(read(&mut stream, &mut buffer, 16).await.unwrap(), Read::TooLarge(Some(42)));
-        assert_eq!(read(&mut stream, &mut buffer, 16).await.unwrap(), Read::Message);
+        assert_eq!(
+            read(&mut stream, &mut buffer, 16).await.unwrap(),
+            Read::TooLarge(Some(42))
+        );
+        assert_eq!(
+            read(&mut stream, &mut buffer, 16).await.unwrap(),
+            Read::Message
+        );
         assert_eq!(buffer, b"{}");
         assert_eq!(read(&mut stream, &mut buffer, 16).await.unwrap(), Read::End);
     }

@@ -1,8 +1,8 @@
 //! Finishes the cuts that the script makes in long texts.
 //!
-//! A cut may fall within a secret. Masking whatever looks like a secret's beginning would tell an agent which guesses
-//! are right, a character at a time. So the script marks each cut and adds what follows it, and only a whole secret is
-//! masked.
+//! A cut may fall within a secret. Masking whatever looks like a secret's beginning would tell an
+//! agent which guesses are right, a character at a time. So the script marks each cut and adds what
+//! follows it, and only a whole secret is masked.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::redact::{MASK, Mask};
 
-/// Stands before and after the overhang. It never leaves the driver, so no page can hide text behind it.
+/// Stands before and after the overhang. It never leaves the driver, so no page can hide text
+/// behind it.
 pub(super) static MARK: LazyLock<String> = LazyLock::new(countersign_proto::ids::random_token);
 /// The least number of bytes in an overhang that does not reach the text's end. See `text.js`.
 const OVERHANG: usize = 256;
@@ -20,7 +21,9 @@ pub(super) fn finish_all(value: &mut Value, mask: &Mask) {
     match value {
         Value::String(text) => finish(text, mask),
         Value::Array(items) => items.iter_mut().for_each(|item| finish_all(item, mask)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| finish_all(field, mask)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| finish_all(field, mask)),
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
@@ -35,7 +38,12 @@ pub(super) fn finish(text: &mut String, mask: &Mask) {
             finished += kept;
             break;
         };
-        match mask.spellings().iter().filter_map(|secret| start_across(kept, overhang, secret)).min() {
+        match mask
+            .spellings()
+            .iter()
+            .filter_map(|secret| start_across(kept, overhang, secret))
+            .min()
+        {
             Some(start) => finished.extend([&kept[..start], MASK, "…"]),
             None => finished.extend([kept, "…"]),
         }
@@ -46,10 +54,18 @@ pub(super) fn finish(text: &mut String, mask: &Mask) {
 /// Where in `kept` a secret starts that goes on in `overhang`.
 fn start_across(kept: &str, overhang: &str, secret: &str) -> Option<usize> {
     // The overhang's own end may have split a character.
-    let seen = overhang.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(overhang);
-    let goes_on = |rest: &str| overhang.starts_with(rest) || (overhang.len() >= OVERHANG && rest.starts_with(seen));
-    let mut splits = (1..secret.len().min(kept.len() + 1)).rev().filter_map(|at| secret.split_at_checked(at));
-    splits.find(|(first, rest)| goes_on(rest) && kept.ends_with(first)).map(|(first, _)| kept.len() - first.len())
+    let seen = overhang
+        .strip_suffix(char::REPLACEMENT_CHARACTER)
+        .unwrap_or(overhang);
+    let goes_on = |rest: &str| {
+        overhang.starts_with(rest) || (overhang.len() >= OVERHANG && rest.starts_with(seen))
+    };
+    let mut splits = (1..secret.len().min(kept.len() + 1))
+        .rev()
+        .filter_map(|at| secret.split_at_checked(at));
+    splits
+        .find(|(first, rest)| goes_on(rest) && kept.ends_with(first))
+        .map(|(first, _)| kept.len() - first.len())
 }
 
 #[cfg(test)]
@@ -60,7 +76,9 @@ mod tests {
     #[test]
     fn a_secret_across_a_cut_is_masked_and_a_guess_at_its_beginning_is_not() {
         let (mut redactor, long) = (Redactor::default(), "key-".repeat(200));
-        ["tulip 93 xq", &long].iter().for_each(|secret| redactor.add_filled(secret));
+        ["tulip 93 xq", &long]
+            .iter()
+            .for_each(|secret| redactor.add_filled(secret));
         for (kept, overhang, expected) in [
             ("It is tulip", " 93 xq, then", "It is [secret]… end"),
             ("It is tulip", " 93 x", "It is tulip… end"),
@@ -72,6 +90,9 @@ mod tests {
             finish(&mut text, &redactor.mask());
             assert_eq!(text, expected);
         }
-        assert_eq!(redactor.mask().apply("tulip 9… 74756c…"), "tulip 9… 74756c…");
+        assert_eq!(
+            redactor.mask().apply("tulip 9… 74756c…"),
+            "tulip 9… 74756c…"
+        );
     }
 }

@@ -24,7 +24,13 @@ pub(super) struct Entry {
 
 impl Page {
     pub(super) async fn history(&self) -> Result<History, Stop> {
-        Ok(self.budget.limit(self.session.call_raw("Page.getNavigationHistory", json!({}))).await??)
+        Ok(self
+            .budget
+            .limit(
+                self.session
+                    .call_raw("Page.getNavigationHistory", json!({})),
+            )
+            .await??)
     }
 }
 

@@ -16,12 +16,14 @@ use super::browser::state::{Tab, TabId};
 use super::page::Budget;
 use crate::cdp::Session;
 
-/// The least time between pictures. A page that animates would otherwise have 60 a second encoded, at the agent's cost.
+/// The least time between pictures. A page that animates would otherwise have 60 a second encoded,
+/// at the agent's cost.
 const INTERVAL: Duration = Duration::from_millis(50);
 /// Between pictures that have to be taken one by one, with secrets blotted out.
 const VEILED_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none after this is dropped.
+/// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none
+/// after this is dropped.
 pub struct Screencast {
     driver: Driver,
     casting: Option<(Subject, Session)>,
@@ -66,7 +68,15 @@ struct Viewport {
 impl Driver {
     pub fn screencast(&self) -> Screencast {
         let (jpeg, viewport, caption) = Default::default();
-        Screencast { driver: self.clone(), casting: None, jpeg, viewport, caption, owed: false, due: Instant::now() }
+        Screencast {
+            driver: self.clone(),
+            casting: None,
+            jpeg,
+            viewport,
+            caption,
+            owed: false,
+            due: Instant::now(),
+        }
     }
 }
 
@@ -88,8 +98,16 @@ impl Screencast {
         let (subject, session, blocked) = (self.driver)
             .until(|state| {
                 let tab = state.tab(state.selected?)?;
-                let (subject, blocked) = (Subject { tab: tab.id, human: state.human }, tab.dialog.is_some());
-                let news = casting != Some(subject) || tab.live_frame.is_some() || Caption::of(tab) != self.caption;
+                let (subject, blocked) = (
+                    Subject {
+                        tab: tab.id,
+                        human: state.human,
+                    },
+                    tab.dialog.is_some(),
+                );
+                let news = casting != Some(subject)
+                    || tab.live_frame.is_some()
+                    || Caption::of(tab) != self.caption;
                 (news || (self.owed && !blocked)).then(|| (subject, tab.session.clone(), blocked))
             })
             .await;
@@ -98,10 +116,15 @@ impl Screencast {
             return None;
         }
         self.due = Instant::now() + INTERVAL;
-        let painted = self.driver.update(|state| state.tab_mut(subject.tab)?.live_frame.take());
+        let painted = self
+            .driver
+            .update(|state| state.tab_mut(subject.tab)?.live_frame.take());
         if let Some(frame) = &painted {
             frame.acknowledge(&session);
-            self.viewport = Some((frame.metadata.device_width as u32, frame.metadata.device_height as u32));
+            self.viewport = Some((
+                frame.metadata.device_width as u32,
+                frame.metadata.device_height as u32,
+            ));
         }
         // A person who drives sees what they type. One who only watches sees no secret.
         if self.driver.read(|state| state.human) || self.driver.mask().is_empty() {
@@ -119,26 +142,37 @@ impl Screencast {
         let mask = self.driver.mask();
         self.driver.read(|state| {
             let tab = state.tab(subject.tab)?;
-            let (shown, dialog) = (tab.describe(true, &mask), tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)));
-            let was_blocked = std::mem::replace(&mut self.caption, Caption::of(tab)).dialog_id.is_some();
+            let (shown, dialog) = (
+                tab.describe(true, &mask),
+                tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)),
+            );
+            let was_blocked = std::mem::replace(&mut self.caption, Caption::of(tab))
+                .dialog_id
+                .is_some();
             let (width, height) = self.viewport.unwrap_or(state.viewport);
-            // Without a picture a frame says that a dialog has come or gone, or that none may be taken.
-            (!self.jpeg.is_empty() || self.owed || dialog.is_some() || was_blocked).then(|| v1::Frame {
-                jpeg: self.jpeg.clone(),
-                width,
-                height,
-                url: without_query(&shown.url),
-                title: shown.title,
-                dialog: dialog.map(|dialog| dialog.message),
+            // Without a picture a frame says that a dialog has come or gone, or that none may be
+            // taken.
+            (!self.jpeg.is_empty() || self.owed || dialog.is_some() || was_blocked).then(|| {
+                v1::Frame {
+                    jpeg: self.jpeg.clone(),
+                    width,
+                    height,
+                    url: without_query(&shown.url),
+                    title: shown.title,
+                    dialog: dialog.map(|dialog| dialog.message),
+                }
             })
         })
     }
 
     fn start(&mut self, subject: Subject, session: Session) {
         self.stop();
-        self.driver.update(|state| state.tab_mut(subject.tab).map(|tab| tab.live_frame = None));
-        // Chromium drops what is painted while it waits for an acknowledgement. `sendLastFrame` makes up for that.
-        let options = json!({"format": "jpeg", "quality": 60, "maxFramesInFlight": 1, "sendLastFrame": true});
+        self.driver
+            .update(|state| state.tab_mut(subject.tab).map(|tab| tab.live_frame = None));
+        // Chromium drops what is painted while it waits for an acknowledgement. `sendLastFrame`
+        // makes up for that.
+        let options =
+            json!({"format": "jpeg", "quality": 60, "maxFramesInFlight": 1, "sendLastFrame": true});
         session.send_raw("Page.startScreencast", options);
         (self.casting, self.jpeg, self.owed) = (Some((subject, session)), Bytes::new(), false);
         self.caption = Caption::default();
@@ -146,9 +180,17 @@ impl Screencast {
 
     async fn veiled_picture(&self, tab: TabId) -> Option<Bytes> {
         sleep(VEILED_INTERVAL).await;
-        let page = self.driver.page(tab, &Budget::new(Duration::from_secs(30), Default::default())).ok()?;
+        let page = self
+            .driver
+            .page(
+                tab,
+                &Budget::new(Duration::from_secs(30), Default::default()),
+            )
+            .ok()?;
         let _camera = self.driver.0.camera.lock().await;
-        page.photograph(json!({"format": "jpeg", "quality": 60})).await.ok()
+        page.photograph(json!({"format": "jpeg", "quality": 60}))
+            .await
+            .ok()
     }
 
     fn stop(&mut self) {
@@ -166,19 +208,28 @@ impl Drop for Screencast {
 
 impl Caption {
     fn of(tab: &Tab) -> Self {
-        Self { url: tab.url().to_owned(), dialog_id: tab.dialog.as_ref().map(|dialog| dialog.shown.dialog_id.clone()) }
+        Self {
+            url: tab.url().to_owned(),
+            dialog_id: tab
+                .dialog
+                .as_ref()
+                .map(|dialog| dialog.shown.dialog_id.clone()),
+        }
     }
 }
 
 impl LiveFrame {
     fn acknowledge(&self, session: &Session) {
-        session.send_raw("Page.screencastFrameAck", json!({"sessionId": self.session_id}));
+        session.send_raw(
+            "Page.screencastFrameAck",
+            json!({"sessionId": self.session_id}),
+        );
     }
 }
 
 impl Tab {
-    /// Keeps the newest picture. A browser without `maxFramesInFlight` sends several, and stops for good unless each
-    /// is acknowledged.
+    /// Keeps the newest picture. A browser without `maxFramesInFlight` sends several, and stops for
+    /// good unless each is acknowledged.
     pub(super) fn offer_frame(&mut self, frame: Option<LiveFrame>) {
         if let Some(skipped) = std::mem::replace(&mut self.live_frame, frame) {
             skipped.acknowledge(&self.session);

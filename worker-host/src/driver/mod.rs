@@ -1,11 +1,13 @@
-//! Drives the pages of one browser: reads them, binds an action to what it saw, and runs it only if that still holds.
+//! Drives the pages of one browser: reads them, binds an action to what it saw, and runs it only if
+//! that still holds.
 //!
 //! - `browser` follows tabs, frames and requests from CDP events.
 //! - `page` calls the script in `js/`, which runs in an isolated world of every frame.
 //! - `reading` makes observations and pictures.
 //! - `acting` prepares and executes actions.
 //!
-//! The caller runs `observe`, `prepare`, `execute` and `screenshot` one at a time. All else may be called meanwhile.
+//! The caller runs `observe`, `prepare`, `execute` and `screenshot` one at a time. All else may be
+//! called meanwhile.
 
 mod acting;
 mod browser;
@@ -37,7 +39,8 @@ pub use self::page::Budget;
 pub use self::reading::Picture;
 use crate::cdp;
 
-/// Bound into each prepared action. It rises when evidence or the kinds of elements come to mean something else.
+/// Bound into each prepared action. It rises when evidence or the kinds of elements come to mean
+/// something else.
 pub const REVISION: &str = "1";
 
 #[derive(Clone)]
@@ -59,8 +62,8 @@ pub trait Secrets: Send + Sync {
 
 #[async_trait]
 pub trait TargetHook: Send + Sync {
-    /// Runs for each tab, out-of-process frame and worker, which stays paused unless this succeeds. A paused target
-    /// answers only the commands that the browser process handles.
+    /// Runs for each tab, out-of-process frame and worker, which stays paused unless this succeeds.
+    /// A paused target answers only the commands that the browser process handles.
     async fn attached(&self, session: &cdp::Session, kind: &str) -> Result<(), cdp::Error>;
 }
 
@@ -73,7 +76,8 @@ struct Shared {
     digest_key: DigestKey,
     secrets: Arc<dyn Secrets>,
     hook: Option<Arc<dyn TargetHook>>,
-    /// Held while a picture is taken, since one that reaches beyond the viewport resizes the page for the others.
+    /// Held while a picture is taken, since one that reaches beyond the viewport resizes the page
+    /// for the others.
     camera: tokio::sync::Mutex<()>,
 }
 
@@ -107,13 +111,18 @@ impl Driver {
         self.update(|state| state.set_policy(policy));
     }
 
-    /// Voids all snapshots and prepared actions. Pages take input that no action announced only while `human` is set.
+    /// Voids all snapshots and prepared actions. Pages take input that no action announced only
+    /// while `human` is set.
     pub fn set_controller(&self, human: bool) {
         self.update(|state| {
             state.controller_generation += 1;
             state.human = human;
             state.snapshots.forget();
-            let worlds = state.tabs.iter().flat_map(|tab| tab.frames.values()).flat_map(|frame| &frame.world);
+            let worlds = state
+                .tabs
+                .iter()
+                .flat_map(|tab| tab.frames.values())
+                .flat_map(|frame| &frame.world);
             state.yielding = worlds.map(|world| world.yield_to_person(human)).collect();
         });
     }
@@ -136,7 +145,10 @@ impl Driver {
     pub fn page_of(&self, frame_id: &str) -> Option<v1::Tab> {
         let mask = self.mask();
         self.read(|state| {
-            let tab = state.tabs.iter().find(|tab| tab.frames.contains_key(frame_id))?;
+            let tab = state
+                .tabs
+                .iter()
+                .find(|tab| tab.frames.contains_key(frame_id))?;
             Some(tab.describe(state.selected == Some(tab.id), &mask))
         })
     }
@@ -146,7 +158,8 @@ impl Driver {
         self.read(|state| state.inputs_begun)
     }
 
-    /// How often preparing has made a field lose the focus, to which a page may respond as to input.
+    /// How often preparing has made a field lose the focus, to which a page may respond as to
+    /// input.
     pub fn fields_left(&self) -> u64 {
         self.read(|state| state.fields_left)
     }

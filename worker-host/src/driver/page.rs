@@ -1,4 +1,5 @@
-//! Calls into one tab, none of which can hang: each ends when it is answered or when something says it will not be.
+//! Calls into one tab, none of which can hang: each ends when it is answered or when something says
+//! it will not be.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -19,9 +20,11 @@ use crate::cdp::{self, Session};
 
 /// A page that leaves a call unanswered for this long is hung.
 const HUNG_AFTER: Duration = Duration::from_secs(15);
-/// How long silence is put down to a slow machine rather than to a dialog in another tab, or to a hang.
+/// How long silence is put down to a slow machine rather than to a dialog in another tab, or to a
+/// hang.
 const SLOW_AFTER: Duration = Duration::from_secs(1);
-/// Chromium holds back calls while a tab waits for its next page. This is how long they wait for it.
+/// Chromium holds back calls while a tab waits for its next page. This is how long they wait for
+/// it.
 const NAVIGATION_PATIENCE: Duration = Duration::from_secs(3);
 /// Set aside while a call may be handing out refs, in case its answer never comes.
 const REFS_RESERVED: u64 = 1_000_000;
@@ -62,7 +65,10 @@ pub(super) enum Stop {
 
 impl Budget {
     pub fn new(timeout: Duration, cancel: CancellationToken) -> Self {
-        Self { deadline: Instant::now() + timeout.min(countersign_proto::time::LONGEST), cancel }
+        Self {
+            deadline: Instant::now() + timeout.min(countersign_proto::time::LONGEST),
+            cancel,
+        }
     }
 
     /// Runs `work` unless the call is stopped or its time runs out first.
@@ -106,10 +112,20 @@ impl Driver {
         Ok(self.page(tab, budget)?)
     }
 
-    /// Waits until the hook holds in all that was running in the chosen tabs when they were attached.
-    pub(super) async fn hooked(&self, budget: &Budget, chosen: impl Fn(TabId) -> bool) -> Result<(), Failure> {
-        let hooked =
-            self.until(|state| state.tabs.iter().all(|tab| tab.unhooked == 0 || !chosen(tab.id)).then_some(()));
+    /// Waits until the hook holds in all that was running in the chosen tabs when they were
+    /// attached.
+    pub(super) async fn hooked(
+        &self,
+        budget: &Budget,
+        chosen: impl Fn(TabId) -> bool,
+    ) -> Result<(), Failure> {
+        let hooked = self.until(|state| {
+            state
+                .tabs
+                .iter()
+                .all(|tab| tab.unhooked == 0 || !chosen(tab.id))
+                .then_some(())
+        });
         tokio::select! {
             biased;
             hooked = budget.limit(hooked) => hooked,
@@ -119,7 +135,13 @@ impl Driver {
 
     pub(super) async fn open_tab(&self, budget: &Budget) -> Result<TabId, Failure> {
         let target = budget.limit(self.0.tabs.open()).await??;
-        let attached = self.until(|state| state.tabs.iter().find(|tab| tab.main_frame == target).map(|tab| tab.id));
+        let attached = self.until(|state| {
+            state
+                .tabs
+                .iter()
+                .find(|tab| tab.main_frame == target)
+                .map(|tab| tab.id)
+        });
         tokio::select! {
             tab = budget.limit(attached) => tab,
             () = self.0.connection.closed() => Err(cdp::Error::Closed.into()),
@@ -130,18 +152,28 @@ impl Driver {
         if self.0.connection.is_closed() {
             return Err(cdp::Error::Closed.into());
         }
-        let session = self.read(|state| state.tab(tab).map(|tab| tab.session.clone())).ok_or(Stop::TabClosed)?;
-        Ok(Page { driver: self.clone(), tab, session, budget: budget.clone() })
+        let session = self
+            .read(|state| state.tab(tab).map(|tab| tab.session.clone()))
+            .ok_or(Stop::TabClosed)?;
+        Ok(Page {
+            driver: self.clone(),
+            tab,
+            session,
+            budget: budget.clone(),
+        })
     }
 }
 
 impl Page {
     pub fn read<T>(&self, read: impl FnOnce(&Tab) -> T) -> Result<T, Stop> {
-        self.driver.read(|state| state.tab(self.tab).map(read)).ok_or(Stop::TabClosed)
+        self.driver
+            .read(|state| state.tab(self.tab).map(read))
+            .ok_or(Stop::TabClosed)
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Tab) -> T) -> Option<T> {
-        self.driver.update(|state| state.tab_mut(self.tab).map(change))
+        self.driver
+            .update(|state| state.tab_mut(self.tab).map(change))
     }
 
     /// Leaves a warning for the next observation.
@@ -152,7 +184,9 @@ impl Page {
     /// Fails if the page cannot answer at the moment.
     pub fn check(&self) -> Result<(), Stop> {
         self.budget.check()?;
-        self.driver.read(|state| self.obstruction(state, Duration::ZERO, true)).map_or(Ok(()), Err)
+        self.driver
+            .read(|state| self.obstruction(state, Duration::ZERO, true))
+            .map_or(Ok(()), Err)
     }
 
     /// Waits for something that the page's process must answer.
@@ -169,14 +203,17 @@ impl Page {
         self.wait(reply).await?.map_err(|error| self.explain(error))
     }
 
-    /// Calls a method of `main.js`. The call is on its way when this returns, so several can be in flight.
+    /// Calls a method of `main.js`. The call is on its way when this returns, so several can be in
+    /// flight.
     pub fn call<T: DeserializeOwned>(
         &self,
         document: &Document,
         method: &'static str,
         arguments: &[Value],
     ) -> impl Future<Output = Result<T, Stop>> + use<'_, T> {
-        let reply = document.world.invoke(method, Value::Null, script::by_value(arguments));
+        let reply = document
+            .world
+            .invoke(method, Value::Null, script::by_value(arguments));
         async move { unpack(method, self.ask(reply).await?, &self.driver.mask()) }
     }
 
@@ -199,12 +236,17 @@ impl Page {
             (format!("f{number}"), None)
         });
         let numbering = json!({"prefix": prefix, "next": first.unwrap_or(1)});
-        let reply = document.world.invoke(method, numbering, script::by_value(arguments));
+        let reply = document
+            .world
+            .invoke(method, numbering, script::by_value(arguments));
         let driver = self.driver.clone();
-        // In a task of its own, so that the unused numbers are given back even if the caller stops waiting.
+        // In a task of its own, so that the unused numbers are given back even if the caller stops
+        // waiting.
         let answered = tokio::spawn(async move {
             let reply = reply.await;
-            let next = reply.as_ref().map_or(first, |reply| reply.result.value.as_ref().map(|answer| answer.next));
+            let next = reply.as_ref().map_or(first, |reply| {
+                reply.result.value.as_ref().map(|answer| answer.next)
+            });
             driver.update(|state| match (first, next) {
                 (Some(first), Some(next)) if state.next_ref == first + REFS_RESERVED => {
                     state.next_ref = next.max(first)
@@ -214,15 +256,32 @@ impl Page {
             reply
         });
         async move {
-            let reply = self.wait(answered).await?.unwrap_or(Err(cdp::Error::Closed));
-            unpack(method, reply.map_err(|error| self.explain(error))?, &self.driver.mask())
+            let reply = self
+                .wait(answered)
+                .await?
+                .unwrap_or(Err(cdp::Error::Closed));
+            unpack(
+                method,
+                reply.map_err(|error| self.explain(error))?,
+                &self.driver.mask(),
+            )
         }
     }
 
     /// A handle to the element that a ref names.
     pub async fn element(&self, document: &Document, reference: &str) -> Result<String, Stop> {
-        let found = self.ask(document.world.object(&format!("countersign.element({})", json!(reference)))).await?;
-        found.result.object_id.filter(|_| found.exception_details.is_none()).ok_or_else(|| gone(reference).into())
+        let found = self
+            .ask(
+                document
+                    .world
+                    .object(&format!("countersign.element({})", json!(reference))),
+            )
+            .await?;
+        found
+            .result
+            .object_id
+            .filter(|_| found.exception_details.is_none())
+            .ok_or_else(|| gone(reference).into())
     }
 
     /// The document in a frame, once its script runs.
@@ -231,34 +290,57 @@ impl Page {
             return Ok(document);
         }
         // Chromium makes no world for a document in which nothing has run yet.
-        let session = self.read(|tab| tab.frames.get(frame_id).map(|frame| frame.session.clone()))?;
+        let session =
+            self.read(|tab| tab.frames.get(frame_id).map(|frame| frame.session.clone()))?;
         let create = json!({"frameId": frame_id, "worldName": script::WORLD_NAME});
-        self.ask(session.ok_or(Stop::Replaced)?.send_raw("Page.createIsolatedWorld", create)).await?;
-        let document = self.read(|tab| tab.document(frame_id))?.ok_or(Stop::Replaced)?;
-        self.ask(document.world.object(&format!("void (self.countersign?.retire ?? {})", *script::SOURCE))).await?;
+        self.ask(
+            session
+                .ok_or(Stop::Replaced)?
+                .send_raw("Page.createIsolatedWorld", create),
+        )
+        .await?;
+        let document = self
+            .read(|tab| tab.document(frame_id))?
+            .ok_or(Stop::Replaced)?;
+        self.ask(document.world.object(&format!(
+            "void (self.countersign?.retire ?? {})",
+            *script::SOURCE
+        )))
+        .await?;
         Ok(document)
     }
 
     pub async fn main_document(&self) -> Result<Document, Stop> {
-        self.document(&self.read(|tab| tab.main_frame.clone())?).await
+        self.document(&self.read(|tab| tab.main_frame.clone())?)
+            .await
     }
 
     /// The document that gave out a ref.
     pub async fn document_of(&self, reference: &str) -> Result<Document, Stop> {
         let numbers = reference.split_once('e').and_then(|(frame, element)| {
-            let frame = if frame.is_empty() { None } else { Some(frame.strip_prefix('f')?.parse::<u64>().ok()?) };
+            let frame = if frame.is_empty() {
+                None
+            } else {
+                Some(frame.strip_prefix('f')?.parse::<u64>().ok()?)
+            };
             Some((frame, element.parse::<u64>().ok()?))
         });
-        let (next_ref, frames) = self.driver.read(|state| (state.next_ref, state.numbered_frames));
+        let (next_ref, frames) = self
+            .driver
+            .read(|state| (state.next_ref, state.numbered_frames));
         match numbers {
             Some((None, element)) if element < next_ref => self.main_document().await,
             Some((Some(frame), _)) if frame <= frames => {
-                let numbered = |document: &Document| document.world.notes.lock().number == Some(frame);
-                self.read(|tab| tab.documents().into_iter().find(numbered))?.ok_or_else(|| gone(reference).into())
+                let numbered =
+                    |document: &Document| document.world.notes.lock().number == Some(frame);
+                self.read(|tab| tab.documents().into_iter().find(numbered))?
+                    .ok_or_else(|| gone(reference).into())
             }
             _ => {
-                let message =
-                    format!("No element has the ref {}. Take one from a snapshot, such as e7.", quoted(reference));
+                let message = format!(
+                    "No element has the ref {}. Take one from a snapshot, such as e7.",
+                    quoted(reference)
+                );
                 Err(Failure::new(Reason::NotFound, message).into())
             }
         }
@@ -267,7 +349,9 @@ impl Page {
     async fn race<T>(&self, work: impl Future<Output = T>, needs_answer: bool) -> Result<T, Stop> {
         let (mut work, started) = (pin!(work), Instant::now());
         loop {
-            let obstructed = self.driver.until(|state| self.obstruction(state, started.elapsed(), needs_answer));
+            let obstructed = self
+                .driver
+                .until(|state| self.obstruction(state, started.elapsed(), needs_answer));
             let tick = (Instant::now() + Duration::from_millis(250)).min(self.budget.deadline);
             tokio::select! {
                 biased;
@@ -294,17 +378,30 @@ impl Page {
     }
 
     fn obstruction(&self, state: &State, waited: Duration, needs_answer: bool) -> Option<Stop> {
-        let Some(tab) = state.tab(self.tab) else { return Some(Stop::TabClosed) };
+        let Some(tab) = state.tab(self.tab) else {
+            return Some(Stop::TabClosed);
+        };
         if tab.crashed {
             return Some(cdp::Error::Crashed.into());
         }
         // Tabs that share a process are all blocked by a dialog in one of them.
-        let others = state.tabs.iter().filter(|_| needs_answer && waited >= SLOW_AFTER);
-        if let Some((owner, dialog)) = [tab].into_iter().chain(others).find_map(|tab| Some((tab, tab.dialog.as_ref()?)))
+        let others = state
+            .tabs
+            .iter()
+            .filter(|_| needs_answer && waited >= SLOW_AFTER);
+        if let Some((owner, dialog)) = [tab]
+            .into_iter()
+            .chain(others)
+            .find_map(|tab| Some((tab, tab.dialog.as_ref()?)))
         {
-            let remedy = if owner.id == tab.id { "Accept" } else { "Select that tab, then accept" };
+            let remedy = if owner.id == tab.id {
+                "Accept"
+            } else {
+                "Select that tab, then accept"
+            };
             let (kind, id) = (&dialog.shown.r#type, owner.id);
-            let message = format!("A dialog ({kind}) in tab {id} blocks the page. {remedy} or dismiss it.");
+            let message =
+                format!("A dialog ({kind}) in tab {id} blocks the page. {remedy} or dismiss it.");
             return Some(Stop::Dialog(Failure::new(Reason::DialogOpen, message)));
         }
         if needs_answer && tab.traffic.is_blocked_by(&state.held) {
@@ -317,25 +414,47 @@ impl Page {
     }
 
     fn explain(&self, error: cdp::Error) -> Stop {
-        // Whatever made the call fail has been recorded by now, since events come before later replies.
-        match (self.driver.read(|state| self.obstruction(state, Duration::ZERO, false)), error) {
-            (_, error @ cdp::Error::Closed) | (None | Some(Stop::Navigating), error) => error.into(),
+        // Whatever made the call fail has been recorded by now, since events come before later
+        // replies.
+        match (
+            self.driver
+                .read(|state| self.obstruction(state, Duration::ZERO, false)),
+            error,
+        ) {
+            (_, error @ cdp::Error::Closed) | (None | Some(Stop::Navigating), error) => {
+                error.into()
+            }
             (Some(stop), _) => stop,
         }
     }
 }
 
-fn unpack<T: DeserializeOwned>(method: &str, reply: Evaluated<Answer>, mask: &Mask) -> Result<T, Stop> {
+fn unpack<T: DeserializeOwned>(
+    method: &str,
+    reply: Evaluated<Answer>,
+    mask: &Mask,
+) -> Result<T, Stop> {
     let fault = |detail: &str| {
-        let message = format!("Countersign's script could not {method} this page ({detail}). Please report this.");
+        let message = format!(
+            "Countersign's script could not {method} this page ({detail}). Please report this."
+        );
         Stop::Failed(Failure::internal(message))
     };
     let Some(mut answer) = reply.result.value else {
-        return Err(fault(&countersign_proto::text::clip(&reply.result.description.unwrap_or_default(), 300)));
+        return Err(fault(&countersign_proto::text::clip(
+            &reply.result.description.unwrap_or_default(),
+            300,
+        )));
     };
     cuts::finish_all(&mut answer.value, mask);
-    answer.refusal.iter_mut().for_each(|refusal| cuts::finish(&mut refusal.message, mask));
-    match answer.refusal.map(|refusal| (refusal.kind, refusal.message)) {
+    answer
+        .refusal
+        .iter_mut()
+        .for_each(|refusal| cuts::finish(&mut refusal.message, mask));
+    match answer
+        .refusal
+        .map(|refusal| (refusal.kind, refusal.message))
+    {
         None => serde_json::from_value(answer.value).map_err(|_| fault("its answer is malformed")),
         Some((RefusalKind::Gone, message)) => Err(stale(message).into()),
         Some((RefusalKind::Invalid, message)) => Err(Failure::invalid(message).into()),
@@ -344,7 +463,13 @@ fn unpack<T: DeserializeOwned>(method: &str, reply: Evaluated<Answer>, mask: &Ma
 }
 
 pub(super) fn stale(what: impl AsRef<str>) -> Failure {
-    Failure::new(Reason::Stale, format!("{} Observe the page again, and decide afresh.", what.as_ref()))
+    Failure::new(
+        Reason::Stale,
+        format!(
+            "{} Observe the page again, and decide afresh.",
+            what.as_ref()
+        ),
+    )
 }
 
 pub(super) fn rejected(why: impl AsRef<str>) -> Failure {
@@ -352,7 +477,9 @@ pub(super) fn rejected(why: impl AsRef<str>) -> Failure {
 }
 
 fn gone(reference: &str) -> Failure {
-    stale(format!("The element {reference} is no longer in the selected tab's page."))
+    stale(format!(
+        "The element {reference} is no longer in the selected tab's page."
+    ))
 }
 
 fn canceled() -> Failure {
@@ -372,10 +499,12 @@ impl From<Failure> for Stop {
 impl From<cdp::Error> for Stop {
     fn from(error: cdp::Error) -> Self {
         match error {
-            // Chromium has one error code for all that it refuses. A well-formed call into a page is refused when its
-            // context, frame or node has gone.
+            // Chromium has one error code for all that it refuses. A well-formed call into a page
+            // is refused when its context, frame or node has gone.
             cdp::Error::Detached | cdp::Error::Refused { .. } => Self::Replaced,
-            cdp::Error::Closed | cdp::Error::Crashed | cdp::Error::Unreadable { .. } => Self::Failed(error.into()),
+            cdp::Error::Closed | cdp::Error::Crashed | cdp::Error::Unreadable { .. } => {
+                Self::Failed(error.into())
+            }
         }
     }
 }
@@ -383,14 +512,19 @@ impl From<cdp::Error> for Stop {
 impl From<cdp::Error> for Failure {
     fn from(error: cdp::Error) -> Self {
         match error {
-            cdp::Error::Closed => Self::new(Reason::BrowserCrashed, "The browser has crashed. Open a new session."),
-            cdp::Error::Crashed => {
-                Self::new(Reason::TabCrashed, "The tab has crashed. Reload it, navigate, or close it.")
-            }
+            cdp::Error::Closed => Self::new(
+                Reason::BrowserCrashed,
+                "The browser has crashed. Open a new session.",
+            ),
+            cdp::Error::Crashed => Self::new(
+                Reason::TabCrashed,
+                "The tab has crashed. Reload it, navigate, or close it.",
+            ),
             cdp::Error::Detached => Stop::TabClosed.into(),
-            cdp::Error::Refused { .. } | cdp::Error::Unreadable { .. } => {
-                Self::new(Reason::DriverIncompatible, format!("The call failed: {error}."))
-            }
+            cdp::Error::Refused { .. } | cdp::Error::Unreadable { .. } => Self::new(
+                Reason::DriverIncompatible,
+                format!("The call failed: {error}."),
+            ),
         }
     }
 }

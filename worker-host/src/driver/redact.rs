@@ -18,15 +18,38 @@ const SHORTEST: usize = 4;
 /// Anything shorter is masked only as a whole word.
 const DISTINCTIVE: usize = 8;
 /// What `encodeURIComponent` escapes.
-const URI_COMPONENT: &AsciiSet = &UNRESERVED.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')');
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const URI_COMPONENT: &AsciiSet = &UNRESERVED
+    .remove(b'!')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')');
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 /// What the browser itself escapes in each part of a URL, and what `encodeURI` escapes.
 const URL_PARTS: [&AsciiSet; 5] = [
     &ANY_URL_PART.add(b'`'),
     &ANY_URL_PART.add(b'\''),
     &ANY_URL_PART.add(b'`').add(b'{').add(b'}'),
-    &ANY_URL_PART.add(b'`').add(b'{').add(b'}').add(b'^').add(b'|'),
-    &ANY_URL_PART.add(b'`').add(b'{').add(b'}').add(b'^').add(b'|').add(b'%').add(b'[').add(b']').add(b'\\'),
+    &ANY_URL_PART
+        .add(b'`')
+        .add(b'{')
+        .add(b'}')
+        .add(b'^')
+        .add(b'|'),
+    &ANY_URL_PART
+        .add(b'`')
+        .add(b'{')
+        .add(b'}')
+        .add(b'^')
+        .add(b'|')
+        .add(b'%')
+        .add(b'[')
+        .add(b']')
+        .add(b'\\'),
 ];
 const ANY_URL_PART: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
 
@@ -52,10 +75,16 @@ impl Redactor {
 
     /// The value of a secret field after a keystroke. It replaces the value before that keystroke.
     pub fn add_typed(&mut self, value: &str) {
-        let before = value.char_indices().next_back().and_then(|(last, _)| value.get(..last));
-        self.typed.pop_back_if(|known| Some(known.as_str()) == before || known == value);
+        let before = value
+            .char_indices()
+            .next_back()
+            .and_then(|(last, _)| value.get(..last));
+        self.typed
+            .pop_back_if(|known| Some(known.as_str()) == before || known == value);
         remember(&mut self.typed, value);
-        while self.typed.len() > 1 && self.typed.iter().map(String::len).sum::<usize>() > TYPED_BYTES {
+        while self.typed.len() > 1
+            && self.typed.iter().map(String::len).sum::<usize>() > TYPED_BYTES
+        {
             self.typed.pop_front();
         }
         self.mask = None;
@@ -85,7 +114,13 @@ impl Mask {
 
     /// Only the secrets that occur in `text`.
     pub fn within(&self, text: &str) -> Self {
-        Self(self.0.iter().filter(|secret| occurrences(text, secret).next().is_some()).cloned().collect())
+        Self(
+            self.0
+                .iter()
+                .filter(|secret| occurrences(text, secret).next().is_some())
+                .cloned()
+                .collect(),
+        )
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -117,11 +152,14 @@ fn remember(list: &mut VecDeque<String>, secret: &str) {
 }
 
 fn occurrences<'a>(text: &'a str, secret: &'a str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices(secret).map(|(at, _)| at..at + secret.len()).filter(|found| {
-        let in_word = |c: char| c.is_ascii_alphanumeric();
-        let joined = text[..found.start].ends_with(in_word) || text[found.end..].starts_with(in_word);
-        secret.len() >= DISTINCTIVE || !joined
-    })
+    text.match_indices(secret)
+        .map(|(at, _)| at..at + secret.len())
+        .filter(|found| {
+            let in_word = |c: char| c.is_ascii_alphanumeric();
+            let joined =
+                text[..found.start].ends_with(in_word) || text[found.end..].starts_with(in_word);
+            secret.len() >= DISTINCTIVE || !joined
+        })
 }
 
 fn spellings(secret: &str) -> Vec<String> {
@@ -135,14 +173,19 @@ fn spellings(secret: &str) -> Vec<String> {
         secret.to_lowercase(),
         secret.split_whitespace().collect::<Vec<_>>().join(" "),
         quoted[1..quoted.len() - 1].to_owned(),
-        secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;"),
+        secret
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+            .replace('"', "&quot;"),
         utf8_percent_encode(secret, URI_COMPONENT).to_string(),
         utf8_percent_encode(secret, UNRESERVED).to_string(),
         url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
         hex::encode(secret),
     ];
     all.extend(URL_PARTS.map(|escaped| utf8_percent_encode(secret, escaped).to_string()));
-    // Within a longer text the base64 of a secret depends on where it starts, and its ends on its neighbours.
+    // Within a longer text the base64 of a secret depends on where it starts, and its ends on its
+    // neighbours.
     for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
         all.push(engine.encode(secret));
         let inner = (0..3).filter_map(|skip| secret.as_bytes().get(skip..));
@@ -150,9 +193,15 @@ fn spellings(secret: &str) -> Vec<String> {
         all.extend(whole_groups.filter(|encoded| encoded.len() >= DISTINCTIVE));
     }
     // Card numbers and codes are regrouped.
-    if secret.chars().all(|c| c.is_ascii_digit() || c == ' ' || c == '-') {
+    if secret
+        .chars()
+        .all(|c| c.is_ascii_digit() || c == ' ' || c == '-')
+    {
         let digits: Vec<_> = secret.matches(|c: char| c.is_ascii_digit()).collect();
-        let groups: Vec<_> = digits.chunks(if digits.len() == 6 { 3 } else { 4 }).map(<[_]>::concat).collect();
+        let groups: Vec<_> = digits
+            .chunks(if digits.len() == 6 { 3 } else { 4 })
+            .map(<[_]>::concat)
+            .collect();
         all.extend(["", " ", "-"].map(|separator| groups.join(separator)));
     }
     all
@@ -168,20 +217,31 @@ mod tests {
         redactor.add_filled("tulip 93&\"xq");
         redactor.add_filled("4111111111111111");
         let mask = redactor.mask();
-        for echo in
-            ["tulip 93&\"xq", "tulip%2093%26%22xq", "tulip+93%26%22xq", "tulip 93&\\\"xq", "4111 1111 1111 1111"]
-        {
+        for echo in [
+            "tulip 93&\"xq",
+            "tulip%2093%26%22xq",
+            "tulip+93%26%22xq",
+            "tulip 93&\\\"xq",
+            "4111 1111 1111 1111",
+        ] {
             assert_eq!(mask.apply(&format!("a={echo};")), "a=[secret];");
         }
-        assert!(mask.apply(&STANDARD_NO_PAD.encode("user:tulip 93&\"xq")).contains(MASK));
+        assert!(
+            mask.apply(&STANDARD_NO_PAD.encode("user:tulip 93&\"xq"))
+                .contains(MASK)
+        );
     }
 
     #[test]
     fn a_secret_is_masked_in_each_part_of_a_url() {
         let (mut redactor, secret) = (Redactor::default(), "tulip &'`{é");
         redactor.add_filled(secret);
-        let url = url::Url::parse(&format!("https://shop.example/{secret}?{secret}#{secret}")).unwrap();
-        assert_eq!(redactor.mask().apply(url.as_str()), "https://shop.example/[secret]?[secret]#[secret]");
+        let url =
+            url::Url::parse(&format!("https://shop.example/{secret}?{secret}#{secret}")).unwrap();
+        assert_eq!(
+            redactor.mask().apply(url.as_str()),
+            "https://shop.example/[secret]?[secret]#[secret]"
+        );
     }
 
     #[test]
@@ -196,7 +256,12 @@ mod tests {
     #[test]
     fn typing_a_secret_does_not_mask_its_beginnings_or_words_that_contain_it() {
         let mut redactor = Redactor::default();
-        ["a", "ad", "adm", "admi", "admin"].iter().for_each(|value| redactor.add_typed(value));
-        assert_eq!(redactor.mask().apply("admi admin administration"), "admi [secret] administration");
+        ["a", "ad", "adm", "admi", "admin"]
+            .iter()
+            .for_each(|value| redactor.add_typed(value));
+        assert_eq!(
+            redactor.mask().apply("admi admin administration"),
+            "admi [secret] administration"
+        );
     }
 }

@@ -69,9 +69,11 @@ pub struct WorldNotes {
     pub document_object: Option<String>,
     /// The child frames whose elements the script has been given.
     pub adopted_frames: HashSet<String>,
-    /// The nodes with listeners that have been handed in, in this document and those of its process below it.
+    /// The nodes with listeners that have been handed in, in this document and those of its process
+    /// below it.
     pub adopted_listeners: HashSet<i64>,
-    /// How many more nodes than the script Chromium counted after the last search for closed shadow roots.
+    /// How many more nodes than the script Chromium counted after the last search for closed shadow
+    /// roots.
     pub surplus: i64,
     /// How many nodes Chromium last counted in the process.
     pub nodes: Option<i64>,
@@ -154,12 +156,18 @@ impl World {
 
     /// Evaluates an expression to a handle.
     pub fn object(&self, expression: &str) -> Reply<Evaluated<Ignored>> {
-        self.session.call_raw("Runtime.evaluate", json!({"expression": expression, "uniqueContextId": self.unique_id}))
+        self.session.call_raw(
+            "Runtime.evaluate",
+            json!({"expression": expression, "uniqueContextId": self.unique_id}),
+        )
     }
 }
 
 pub fn by_value(arguments: &[Value]) -> Vec<Value> {
-    arguments.iter().map(|value| json!({ "value": value })).collect()
+    arguments
+        .iter()
+        .map(|value| json!({ "value": value }))
+        .collect()
 }
 
 #[cfg(test)]
@@ -169,7 +177,10 @@ mod tests {
     #[test]
     fn no_module_replaces_a_function_of_another() {
         let mut names = HashSet::new();
-        for line in SOURCE.lines().map(|line| line.strip_prefix("async ").unwrap_or(line)) {
+        for line in SOURCE
+            .lines()
+            .map(|line| line.strip_prefix("async ").unwrap_or(line))
+        {
             if let Some(declaration) = line.strip_prefix("function") {
                 let name = declaration.trim_start_matches(['*', ' ']).split('(').next();
                 assert!(names.insert(name), "{name:?} is declared twice");

@@ -1,5 +1,5 @@
-//! A session's only way to the network: a proxy that resolves a name once, requires every answer to be permitted,
-//! and dials those addresses itself.
+//! A session's only way to the network: a proxy that resolves a name once, requires every answer to
+//! be permitted, and dials those addresses itself.
 
 mod network;
 mod policy;
@@ -107,26 +107,44 @@ impl Egress {
         })
     }
 
-    /// For a browser that dials by itself: whether all that the origin's name resolves to is permitted.
+    /// For a browser that dials by itself: whether all that the origin's name resolves to is
+    /// permitted.
     pub fn admit_at(&self, origin: &Origin, addresses: &[IpAddr]) -> bool {
-        let Err(blocked) = self.policy().check(origin, addresses) else { return true };
+        let Err(blocked) = self.policy().check(origin, addresses) else {
+            return true;
+        };
         self.report(origin, blocked);
-        self.remember(Destination { host: origin.host.clone(), port: origin.port }, Trouble::Blocked(blocked));
+        self.remember(
+            Destination {
+                host: origin.host.clone(),
+                port: origin.port,
+            },
+            Trouble::Blocked(blocked),
+        );
         false
     }
 
     /// Why the last connection to this origin failed, if the proxy knows.
     pub fn explain(&self, origin: &Origin) -> Option<Failure> {
         let policy = self.policy();
-        let trouble = policy.check(origin, &[]).err().map(Trouble::Blocked).or_else(|| {
-            let troubles = self.troubles.lock();
-            let last = troubles.iter().rev().find(|(to, _)| to.host == origin.host && to.port == origin.port);
-            last.map(|(_, trouble)| trouble.clone())
-        })?;
+        let trouble = policy
+            .check(origin, &[])
+            .err()
+            .map(Trouble::Blocked)
+            .or_else(|| {
+                let troubles = self.troubles.lock();
+                let last = troubles
+                    .iter()
+                    .rev()
+                    .find(|(to, _)| to.host == origin.host && to.port == origin.port);
+                last.map(|(_, trouble)| trouble.clone())
+            })?;
         Some(match trouble {
             Trouble::Blocked(blocked) => policy.explain(blocked, origin),
             Trouble::Unreachable(why) => {
-                let message = format!("{origin} could not be loaded: {why}. Check the address, or try again later.");
+                let message = format!(
+                    "{origin} could not be loaded: {why}. Check the address, or try again later."
+                );
                 Failure::new(Reason::DriverRejected, message).with("origin", origin)
             }
         })
@@ -135,22 +153,38 @@ impl Egress {
     async fn relay(&self, client: impl Stream) -> io::Result<()> {
         let mut client = BufReader::new(client);
         let to = timeout(HANDSHAKE_TIMEOUT, socks::accept(&mut client)).await??;
-        let timed_out = || Err(Trouble::Unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs())));
-        let (mut server, addresses) =
-            match timeout(CONNECT_TIMEOUT, self.connect(&to)).await.unwrap_or_else(|_| timed_out()) {
-                Ok(connected) => connected,
-                Err(trouble) => {
-                    let reply =
-                        if matches!(trouble, Trouble::Blocked(_)) { Reply::NotAllowed } else { Reply::Unreachable };
-                    self.remember(to, trouble);
-                    return socks::reply(&mut client, reply).await;
-                }
-            };
+        let timed_out = || {
+            Err(Trouble::Unreachable(format!(
+                "no answer in {} s",
+                CONNECT_TIMEOUT.as_secs()
+            )))
+        };
+        let (mut server, addresses) = match timeout(CONNECT_TIMEOUT, self.connect(&to))
+            .await
+            .unwrap_or_else(|_| timed_out())
+        {
+            Ok(connected) => connected,
+            Err(trouble) => {
+                let reply = if matches!(trouble, Trouble::Blocked(_)) {
+                    Reply::NotAllowed
+                } else {
+                    Reply::Unreachable
+                };
+                self.remember(to, trouble);
+                return socks::reply(&mut client, reply).await;
+            }
+        };
         socks::reply(&mut client, Reply::Connected).await?;
 
         // SOCKS names no scheme, so it is read off the first byte, before any is passed on.
-        let Some(&first) = client.fill_buf().await?.first() else { return Ok(()) };
-        let origin = Origin { secure: first == TLS_HANDSHAKE, host: to.host, port: to.port };
+        let Some(&first) = client.fill_buf().await?.first() else {
+            return Ok(());
+        };
+        let origin = Origin {
+            secure: first == TLS_HANDSHAKE,
+            host: to.host,
+            port: to.port,
+        };
         let mut policy = self.policy.subscribe();
         let refused = async {
             loop {
@@ -182,7 +216,10 @@ impl Egress {
         };
         self.permit(to, &addresses)?;
         let dialled = network::dial_any(&*self.network, &addresses, to.port).await;
-        Ok((dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?, addresses))
+        Ok((
+            dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?,
+            addresses,
+        ))
     }
 
     /// Lets a destination through if either scheme may use it.
@@ -190,8 +227,11 @@ impl Egress {
         let policy = self.policy();
         // 443, 8443 and the like. A port that the system has picked says nothing of its scheme.
         let usually_secure = to.port < 10_000 && to.port % 1000 == 443;
-        let mut origins =
-            [usually_secure, !usually_secure].map(|secure| Origin { secure, host: to.host.clone(), port: to.port });
+        let mut origins = [usually_secure, !usually_secure].map(|secure| Origin {
+            secure,
+            host: to.host.clone(),
+            port: to.port,
+        });
         // The likelier scheme first: the one that is listed, else the usual one for the port.
         origins.sort_by_key(|origin| policy.check(origin, &[]).is_err());
         let [likely, other] = origins;
@@ -209,7 +249,10 @@ impl Egress {
     }
 
     fn report(&self, origin: &Origin, blocked: Blocked) {
-        (self.on_blocked)(BlockedConnection { origin: origin.to_string(), reason: blocked.reason() });
+        (self.on_blocked)(BlockedConnection {
+            origin: origin.to_string(),
+            reason: blocked.reason(),
+        });
     }
 
     fn remember(&self, to: Destination, trouble: Trouble) {

@@ -1,4 +1,5 @@
-//! The proxy's way to the network, behind an interface so that tests can name any address without reaching it.
+//! The proxy's way to the network, behind an interface so that tests can name any address without
+//! reaching it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -34,7 +35,10 @@ impl Network for SystemNetwork {
         if name.rsplit('.').next() == Some("localhost") {
             return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
         }
-        Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect())
+        Ok(tokio::net::lookup_host((name, 0))
+            .await?
+            .map(|address| address.ip())
+            .collect())
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
@@ -45,16 +49,28 @@ impl Network for SystemNetwork {
 }
 
 /// The first connection that any of the addresses gives.
-pub(super) async fn dial_any(network: &dyn Network, addresses: &[IpAddr], port: u16) -> io::Result<Box<dyn Stream>> {
+pub(super) async fn dial_any(
+    network: &dyn Network,
+    addresses: &[IpAddr],
+    port: u16,
+) -> io::Result<Box<dyn Stream>> {
     let mut untried = addresses.iter();
     let mut attempts = FuturesUnordered::new();
     let mut first_error = None;
     loop {
-        attempts.extend(untried.next().map(|address| network.dial(SocketAddr::new(*address, port))));
+        attempts.extend(
+            untried
+                .next()
+                .map(|address| network.dial(SocketAddr::new(*address, port))),
+        );
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(stream))) => return Ok(stream),
             Ok(Some(Err(error))) => first_error = first_error.or(Some(error)),
-            Ok(None) => return Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address"))),
+            Ok(None) => {
+                return Err(
+                    first_error.unwrap_or_else(|| io::Error::other("the name has no address"))
+                );
+            }
             Err(_) => {}
         }
     }

@@ -44,14 +44,20 @@ impl Policy {
     /// Without addresses, decides all that can be decided before the name is resolved.
     pub fn check(&self, origin: &Origin, addresses: &[IpAddr]) -> Result<(), Blocked> {
         let refusals = |policy: &NetworkPolicy| {
-            let by_address = addresses.iter().map(|address| policy.check_address(origin, *address));
-            std::iter::once(policy.check_origin(origin)).chain(by_address).filter_map(Result::err).collect::<Vec<_>>()
+            let by_address = addresses
+                .iter()
+                .map(|address| policy.check_address(origin, *address));
+            std::iter::once(policy.check_origin(origin))
+                .chain(by_address)
+                .filter_map(Result::err)
+                .collect::<Vec<_>>()
         };
         if let Some(refusal) = refusals(&self.broker).first() {
             return Err(Blocked::ByProfile(*refusal));
         }
-        let binding =
-            refusals(&self.host).into_iter().find(|refusal| self.host_restricts || *refusal == Refusal::Denied);
+        let binding = refusals(&self.host)
+            .into_iter()
+            .find(|refusal| self.host_restricts || *refusal == Refusal::Denied);
         binding.map_or(Ok(()), |refusal| Err(Blocked::ByHost(refusal)))
     }
 
@@ -60,8 +66,12 @@ impl Policy {
         let remedy = match blocked {
             Blocked::ByProfile(refusal) => return refusal.explain(origin, &self.profile),
             Blocked::ByHost(Refusal::Denied) => "take it off `deny_origins`".to_owned(),
-            Blocked::ByHost(Refusal::Private(address)) => format!("list its address {address} in `origins`"),
-            Blocked::ByHost(Refusal::NotListed | Refusal::Port) => format!("add \"{origin}\" to `origins`"),
+            Blocked::ByHost(Refusal::Private(address)) => {
+                format!("list its address {address} in `origins`")
+            }
+            Blocked::ByHost(Refusal::NotListed | Refusal::Port) => {
+                format!("add \"{origin}\" to `origins`")
+            }
         };
         let message = format!(
             "The host's own policy does not let the browser reach {origin}. To allow it, {remedy} under [host.policy] \

@@ -1,7 +1,7 @@
 //! The part of SOCKS 5 (RFC 1928) that a browser needs: CONNECT, without authentication.
 //!
-//! SOCKS rather than HTTP, since it carries every scheme as plain bytes: the proxy never parses, rewrites or resends
-//! a request.
+//! SOCKS rather than HTTP, since it carries every scheme as plain bytes: the proxy never parses,
+//! rewrites or resends a request.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -26,7 +26,9 @@ pub(super) enum Reply {
     Unreachable = 4,
 }
 
-pub(super) async fn accept(client: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<Destination> {
+pub(super) async fn accept(
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> io::Result<Destination> {
     if client.read_u8().await? != VERSION || !counted(client).await?.contains(&NO_AUTHENTICATION) {
         return Err(io::ErrorKind::InvalidData.into());
     }
@@ -40,14 +42,20 @@ pub(super) async fn accept(client: &mut (impl AsyncRead + AsyncWrite + Unpin)) -
         4 => Host::Ipv6(Ipv6Addr::from(client.read_u128().await?)),
         _ => return Err(io::ErrorKind::InvalidData.into()),
     };
-    Ok(Destination { host, port: client.read_u16().await? })
+    Ok(Destination {
+        host,
+        port: client.read_u16().await?,
+    })
 }
 
 pub(super) async fn reply(client: &mut (impl AsyncWrite + Unpin), reply: Reply) -> io::Result<()> {
-    client.write_all(&[VERSION, reply as u8, 0, 1, 0, 0, 0, 0, 0, 0]).await
+    client
+        .write_all(&[VERSION, reply as u8, 0, 1, 0, 0, 0, 0, 0, 0])
+        .await
 }
 
-/// Reads a name as a URL's host is read, so that an address in any spelling is judged as that address.
+/// Reads a name as a URL's host is read, so that an address in any spelling is judged as that
+/// address.
 fn host_named(name: &[u8]) -> Option<Host> {
     let name = std::str::from_utf8(name).ok()?;
     if let Ok(address) = name.parse() {

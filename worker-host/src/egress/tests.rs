@@ -29,7 +29,10 @@ struct Invented {
 impl Network for Invented {
     async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         self.asked.lock().push(name.into());
-        self.answers.lock().pop_front().ok_or(io::ErrorKind::NotFound.into())
+        self.answers
+            .lock()
+            .pop_front()
+            .ok_or(io::ErrorKind::NotFound.into())
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
@@ -52,27 +55,57 @@ struct Bench {
 
 fn policy(public: bool, origins: &[&str], host: &str) -> Policy {
     let origins = origins.iter().map(ToString::to_string).collect();
-    let rules = NetworkRules { public, origins, deny_origins: vec!["https://*.denied.test".into()] };
-    Policy::new("default", &rules, &Config::parse(&format!("[host.policy]\n{host}")).unwrap().policy).unwrap()
+    let rules = NetworkRules {
+        public,
+        origins,
+        deny_origins: vec!["https://*.denied.test".into()],
+    };
+    Policy::new(
+        "default",
+        &rules,
+        &Config::parse(&format!("[host.policy]\n{host}"))
+            .unwrap()
+            .policy,
+    )
+    .unwrap()
 }
 
 impl Bench {
     fn new(policy: Policy) -> Self {
-        let (network, blocked) = (Arc::<Invented>::default(), Arc::<Mutex<Vec<String>>>::default());
+        let (network, blocked) = (
+            Arc::<Invented>::default(),
+            Arc::<Mutex<Vec<String>>>::default(),
+        );
         let seen = blocked.clone();
-        let egress = Egress::new(network.clone(), policy, move |blocked| seen.lock().push(blocked.origin));
-        Self { network, egress, blocked }
+        let egress = Egress::new(network.clone(), policy, move |blocked| {
+            seen.lock().push(blocked.origin)
+        });
+        Self {
+            network,
+            egress,
+            blocked,
+        }
     }
 
     fn answer(&self, addresses: &[&str]) {
-        self.network.answers.lock().push_back(addresses.iter().map(|address| address.parse().unwrap()).collect());
+        self.network.answers.lock().push_back(
+            addresses
+                .iter()
+                .map(|address| address.parse().unwrap())
+                .collect(),
+        );
     }
 
     async fn connect(&self, name: &str, port: u16) -> Option<DuplexStream> {
         let (mut browser, proxy) = tokio::io::duplex(1024);
         let egress = self.egress.clone();
         tokio::spawn(async move { egress.relay(proxy).await });
-        let request = [&[5, 1, 0, 5, 1, 0, 3, name.len() as u8], name.as_bytes(), &port.to_be_bytes()].concat();
+        let request = [
+            &[5, 1, 0, 5, 1, 0, 3, name.len() as u8],
+            name.as_bytes(),
+            &port.to_be_bytes(),
+        ]
+        .concat();
         browser.write_all(&request).await.unwrap();
         let mut replies = [0; 12];
         browser.read_exact(&mut replies).await.ok()?;
@@ -81,12 +114,17 @@ impl Bench {
 
     /// Whether a byte gets there and back. It is that of TLS on port 443.
     async fn reaches(&self, name: &str, port: u16) -> bool {
-        let Some(mut stream) = self.connect(name, port).await else { return false };
+        let Some(mut stream) = self.connect(name, port).await else {
+            return false;
+        };
         echoes(&mut stream, if port == 443 { TLS_HANDSHAKE } else { b'G' }).await
     }
 
     fn explain(&self, origin: &str) -> String {
-        self.egress.explain(&origin.parse().unwrap()).unwrap().message
+        self.egress
+            .explain(&origin.parse().unwrap())
+            .unwrap()
+            .message
     }
 }
 
@@ -100,10 +138,19 @@ async fn public_refuses_every_special_range_as_an_address_and_as_one_answer_amon
     for address in SPECIAL.split_whitespace() {
         assert!(!bench.reaches(address, 443).await, "{address}");
         bench.answer(&[PUBLIC, address]);
-        assert!(!bench.reaches("site.test", 443).await, "site.test at {address}");
+        assert!(
+            !bench.reaches("site.test", 443).await,
+            "site.test at {address}"
+        );
     }
     assert_eq!(*bench.network.dialled.lock(), [""; 0]);
-    for address in [PUBLIC, "100.128.0.1", "172.32.0.1", "2606:4700::1111", "[2a00:1450::1]"] {
+    for address in [
+        PUBLIC,
+        "100.128.0.1",
+        "172.32.0.1",
+        "2606:4700::1111",
+        "[2a00:1450::1]",
+    ] {
         assert!(bench.reaches(address, 443).await, "{address}");
     }
 }
@@ -134,28 +181,56 @@ async fn a_name_is_resolved_once_and_only_the_checked_answers_are_dialled() {
     bench.answer(&["10.0.0.1"]);
     assert!(bench.reaches("rebinding.test", 80).await);
     assert!(!bench.reaches("rebinding.test", 80).await);
-    assert_eq!(*bench.network.dialled.lock(), ["93.184.215.13:80", "93.184.215.14:80"]);
-    assert!(bench.explain("http://rebinding.test").contains("--allow http://10.0.0.1"));
+    assert_eq!(
+        *bench.network.dialled.lock(),
+        ["93.184.215.13:80", "93.184.215.14:80"]
+    );
+    assert!(
+        bench
+            .explain("http://rebinding.test")
+            .contains("--allow http://10.0.0.1")
+    );
 }
 
 #[tokio::test]
 async fn a_refused_name_is_reported_and_never_looked_up() {
     let bench = Bench::new(policy(true, &[], ""));
-    for (name, port) in [("a.denied.test", 80), ("A.Denied.Test.", 443), ("a.denied.test..", 443), ("site.test", 22)] {
+    for (name, port) in [
+        ("a.denied.test", 80),
+        ("A.Denied.Test.", 443),
+        ("a.denied.test..", 443),
+        ("site.test", 22),
+    ] {
         assert!(!bench.reaches(name, port).await, "{name}");
     }
     assert!(bench.network.asked.lock().is_empty());
-    assert_eq!(*bench.blocked.lock(), ["http://a.denied.test", "https://a.denied.test", "http://site.test:22"]);
+    assert_eq!(
+        *bench.blocked.lock(),
+        [
+            "http://a.denied.test",
+            "https://a.denied.test",
+            "http://site.test:22"
+        ]
+    );
     for port in [8443, 34443] {
         assert!(!bench.reaches("site.test", port).await);
     }
-    assert_eq!(bench.blocked.lock()[3..], ["https://site.test:8443", "http://site.test:34443"]);
+    assert_eq!(
+        bench.blocked.lock()[3..],
+        ["https://site.test:8443", "http://site.test:34443"]
+    );
 }
 
 #[tokio::test]
 async fn a_listed_origin_opens_neither_its_other_ports_nor_its_other_scheme() {
     let bench = Bench::new(policy(false, &["https://10.0.0.1:8443"], ""));
-    assert!(echoes(&mut bench.connect("10.0.0.1", 8443).await.unwrap(), TLS_HANDSHAKE).await);
+    assert!(
+        echoes(
+            &mut bench.connect("10.0.0.1", 8443).await.unwrap(),
+            TLS_HANDSHAKE
+        )
+        .await
+    );
     assert!(!echoes(&mut bench.connect("10.0.0.1", 8443).await.unwrap(), b'G').await);
     assert!(!bench.reaches("10.0.0.1", 443).await && !bench.reaches(PUBLIC, 443).await);
 }
@@ -163,10 +238,14 @@ async fn a_listed_origin_opens_neither_its_other_ports_nor_its_other_scheme() {
 #[tokio::test]
 async fn a_new_policy_cuts_the_connections_that_it_refuses() {
     let bench = Bench::new(policy(false, &["http://10.0.0.1", "http://10.0.0.2"], ""));
-    let (mut kept, mut cut) =
-        (bench.connect("10.0.0.1", 80).await.unwrap(), bench.connect("10.0.0.2", 80).await.unwrap());
+    let (mut kept, mut cut) = (
+        bench.connect("10.0.0.1", 80).await.unwrap(),
+        bench.connect("10.0.0.2", 80).await.unwrap(),
+    );
     assert!(echoes(&mut kept, b'G').await && echoes(&mut cut, b'G').await);
-    bench.egress.set_policy(policy(false, &["http://10.0.0.1"], ""));
+    bench
+        .egress
+        .set_policy(policy(false, &["http://10.0.0.1"], ""));
     assert!(echoes(&mut kept, b'G').await && !echoes(&mut cut, b'G').await);
 }
 
@@ -183,7 +262,11 @@ async fn the_hosts_policy_narrows_and_never_widens() {
     }
     assert!(bench.explain("http://10.0.0.1").contains("[host.policy]"));
 
-    let bench = Bench::new(policy(true, &["http://10.0.0.1"], &format!("deny_origins = ['http://{PUBLIC}']")));
+    let bench = Bench::new(policy(
+        true,
+        &["http://10.0.0.1"],
+        &format!("deny_origins = ['http://{PUBLIC}']"),
+    ));
     bench.answer(&[PUBLIC]);
     assert!(bench.reaches("10.0.0.1", 80).await && !bench.reaches("alias.test", 443).await);
 }
@@ -191,9 +274,19 @@ async fn the_hosts_policy_narrows_and_never_widens() {
 #[tokio::test]
 async fn a_site_that_is_down_or_mistyped_is_not_blamed_on_the_policy() {
     let bench = Bench::new(policy(true, &[], ""));
-    assert!(!bench.reaches("mistyped.test", 443).await && !bench.reaches("93.184.215.13", 80).await);
-    assert!(bench.explain("https://mistyped.test").contains("name was not found"));
-    assert!(bench.explain("http://93.184.215.13").contains("connection refused"));
+    assert!(
+        !bench.reaches("mistyped.test", 443).await && !bench.reaches("93.184.215.13", 80).await
+    );
+    assert!(
+        bench
+            .explain("https://mistyped.test")
+            .contains("name was not found")
+    );
+    assert!(
+        bench
+            .explain("http://93.184.215.13")
+            .contains("connection refused")
+    );
     assert!(bench.blocked.lock().is_empty());
 }
 

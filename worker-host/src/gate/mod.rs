@@ -1,7 +1,9 @@
-//! The request gate: holds, blocks or passes each state-changing request before it leaves the browser.
+//! The request gate: holds, blocks or passes each state-changing request before it leaves the
+//! browser.
 //!
-//! It intercepts at the browser's own session, which sees every frame and worker from their first request on. It
-//! fails closed: a request goes on only when told to, and the proxy ends before the interception does.
+//! It intercepts at the browser's own session, which sees every frame and worker from their first
+//! request on. It fails closed: a request goes on only when told to, and the proxy ends before the
+//! interception does.
 
 mod habits;
 mod request;
@@ -50,7 +52,8 @@ struct State {
     rules: Rules,
     files: Vec<BoundFile>,
     held: BTreeMap<ActionId, Held>,
-    /// The newest requests that the broker has decided, each after its parent. It may do so before that has ended.
+    /// The newest requests that the broker has decided, each after its parent. It may do so before
+    /// that has ended.
     decided: VecDeque<(String, ActionId)>,
     /// The driver's count of inputs when the last action began.
     inputs_before: u64,
@@ -86,7 +89,13 @@ pub(crate) fn is_needed(rules: &GateRules) -> bool {
 
 /// Pauses every request of the documents and workers that are made from now on.
 pub(crate) async fn intercept(browser: &Session) -> Result<(), cdp::Error> {
-    browser.send_raw("Fetch.enable", json!({ "patterns": [{ "urlPattern": "*" }] })).await.map(drop)
+    browser
+        .send_raw(
+            "Fetch.enable",
+            json!({ "patterns": [{ "urlPattern": "*" }] }),
+        )
+        .await
+        .map(drop)
 }
 
 impl Gate {
@@ -98,10 +107,19 @@ impl Gate {
         key: DigestKey,
         rules: GateRules,
     ) -> Arc<Self> {
-        let gate = Arc::new(Self { browser, driver, egress, reporter, key, state: Mutex::default() });
+        let gate = Arc::new(Self {
+            browser,
+            driver,
+            egress,
+            reporter,
+            key,
+            state: Mutex::default(),
+        });
         gate.set_rules(rules, false);
         let listener = gate.clone();
-        gate.browser.connection().listen(move |event| listener.on_event(event));
+        gate.browser
+            .connection()
+            .listen(move |event| listener.on_event(event));
         gate
     }
 
@@ -115,8 +133,13 @@ impl Gate {
         state.rules.begin(cause);
         state.inputs_before = self.driver.inputs_begun();
         typed.iter().for_each(|text| state.rules.note_typed(text));
-        for Artifact { name, size, sha256, .. } in files.iter().cloned() {
-            state.files.retain(|file| (&file.name, &file.sha256) != (&name, &sha256));
+        for Artifact {
+            name, size, sha256, ..
+        } in files.iter().cloned()
+        {
+            state
+                .files
+                .retain(|file| (&file.name, &file.sha256) != (&name, &sha256));
             state.files.push(BoundFile { name, size, sha256 });
         }
     }
@@ -129,23 +152,45 @@ impl Gate {
         self.state.lock().rules.withdraw_approvals();
     }
 
-    /// Adds the held requests that the action caused, and what a dry run has withheld since the last outcome.
+    /// Adds the held requests that the action caused, and what a dry run has withheld since the
+    /// last outcome.
     pub(crate) fn complete(&self, action: &ActionId, outcome: &mut Outcome) {
         let mut state = self.state.lock();
-        let waiting = state.held.iter().map(|(id, held)| (&held.report.parent_action_id, id));
-        // What was held before an input that covers its own requests has no say in that input's success.
-        let waiting_for = |parent: &String| parent == action.as_str() && !state.rules.covers(action);
-        let all = state.decided.iter().map(|(parent, id)| (parent, id)).chain(waiting);
-        outcome.held_action_ids = all.filter(|(parent, _)| waiting_for(parent)).map(|(_, id)| id.to_string()).collect();
+        let waiting = state
+            .held
+            .iter()
+            .map(|(id, held)| (&held.report.parent_action_id, id));
+        // What was held before an input that covers its own requests has no say in that input's
+        // success.
+        let waiting_for =
+            |parent: &String| parent == action.as_str() && !state.rules.covers(action);
+        let all = state
+            .decided
+            .iter()
+            .map(|(parent, id)| (parent, id))
+            .chain(waiting);
+        outcome.held_action_ids = all
+            .filter(|(parent, _)| waiting_for(parent))
+            .map(|(_, id)| id.to_string())
+            .collect();
         outcome.withheld.append(&mut state.withheld);
     }
 
     pub(crate) fn take_warnings(&self) -> Vec<String> {
         let mut state = self.state.lock();
         let mut warnings = std::mem::take(&mut state.warnings);
-        warnings.extend(state.held.iter().take(WARNING_LIMIT).filter_map(|(id, held)| {
-            Some(format!("{} has not been sent: it waits for approval as {id}.", held.name()?))
-        }));
+        warnings.extend(
+            state
+                .held
+                .iter()
+                .take(WARNING_LIMIT)
+                .filter_map(|(id, held)| {
+                    Some(format!(
+                        "{} has not been sent: it waits for approval as {id}.",
+                        held.name()?
+                    ))
+                }),
+        );
         warnings
     }
 
@@ -156,7 +201,9 @@ impl Gate {
         if state.decided.len() == HELD_LIMIT {
             state.decided.pop_front();
         }
-        state.decided.push_back((held.report.parent_action_id.clone(), id.clone()));
+        state
+            .decided
+            .push_back((held.report.parent_action_id.clone(), id.clone()));
         Some(held)
     }
 
@@ -166,7 +213,11 @@ impl Gate {
         self.proceed(&held.interception).await?;
         settled.await;
         // A browser that has died meanwhile may have done so before the request left it.
-        if self.browser.connection().is_closed() { Err(cdp::Error::Closed) } else { Ok(()) }
+        if self.browser.connection().is_closed() {
+            Err(cdp::Error::Closed)
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn abort(&self, held: &Held) {
@@ -182,7 +233,10 @@ impl Gate {
 
     /// Aborts what has waited too long, and forgets what the page has withdrawn.
     pub(crate) fn expire(self: &Arc<Self>, limit: Duration) {
-        let cause = Failure::new(Reason::Expired, "Nobody approved the request in time, so it was not sent.");
+        let cause = Failure::new(
+            Reason::Expired,
+            "Nobody approved the request in time, so it was not sent.",
+        );
         self.void(|held| held.since.elapsed() > limit, &cause);
         self.void_if_withdrawn(|_| true);
     }
@@ -194,18 +248,31 @@ impl Gate {
     }
 
     fn void(&self, chosen: impl Fn(&Held) -> bool, cause: &Failure) {
-        for (id, held) in self.state.lock().held.extract_if(.., |_, held| chosen(held)) {
+        for (id, held) in self
+            .state
+            .lock()
+            .held
+            .extract_if(.., |_, held| chosen(held))
+        {
             self.abort(&held);
-            self.reporter.send(Kind::Voided(ActionVoided { action_id: id.to_string(), cause: Some(cause.clone()) }));
+            self.reporter.send(Kind::Voided(ActionVoided {
+                action_id: id.to_string(),
+                cause: Some(cause.clone()),
+            }));
         }
     }
 
-    /// Only the browser can tell: a page that leaves reports its beacons as failed too, yet they are still there.
+    /// Only the browser can tell: a page that leaves reports its beacons as failed too, yet they
+    /// are still there.
     fn void_if_withdrawn(self: &Arc<Self>, chosen: impl Fn(&Held) -> bool) {
         for held in self.state.lock().held.values().filter(|held| chosen(held)) {
             let (gate, interception) = (self.clone(), held.interception.clone());
-            // Refused in any case, since there is no response, but in other words for a request that is gone.
-            let asked = self.browser.send_raw("Fetch.getResponseBody", json!({ "requestId": interception }));
+            // Refused in any case, since there is no response, but in other words for a request
+            // that is gone.
+            let asked = self.browser.send_raw(
+                "Fetch.getResponseBody",
+                json!({ "requestId": interception }),
+            );
             tokio::spawn(async move {
                 if let Err(cdp::Error::Refused { message, .. }) = asked.await
                     && message.contains("InterceptionId")
@@ -218,9 +285,15 @@ impl Gate {
 
     fn forget_withdrawn(&self, interception: &str) {
         let mut state = self.state.lock();
-        let name = state.held.values().find(|held| held.interception == interception).and_then(Held::name);
+        let name = state
+            .held
+            .values()
+            .find(|held| held.interception == interception)
+            .and_then(Held::name);
         if let Some(name) = name.filter(|_| state.warnings.len() < WARNING_LIMIT) {
-            state.warnings.push(format!("{name} was not sent: the page withdrew it before it was approved."));
+            state.warnings.push(format!(
+                "{name} was not sent: the page withdrew it before it was approved."
+            ));
         }
         drop(state);
         self.void(|held| held.interception == interception, &withdrawn());
@@ -245,10 +318,14 @@ impl Gate {
 
     fn decide(&self, paused: Paused) {
         let mut state = self.state.lock();
-        let Some(request) = Request::read(&paused.request, &state.files) else { return self.fail(&paused.request_id) };
+        let Some(request) = Request::read(&paused.request, &state.files) else {
+            return self.fail(&paused.request_id);
+        };
         let redact = |text: &str| self.driver.redact(text);
         state.rules.before_input = self.driver.inputs_begun() == state.inputs_before;
-        let verdict = state.rules.judge(&request, &|text| redact(text) != text, Instant::now());
+        let verdict = state
+            .rules
+            .judge(&request, &|text| redact(text) != text, Instant::now());
         let (passes, word) = match verdict {
             Verdict::Ignore => return drop(self.proceed(&paused.request_id)),
             Verdict::Pass => (true, "passed"),
@@ -262,7 +339,8 @@ impl Gate {
             }
             // Nobody is asked about what the proxy would refuse anyway.
             Verdict::Hold { .. }
-                if Origin::of(&request.url).is_some_and(|origin| self.egress.admit(&origin).is_err()) =>
+                if Origin::of(&request.url)
+                    .is_some_and(|origin| self.egress.admit(&origin).is_err()) =>
             {
                 (false, "refused")
             }
@@ -282,7 +360,10 @@ impl Gate {
                 (false, HELD_LIMIT..) => "too many requests already wait for approval",
                 (false, _) => "the network policy does not allow it",
             };
-            state.warnings.push(format!("{} {} was not sent: {why}.", noted.method, noted.url));
+            state.warnings.push(format!(
+                "{} {} was not sent: {why}.",
+                noted.method, noted.url
+            ));
         }
         if passes {
             drop(self.proceed(&paused.request_id))
@@ -295,9 +376,17 @@ impl Gate {
     fn hold(&self, state: &mut State, paused: Paused, request: &Request, parent: Option<ActionId>) {
         let tab = self.driver.page_of(&paused.frame_id).unwrap_or_default();
         // A worker has no tab, and then the request's own origin is all there is to show.
-        let origin = tab.url.parse().ok().as_ref().and_then(Origin::of).or_else(|| Origin::of(&request.url));
+        let origin = tab
+            .url
+            .parse()
+            .ok()
+            .as_ref()
+            .and_then(Origin::of)
+            .or_else(|| Origin::of(&request.url));
         let binding = Binding {
-            request: Some(summary::summarise(request, &|text| self.driver.redact(text))),
+            request: Some(summary::summarise(request, &|text| {
+                self.driver.redact(text)
+            })),
             action_digest: self.key.digest(&[
                 request.method().as_bytes(),
                 request.url.as_str().as_bytes(),
@@ -307,31 +396,55 @@ impl Gate {
             origin: origin.map(|origin| origin.to_string()).unwrap_or_default(),
             url: without_query(&tab.url),
             title: tab.title,
-            evidence: parent.as_ref().and_then(|parent| state.rules.evidence_of(parent)),
+            evidence: parent
+                .as_ref()
+                .and_then(|parent| state.rules.evidence_of(parent)),
             driver_revision: crate::driver::REVISION.into(),
             ..Binding::default()
         };
         let id = ActionId::generate();
         let parent_action_id = parent.map(|parent| parent.to_string()).unwrap_or_default();
-        let report = RequestHeld { action_id: id.to_string(), parent_action_id, binding: Some(binding) };
+        let report = RequestHeld {
+            action_id: id.to_string(),
+            parent_action_id,
+            binding: Some(binding),
+        };
         self.reporter.send(Kind::RequestHeld(report.clone()));
-        let network_id = paused.network_id.unwrap_or_else(|| paused.request_id.clone());
+        let network_id = paused
+            .network_id
+            .unwrap_or_else(|| paused.request_id.clone());
         self.driver.request_held(&network_id, request.url.as_str());
-        state.held.insert(id, Held { interception: paused.request_id, network_id, since: Instant::now(), report });
+        state.held.insert(
+            id,
+            Held {
+                interception: paused.request_id,
+                network_id,
+                since: Instant::now(),
+                report,
+            },
+        );
     }
 
     fn proceed(&self, interception: &str) -> cdp::Reply<cdp::Ignored> {
-        self.browser.send_raw("Fetch.continueRequest", json!({ "requestId": interception }))
+        self.browser.send_raw(
+            "Fetch.continueRequest",
+            json!({ "requestId": interception }),
+        )
     }
 
-    /// "Aborted" is the one reason that leaves a form's page standing, without an error page in its place.
+    /// "Aborted" is the one reason that leaves a form's page standing, without an error page in its
+    /// place.
     fn fail(&self, interception: &str) {
-        drop(
-            self.browser.send_raw("Fetch.failRequest", json!({ "requestId": interception, "errorReason": "Aborted" })),
-        );
+        drop(self.browser.send_raw(
+            "Fetch.failRequest",
+            json!({ "requestId": interception, "errorReason": "Aborted" }),
+        ));
     }
 }
 
 pub(crate) fn withdrawn() -> Failure {
-    Failure::new(Reason::Stale, "The page withdrew the request, so it was not sent. Observe, and do the action again.")
+    Failure::new(
+        Reason::Stale,
+        "The page withdrew the request, so it was not sent. Observe, and do the action again.",
+    )
 }

@@ -31,28 +31,48 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
         ..RequestSummary::default()
     };
     let mut room = TOTAL_BYTES;
-    let routing = request.headers.iter().filter(|(name, _)| ROUTING.contains(&name.as_str()));
+    let routing = request
+        .headers
+        .iter()
+        .filter(|(name, _)| ROUTING.contains(&name.as_str()));
     let all: Vec<_> = routing.chain(request.all_fields()).collect();
     for (name, value) in all.iter().take(FIELDS) {
-        let value = if is_credential(name) && !value.is_empty() { MASK.into() } else { shown(value, VALUE_BYTES) };
-        let field = EvidenceField { label: shown(name, NAME_BYTES), value, hidden: false };
-        let Some(left) = room.checked_sub(field.label.len() + field.value.len()) else { break };
+        let value = if is_credential(name) && !value.is_empty() {
+            MASK.into()
+        } else {
+            shown(value, VALUE_BYTES)
+        };
+        let field = EvidenceField {
+            label: shown(name, NAME_BYTES),
+            value,
+            hidden: false,
+        };
+        let Some(left) = room.checked_sub(field.label.len() + field.value.len()) else {
+            break;
+        };
         room = left;
         summary.fields.push(field);
     }
     if request.fields.is_none() {
         summary.body = match std::str::from_utf8(&request.body) {
             Ok(text) => shown(text, TOTAL_BYTES / 2),
-            Err(_) => format!("{} bytes that are not text, SHA-256 {}", request.body.len(), sha256_hex(&request.body)),
+            Err(_) => format!(
+                "{} bytes that are not text, SHA-256 {}",
+                request.body.len(),
+                sha256_hex(&request.body)
+            ),
         };
     }
     summary.truncated = truncated || summary.fields.len() < all.len();
     summary
 }
 
-/// Whether a field's name says that it holds a credential, which the page may have put there itself.
+/// Whether a field's name says that it holds a credential, which the page may have put there
+/// itself.
 fn is_credential(name: &str) -> bool {
-    const WORDS: &[&str] = &["pwd", "pass", "pin", "otp", "totp", "cvv", "cvc", "csc", "jwt"];
+    const WORDS: &[&str] = &[
+        "pwd", "pass", "pin", "otp", "totp", "cvv", "cvc", "csc", "jwt",
+    ];
     const ENDINGS: &[&str] = &[
         "password",
         "passwd",
@@ -67,7 +87,10 @@ fn is_credential(name: &str) -> bool {
         "sessionid",
     ];
     let name = name.to_ascii_lowercase();
-    let last_word = name.rsplit(|c: char| !c.is_ascii_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default();
+    let last_word = name
+        .rsplit(|c: char| !c.is_ascii_alphabetic())
+        .find(|word| !word.is_empty())
+        .unwrap_or_default();
     let letters: String = name.chars().filter(char::is_ascii_alphabetic).collect();
     WORDS.contains(&last_word) || ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
@@ -77,7 +100,11 @@ mod tests {
     use super::*;
 
     fn summary(content_type: &str, body: &str) -> RequestSummary {
-        let request = Request::post("https://shop.test/in?access_token=abc#x", content_type, body);
+        let request = Request::post(
+            "https://shop.test/in?access_token=abc#x",
+            content_type,
+            body,
+        );
         summarise(&request, &|text| text.replace("tulip 93", MASK))
     }
 
@@ -87,16 +114,29 @@ mod tests {
             "application/x-www-form-urlencoded",
             "q=tulip+93&user%5Bpassword2%5D=x&shipping=air&token_amount=5",
         );
-        let values: Vec<_> = summary.fields.iter().map(|field| field.value.as_str()).collect();
+        let values: Vec<_> = summary
+            .fields
+            .iter()
+            .map(|field| field.value.as_str())
+            .collect();
         assert_eq!(values, [MASK, MASK, MASK, "air", "5"]);
-        assert_eq!((summary.url.as_str(), summary.truncated), ("https://shop.test/in", false));
-        let routed = summarise(&Request::with_header("POST", "SOAPAction", "Delete"), &str::to_owned);
+        assert_eq!(
+            (summary.url.as_str(), summary.truncated),
+            ("https://shop.test/in", false)
+        );
+        let routed = summarise(
+            &Request::with_header("POST", "SOAPAction", "Delete"),
+            &str::to_owned,
+        );
         assert_eq!(routed.fields[0].value, "Delete");
     }
 
     #[test]
     fn whatever_is_left_out_is_flagged_and_no_cut_reveals_a_secret() {
-        let long = summary("text/plain", &format!("{}tulip 93", "x".repeat(TOTAL_BYTES / 2 - 7)));
+        let long = summary(
+            "text/plain",
+            &format!("{}tulip 93", "x".repeat(TOTAL_BYTES / 2 - 7)),
+        );
         assert!(long.truncated && !long.body.contains("tu"));
         let many = summary("application/json", &format!("[{}0]", "0,".repeat(FIELDS)));
         assert!(many.truncated && many.fields.len() == FIELDS);

@@ -19,7 +19,8 @@ const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 const HEADER: &str = "header";
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("invocations");
 const CACHE_BYTES: usize = 4 << 20;
-/// Ids sort by age, so pruning need only look at the first ones. Few enough not to hold up a waiting action.
+/// Ids sort by age, so pruning need only look at the first ones. Few enough not to hold up a
+/// waiting action.
 const PRUNE_BATCH: usize = 1000;
 
 type Error = Box<dyn std::error::Error>;
@@ -59,8 +60,13 @@ impl FileStore {
                 path.display()
             ))
         };
-        files::private_file().create(true).open(path).map_err(|error| files::unwritable(path, &error))?;
-        let database = builder().create(path).map_err(|error| unreadable(error.into()))?;
+        files::private_file()
+            .create(true)
+            .open(path)
+            .map_err(|error| files::unwritable(path, &error))?;
+        let database = builder()
+            .create(path)
+            .map_err(|error| unreadable(error.into()))?;
         let header = initialise(&database).map_err(unreadable)?;
         if header.format > FORMAT {
             let message = format!(
@@ -70,7 +76,11 @@ impl FileStore {
             );
             return Err(Failure::new(Reason::DriverIncompatible, message));
         }
-        Ok(Self { path: path.into(), id: header.id, database: Some(database) })
+        Ok(Self {
+            path: path.into(),
+            id: header.id,
+            database: Some(database),
+        })
     }
 
     pub(super) fn id(&self) -> &str {
@@ -80,7 +90,10 @@ impl FileStore {
     fn with<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, Failure> {
         let attempt = || -> Result<T, Error> {
             // Never `create`: an empty journal under the old id would vouch that nothing has run.
-            let database = self.database.take().map_or_else(|| builder().open(&self.path), Ok)?;
+            let database = self
+                .database
+                .take()
+                .map_or_else(|| builder().open(&self.path), Ok)?;
             let result = work(&database)?;
             self.database = Some(database);
             Ok(result)
@@ -97,17 +110,25 @@ impl FileStore {
 impl Store for FileStore {
     fn get(&mut self, id: &ActionId) -> Result<Option<Entry>, Failure> {
         self.with(|database| {
-            let Some(bytes) = database.begin_read()?.open_table(ENTRIES)?.get_owned(id.as_str())? else {
+            let Some(bytes) = database
+                .begin_read()?
+                .open_table(ENTRIES)?
+                .get_owned(id.as_str())?
+            else {
                 return Ok(None);
             };
             let Record { expires, receipt } = Record::decode(bytes.value())?;
-            Ok(Some(Entry { expires: system_time(expires), receipt }))
+            Ok(Some(Entry {
+                expires: system_time(expires),
+                receipt,
+            }))
         })
     }
 
     fn watermark(&mut self) -> Result<Option<SystemTime>, Failure> {
         self.with(|database| {
-            let header = header_in(&database.begin_read()?.open_table(META)?)?.ok_or("its header is missing")?;
+            let header = header_in(&database.begin_read()?.open_table(META)?)?
+                .ok_or("its header is missing")?;
             Ok(header.watermark.map(|time| system_time(Some(time))))
         })
     }
@@ -115,7 +136,12 @@ impl Store for FileStore {
     fn expired(&mut self, time: SystemTime) -> Result<Vec<(ActionId, SystemTime)>, Failure> {
         self.with(|database| {
             let mut expired = Vec::new();
-            for row in database.begin_read()?.open_table(ENTRIES)?.iter()?.take(PRUNE_BATCH) {
+            for row in database
+                .begin_read()?
+                .open_table(ENTRIES)?
+                .iter()?
+                .take(PRUNE_BATCH)
+            {
                 let (id, bytes) = row?;
                 let expires = system_time(Record::decode(bytes.value())?.expires);
                 if expires < time {
@@ -134,7 +160,10 @@ impl Store for FileStore {
             for (id, entry) in &changes.entries {
                 match entry {
                     Some(Entry { expires, receipt }) => {
-                        let record = Record { expires: Some(timestamp(*expires)), receipt: receipt.clone() };
+                        let record = Record {
+                            expires: Some(timestamp(*expires)),
+                            receipt: receipt.clone(),
+                        };
                         entries.insert(id.as_str(), record.encode_to_vec().as_slice())?
                     }
                     None => entries.remove(id.as_str())?,
@@ -142,8 +171,14 @@ impl Store for FileStore {
             }
             drop(entries);
             if let Some(watermark) = changes.watermark {
-                let header = Header { format: FORMAT, id, watermark: Some(timestamp(watermark)) };
-                transaction.open_table(META)?.insert(HEADER, header.encode_to_vec().as_slice())?;
+                let header = Header {
+                    format: FORMAT,
+                    id,
+                    watermark: Some(timestamp(watermark)),
+                };
+                transaction
+                    .open_table(META)?
+                    .insert(HEADER, header.encode_to_vec().as_slice())?;
             }
             Ok(transaction.commit()?)
         })
@@ -156,8 +191,13 @@ fn builder() -> redb::Builder {
     builder
 }
 
-fn header_in(meta: &impl ReadableTable<&'static str, &'static [u8]>) -> Result<Option<Header>, Error> {
-    Ok(meta.get(HEADER)?.map(|bytes| Header::decode(bytes.value())).transpose()?)
+fn header_in(
+    meta: &impl ReadableTable<&'static str, &'static [u8]>,
+) -> Result<Option<Header>, Error> {
+    Ok(meta
+        .get(HEADER)?
+        .map(|bytes| Header::decode(bytes.value()))
+        .transpose()?)
 }
 
 /// Gives the header, and writes only if there is none yet.
@@ -166,8 +206,14 @@ fn initialise(database: &Database) -> Result<Header, Error> {
     if let Some(header) = header_in(&transaction.open_table(META)?)? {
         return Ok(header);
     }
-    let header = Header { format: FORMAT, id: random_token(), watermark: None };
-    transaction.open_table(META)?.insert(HEADER, header.encode_to_vec().as_slice())?;
+    let header = Header {
+        format: FORMAT,
+        id: random_token(),
+        watermark: None,
+    };
+    transaction
+        .open_table(META)?
+        .insert(HEADER, header.encode_to_vec().as_slice())?;
     transaction.open_table(ENTRIES)?;
     transaction.commit()?;
     Ok(header)
@@ -183,12 +229,23 @@ mod tests {
         let path = folder.path().join("journal.redb");
         let database = Database::create(&path).unwrap();
         let transaction = database.begin_write().unwrap();
-        let header = Header { format: FORMAT + 1, ..Header::default() }.encode_to_vec();
-        transaction.open_table(META).unwrap().insert(HEADER, header.as_slice()).unwrap();
+        let header = Header {
+            format: FORMAT + 1,
+            ..Header::default()
+        }
+        .encode_to_vec();
+        transaction
+            .open_table(META)
+            .unwrap()
+            .insert(HEADER, header.as_slice())
+            .unwrap();
         transaction.commit().unwrap();
         drop(database);
         let message = FileStore::open(&path).unwrap_err().message;
-        assert!(message.contains("journal.redb has format 2") && message.contains("Upgrade"), "{message}");
+        assert!(
+            message.contains("journal.redb has format 2") && message.contains("Upgrade"),
+            "{message}"
+        );
     }
 
     #[test]
@@ -196,10 +253,25 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal.redb");
         let mut store = FileStore::open(&path).unwrap();
-        let (id, entry) = (ActionId::generate(), Entry { expires: SystemTime::now(), receipt: None });
-        let changes = Changes { entries: [(id.clone(), Some(entry.clone()))].into(), watermark: None };
+        let (id, entry) = (
+            ActionId::generate(),
+            Entry {
+                expires: SystemTime::now(),
+                receipt: None,
+            },
+        );
+        let changes = Changes {
+            entries: [(id.clone(), Some(entry.clone()))].into(),
+            watermark: None,
+        };
 
-        assert_eq!(store.with::<()>(|_| Err("no space".into())).unwrap_err().reason(), Reason::StoreFull);
+        assert_eq!(
+            store
+                .with::<()>(|_| Err("no space".into()))
+                .unwrap_err()
+                .reason(),
+            Reason::StoreFull
+        );
         store.commit(&changes).unwrap();
         assert_eq!(store.get(&id).unwrap(), Some(entry));
 

@@ -1,8 +1,8 @@
 //! The journal's decisions. They use no clock, thread or file, so a simulation can drive them.
 //!
-//! An invocation may run only after the commit that marks it started, and only if the journal has never heard of
-//! it. Every other answer is a receipt that is true whatever was lost: a restart is a new [`Machine`] on the old
-//! [`Store`].
+//! An invocation may run only after the commit that marks it started, and only if the journal has
+//! never heard of it. Every other answer is a receipt that is true whatever was lost: a restart is
+//! a new [`Machine`] on the old [`Store`].
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -13,7 +13,8 @@ use countersign_proto::{Failure, Reason};
 
 use crate::receipt;
 
-/// Beyond this many receipts that could not be written, the oldest is forgotten, and so becomes unknown.
+/// Beyond this many receipts that could not be written, the oldest is forgotten, and so becomes
+/// unknown.
 const UNSAVED_LIMIT: usize = 10_000;
 
 /// What the journal keeps of one invocation.
@@ -100,29 +101,70 @@ struct Batch<C> {
 
 impl<C> Default for Machine<C> {
     fn default() -> Self {
-        Self { running: BTreeMap::new(), unsaved: BTreeMap::new() }
+        Self {
+            running: BTreeMap::new(),
+            unsaved: BTreeMap::new(),
+        }
     }
 }
 
 impl<C> Machine<C> {
-    /// Decides the requests in order, with at most one commit. A caller who asks about a running invocation is
-    /// answered by the step that finishes it.
-    pub fn step(&mut self, store: &mut impl Store, requests: impl IntoIterator<Item = Request<C>>) -> Vec<(C, Answer)> {
-        let mut batch =
-            Batch { changes: Changes::default(), starting: Vec::new(), barring: Vec::new(), answers: Vec::new() };
+    /// Decides the requests in order, with at most one commit. A caller who asks about a running
+    /// invocation is answered by the step that finishes it.
+    pub fn step(
+        &mut self,
+        store: &mut impl Store,
+        requests: impl IntoIterator<Item = Request<C>>,
+    ) -> Vec<(C, Answer)> {
+        let mut batch = Batch {
+            changes: Changes::default(),
+            starting: Vec::new(),
+            barring: Vec::new(),
+            answers: Vec::new(),
+        };
         let mut prune_before = None;
         for request in requests {
             match request {
-                Request::Execute { id, expires, caller } => {
-                    if let Some(caller) = self.answer_if_known(store, &mut batch, &id, expires, caller) {
-                        batch.changes.entries.insert(id.clone(), Some(Entry { expires, receipt: None }));
-                        self.running.insert(id.clone(), Running { expires, waiting: Vec::new() });
+                Request::Execute {
+                    id,
+                    expires,
+                    caller,
+                } => {
+                    if let Some(caller) =
+                        self.answer_if_known(store, &mut batch, &id, expires, caller)
+                    {
+                        batch.changes.entries.insert(
+                            id.clone(),
+                            Some(Entry {
+                                expires,
+                                receipt: None,
+                            }),
+                        );
+                        self.running.insert(
+                            id.clone(),
+                            Running {
+                                expires,
+                                waiting: Vec::new(),
+                            },
+                        );
                         batch.starting.push((id, caller));
                     }
                 }
-                Request::Resolve { id, expires, caller } => {
-                    if let Some(caller) = self.answer_if_known(store, &mut batch, &id, expires, caller) {
-                        batch.changes.entries.insert(id, Some(Entry { expires, receipt: Some(barred()) }));
+                Request::Resolve {
+                    id,
+                    expires,
+                    caller,
+                } => {
+                    if let Some(caller) =
+                        self.answer_if_known(store, &mut batch, &id, expires, caller)
+                    {
+                        batch.changes.entries.insert(
+                            id,
+                            Some(Entry {
+                                expires,
+                                receipt: Some(barred()),
+                            }),
+                        );
                         batch.barring.push(caller);
                     }
                 }
@@ -161,17 +203,28 @@ impl<C> Machine<C> {
         None
     }
 
-    fn recall(&self, store: &mut impl Store, id: &ActionId, expires: SystemTime) -> Result<Option<Receipt>, Failure> {
+    fn recall(
+        &self,
+        store: &mut impl Store,
+        id: &ActionId,
+        expires: SystemTime,
+    ) -> Result<Option<Receipt>, Failure> {
         let entry = match self.unsaved.get(id) {
             Some(entry) => Some(entry.clone()),
             None => store.get(id)?,
         };
         let unknown = |why| {
-            let message = format!("{why}, so the action may have run. Check the site before you ask for it again.");
+            let message = format!(
+                "{why}, so the action may have run. Check the site before you ask for it again."
+            );
             receipt::unknown(Failure::new(Reason::HostLost, message))
         };
         Ok(match entry {
-            Some(entry) => Some(entry.receipt.unwrap_or_else(|| unknown("The host stopped after it had begun"))),
+            Some(entry) => Some(
+                entry
+                    .receipt
+                    .unwrap_or_else(|| unknown("The host stopped after it had begun")),
+            ),
             None if store.watermark()? >= Some(expires) => {
                 Some(unknown("The host's journal no longer goes back that far"))
             }
@@ -180,15 +233,32 @@ impl<C> Machine<C> {
     }
 
     fn finish(&mut self, answers: &mut Vec<(C, Answer)>, id: ActionId, receipt: &Receipt) {
-        let Some(Running { expires, waiting }) = self.running.remove(&id) else { return };
-        answers.extend(waiting.into_iter().map(|caller| (caller, Answer::Receipt(receipt.clone().into()))));
+        let Some(Running { expires, waiting }) = self.running.remove(&id) else {
+            return;
+        };
+        answers.extend(
+            waiting
+                .into_iter()
+                .map(|caller| (caller, Answer::Receipt(receipt.clone().into()))),
+        );
         if self.unsaved.len() >= UNSAVED_LIMIT {
             self.unsaved.pop_first();
         }
-        self.unsaved.insert(id, Entry { expires, receipt: Some(without_page_content(receipt)) });
+        self.unsaved.insert(
+            id,
+            Entry {
+                expires,
+                receipt: Some(without_page_content(receipt)),
+            },
+        );
     }
 
-    fn prune(&self, store: &mut impl Store, changes: &mut Changes, before: SystemTime) -> Result<(), Failure> {
+    fn prune(
+        &self,
+        store: &mut impl Store,
+        changes: &mut Changes,
+        before: SystemTime,
+    ) -> Result<(), Failure> {
         let mut watermark = store.watermark()?;
         for (id, expires) in store.expired(before)? {
             if !self.running.contains_key(&id) && !self.unsaved.contains_key(&id) {
@@ -201,25 +271,48 @@ impl<C> Machine<C> {
     }
 
     fn commit(&mut self, store: &mut impl Store, batch: Batch<C>) -> Vec<(C, Answer)> {
-        let Batch { mut changes, starting, barring, mut answers } = batch;
-        changes.entries.extend(self.unsaved.iter().map(|(id, entry)| (id.clone(), Some(entry.clone()))));
+        let Batch {
+            mut changes,
+            starting,
+            barring,
+            mut answers,
+        } = batch;
+        changes.entries.extend(
+            self.unsaved
+                .iter()
+                .map(|(id, entry)| (id.clone(), Some(entry.clone()))),
+        );
         if changes.entries.is_empty() {
             return answers;
         }
         match store.commit(&changes) {
             Ok(()) => {
                 self.unsaved.clear();
-                answers.extend(starting.into_iter().map(|(_, caller)| (caller, Answer::Run)));
-                answers.extend(barring.into_iter().map(|caller| (caller, Answer::Receipt(barred().into()))));
+                answers.extend(
+                    starting
+                        .into_iter()
+                        .map(|(_, caller)| (caller, Answer::Run)),
+                );
+                answers.extend(
+                    barring
+                        .into_iter()
+                        .map(|caller| (caller, Answer::Receipt(barred().into()))),
+                );
             }
             Err(failure) => {
-                let refusal =
-                    receipt::refused(Failure::new(Reason::StoreFull, format!("{failure} The action did not run.")));
+                let refusal = receipt::refused(Failure::new(
+                    Reason::StoreFull,
+                    format!("{failure} The action did not run."),
+                ));
                 for (id, caller) in starting {
                     answers.push((caller, Answer::Receipt(refusal.clone().into())));
                     self.finish(&mut answers, id, &refusal);
                 }
-                answers.extend(barring.into_iter().map(|caller| (caller, Answer::Unavailable(failure.clone()))));
+                answers.extend(
+                    barring
+                        .into_iter()
+                        .map(|caller| (caller, Answer::Unavailable(failure.clone()))),
+                );
             }
         }
         answers
@@ -237,11 +330,19 @@ fn without_page_content(receipt: &Receipt) -> Receipt {
         let fate = match outcome.dispatch() {
             Dispatch::NotDispatched => "It did not run. Observe, and ask again.",
             Dispatch::Dispatched => "Its input reached the page. Observe before you go on.",
-            Dispatch::MaybeDispatched | Dispatch::Unspecified => "It may have run. Check before you ask for it again.",
+            Dispatch::MaybeDispatched | Dispatch::Unspecified => {
+                "It may have run. Check before you ask for it again."
+            }
         };
         let failure = outcome.failure.as_ref().map(|failure| {
             let reason = failure.reason();
-            Failure::new(reason, format!("The action ended with {}; the host keeps no details. {fate}", reason.name()))
+            Failure::new(
+                reason,
+                format!(
+                    "The action ended with {}; the host keeps no details. {fate}",
+                    reason.name()
+                ),
+            )
         });
         Outcome {
             dispatch: outcome.dispatch,
@@ -252,5 +353,9 @@ fn without_page_content(receipt: &Receipt) -> Receipt {
             ..Outcome::default()
         }
     });
-    Receipt { outcome, unknown: receipt.unknown, observation: None }
+    Receipt {
+        outcome,
+        unknown: receipt.unknown,
+        observation: None,
+    }
 }

@@ -33,8 +33,13 @@ impl Store for MemoryStore {
     }
 
     fn expired(&mut self, time: SystemTime) -> Result<Vec<(ActionId, SystemTime)>, Failure> {
-        let expired = self.entries.iter().filter(|(_, entry)| entry.expires < time);
-        Ok(expired.map(|(id, entry)| (id.clone(), entry.expires)).collect())
+        let expired = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.expires < time);
+        Ok(expired
+            .map(|(id, entry)| (id.clone(), entry.expires))
+            .collect())
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Failure> {
@@ -48,6 +53,11 @@ impl Store for MemoryStore {
             }
             self.watermark = changes.watermark.or(self.watermark);
         }
-        fault.map_or(Ok(()), |_| Err(Failure::new(Reason::StoreFull, "The host's journal cannot be written.")))
+        fault.map_or(Ok(()), |_| {
+            Err(Failure::new(
+                Reason::StoreFull,
+                "The host's journal cannot be written.",
+            ))
+        })
     }
 }

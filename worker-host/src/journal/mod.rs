@@ -1,6 +1,8 @@
-//! Records each invocation before its input and its receipt after, so that none runs twice and its fate can be told.
+//! Records each invocation before its input and its receipt after, so that none runs twice and its
+//! fate can be told.
 //!
-//! One thread owns the file and commits all waiting requests together, so no session waits for another's browser.
+//! One thread owns the file and commits all waiting requests together, so no session waits for
+//! another's browser.
 
 mod file;
 mod machine;
@@ -42,8 +44,12 @@ impl Journal {
         let store = file::FileStore::open(path)?;
         let id = store.id().into();
         let (messages, inbox) = mpsc::unbounded_channel();
-        let thread = std::thread::Builder::new().name("journal".into()).spawn(move || serve(store, inbox));
-        thread.map_err(|error| Failure::internal(format!("Cannot start the journal's thread: {error}.")))?;
+        let thread = std::thread::Builder::new()
+            .name("journal".into())
+            .spawn(move || serve(store, inbox));
+        thread.map_err(|error| {
+            Failure::internal(format!("Cannot start the journal's thread: {error}."))
+        })?;
         Ok(Self { id, messages })
     }
 
@@ -53,26 +59,49 @@ impl Journal {
     }
 
     /// Runs `work` unless the invocation is already known, and gives its one receipt.
-    pub async fn once(&self, id: &ActionId, expires: SystemTime, work: impl Future<Output = Receipt>) -> Receipt {
+    pub async fn once(
+        &self,
+        id: &ActionId,
+        expires: SystemTime,
+        work: impl Future<Output = Receipt>,
+    ) -> Receipt {
         let (caller, answer) = oneshot::channel();
-        self.send(Request::Execute { id: id.clone(), expires, caller });
-        match answer.await.unwrap_or_else(|_| Answer::Unavailable(closed())) {
+        self.send(Request::Execute {
+            id: id.clone(),
+            expires,
+            caller,
+        });
+        match answer
+            .await
+            .unwrap_or_else(|_| Answer::Unavailable(closed()))
+        {
             Answer::Run => {}
             Answer::Receipt(receipt) => return *receipt,
             // Unread, the journal cannot rule out an earlier dispatch.
             Answer::Unavailable(failure) => return receipt::unknown(failure),
         }
-        let mut running = Running { journal: self, id, receipt: None };
+        let mut running = Running {
+            journal: self,
+            id,
+            receipt: None,
+        };
         let receipt = work.await;
-        running.receipt =
-            Some(Receipt { outcome: receipt.outcome.clone(), unknown: receipt.unknown, observation: None });
+        running.receipt = Some(Receipt {
+            outcome: receipt.outcome.clone(),
+            unknown: receipt.unknown,
+            observation: None,
+        });
         receipt
     }
 
     /// The invocation's receipt, once it has one. One that has not started is durably barred first.
     pub async fn resolve(&self, id: &ActionId, expires: SystemTime) -> Result<Receipt, Failure> {
         let (caller, answer) = oneshot::channel();
-        self.send(Request::Resolve { id: id.clone(), expires, caller });
+        self.send(Request::Resolve {
+            id: id.clone(),
+            expires,
+            caller,
+        });
         match answer.await {
             Ok(Answer::Receipt(receipt)) => Ok(*receipt),
             Ok(Answer::Unavailable(failure)) => Err(failure),
@@ -97,8 +126,9 @@ impl Journal {
     }
 }
 
-/// Finishes the invocation however its work ends, so that nobody waits for it for ever. The reply need not wait for
-/// this commit: the receipt is true either way, and losing it only makes the outcome unknown.
+/// Finishes the invocation however its work ends, so that nobody waits for it for ever. The reply
+/// need not wait for this commit: the receipt is true either way, and losing it only makes the
+/// outcome unknown.
 struct Running<'a> {
     journal: &'a Journal,
     id: &'a ActionId,
@@ -108,7 +138,10 @@ struct Running<'a> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         let receipt = self.receipt.take().unwrap_or_else(abandoned);
-        self.journal.send(Request::Finish { id: self.id.clone(), receipt });
+        self.journal.send(Request::Finish {
+            id: self.id.clone(),
+            receipt,
+        });
     }
 }
 
@@ -138,5 +171,8 @@ fn abandoned() -> Receipt {
 }
 
 fn closed() -> Failure {
-    Failure::new(Reason::HostUnavailable, "The host is stopping, and cannot read its journal.")
+    Failure::new(
+        Reason::HostUnavailable,
+        "The host is stopping, and cannot read its journal.",
+    )
 }

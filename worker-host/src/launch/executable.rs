@@ -17,7 +17,8 @@ const INSTALL: &str = "Install Chromium (on Debian: `sudo apt-get install chromi
 pub struct Executable(PathBuf);
 
 impl Executable {
-    /// Takes `$COUNTERSIGN_BROWSER`, else `configured`, else the lighter headless shell, else any Chromium or Chrome.
+    /// Takes `$COUNTERSIGN_BROWSER`, else `configured`, else the lighter headless shell, else any
+    /// Chromium or Chrome.
     pub fn find(configured: Option<&Path>) -> Result<Self, Failure> {
         if let Some(named) = std::env::var_os(VARIABLE).filter(|named| !named.is_empty()) {
             return Self::named(Path::new(&named), "$COUNTERSIGN_BROWSER");
@@ -30,24 +31,39 @@ impl Executable {
             .find_map(|name| locate(Path::new(name)))
             .or_else(|| locate(&headless_chrome::browser::default_executable().ok()?))
             .map(|path| Self(unwrapped(path)))
-            .ok_or_else(|| Failure::new(Reason::DriverIncompatible, format!("No browser is installed. {INSTALL}")))
+            .ok_or_else(|| {
+                Failure::new(
+                    Reason::DriverIncompatible,
+                    format!("No browser is installed. {INSTALL}"),
+                )
+            })
     }
 
-    /// The program at a path, or of that name on `$PATH`. `source` says who named it, for the error.
+    /// The program at a path, or of that name on `$PATH`. `source` says who named it, for the
+    /// error.
     pub fn named(name: &Path, source: &str) -> Result<Self, Failure> {
-        locate(name).map(|path| Self(unwrapped(path))).ok_or_else(|| {
-            let message = format!("{source} names the browser {}, which is no program here. {INSTALL}", name.display());
-            Failure::new(Reason::DriverIncompatible, message)
-        })
+        locate(name)
+            .map(|path| Self(unwrapped(path)))
+            .ok_or_else(|| {
+                let message = format!(
+                    "{source} names the browser {}, which is no program here. {INSTALL}",
+                    name.display()
+                );
+                Failure::new(Reason::DriverIncompatible, message)
+            })
     }
 
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// What the program needs in order to run: its folder if Chromium's data is there, else the file alone.
+    /// What the program needs in order to run: its folder if Chromium's data is there, else the
+    /// file alone.
     pub(crate) fn installation(&self) -> &Path {
-        self.0.parent().filter(|folder| folder.join("icudtl.dat").exists()).unwrap_or(&self.0)
+        self.0
+            .parent()
+            .filter(|folder| folder.join("icudtl.dat").exists())
+            .unwrap_or(&self.0)
     }
 }
 
@@ -59,23 +75,34 @@ impl fmt::Display for Executable {
 
 /// The program at a path, or of that name on `$PATH`.
 pub(crate) fn locate(name: &Path) -> Option<PathBuf> {
-    let runnable =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let runnable = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
     let found = if name.components().count() > 1 {
         Some(name.to_path_buf()).filter(runnable)
     } else {
-        std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(runnable)
+        std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|folder| folder.join(name))
+            .find(runnable)
     }?;
     let resolved = found.canonicalize().ok()?;
     // A link to a launcher such as snap works only under the link's own name.
-    if resolved.ends_with("snap") { std::path::absolute(found).ok() } else { Some(resolved) }
+    if resolved.ends_with("snap") {
+        std::path::absolute(found).ok()
+    } else {
+        Some(resolved)
+    }
 }
 
-/// Debian's launcher script takes time, loads the desktop's extensions and may stay behind as the browser's parent.
+/// Debian's launcher script takes time, loads the desktop's extensions and may stay behind as the
+/// browser's parent.
 fn unwrapped(path: PathBuf) -> PathBuf {
     let mut start = [0; 2];
-    let is_script =
-        std::fs::File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
+    let is_script = std::fs::File::open(&path)
+        .and_then(|mut file| file.read_exact(&mut start))
+        .is_ok()
+        && start == *b"#!";
     match path.strip_prefix("/usr/bin") {
         Ok(name) if is_script => locate(&Path::new("/usr/lib/chromium").join(name)).unwrap_or(path),
         _ => path,

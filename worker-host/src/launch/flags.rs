@@ -33,7 +33,8 @@ const AUTOMATION: &[&str] = &[
     "--use-mock-keychain",
     // The headless shell would otherwise put every site in one process.
     "--site-per-process",
-    // In Chromium 156 a minor collection that drops the wrappers of a page just left can crash the renderer.
+    // In Chromium 156 a minor collection that drops the wrappers of a page just left can crash the
+    // renderer.
     "--js-flags=--no-reclaim-unmodified-wrappers",
 ];
 
@@ -50,7 +51,8 @@ const QUIET: &[&str] = &[
     "--metrics-recording-only",
     "--no-pings",
     "--disable-quic",
-    // The full browser asks these two services whatever else is off. It refuses port 1 before it asks the proxy.
+    // The full browser asks these two services whatever else is off. It refuses port 1 before it
+    // asks the proxy.
     "--component-updater=url-source=http://off.invalid:1",
     "--gaia-url=http://off.invalid:1",
 ];
@@ -94,7 +96,8 @@ const DISABLED_FEATURES: &[&str] = &[
     "PaintHolding",
     // What a click has queued would wait for the next frame.
     "DeferRendererTasksAfterInput",
-    // In Chromium 156 a tab with emulated focus can crash as its frame is swapped for the next page's.
+    // In Chromium 156 a tab with emulated focus can crash as its frame is swapped for the next
+    // page's.
     "RenderDocument",
 ];
 
@@ -108,7 +111,11 @@ const FENCE: &[&str] = &[
 ];
 
 pub(super) fn all(launch: &Launch, proxy_port: Option<u16>) -> Vec<OsString> {
-    let mut flags: Vec<OsString> = [AUTOMATION, QUIET, LEAN].concat().into_iter().map(Into::into).collect();
+    let mut flags: Vec<OsString> = [AUTOMATION, QUIET, LEAN]
+        .concat()
+        .into_iter()
+        .map(Into::into)
+        .collect();
     flags.push(format!("--disable-features={}", DISABLED_FEATURES.join(",")).into());
     let mut profile = OsString::from("--user-data-dir=");
     profile.push(&launch.profile);
@@ -117,10 +124,18 @@ pub(super) fn all(launch: &Launch, proxy_port: Option<u16>) -> Vec<OsString> {
         flags.push(format!("--proxy-server=socks5://127.0.0.1:{port}").into());
         flags.extend(FENCE.iter().map(Into::into));
     }
-    flags.push(if launch.webgl { "--enable-unsafe-swiftshader" } else { "--disable-software-rasterizer" }.into());
+    flags.push(
+        if launch.webgl {
+            "--enable-unsafe-swiftshader"
+        } else {
+            "--disable-software-rasterizer"
+        }
+        .into(),
+    );
     if !launch.chromium_sandbox {
         flags.push("--no-sandbox".into());
-        // Without that sandbox, a process of its own confines nothing that draws. Only WebGL is likely to crash it.
+        // Without that sandbox, a process of its own confines nothing that draws. Only WebGL is
+        // likely to crash it.
         if !launch.webgl {
             flags.extend(["--in-process-gpu", "--no-unsandboxed-zygote"].map(Into::into));
         }

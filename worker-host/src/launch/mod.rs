@@ -20,7 +20,8 @@ use process::Process;
 
 use crate::sandbox::{self, Sandbox};
 
-/// The one folder in [`Launch::folder`], besides its home and profile, that a sandboxed browser can write.
+/// The one folder in [`Launch::folder`], besides its home and profile, that a sandboxed browser can
+/// write.
 pub const DOWNLOADS: &str = "downloads";
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
@@ -60,7 +61,8 @@ impl Launch {
 
     /// Whether the profile is empty, and goes with the browser's folder.
     pub(crate) fn has_blank_profile(&self) -> bool {
-        let is_empty = std::fs::read_dir(&self.profile).is_ok_and(|mut entries| entries.next().is_none());
+        let is_empty =
+            std::fs::read_dir(&self.profile).is_ok_and(|mut entries| entries.next().is_none());
         is_empty && self.profile.starts_with(&self.folder)
     }
 }
@@ -78,7 +80,8 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Returns once the browser answers. The stream carries CDP messages both ways, each ended by a NUL.
+    /// Returns once the browser answers. The stream carries CDP messages both ways, each ended by a
+    /// NUL.
     pub async fn launch(launch: &Launch) -> Result<(Self, UnixStream), Failure> {
         let cannot_start = |error: std::io::Error| {
             let message = format!(
@@ -96,7 +99,10 @@ impl Browser {
             }
             Err(_) => {
                 browser.kill().await;
-                Err(cannot_start(std::io::Error::other(format!("no answer in {} s", START_TIMEOUT.as_secs()))))
+                Err(cannot_start(std::io::Error::other(format!(
+                    "no answer in {} s",
+                    START_TIMEOUT.as_secs()
+                ))))
             }
         }
     }
@@ -136,26 +142,42 @@ impl Browser {
 
         let browser = if let Some(sandbox) = &launch.sandbox {
             let arguments = flags::all(launch, launch.proxied.then_some(sandbox::PROXY_PORT));
-            let (process, listener) = sandbox.spawn(launch, &home, &writable, &arguments, channel).await?;
-            Self { process, proxy_listener: launch.proxied.then_some(listener) }
+            let (process, listener) = sandbox
+                .spawn(launch, &home, &writable, &arguments, channel)
+                .await?;
+            Self {
+                process,
+                proxy_listener: launch.proxied.then_some(listener),
+            }
         } else {
-            let listener = launch.proxied.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
-            let port = listener.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.port());
+            let listener = launch
+                .proxied
+                .then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+                .transpose()?;
+            let port = listener
+                .as_ref()
+                .map(TcpListener::local_addr)
+                .transpose()?
+                .map(|address| address.port());
             let mut command = Command::new(launch.executable.path());
             command.args(flags::all(launch, port));
             process::scrub_environment(&mut command, &home);
-            // A killed Chromium leaves its temporary files, so they go with its folder. The full browser puts a socket
-            // there, whose path must be short.
+            // A killed Chromium leaves its temporary files, so they go with its folder. The full
+            // browser puts a socket there, whose path must be short.
             if cfg!(target_os = "linux") {
                 command.current_dir(&home).env("TMPDIR", "/proc/self/cwd");
             }
-            Self { process: Process::spawn(command, channel, None).await?, proxy_listener: listener }
+            Self {
+                process: Process::spawn(command, channel, None).await?,
+                proxy_listener: listener,
+            }
         };
         Ok((browser, UnixStream::from_std(ours)?))
     }
 }
 
-/// Opens a blank tab in a browser that has just been launched, which takes as long again as the launch.
+/// Opens a blank tab in a browser that has just been launched, which takes as long again as the
+/// launch.
 pub(crate) async fn open_first_tab(channel: &mut UnixStream) -> std::io::Result<()> {
     tokio::time::timeout(START_TIMEOUT, ask(channel, OPEN_TAB)).await?
 }
@@ -174,10 +196,16 @@ async fn ask(channel: &mut UnixStream, command: &str) -> std::io::Result<()> {
 }
 
 fn exited_early(launch: &Launch, last_words: &str) -> Failure {
-    // Chromium gives the same exit status for every fatal error, so its words are all there is to go by.
-    let sandbox_failed = ["No usable sandbox", "SUID sandbox", "move to new namespace", "credentials.cc"]
-        .iter()
-        .any(|sign| last_words.contains(sign));
+    // Chromium gives the same exit status for every fatal error, so its words are all there is to
+    // go by.
+    let sandbox_failed = [
+        "No usable sandbox",
+        "SUID sandbox",
+        "move to new namespace",
+        "credentials.cc",
+    ]
+    .iter()
+    .any(|sign| last_words.contains(sign));
     let message = if launch.chromium_sandbox && sandbox_failed {
         format!(
             "The sandbox of {} cannot start on this host. Allow unprivileged user namespaces, or install the package \
@@ -190,7 +218,11 @@ fn exited_early(launch: &Launch, last_words: &str) -> Failure {
             "The browser {} exited before it answered. Check that it is Chromium or Chrome, or name another in \
              $COUNTERSIGN_BROWSER. It said: {}",
             launch.executable,
-            if last_words.is_empty() { "nothing" } else { last_words }
+            if last_words.is_empty() {
+                "nothing"
+            } else {
+                last_words
+            }
         )
     };
     Failure::new(Reason::DriverIncompatible, message)

@@ -38,9 +38,13 @@ struct Shared {
     silent: CancellationToken,
 }
 
-/// Leaves a child none of this process's variables, which may hold credentials or name another proxy.
+/// Leaves a child none of this process's variables, which may hold credentials or name another
+/// proxy.
 pub(crate) fn scrub_environment(command: &mut Command, home: &Path) {
-    command.env_clear().env("HOME", home).env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    command
+        .env_clear()
+        .env("HOME", home)
+        .env("PATH", "/usr/local/bin:/usr/bin:/bin");
     for name in ["LANG", "LANGUAGE", "LC_ALL", "TZ"] {
         if let Some(value) = std::env::var_os(name) {
             command.env(name, value);
@@ -56,14 +60,22 @@ impl Process {
         cgroup: Option<Cgroup>,
     ) -> io::Result<Self> {
         let (output, writer) = io::pipe()?;
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        prepare_child(&mut command, descriptors, cgroup.as_ref().map(Cgroup::entrance).transpose()?)?;
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        prepare_child(
+            &mut command,
+            descriptors,
+            cgroup.as_ref().map(Cgroup::entrance).transpose()?,
+        )?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 
         let shared = Arc::<Shared>::default();
         tokio::spawn(keep_last_words(output, shared.clone()));
         let (started, start) = oneshot::channel();
-        // The parent-death signal fires when the spawning thread ends, so that thread must live as long as the child.
+        // The parent-death signal fires when the spawning thread ends, so that thread must live as
+        // long as the child.
         std::thread::Builder::new()
             .name("browser".into())
             .spawn(move || supervise(command, shared, cgroup, started))?;
@@ -74,8 +86,9 @@ impl Process {
         self.id
     }
 
-    /// From now on, kills by way of the namespace's first process: the kernel then ends and reaps all the others
-    /// before the leader exits, so nothing is left for this machine's init to collect.
+    /// From now on, kills by way of the namespace's first process: the kernel then ends and reaps
+    /// all the others before the leader exits, so nothing is left for this machine's init to
+    /// collect.
     #[cfg(target_os = "linux")]
     pub(crate) fn set_init(&self, pidfd: OwnedFd) {
         *self.shared.init.lock() = Some(pidfd);
@@ -113,7 +126,10 @@ impl Process {
 
     /// The end of its output, on one line.
     pub(crate) fn last_words(&self) -> String {
-        String::from_utf8_lossy(&self.shared.last_words.lock()).split_whitespace().collect::<Vec<_>>().join(" ")
+        String::from_utf8_lossy(&self.shared.last_words.lock())
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -146,11 +162,18 @@ fn supervise(
     };
     let leader = Pid::from_child(&child);
     *shared.leader.lock() = Some(leader);
-    let _ = started.send(Ok(Process { id: child.id(), shared: shared.clone() }));
+    let _ = started.send(Ok(Process {
+        id: child.id(),
+        shared: shared.clone(),
+    }));
 
-    // Left unreaped, the leader keeps the group's id reserved while the rest of the group is killed.
+    // Left unreaped, the leader keeps the group's id reserved while the rest of the group is
+    // killed.
     let _ = rustix::io::retry_on_intr(|| {
-        rustix::process::waitid(WaitId::Pid(leader), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+        rustix::process::waitid(
+            WaitId::Pid(leader),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )
     });
     shared.signal_group(Signal::KILL);
     *shared.leader.lock() = None;
@@ -171,10 +194,16 @@ async fn keep_last_words(mut output: pipe::Receiver, shared: Arc<Shared>) {
 }
 
 #[allow(unsafe_code)]
-fn prepare_child(command: &mut Command, descriptors: Vec<OwnedFd>, cgroup: Option<OwnedFd>) -> io::Result<()> {
+fn prepare_child(
+    command: &mut Command,
+    descriptors: Vec<OwnedFd>,
+    cgroup: Option<OwnedFd>,
+) -> io::Result<()> {
     // Moved out of the way first, so that placing one cannot overwrite the next.
-    let sources =
-        descriptors.iter().map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, 16)).collect::<Result<Vec<_>, _>>()?;
+    let sources = descriptors
+        .iter()
+        .map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, 16))
+        .collect::<Result<Vec<_>, _>>()?;
     let in_child = move || {
         if let Some(cgroup) = &cgroup {
             rustix::io::write(cgroup, b"0")?;
@@ -183,7 +212,8 @@ fn prepare_child(command: &mut Command, descriptors: Vec<OwnedFd>, cgroup: Optio
         #[cfg(target_os = "linux")]
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         for (source, target) in sources.iter().zip(3..) {
-            // SAFETY: `source` is open, and the child uses nothing that `target` may have named in the parent.
+            // SAFETY: `source` is open, and the child uses nothing that `target` may have named in
+            // the parent.
             if unsafe { libc::dup2(source.as_raw_fd(), target) } < 0 {
                 return Err(io::Error::last_os_error());
             }

@@ -6,7 +6,8 @@ use countersign_proto::{Failure, Reason};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// Short, since a frozen broker takes a connection and another may be ready. It doubles, for one that is only slow.
+/// Short, since a frozen broker takes a connection and another may be ready. It doubles, for one
+/// that is only slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(12);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(20);
@@ -49,7 +50,8 @@ pub struct Machine {
     state: State,
     attempt: Attempt,
     failures: u32,
-    /// Dials given up without an answer. One may still reach the broker and displace its own successor.
+    /// Dials given up without an answer. One may still reach the broker and displace its own
+    /// successor.
     unanswered: u32,
     ever_welcomed: bool,
     /// While there is no link, when the sessions end.
@@ -59,9 +61,19 @@ pub struct Machine {
 
 #[derive(Clone, Copy, Debug)]
 enum State {
-    Pausing { until: Instant },
-    Dialling { until: Instant },
-    Linked { since: Instant, heard: Instant, beat_due: Instant, heartbeat: Duration, grace: Duration },
+    Pausing {
+        until: Instant,
+    },
+    Dialling {
+        until: Instant,
+    },
+    Linked {
+        since: Instant,
+        heard: Instant,
+        beat_due: Instant,
+        heartbeat: Duration,
+        grace: Duration,
+    },
     Ended,
 }
 
@@ -81,18 +93,39 @@ impl Machine {
     pub fn next_tick(&self) -> Option<Instant> {
         let own = match self.state {
             State::Pausing { until } | State::Dialling { until } => until,
-            State::Linked { heard, beat_due, heartbeat, .. } => beat_due.min(heard + 3 * heartbeat),
+            State::Linked {
+                heard,
+                beat_due,
+                heartbeat,
+                ..
+            } => beat_due.min(heard + 3 * heartbeat),
             State::Ended => return None,
         };
-        Some(self.grace_ends.map_or(own, |grace_ends| own.min(grace_ends)))
+        Some(
+            self.grace_ends
+                .map_or(own, |grace_ends| own.min(grace_ends)),
+        )
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Effect> {
         match (event, &mut self.state) {
             (Event::Tick, _) => self.tick(now),
-            (Event::Welcomed { attempt, heartbeat, grace }, State::Dialling { .. }) if attempt == self.attempt => {
+            (
+                Event::Welcomed {
+                    attempt,
+                    heartbeat,
+                    grace,
+                },
+                State::Dialling { .. },
+            ) if attempt == self.attempt => {
                 let heartbeat = heartbeat.max(SHORTEST_HEARTBEAT);
-                self.state = State::Linked { since: now, heard: now, beat_due: now + heartbeat, heartbeat, grace };
+                self.state = State::Linked {
+                    since: now,
+                    heard: now,
+                    beat_due: now + heartbeat,
+                    heartbeat,
+                    grace,
+                };
                 (self.ever_welcomed, self.grace_ends) = (true, None);
                 Vec::new()
             }
@@ -114,22 +147,38 @@ impl Machine {
         let effect = match &mut self.state {
             State::Pausing { until } if now >= *until => {
                 self.attempt += 1;
-                let patience = FIRST_PATIENCE.saturating_mul(1 << self.unanswered.min(16)).min(LONGEST_PATIENCE);
-                self.state = State::Dialling { until: now + patience };
+                let patience = FIRST_PATIENCE
+                    .saturating_mul(1 << self.unanswered.min(16))
+                    .min(LONGEST_PATIENCE);
+                self.state = State::Dialling {
+                    until: now + patience,
+                };
                 Some(Effect::Dial(self.attempt))
             }
             State::Dialling { until } if now >= *until => {
                 self.unanswered += 1;
                 Some(self.lose(silence(), now))
             }
-            State::Linked { heard, heartbeat, .. } if now >= *heard + 3 * *heartbeat => Some(self.lose(silence(), now)),
-            State::Linked { beat_due, heartbeat, .. } if now >= *beat_due => {
+            State::Linked {
+                heard, heartbeat, ..
+            } if now >= *heard + 3 * *heartbeat => Some(self.lose(silence(), now)),
+            State::Linked {
+                beat_due,
+                heartbeat,
+                ..
+            } if now >= *beat_due => {
                 *beat_due = now + *heartbeat;
                 Some(Effect::SendHeartbeat)
             }
-            State::Pausing { .. } | State::Dialling { .. } | State::Linked { .. } | State::Ended => None,
+            State::Pausing { .. }
+            | State::Dialling { .. }
+            | State::Linked { .. }
+            | State::Ended => None,
         };
-        let ending = self.grace_ends.take_if(|ends| now >= *ends).map(|_| Effect::EndSessions);
+        let ending = self
+            .grace_ends
+            .take_if(|ends| now >= *ends)
+            .map(|_| Effect::EndSessions);
         ending.into_iter().chain(effect).collect()
     }
 
@@ -156,9 +205,13 @@ impl Machine {
             (self.state, self.grace_ends) = (State::Ended, None);
             return Effect::GiveUp(cause);
         }
-        let ceiling = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(LONGEST_PAUSE);
+        let ceiling = FIRST_PAUSE
+            .saturating_mul(1 << self.failures.min(16))
+            .min(LONGEST_PAUSE);
         self.failures += 1;
-        self.state = State::Pausing { until: now + ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0) };
+        self.state = State::Pausing {
+            until: now + ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0),
+        };
         Effect::HangUp(cause)
     }
 }
@@ -177,7 +230,10 @@ mod tests {
     impl Bench {
         fn dialling(seed: u64) -> Self {
             let now = Instant::now();
-            let mut bench = Self { machine: Machine::new(now, seed), now };
+            let mut bench = Self {
+                machine: Machine::new(now, seed),
+                now,
+            };
             assert_eq!(bench.tick(), [Effect::Dial(1)]);
             bench
         }
@@ -188,11 +244,24 @@ mod tests {
         }
 
         fn welcome(&mut self, attempt: Attempt) {
-            self.machine.handle(Event::Welcomed { attempt, heartbeat: SECOND, grace: 120 * SECOND }, self.now);
+            self.machine.handle(
+                Event::Welcomed {
+                    attempt,
+                    heartbeat: SECOND,
+                    grace: 120 * SECOND,
+                },
+                self.now,
+            );
         }
 
         fn lose(&mut self, attempt: Attempt, reason: Reason) -> Vec<Effect> {
-            self.machine.handle(Event::Lost { attempt, cause: Failure::new(reason, "lost") }, self.now)
+            self.machine.handle(
+                Event::Lost {
+                    attempt,
+                    cause: Failure::new(reason, "lost"),
+                },
+                self.now,
+            )
         }
     }
 
@@ -200,7 +269,10 @@ mod tests {
     fn three_silent_intervals_drop_the_link_and_the_grace_period_ends_the_sessions() {
         let mut bench = Bench::dialling(1);
         bench.welcome(1);
-        assert_eq!([bench.tick(), bench.tick()], [[Effect::SendHeartbeat], [Effect::SendHeartbeat]]);
+        assert_eq!(
+            [bench.tick(), bench.tick()],
+            [[Effect::SendHeartbeat], [Effect::SendHeartbeat]]
+        );
         assert!(matches!(bench.tick()[..], [Effect::HangUp(_)]));
         let lost = bench.now;
         while !bench.tick().contains(&Effect::EndSessions) {}
@@ -235,7 +307,12 @@ mod tests {
             (1..100).map(pause).collect::<Vec<_>>()
         };
         let first = pauses(1);
-        assert!(first[0] <= FIRST_PAUSE && first[10..].iter().all(|pause| (SECOND..=LONGEST_PAUSE).contains(pause)));
+        assert!(
+            first[0] <= FIRST_PAUSE
+                && first[10..]
+                    .iter()
+                    .all(|pause| (SECOND..=LONGEST_PAUSE).contains(pause))
+        );
         assert_ne!(first, pauses(2));
     }
 
@@ -245,10 +322,16 @@ mod tests {
         assert!(matches!(bench.tick()[..], [Effect::HangUp(_)]));
         bench.tick();
         bench.welcome(2);
-        assert!(matches!(bench.lose(2, Reason::Conflict)[..], [Effect::HangUp(_)]));
+        assert!(matches!(
+            bench.lose(2, Reason::Conflict)[..],
+            [Effect::HangUp(_)]
+        ));
         bench.tick();
         bench.welcome(3);
-        assert!(matches!(bench.lose(3, Reason::Conflict)[..], [Effect::GiveUp(_)]));
+        assert!(matches!(
+            bench.lose(3, Reason::Conflict)[..],
+            [Effect::GiveUp(_)]
+        ));
         assert_eq!(bench.machine.next_tick(), None);
     }
 
@@ -267,6 +350,9 @@ mod tests {
 
     #[test]
     fn a_foreign_certificate_fails_at_once() {
-        assert!(matches!(Bench::dialling(1).lose(1, Reason::Unauthenticated)[..], [Effect::GiveUp(_)]));
+        assert!(matches!(
+            Bench::dialling(1).lose(1, Reason::Unauthenticated)[..],
+            [Effect::GiveUp(_)]
+        ));
     }
 }

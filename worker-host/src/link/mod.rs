@@ -63,19 +63,36 @@ impl Link {
     ) -> Self {
         let machine = Machine::new(Instant::now(), fastrand::u64(..));
         let calls = Arc::new(Semaphore::new(CALLS_IN_FLIGHT));
-        Self { broker, credentials, sessions, status, calls, machine, complaint: None }
+        Self {
+            broker,
+            credentials,
+            sessions,
+            status,
+            calls,
+            machine,
+            complaint: None,
+        }
     }
 
     /// Keeps the link until `stop`, or until dialling again is of no use; then ends all sessions.
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let outbox = self.sessions.services().outbox.clone();
         // The link itself stays as it is, so that a renewal interrupts nothing.
-        let (held, broker, sessions) = (self.credentials.clone(), self.broker.clone(), self.sessions.clone());
+        let (held, broker, sessions) = (
+            self.credentials.clone(),
+            self.broker.clone(),
+            self.sessions.clone(),
+        );
         let _renewing = AbortOnDropHandle::new(tokio::spawn(async move {
-            keep_fresh(held, &broker, |channel| sessions.services().transfer.use_channel(channel)).await;
+            keep_fresh(held, &broker, |channel| {
+                sessions.services().transfer.use_channel(channel)
+            })
+            .await;
         }));
-        let stopped =
-            Failure::new(Reason::HostLost, "The host was stopped, and its browsers with it. Open a new session.");
+        let stopped = Failure::new(
+            Reason::HostLost,
+            "The host was stopped, and its browsers with it. Open a new session.",
+        );
         let mut line: Option<Line> = None;
         let cause = 'linked: loop {
             let tick = self.machine.next_tick().unwrap_or_else(Instant::now);
@@ -88,16 +105,17 @@ impl Link {
                 match effect {
                     Effect::Dial(attempt) => line = Some(self.dial(attempt)),
                     // A full queue means that the broker has other messages to hear.
-                    Effect::SendHeartbeat => {
-                        line.iter().for_each(|line| line.try_send(link_request::Message::Heartbeat(Heartbeat {})))
-                    }
+                    Effect::SendHeartbeat => line.iter().for_each(|line| {
+                        line.try_send(link_request::Message::Heartbeat(Heartbeat {}))
+                    }),
                     Effect::HangUp(cause) => {
                         line = None;
                         self.hung_up(cause);
                     }
                     Effect::EndSessions => {
                         let message = "The host was cut off from the broker for too long, and ended the browser. Open a new session.";
-                        self.sessions.end_except(&[], &Failure::new(Reason::HostLost, message));
+                        self.sessions
+                            .end_except(&[], &Failure::new(Reason::HostLost, message));
                     }
                     Effect::GiveUp(cause) => {
                         line = None;
@@ -106,7 +124,9 @@ impl Link {
                 }
             }
         };
-        self.sessions.shut_down(Failure::new(Reason::HostLost, &cause.message)).await;
+        self.sessions
+            .shut_down(Failure::new(Reason::HostLost, &cause.message))
+            .await;
         if let Some(line) = line.filter(|line| line.welcomed) {
             let _ = tokio::time::timeout(FAREWELL, line.finish(&outbox)).await;
         }
@@ -122,10 +142,22 @@ impl Link {
         let (outgoing, requests) = mpsc::channel(16);
         let incoming = stream::once(async move {
             let channel = credentials.connect(&broker).await?;
-            let responses = HostServiceClient::new(channel).link(ReceiverStream::new(requests)).await?.into_inner();
-            Ok::<_, Failure>(responses.map_ok(|response| response.message).map_err(Failure::from))
+            let responses = HostServiceClient::new(channel)
+                .link(ReceiverStream::new(requests))
+                .await?
+                .into_inner();
+            Ok::<_, Failure>(
+                responses
+                    .map_ok(|response| response.message)
+                    .map_err(Failure::from),
+            )
         });
-        let line = Line { attempt, welcomed: false, outgoing, incoming: incoming.try_flatten().boxed() };
+        let line = Line {
+            attempt,
+            welcomed: false,
+            outgoing,
+            incoming: incoming.try_flatten().boxed(),
+        };
         line.try_send(link_request::Message::Hello(self.sessions.hello()));
         line
     }
@@ -146,12 +178,17 @@ impl Link {
                 if let Ok(endpoint) = self.credentials.endpoint(&self.broker) {
                     services.transfer.use_channel(endpoint.connect_lazy());
                 }
-                let unknown = Failure::new(Reason::HostLost, "The broker no longer knows the session.");
+                let unknown =
+                    Failure::new(Reason::HostLost, "The broker no longer knows the session.");
                 self.sessions.end_except(&welcome.session_ids, &unknown);
                 tracing::info!(broker = %self.broker, epoch = welcome.epoch, sessions = welcome.session_ids.len(), "linked");
                 self.complaint = None;
                 self.status.send_replace(Status::Up);
-                Event::Welcomed { attempt, heartbeat: from_wire(welcome.heartbeat), grace: from_wire(welcome.grace) }
+                Event::Welcomed {
+                    attempt,
+                    heartbeat: from_wire(welcome.heartbeat),
+                    grace: from_wire(welcome.grace),
+                }
             }
             Ok(Some(link_response::Message::Call(call))) if welcomed => {
                 self.admit(attempt, call);
@@ -164,11 +201,18 @@ impl Link {
     fn admit(&self, attempt: Attempt, call: Call) {
         let permit = self.calls.clone().try_acquire_owned().ok();
         let admitted = permit.is_some();
-        let responder = self.sessions.services().outbox.responder(attempt, call.call_id, permit);
+        let responder = self
+            .sessions
+            .services()
+            .outbox
+            .responder(attempt, call.call_id, permit);
         if admitted {
             self.sessions.dispatch(call, responder);
         } else {
-            responder.answer(Err(Failure::new(Reason::Busy, "The host has too many calls in hand. Try again later.")));
+            responder.answer(Err(Failure::new(
+                Reason::Busy,
+                "The host has too many calls in hand. Try again later.",
+            )));
         }
     }
 
@@ -184,13 +228,20 @@ impl Link {
 
 impl Line {
     fn try_send(&self, message: link_request::Message) {
-        let _ = self.outgoing.try_send(LinkRequest { message: Some(message) });
+        let _ = self.outgoing.try_send(LinkRequest {
+            message: Some(message),
+        });
     }
 
     /// Sends the last receipts and events, and waits for the broker to have read them.
     async fn finish(mut self, outbox: &Outbox) {
         while let Some(message) = outbox.pop() {
-            let _ = self.outgoing.send(LinkRequest { message: Some(message) }).await;
+            let _ = self
+                .outgoing
+                .send(LinkRequest {
+                    message: Some(message),
+                })
+                .await;
         }
         drop(self.outgoing);
         while let Some(Ok(_)) = self.incoming.next().await {}
@@ -202,10 +253,20 @@ async fn exchange(
     line: Option<&mut Line>,
     outbox: &Outbox,
 ) -> (Attempt, Result<Option<link_response::Message>, Failure>) {
-    let Some(Line { attempt, welcomed, outgoing, incoming }) = line else { return pending().await };
+    let Some(Line {
+        attempt,
+        welcomed,
+        outgoing,
+        incoming,
+    }) = line
+    else {
+        return pending().await;
+    };
     let send = async {
         while *welcomed && let Ok(slot) = outgoing.reserve().await {
-            slot.send(LinkRequest { message: Some(outbox.next().await) });
+            slot.send(LinkRequest {
+                message: Some(outbox.next().await),
+            });
         }
         pending().await
     };
@@ -214,5 +275,13 @@ async fn exchange(
         never = send => never,
         received = incoming.next() => received,
     };
-    (*attempt, received.unwrap_or_else(|| Err(Failure::new(Reason::BrokerUnavailable, "The broker ended the link."))))
+    (
+        *attempt,
+        received.unwrap_or_else(|| {
+            Err(Failure::new(
+                Reason::BrokerUnavailable,
+                "The broker ended the link.",
+            ))
+        }),
+    )
 }

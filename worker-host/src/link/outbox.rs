@@ -1,4 +1,5 @@
-//! What waits to be sent to the broker. Replies and events share one queue, so an action's events precede its reply.
+//! What waits to be sent to the broker. Replies and events share one queue, so an action's events
+//! precede its reply.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use super::machine::Attempt;
 
 /// Beyond this, events are lost. Hello and Sync make up for those that the broker depends on.
 const EVENT_LIMIT: usize = 8192;
-/// A page can make notes for the audit log without end, so each session may send this many in a period.
+/// A page can make notes for the audit log without end, so each session may send this many in a
+/// period.
 const NOTES_PER_PERIOD: usize = 120;
 const NOTE_PERIOD: Duration = Duration::from_secs(60);
 
@@ -59,7 +61,11 @@ pub(crate) type Answer = Result<Option<reply::Result>, Failure>;
 
 impl Outbox {
     pub(crate) fn reporter(self: &Arc<Self>, session: SessionId) -> Reporter {
-        Reporter { outbox: self.clone(), session, notes: Arc::default() }
+        Reporter {
+            outbox: self.clone(),
+            session,
+            notes: Arc::default(),
+        }
     }
 
     pub(super) fn responder(
@@ -68,29 +74,47 @@ impl Outbox {
         call_id: u64,
         permit: Option<OwnedSemaphorePermit>,
     ) -> Responder {
-        Responder { outbox: self.clone(), link, call_id, permit, answered: false }
+        Responder {
+            outbox: self.clone(),
+            link,
+            call_id,
+            permit,
+            answered: false,
+        }
     }
 
     pub(super) fn set_link(&self, link: Option<Attempt>) {
         let mut queue = self.queue.lock();
         queue.link = link;
-        queue.messages.retain(|(message, _)| matches!(message, Message::Event(_)));
+        queue
+            .messages
+            .retain(|(message, _)| matches!(message, Message::Event(_)));
         if let Some(browser) = queue.attached.clone() {
-            queue.messages.push_front((Message::Attached(browser), None));
+            queue
+                .messages
+                .push_front((Message::Attached(browser), None));
         }
     }
 
     /// Sends the state of the attached browser, in place of any older one that still waits.
     pub(crate) fn announce(&self, browser: AttachedBrowser) {
         let mut queue = self.queue.lock();
-        queue.messages.retain(|(message, _)| !matches!(message, Message::Attached(_)));
-        queue.messages.push_front((Message::Attached(browser.clone()), None));
+        queue
+            .messages
+            .retain(|(message, _)| !matches!(message, Message::Attached(_)));
+        queue
+            .messages
+            .push_front((Message::Attached(browser.clone()), None));
         queue.attached = Some(browser);
         self.filled.notify_one();
     }
 
     pub(super) fn pop(&self) -> Option<Message> {
-        self.queue.lock().messages.pop_front().map(|(message, _)| message)
+        self.queue
+            .lock()
+            .messages
+            .pop_front()
+            .map(|(message, _)| message)
     }
 
     pub(super) async fn next(&self) -> Message {
@@ -110,20 +134,28 @@ impl Responder {
 
     fn send(&mut self, answer: Answer) {
         self.answered = true;
-        let mut reply =
-            Reply { call_id: self.call_id, result: answer.unwrap_or_else(|f| Some(reply::Result::Failure(f))) };
+        let mut reply = Reply {
+            call_id: self.call_id,
+            result: answer.unwrap_or_else(|f| Some(reply::Result::Failure(f))),
+        };
         // The broker would end the link over it, and with it every other session's calls.
         if reply.encoded_len() > MESSAGE_BYTES - 64 {
             match &mut reply.result {
                 Some(reply::Result::Receipt(receipt)) => receipt.observation = None,
                 other => {
-                    *other = Some(reply::Result::Failure(Failure::invalid("The answer is too large. Ask for less.")))
+                    *other = Some(reply::Result::Failure(Failure::invalid(
+                        "The answer is too large. Ask for less.",
+                    )))
                 }
             }
         }
         let mut queue = self.outbox.queue.lock();
-        if queue.link == Some(self.link) && (self.permit.is_some() || queue.messages.len() < EVENT_LIMIT) {
-            queue.messages.push_back((Message::Reply(reply), self.permit.take()));
+        if queue.link == Some(self.link)
+            && (self.permit.is_some() || queue.messages.len() < EVENT_LIMIT)
+        {
+            queue
+                .messages
+                .push_back((Message::Reply(reply), self.permit.take()));
             self.outbox.filled.notify_one();
         }
     }
@@ -145,10 +177,15 @@ impl Reporter {
     /// Sends an event for the audit log, unless the same was sent lately or too many were.
     pub(crate) fn note(&self, kind: session_event::Kind) {
         let mut notes = self.notes.lock();
-        while notes.pop_front_if(|(time, _)| time.elapsed() > NOTE_PERIOD).is_some() {}
+        while notes
+            .pop_front_if(|(time, _)| time.elapsed() > NOTE_PERIOD)
+            .is_some()
+        {}
         // A request that was sent is worth an entry each time; one that was stopped again is not.
         let was_sent = matches!(&kind, session_event::Kind::RequestNoted(noted) if matches!(&*noted.verdict, "passed" | "covered"));
-        if notes.len() < NOTES_PER_PERIOD && (was_sent || notes.iter().all(|(_, earlier)| *earlier != kind)) {
+        if notes.len() < NOTES_PER_PERIOD
+            && (was_sent || notes.iter().all(|(_, earlier)| *earlier != kind))
+        {
             notes.push_back((Instant::now(), kind.clone()));
             self.push(kind, EVENT_LIMIT / 2);
         }
@@ -157,7 +194,10 @@ impl Reporter {
     fn push(&self, kind: session_event::Kind, limit: usize) {
         let mut queue = self.outbox.queue.lock();
         if queue.messages.len() < limit {
-            let event = SessionEvent { session_id: self.session.to_string(), kind: Some(kind) };
+            let event = SessionEvent {
+                session_id: self.session.to_string(),
+                kind: Some(kind),
+            };
             queue.messages.push_back((Message::Event(event), None));
             self.outbox.filled.notify_one();
         }
@@ -176,21 +216,33 @@ mod tests {
         outbox.set_link(Some(1));
         let late = outbox.responder(1, 8, None);
         outbox.responder(1, 7, None).answer(Ok(None));
-        outbox.reporter(SessionId::generate()).send(session_event::Kind::Ended(Failure::default()));
+        outbox
+            .reporter(SessionId::generate())
+            .send(session_event::Kind::Ended(Failure::default()));
         outbox.set_link(Some(2));
         late.answer(Ok(None));
-        assert!(matches!((outbox.pop(), outbox.pop()), (Some(Message::Event(_)), None)));
+        assert!(matches!(
+            (outbox.pop(), outbox.pop()),
+            (Some(Message::Event(_)), None)
+        ));
     }
 
     #[test]
     fn a_page_cannot_flood_the_audit_log() {
         let outbox = Arc::<Outbox>::default();
         let reporter = outbox.reporter(SessionId::generate());
-        let blocked =
-            |n: usize| session_event::Kind::Blocked(BlockedConnection { origin: n.to_string(), ..Default::default() });
+        let blocked = |n: usize| {
+            session_event::Kind::Blocked(BlockedConnection {
+                origin: n.to_string(),
+                ..Default::default()
+            })
+        };
         (0..10).for_each(|_| reporter.note(blocked(0)));
         assert_eq!(std::iter::from_fn(|| outbox.pop()).count(), 1);
         (0..10_000).for_each(|n| reporter.note(blocked(n)));
-        assert_eq!(std::iter::from_fn(|| outbox.pop()).count(), NOTES_PER_PERIOD - 1);
+        assert_eq!(
+            std::iter::from_fn(|| outbox.pop()).count(),
+            NOTES_PER_PERIOD - 1
+        );
     }
 }

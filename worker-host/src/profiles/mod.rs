@@ -1,7 +1,7 @@
 //! Browser identities that the host keeps: those of persistent profiles, and imported ones.
 //!
-//! Each is a folder with Chromium's own data and an encrypted [`SavedState`]. The state holds the cookies, since
-//! Chromium forgets session cookies and writes the others only now and then.
+//! Each is a folder with Chromium's own data and an encrypted [`SavedState`]. The state holds the
+//! cookies, since Chromium forgets session cookies and writes the others only now and then.
 
 mod state;
 mod storage_state;
@@ -30,7 +30,8 @@ pub struct Profiles {
     vault: Vault,
 }
 
-/// The sole use of a profile. The kernel ends it with the process, so a crash leaves no lock behind.
+/// The sole use of a profile. The kernel ends it with the process, so a crash leaves no lock
+/// behind.
 #[derive(Debug)]
 pub(crate) struct Lease {
     name: String,
@@ -45,7 +46,10 @@ impl Profiles {
             .map_err(|error| files::unwritable(state_dir.as_ref(), &error))?
             .join("profiles");
         files::private_folder(&folder)?;
-        Ok(Self { folder, vault: Vault::new(state_dir.as_ref()) })
+        Ok(Self {
+            folder,
+            vault: Vault::new(state_dir.as_ref()),
+        })
     }
 
     /// Saves the cookies and local storage of a Playwright storage-state file under `name`.
@@ -76,7 +80,9 @@ impl Profiles {
         let deadline = tokio::time::Instant::now() + HANDOVER;
         let lease = loop {
             match self.try_lease(name) {
-                Err(busy) if busy.reason() == Reason::Busy && tokio::time::Instant::now() < deadline => {
+                Err(busy)
+                    if busy.reason() == Reason::Busy && tokio::time::Instant::now() < deadline =>
+                {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
                 leased => break leased?,
@@ -92,12 +98,20 @@ impl Profiles {
     /// Fills a new user data folder from a saved profile, which may be in use, and gives its state.
     pub(crate) fn copy(&self, name: &str, user_data: &Path) -> Result<SavedState, Failure> {
         let folder = self.existing(name)?;
-        let (from, to) = (folder.join(CHROMIUM).join("Default"), user_data.join("Default"));
+        let (from, to) = (
+            folder.join(CHROMIUM).join("Default"),
+            user_data.join("Default"),
+        );
         if from.symlink_metadata().is_ok_and(|entry| entry.is_dir()) {
-            let copied = SITE_DATA.iter().try_for_each(|part| copy_tree(&from.join(part), &to.join(part)));
+            let copied = SITE_DATA
+                .iter()
+                .try_for_each(|part| copy_tree(&from.join(part), &to.join(part)));
             copied.map_err(|error| files::unwritable(user_data, &error))?;
         }
-        Ok(self.vault.read(&folder.join(STATE), &label(name))?.unwrap_or_default())
+        Ok(self
+            .vault
+            .read(&folder.join(STATE), &label(name))?
+            .unwrap_or_default())
     }
 
     fn existing(&self, name: &str) -> Result<PathBuf, Failure> {
@@ -116,11 +130,19 @@ impl Profiles {
         files::private_folder(&folder)?;
         let lock = File::open(&folder).map_err(|error| files::unwritable(&folder, &error))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Lease { name: name.into(), folder, vault: self.vault.clone(), _lock: files::Locked(lock) }),
+            Ok(()) => Ok(Lease {
+                name: name.into(),
+                folder,
+                vault: self.vault.clone(),
+                _lock: files::Locked(lock),
+            }),
             Err(fs::TryLockError::Error(error)) => Err(files::unwritable(&folder, &error)),
             Err(fs::TryLockError::WouldBlock) => Err(Failure::new(
                 Reason::Busy,
-                format!("A session is using the profile {}. Close it first.", quoted(name)),
+                format!(
+                    "A session is using the profile {}. Close it first.",
+                    quoted(name)
+                ),
             )),
         }
     }
@@ -132,11 +154,13 @@ impl Lease {
     }
 
     pub(crate) fn load(&self) -> Result<Option<SavedState>, Failure> {
-        self.vault.read(&self.folder.join(STATE), &label(&self.name))
+        self.vault
+            .read(&self.folder.join(STATE), &label(&self.name))
     }
 
     pub(crate) fn save(&self, state: &SavedState) -> Result<(), Failure> {
-        self.vault.write(&self.folder.join(STATE), &label(&self.name), state)
+        self.vault
+            .write(&self.folder.join(STATE), &label(&self.name), state)
     }
 }
 
@@ -144,7 +168,8 @@ fn label(name: &str) -> String {
     format!("profile {name}")
 }
 
-/// Follows no link, since a browser wrote the tree, and passes over what a running one removes meanwhile.
+/// Follows no link, since a browser wrote the tree, and passes over what a running one removes
+/// meanwhile.
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     let copy = || {
         let kind = from.symlink_metadata()?.file_type();
@@ -159,5 +184,11 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         }
         io::Result::Ok(())
     };
-    copy().or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    copy().or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }

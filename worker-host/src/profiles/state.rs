@@ -47,7 +47,10 @@ pub(crate) struct Item {
 
 impl SavedState {
     pub(crate) async fn capture(connection: &Connection) -> Result<Self, cdp::Error> {
-        connection.browser().call_raw("Storage.getCookies", json!({})).await
+        connection
+            .browser()
+            .call_raw("Storage.getCookies", json!({}))
+            .await
     }
 
     /// Must come before the driver starts, which would otherwise follow the tab used here.
@@ -56,16 +59,27 @@ impl SavedState {
         // What Chromium has on disk may be older, and hold a sign-in that has since been ended.
         browser.send_raw("Storage.clearCookies", json!({})).await?;
         // One by one, since Chromium refuses a whole list for one cookie that it would not accept.
-        let set =
-            self.cookies.iter().map(|cookie| browser.send_raw("Storage.setCookies", json!({ "cookies": [cookie] })));
-        let refused = join_all(set).await.into_iter().filter(Result::is_err).count();
+        let set = self
+            .cookies
+            .iter()
+            .map(|cookie| browser.send_raw("Storage.setCookies", json!({ "cookies": [cookie] })));
+        let refused = join_all(set)
+            .await
+            .into_iter()
+            .filter(Result::is_err)
+            .count();
         if refused > 0 {
             tracing::warn!(refused, "the browser refused some saved cookies");
         }
-        if self.local_storage.is_empty() { Ok(()) } else { self.restore_local_storage(connection).await }
+        if self.local_storage.is_empty() {
+            Ok(())
+        } else {
+            self.restore_local_storage(connection).await
+        }
     }
 
-    /// Visits each origin in a tab whose requests are all answered with an empty page, so that nothing is sent.
+    /// Visits each origin in a tab whose requests are all answered with an empty page, so that
+    /// nothing is sent.
     async fn restore_local_storage(&self, connection: &Connection) -> Result<(), cdp::Error> {
         #[derive(Deserialize)]
         struct Named {
@@ -73,10 +87,13 @@ impl SavedState {
             id: Value,
         }
         let browser = connection.browser();
-        let target: Named = browser.call_raw("Target.createTarget", json!({ "url": "about:blank" })).await?;
+        let target: Named = browser
+            .call_raw("Target.createTarget", json!({ "url": "about:blank" }))
+            .await?;
         let attach = json!({ "targetId": target.id, "flatten": true });
         let attached: Named = browser.call_raw("Target.attachToTarget", attach).await?;
-        let id: SessionId = serde_json::from_value(attached.id.clone()).map_err(|_| cdp::Error::Detached)?;
+        let id: SessionId =
+            serde_json::from_value(attached.id.clone()).map_err(|_| cdp::Error::Detached)?;
         let tab = connection.session(id.clone());
         connection.listen(move |event| {
             if event.method == "Fetch.requestPaused"
@@ -90,7 +107,8 @@ impl SavedState {
         });
         tab.send_raw("Fetch.enable", json!({})).await?;
         for (origin, items) in &self.local_storage {
-            tab.send_raw("Page.navigate", json!({ "url": origin })).await?;
+            tab.send_raw("Page.navigate", json!({ "url": origin }))
+                .await?;
             // Answered only once the new document is there.
             tab.send_raw("Page.getFrameTree", json!({})).await?;
             let storage = json!({ "securityOrigin": origin, "isLocalStorage": true });
@@ -100,14 +118,26 @@ impl SavedState {
                     json!({ "storageId": storage, "key": name, "value": value }),
                 )
             });
-            join_all(set).await.into_iter().try_for_each(|set| set.map(drop))?;
+            join_all(set)
+                .await
+                .into_iter()
+                .try_for_each(|set| set.map(drop))?;
         }
         // Leaving the last origin makes its renderer hand over what it has written.
-        tab.send_raw("Page.navigate", json!({ "url": "about:blank" })).await?;
+        tab.send_raw("Page.navigate", json!({ "url": "about:blank" }))
+            .await?;
         tab.send_raw("Page.getFrameTree", json!({})).await?;
-        tab.send_raw("Page.resetNavigationHistory", json!({})).await?;
-        // The tab stays, as the session's first: the full browser drops session cookies when its last tab closes.
-        browser.send_raw("Target.detachFromTarget", json!({ "sessionId": attached.id })).await.map(drop)
+        tab.send_raw("Page.resetNavigationHistory", json!({}))
+            .await?;
+        // The tab stays, as the session's first: the full browser drops session cookies when its
+        // last tab closes.
+        browser
+            .send_raw(
+                "Target.detachFromTarget",
+                json!({ "sessionId": attached.id }),
+            )
+            .await
+            .map(drop)
     }
 }
 

@@ -31,9 +31,11 @@ struct Site {
 }
 
 pub(super) fn read(path: &Path) -> Result<SavedState, Failure> {
-    let refuse = |why: String| Failure::invalid(format!("Cannot import {}: {why}.", path.display()));
+    let refuse =
+        |why: String| Failure::invalid(format!("Cannot import {}: {why}.", path.display()));
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| refuse(error.to_string()))? as u64 > MAX_BYTES {
         return Err(refuse("it is larger than 32 MiB".into()));
     }
@@ -50,18 +52,30 @@ fn parse(bytes: &[u8]) -> Result<SavedState, String> {
             error.column()
         )
     })?;
-    let mut state = SavedState { cookies: file.cookies, ..SavedState::default() };
+    let mut state = SavedState {
+        cookies: file.cookies,
+        ..SavedState::default()
+    };
     for cookie in &mut state.cookies {
-        if cookie.domain.is_empty() || !matches!(cookie.same_site.as_deref(), None | Some("Strict" | "Lax" | "None")) {
+        if cookie.domain.is_empty()
+            || !matches!(
+                cookie.same_site.as_deref(),
+                None | Some("Strict" | "Lax" | "None")
+            )
+        {
             return Err(format!(
                 "the cookie {} needs a domain, and a sameSite of Strict, Lax or None",
                 quoted(&cookie.name)
             ));
         }
-        // Other browsers export this pair for a cookie that named no SameSite; Chromium would refuse it.
-        cookie.same_site.take_if(|same_site| same_site == "None" && !cookie.secure);
+        // Other browsers export this pair for a cookie that named no SameSite; Chromium would
+        // refuse it.
+        cookie
+            .same_site
+            .take_if(|same_site| same_site == "None" && !cookie.secure);
         if let Some(Value::String(site)) = &cookie.partition_key {
-            cookie.partition_key = Some(json!({ "topLevelSite": site, "hasCrossSiteAncestor": true }));
+            cookie.partition_key =
+                Some(json!({ "topLevelSite": site, "hasCrossSiteAncestor": true }));
         }
     }
     for site in file.origins {
@@ -72,8 +86,15 @@ fn parse(bytes: &[u8]) -> Result<SavedState, String> {
                     .into(),
             );
         }
-        let origin: Origin = site.origin.parse().map_err(|_| format!("{} is not an origin", quoted(&site.origin)))?;
-        state.local_storage.entry(origin.to_string()).or_default().extend(site.local_storage);
+        let origin: Origin = site
+            .origin
+            .parse()
+            .map_err(|_| format!("{} is not an origin", quoted(&site.origin)))?;
+        state
+            .local_storage
+            .entry(origin.to_string())
+            .or_default()
+            .extend(site.local_storage);
     }
     Ok(state)
 }
@@ -93,7 +114,10 @@ mod tests {
             r#"{"cookies":[],"origins":[{"origin":"file:///"}]}"#,
             r#"{"cookies":[],"origins":[{"origin":"https://a.test","indexedDB":[{}]}]}"#,
         ] {
-            assert!(parse(text.as_bytes()).is_err_and(|why| !why.contains("canary")), "{text}");
+            assert!(
+                parse(text.as_bytes()).is_err_and(|why| !why.contains("canary")),
+                "{text}"
+            );
         }
         assert!(parse(b"\xef\xbb\xbf{\"cookies\":[]}\r\n").is_ok());
     }

@@ -1,4 +1,5 @@
-//! Limits each browser's memory, CPU and processes, where a version 2 cgroup is delegated to the host.
+//! Limits each browser's memory, CPU and processes, where a version 2 cgroup is delegated to the
+//! host.
 
 use std::fs::{self, File};
 use std::io;
@@ -27,12 +28,16 @@ impl Cgroups {
     /// This process's cgroup, if it is the process's own to divide.
     pub fn delegated() -> Option<PathBuf> {
         let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let own = membership.lines().find_map(|line| line.strip_prefix("0::/"))?;
+        let own = membership
+            .lines()
+            .find_map(|line| line.strip_prefix("0::/"))?;
         let root = Path::new("/sys/fs/cgroup").join(own);
-        let alone = fs::read_to_string(root.join("cgroup.procs")).ok()?.trim() == std::process::id().to_string();
+        let alone = fs::read_to_string(root.join("cgroup.procs")).ok()?.trim()
+            == std::process::id().to_string();
         let user = rustix::process::geteuid();
         let given = if user.is_root() {
-            // Root owns every cgroup, so it needs systemd's mark, or to be at the top of a container's own tree.
+            // Root owns every cgroup, so it needs systemd's mark, or to be at the top of a
+            // container's own tree.
             let mut mark = [0; 1];
             own.is_empty() || rustix::fs::getxattr(&root, "user.delegate", &mut mark[..]).is_ok()
         } else {
@@ -41,13 +46,23 @@ impl Cgroups {
         (alone && given).then_some(root)
     }
 
-    /// Moves this process to a leaf of `root`, since only a cgroup without processes can pass controllers down.
+    /// Moves this process to a leaf of `root`, since only a cgroup without processes can pass
+    /// controllers down.
     pub fn adopt(root: PathBuf, limits: ResourceLimits) -> io::Result<Self> {
         let available = fs::read_to_string(root.join("cgroup.controllers"))?;
         let cpu_quota = u64::from(limits.cpu_percent.get()) * CPU_PERIOD_MICROSECONDS / 100;
         let (controllers, settings): (Vec<_>, Vec<_>) = [
-            ("memory", ("memory.max", (u64::from(limits.memory_mb.get()) << 20).to_string())),
-            ("cpu", ("cpu.max", format!("{cpu_quota} {CPU_PERIOD_MICROSECONDS}"))),
+            (
+                "memory",
+                (
+                    "memory.max",
+                    (u64::from(limits.memory_mb.get()) << 20).to_string(),
+                ),
+            ),
+            (
+                "cpu",
+                ("cpu.max", format!("{cpu_quota} {CPU_PERIOD_MICROSECONDS}")),
+            ),
             ("pids", ("pids.max", limits.tasks.to_string())),
         ]
         .into_iter()
@@ -60,8 +75,9 @@ impl Cgroups {
         fs::create_dir_all(root.join("host"))?;
         fs::write(root.join("host/cgroup.procs"), "0")?;
         fs::write(root.join("cgroup.subtree_control"), controllers.join(" "))?;
-        for left in
-            fs::read_dir(&root)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
+        for left in fs::read_dir(&root)?
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         {
             drop(Cgroup(left.path()));
         }
@@ -69,7 +85,9 @@ impl Cgroups {
     }
 
     pub(crate) fn create(&self) -> io::Result<Cgroup> {
-        let path = self.root.join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
+        let path = self
+            .root
+            .join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
         fs::create_dir(&path)?;
         let cgroup = Cgroup(path);
         for (file, value) in &self.settings {
@@ -105,9 +123,15 @@ mod tests {
     #[test]
     fn a_browser_gets_the_limits_of_the_delegated_controllers() {
         let root = tree("cpuset cpu io memory\n");
-        let cgroup = Cgroups::adopt(root.path().into(), ResourceLimits::default()).unwrap().create().unwrap();
+        let cgroup = Cgroups::adopt(root.path().into(), ResourceLimits::default())
+            .unwrap()
+            .create()
+            .unwrap();
         let read = |path: PathBuf| fs::read_to_string(path).ok();
-        assert_eq!(read(root.path().join("cgroup.subtree_control")).unwrap(), "+memory +cpu");
+        assert_eq!(
+            read(root.path().join("cgroup.subtree_control")).unwrap(),
+            "+memory +cpu"
+        );
         assert_eq!(read(cgroup.0.join("memory.max")).unwrap(), "2147483648");
         assert_eq!(read(cgroup.0.join("cpu.max")).unwrap(), "200000 100000");
         assert_eq!(read(cgroup.0.join("pids.max")), None);

@@ -1,4 +1,5 @@
-//! Runs a browser under bubblewrap: no network but its proxy, and no files but the system's and its own.
+//! Runs a browser under bubblewrap: no network but its proxy, and no files but the system's and its
+//! own.
 
 mod cgroup;
 #[cfg(target_os = "linux")]
@@ -57,10 +58,15 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Runs `browser --version` in a sandbox, and gives what it printed. The error says why that failed.
+    /// Runs `browser --version` in a sandbox, and gives what it printed. The error says why that
+    /// failed.
     pub async fn probe(browser: &Executable) -> Result<(Self, String), String> {
         let bwrap = locate(Path::new("bwrap")).ok_or("bubblewrap is not installed")?;
-        let sandbox = Self { bwrap, private: Vec::new(), cgroups: None };
+        let sandbox = Self {
+            bwrap,
+            private: Vec::new(),
+            cgroups: None,
+        };
         let version = tokio::time::timeout(SETUP_TIMEOUT, sandbox.version(browser)).await;
         let version = version.map_err(|_| "the browser does not answer under bubblewrap")?;
         Ok((sandbox, version.map_err(|error| error.to_string())?))
@@ -68,7 +74,13 @@ impl Sandbox {
 
     /// Keeps these folders from each browser, wherever they lie.
     pub fn hiding(self, private: &[PathBuf]) -> Self {
-        Self { private: private.iter().filter_map(|folder| folder.canonicalize().ok()).collect(), ..self }
+        Self {
+            private: private
+                .iter()
+                .filter_map(|folder| folder.canonicalize().ok())
+                .collect(),
+            ..self
+        }
     }
 
     /// Gives each browser a cgroup of its own among these.
@@ -90,17 +102,22 @@ impl Sandbox {
         channel: Vec<OwnedFd>,
     ) -> io::Result<(Process, TcpListener)> {
         let mut command = self.command(&launch.executable, home);
-        // Each writable folder is a mount of its own, which the browser cannot swap for a link to the host's files.
-        command.arg("--ro-bind").args([&launch.folder, &launch.folder]);
+        // Each writable folder is a mount of its own, which the browser cannot swap for a link to
+        // the host's files.
+        command
+            .arg("--ro-bind")
+            .args([&launch.folder, &launch.folder]);
         for own in writable {
             if **own == launch.profile && launch.has_blank_profile() {
-                // Chromium syncs dozens of new databases before its first page, and none of them is to be kept.
+                // Chromium syncs dozens of new databases before its first page, and none of them is
+                // to be kept.
                 command.arg("--tmpfs").arg(own);
             } else {
                 command.arg("--bind").args([own, own]);
             }
         }
-        self.start(command, &launch.executable, arguments, channel).await
+        self.start(command, &launch.executable, arguments, channel)
+            .await
     }
 
     async fn version(&self, browser: &Executable) -> io::Result<String> {
@@ -108,19 +125,36 @@ impl Sandbox {
         let (hold, mut release) = io::pipe()?;
         let mut command = self.command(browser, Path::new("/tmp"));
         command.args(["--block-fd", "3"]);
-        let (process, _listener) = self.start(command, browser, &["--version".into()], vec![hold.into()]).await?;
+        let (process, _listener) = self
+            .start(command, browser, &["--version".into()], vec![hold.into()])
+            .await?;
         let _ = release.write_all(b"x");
         process.exited().await;
         let words = process.last_words();
-        version_in(&words)
-            .ok_or_else(|| io::Error::other(format!("the browser does not run under bubblewrap: {words}")))
+        version_in(&words).ok_or_else(|| {
+            io::Error::other(format!(
+                "the browser does not run under bubblewrap: {words}"
+            ))
+        })
     }
 
     fn command(&self, browser: &Executable, home: &Path) -> Command {
         let mut command = Command::new(&self.bwrap);
         process::scrub_environment(&mut command, home);
-        command.args(["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]);
-        command.args(["--unshare-cgroup-try", "--hostname", "browser", "--cap-drop", "ALL"]);
+        command.args([
+            "--unshare-user",
+            "--unshare-pid",
+            "--unshare-net",
+            "--unshare-ipc",
+            "--unshare-uts",
+        ]);
+        command.args([
+            "--unshare-cgroup-try",
+            "--hostname",
+            "browser",
+            "--cap-drop",
+            "ALL",
+        ]);
         command.args(["--die-with-parent", "--as-pid-1", "--chdir", "/"]);
         command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
         for path in SYSTEM {
@@ -130,9 +164,15 @@ impl Sandbox {
             };
         }
         let installation = browser.installation();
-        let visible = |folder: &Path| folder.starts_with(installation) || SYSTEM.iter().any(|s| folder.starts_with(s));
+        let visible = |folder: &Path| {
+            folder.starts_with(installation) || SYSTEM.iter().any(|s| folder.starts_with(s))
+        };
         command.arg("--ro-bind").args([installation, installation]);
-        for folder in self.private.iter().filter(|folder| visible(folder) && !installation.starts_with(folder)) {
+        for folder in self
+            .private
+            .iter()
+            .filter(|folder| visible(folder) && !installation.starts_with(folder))
+        {
             command.arg("--tmpfs").arg(folder);
         }
         command
@@ -146,7 +186,13 @@ impl Sandbox {
         mut descriptors: Vec<OwnedFd>,
     ) -> io::Result<(Process, TcpListener)> {
         let (info, info_writer) = io::pipe()?;
-        command.args(["--remount-ro", "/", "--info-fd", &(3 + descriptors.len()).to_string(), "--"]);
+        command.args([
+            "--remount-ro",
+            "/",
+            "--info-fd",
+            &(3 + descriptors.len()).to_string(),
+            "--",
+        ]);
         command.arg(browser.path()).args(arguments);
         descriptors.push(info_writer.into());
         let cgroup = self.cgroups.as_ref().map(Cgroups::create).transpose()?;
@@ -156,7 +202,11 @@ impl Sandbox {
             Err(error) => {
                 process.let_exit().await;
                 let words = process.last_words();
-                Err(io::Error::other(if words.is_empty() { format!("bubblewrap failed: {error}") } else { words }))
+                Err(io::Error::other(if words.is_empty() {
+                    format!("bubblewrap failed: {error}")
+                } else {
+                    words
+                }))
             }
         }
     }
@@ -165,12 +215,15 @@ impl Sandbox {
 /// Picks "Chromium 156.0.8078.73" out of what `--version` printed.
 pub(crate) fn version_in(words: &str) -> Option<String> {
     let words: Vec<&str> = words.split_whitespace().collect();
-    let is_number = |word: &&str| word.split('.').count() == 4 && word.split('.').all(|n| n.parse::<u32>().is_ok());
+    let is_number = |word: &&str| {
+        word.split('.').count() == 4 && word.split('.').all(|n| n.parse::<u32>().is_ok())
+    };
     let number = words.iter().position(is_number)?;
     Some(words.get(number.saturating_sub(1)..=number)?.join(" "))
 }
 
-/// Learns from bubblewrap which process is the sandbox's first, and opens the proxy's socket beside it.
+/// Learns from bubblewrap which process is the sandbox's first, and opens the proxy's socket beside
+/// it.
 async fn connect(process: &Process, info: OwnedFd) -> io::Result<TcpListener> {
     #[derive(serde::Deserialize)]
     struct Info {
@@ -178,12 +231,18 @@ async fn connect(process: &Process, info: OwnedFd) -> io::Result<TcpListener> {
         child: i32,
     }
     let mut text = Vec::new();
-    tokio::net::unix::pipe::Receiver::from_owned_fd(info)?.take(4096).read_to_end(&mut text).await?;
+    tokio::net::unix::pipe::Receiver::from_owned_fd(info)?
+        .take(4096)
+        .read_to_end(&mut text)
+        .await?;
     let Info { child } = serde_json::from_slice(&text)?;
     #[cfg(target_os = "linux")]
     {
         let pid = rustix::process::Pid::from_raw(child).ok_or(io::ErrorKind::InvalidData)?;
-        process.set_init(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?);
+        process.set_init(rustix::process::pidfd_open(
+            pid,
+            rustix::process::PidfdFlags::empty(),
+        )?);
         tokio::task::spawn_blocking(move || namespace::listen_beside(child, PROXY_PORT)).await?
     }
     #[cfg(not(target_os = "linux"))]

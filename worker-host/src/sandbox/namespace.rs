@@ -1,7 +1,9 @@
-//! Opens a listening socket inside a sandbox's network, so that the host's proxy serves it with no relay between.
+//! Opens a listening socket inside a sandbox's network, so that the host's proxy serves it with no
+//! relay between.
 //!
-//! A socket belongs for good to the network namespace that it was made in. Only a process with one thread may join
-//! the sandbox's user namespace, so a short-lived fork makes the socket and hands it back.
+//! A socket belongs for good to the network namespace that it was made in. Only a process with one
+//! thread may join the sandbox's user namespace, so a short-lived fork makes the socket and hands
+//! it back.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -12,8 +14,8 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketType,
 };
 use rustix::process::{Pid, WaitOptions};
 
@@ -23,17 +25,21 @@ const NS_GET_USERNS: libc::Ioctl = 0xb701;
 pub(super) fn listen_beside(pid: i32, port: u16) -> io::Result<TcpListener> {
     let network = OwnedFd::from(File::open(format!("/proc/{pid}/ns/net"))?);
     // SAFETY: this ioctl takes no argument, and returns a new descriptor that nothing else owns.
-    let user = unsafe { OwnedFd::from_raw_fd(checked(libc::ioctl(network.as_raw_fd(), NS_GET_USERNS))?) };
+    let user =
+        unsafe { OwnedFd::from_raw_fd(checked(libc::ioctl(network.as_raw_fd(), NS_GET_USERNS))?) };
     let (ours, theirs) = UnixStream::pair()?;
 
     // SAFETY: the child only makes system calls, and leaves by `_exit`.
     let child = checked(unsafe { libc::fork() })?;
     let Some(child) = Pid::from_raw(child) else {
-        let status = send_listener(&user, &network, port, &theirs).err().map_or(0, |e| e.raw_os_error().unwrap_or(1));
+        let status = send_listener(&user, &network, port, &theirs)
+            .err()
+            .map_or(0, |e| e.raw_os_error().unwrap_or(1));
         // SAFETY: ends the fork without running anything of the parent's.
         unsafe { libc::_exit(status) }
     };
-    let status = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
+    let status =
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
     match status.and_then(|(_, status)| status.exit_status()) {
         Some(0) => receive_listener(&ours),
         Some(errno) => Err(io::Error::from_raw_os_error(errno)),
@@ -41,7 +47,12 @@ pub(super) fn listen_beside(pid: i32, port: u16) -> io::Result<TcpListener> {
     }
 }
 
-fn send_listener(user: &OwnedFd, network: &OwnedFd, port: u16, parent: &UnixStream) -> io::Result<()> {
+fn send_listener(
+    user: &OwnedFd,
+    network: &OwnedFd,
+    port: u16,
+    parent: &UnixStream,
+) -> io::Result<()> {
     for (namespace, kind) in [(user, libc::CLONE_NEWUSER), (network, libc::CLONE_NEWNET)] {
         // SAFETY: the descriptor is open, and the call touches no memory.
         checked(unsafe { libc::setns(namespace.as_raw_fd(), kind) })?;
@@ -55,7 +66,12 @@ fn send_listener(user: &OwnedFd, network: &OwnedFd, port: u16, parent: &UnixStre
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(parent, &[IoSlice::new(b"x")], &mut control, SendFlags::empty())?;
+    rustix::net::sendmsg(
+        parent,
+        &[IoSlice::new(b"x")],
+        &mut control,
+        SendFlags::empty(),
+    )?;
     Ok(())
 }
 
@@ -68,9 +84,15 @@ fn receive_listener(child: &UnixStream) -> io::Result<TcpListener> {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    socket.map(TcpListener::from).ok_or_else(|| io::Error::other("the sandbox's socket did not arrive"))
+    socket
+        .map(TcpListener::from)
+        .ok_or_else(|| io::Error::other("the sandbox's socket did not arrive"))
 }
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }

@@ -1,4 +1,5 @@
-//! Named secrets that the agent fills without seeing them. Each is encrypted together with the origins it is for.
+//! Named secrets that the agent fills without seeing them. Each is encrypted together with the
+//! origins it is for.
 
 mod totp;
 
@@ -59,13 +60,25 @@ impl Secrets {
     pub fn open(state_dir: impl AsRef<Path>) -> Result<Self, Failure> {
         let folder = state_dir.as_ref().join("secrets");
         files::private_folder(&folder)?;
-        Ok(Self { folder, vault: Vault::new(state_dir.as_ref()) })
+        Ok(Self {
+            folder,
+            vault: Vault::new(state_dir.as_ref()),
+        })
     }
 
     /// Stores a secret, in place of any of that name.
-    pub fn set(&self, name: &str, value: SecretString, kind: SecretKind, origins: &[String]) -> Result<(), Failure> {
+    pub fn set(
+        &self,
+        name: &str,
+        value: SecretString,
+        kind: SecretKind,
+        origins: &[String],
+    ) -> Result<(), Failure> {
         let path = self.path(name)?;
-        let origins = origins.iter().map(|origin| origin.parse()).collect::<Result<Vec<_>, _>>()?;
+        let origins = origins
+            .iter()
+            .map(|origin| origin.parse())
+            .collect::<Result<Vec<_>, _>>()?;
         if origins.is_empty() {
             return Err(Failure::invalid(
                 "A secret needs an origin where it may be filled, such as https://example.com.",
@@ -73,18 +86,32 @@ impl Secrets {
         }
         let value = value.expose_secret().to_owned();
         if value.is_empty() || value.len() > VALUE_BYTES {
-            return Err(Failure::invalid(format!("A secret must have between 1 and {VALUE_BYTES} bytes.")));
+            return Err(Failure::invalid(format!(
+                "A secret must have between 1 and {VALUE_BYTES} bytes."
+            )));
         }
         if kind == SecretKind::Totp {
             Totp::parse(&value)?;
         }
-        self.vault.write(&path, &label(name), &Stored { kind, origins, value })
+        self.vault.write(
+            &path,
+            &label(name),
+            &Stored {
+                kind,
+                origins,
+                value,
+            },
+        )
     }
 
     pub fn list(&self) -> Result<Vec<SecretInfo>, Failure> {
         let describe = |name: String| {
             let Stored { kind, origins, .. } = self.read(&name)?;
-            Ok(SecretInfo { name, kind, origins: origins.iter().map(ToString::to_string).collect() })
+            Ok(SecretInfo {
+                name,
+                kind,
+                origins: origins.iter().map(ToString::to_string).collect(),
+            })
         };
         self.names()?.into_iter().map(describe).collect()
     }
@@ -102,16 +129,25 @@ impl Secrets {
     }
 
     pub(crate) fn reveal(&self, name: &str, now: SystemTime) -> Result<Revealed, Failure> {
-        let Stored { kind, origins, value } = self.read(name)?;
+        let Stored {
+            kind,
+            origins,
+            value,
+        } = self.read(name)?;
         let text = match kind {
             SecretKind::Text => value,
             SecretKind::Totp => Totp::parse(&value)?.code(now),
         };
-        Ok(Revealed { text: text.into(), origins })
+        Ok(Revealed {
+            text: text.into(),
+            origins,
+        })
     }
 
     fn read(&self, name: &str) -> Result<Stored, Failure> {
-        self.vault.read(&self.path(name)?, &label(name))?.ok_or_else(|| not_found(name))
+        self.vault
+            .read(&self.path(name)?, &label(name))?
+            .ok_or_else(|| not_found(name))
     }
 
     fn path(&self, name: &str) -> Result<PathBuf, Failure> {
@@ -133,8 +169,10 @@ fn label(name: &str) -> String {
 }
 
 fn not_found(name: &str) -> Failure {
-    let message =
-        format!("The host keeps no secret {}. `countersign secret set` on the host stores one.", quoted(name));
+    let message = format!(
+        "The host keeps no secret {}. `countersign secret set` on the host stores one.",
+        quoted(name)
+    );
     Failure::new(Reason::NotFound, message)
 }
 
@@ -145,7 +183,14 @@ mod tests {
     fn store() -> (tempfile::TempDir, Secrets) {
         let folder = tempfile::tempdir().unwrap();
         let secrets = Secrets::open(folder.path()).unwrap();
-        secrets.set("shop", "tulip-93-xq".into(), SecretKind::Text, &["HTTPS://Shop.example/".into()]).unwrap();
+        secrets
+            .set(
+                "shop",
+                "tulip-93-xq".into(),
+                SecretKind::Text,
+                &["HTTPS://Shop.example/".into()],
+            )
+            .unwrap();
         (folder, secrets)
     }
 
@@ -153,23 +198,53 @@ mod tests {
     fn a_secret_is_encrypted_at_rest_and_listed_without_its_value() {
         let (folder, secrets) = store();
         assert!(
-            !String::from_utf8_lossy(&std::fs::read(folder.path().join("secrets/shop")).unwrap()).contains("tulip")
+            !String::from_utf8_lossy(&std::fs::read(folder.path().join("secrets/shop")).unwrap())
+                .contains("tulip")
         );
-        let info =
-            SecretInfo { name: "shop".into(), kind: SecretKind::Text, origins: vec!["https://shop.example".into()] };
+        let info = SecretInfo {
+            name: "shop".into(),
+            kind: SecretKind::Text,
+            origins: vec!["https://shop.example".into()],
+        };
         assert_eq!(secrets.list().unwrap(), [info]);
-        assert_eq!(secrets.reveal("shop", SystemTime::now()).unwrap().text.expose_secret(), "tulip-93-xq");
+        assert_eq!(
+            secrets
+                .reveal("shop", SystemTime::now())
+                .unwrap()
+                .text
+                .expose_secret(),
+            "tulip-93-xq"
+        );
         secrets.remove("shop").unwrap();
-        assert_eq!(secrets.remove("shop").unwrap_err().reason(), Reason::NotFound);
+        assert_eq!(
+            secrets.remove("shop").unwrap_err().reason(),
+            Reason::NotFound
+        );
     }
 
     #[test]
     fn a_file_under_another_name_or_without_its_key_yields_nothing() {
         let (folder, secrets) = store();
-        std::fs::copy(folder.path().join("secrets/shop"), folder.path().join("secrets/bank")).unwrap();
-        assert!(secrets.reveal("bank", SystemTime::now()).unwrap_err().message.contains("altered"));
+        std::fs::copy(
+            folder.path().join("secrets/shop"),
+            folder.path().join("secrets/bank"),
+        )
+        .unwrap();
+        assert!(
+            secrets
+                .reveal("bank", SystemTime::now())
+                .unwrap_err()
+                .message
+                .contains("altered")
+        );
         std::fs::remove_file(folder.path().join("vault.key")).unwrap();
-        assert!(secrets.reveal("shop", SystemTime::now()).unwrap_err().message.contains("vault.key is missing"));
+        assert!(
+            secrets
+                .reveal("shop", SystemTime::now())
+                .unwrap_err()
+                .message
+                .contains("vault.key is missing")
+        );
     }
 
     #[test]
@@ -182,8 +257,21 @@ mod tests {
             ("shop", "x", SecretKind::Text, &[]),
             ("shop", "not base32!", SecretKind::Totp, &origins),
         ] {
-            assert_eq!(secrets.set(name, value.into(), kind, origins).unwrap_err().reason(), Reason::Invalid);
+            assert_eq!(
+                secrets
+                    .set(name, value.into(), kind, origins)
+                    .unwrap_err()
+                    .reason(),
+                Reason::Invalid
+            );
         }
-        assert_eq!(secrets.reveal("shop", SystemTime::now()).unwrap().text.expose_secret(), "tulip-93-xq");
+        assert_eq!(
+            secrets
+                .reveal("shop", SystemTime::now())
+                .unwrap()
+                .text
+                .expose_secret(),
+            "tulip-93-xq"
+        );
     }
 }

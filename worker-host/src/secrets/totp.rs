@@ -13,7 +13,8 @@ pub(super) struct Totp {
 }
 
 impl Totp {
-    /// Reads a seed as sites show it: in base32, in any case and grouping, or as the URL in their QR code.
+    /// Reads a seed as sites show it: in base32, in any case and grouping, or as the URL in their
+    /// QR code.
     pub(super) fn parse(text: &str) -> Result<Self, Failure> {
         // The text is the secret, so the error does not repeat it.
         Self::read(text.trim()).ok_or_else(|| {
@@ -25,9 +26,17 @@ impl Totp {
         let step = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / self.period;
         let tag = hmac::sign(&self.key, &step.to_be_bytes());
         let offset = tag.as_ref().last().map_or(0, |byte| byte & 0xf);
-        let number =
-            tag.as_ref().iter().skip(offset.into()).take(4).fold(0, |number, &byte| number << 8 | u32::from(byte));
-        format!("{:0width$}", (number & 0x7fff_ffff) % 10_u32.pow(self.digits), width = self.digits as usize)
+        let number = tag
+            .as_ref()
+            .iter()
+            .skip(offset.into())
+            .take(4)
+            .fold(0, |number, &byte| number << 8 | u32::from(byte));
+        format!(
+            "{:0width$}",
+            (number & 0x7fff_ffff) % 10_u32.pow(self.digits),
+            width = self.digits as usize
+        )
     }
 
     fn read(text: &str) -> Option<Self> {
@@ -55,7 +64,11 @@ impl Totp {
         base32.check_trailing_bits = false;
         let seed = base32.encoding().ok()?.decode(seed.as_bytes()).ok()?;
         let sound = seed.len() >= 10 && (6..=9).contains(&digits) && period > 0;
-        sound.then(|| Self { key: hmac::Key::new(algorithm, &seed), digits, period })
+        sound.then(|| Self {
+            key: hmac::Key::new(algorithm, &seed),
+            digits,
+            period,
+        })
     }
 }
 
@@ -66,25 +79,38 @@ mod tests {
     use super::*;
 
     fn code(text: &str, seconds: u64) -> String {
-        Totp::parse(text).unwrap().code(UNIX_EPOCH + Duration::from_secs(seconds))
+        Totp::parse(text)
+            .unwrap()
+            .code(UNIX_EPOCH + Duration::from_secs(seconds))
     }
 
     #[test]
     fn codes_are_those_of_the_standard() {
-        for (algorithm, length, expected) in
-            [("SHA1", 20, "07081804"), ("sha256", 32, "68084774"), ("SHA512", 64, "25091201")]
-        {
+        for (algorithm, length, expected) in [
+            ("SHA1", 20, "07081804"),
+            ("sha256", 32, "68084774"),
+            ("SHA512", 64, "25091201"),
+        ] {
             let seed = data_encoding::BASE32.encode(&b"1234567890".repeat(7)[..length]);
-            let url = format!("otpauth://totp/Shop:me?secret={seed}&algorithm={algorithm}&digits=8");
+            let url =
+                format!("otpauth://totp/Shop:me?secret={seed}&algorithm={algorithm}&digits=8");
             assert_eq!(code(&url, 1_111_111_109), expected);
         }
-        assert_eq!(code(" gezd gnbv gy3t qojq gezd gnbv gy3t qojq\n", 59), "287082");
+        assert_eq!(
+            code(" gezd gnbv gy3t qojq gezd gnbv gy3t qojq\n", 59),
+            "287082"
+        );
     }
 
     #[test]
     fn what_is_no_seed_is_refused() {
         let url = "otpauth://totp/x?secret=GEZDGNBVGY3TQOJQ";
-        for text in ["234567", &url.replace("totp", "hotp"), &format!("{url}&period=0"), &format!("{url}&digits=40")] {
+        for text in [
+            "234567",
+            &url.replace("totp", "hotp"),
+            &format!("{url}&period=0"),
+            &format!("{url}&digits=40"),
+        ] {
             assert!(Totp::parse(text).is_err(), "{text}");
         }
     }

@@ -33,7 +33,8 @@ impl Session {
     /// Leaves what it has taken in `borrowed`, also if it fails or is dropped.
     pub(super) async fn borrow(&self, borrowed: &mut Option<Borrowed>) -> Result<(), Failure> {
         let attached = self.services.attached.as_ref().ok_or_else(|| {
-            let why = "The host takes no extension. Add the line `[host.attached]` to its configuration.";
+            let why =
+                "The host takes no extension. Add the line `[host.attached]` to its configuration.";
             Failure::new(Reason::DriverIncompatible, why)
         })?;
         let policy = self.control.lock().policy.clone();
@@ -49,8 +50,18 @@ impl Session {
             reporter: self.reporter.clone(),
         };
         let (connection, lease) = attached.open(claim).await?;
-        let Borrowed { connection, lease, scratch } = borrowed.insert(Borrowed { connection, lease, scratch });
-        let mut page = self.assemble(policy, connection, scratch, None, (egress, blocked)).await?;
+        let Borrowed {
+            connection,
+            lease,
+            scratch,
+        } = borrowed.insert(Borrowed {
+            connection,
+            lease,
+            scratch,
+        });
+        let mut page = self
+            .assemble(policy, connection, scratch, None, (egress, blocked))
+            .await?;
         page.lease = Some(lease.clone());
         let control = self.control.lock();
         self.enforce(self.page.get_or_init(|| page), &control)
@@ -85,30 +96,43 @@ impl Page {
         self.lease.as_ref().map_or(Ok(()), Lease::require_granted)
     }
 
-    /// Runs an action, and corrects the driver's account by what the driver cannot know: to it, a tab that was cut off
-    /// looks like one that closed itself, which is a success.
+    /// Runs an action, and corrects the driver's account by what the driver cannot know: to it, a
+    /// tab that was cut off looks like one that closed itself, which is a success.
     pub(super) async fn witness(&self, action: impl Future<Output = Executed>) -> Executed {
-        let Some(lease) = &self.lease else { return action.await };
+        let Some(lease) = &self.lease else {
+            return action.await;
+        };
         let mark = lease.mark();
         let mut executed = action.await;
-        let Executed { outcome, unknown, .. } = &mut executed;
+        let Executed {
+            outcome, unknown, ..
+        } = &mut executed;
         let cut = |verdict| {
-            let why = format!("The person's browser was cut off, or a tab went back to them. {verdict}");
+            let why =
+                format!("The person's browser was cut off, or a tab went back to them. {verdict}");
             Some(Failure::new(Reason::NotInControl, why))
         };
         match (lease.doubt_since(&mark), outcome.dispatch()) {
-            (Some(Doubt::CutBeforeInput), _) | (Some(Doubt::CutAfterInput), Dispatch::NotDispatched) => {
+            (Some(Doubt::CutBeforeInput), _)
+            | (Some(Doubt::CutAfterInput), Dispatch::NotDispatched) => {
                 (outcome.failure, *unknown) = (cut("The action did not run, and will not."), false);
                 outcome.set_dispatch(Dispatch::NotDispatched);
             }
             (Some(Doubt::CutAfterInput), _) => {
-                (outcome.failure, *unknown) = (cut("The action may have run. Look before you repeat it."), true);
+                (outcome.failure, *unknown) = (
+                    cut("The action may have run. Look before you repeat it."),
+                    true,
+                );
                 outcome.set_dispatch(Dispatch::MaybeDispatched);
             }
             (Some(Doubt::Overheard), Dispatch::NotDispatched) => {
                 for failure in outcome.failure.iter_mut() {
-                    let verdict = "The page's own script may have heard the input before it was stopped.";
-                    failure.message = format!("{} {verdict}", failure.message.replace(" The action did not run.", ""));
+                    let verdict =
+                        "The page's own script may have heard the input before it was stopped.";
+                    failure.message = format!(
+                        "{} {verdict}",
+                        failure.message.replace(" The action did not run.", "")
+                    );
                 }
                 outcome.set_dispatch(Dispatch::MaybeDispatched);
             }
@@ -120,7 +144,9 @@ impl Page {
 
 /// The broker refuses these for a profile. The host's own `dry_run` can only be refused here.
 pub(super) fn check_policy(policy: &SessionPolicy) -> Result<(), Failure> {
-    if policy.attached && (policy.require_sandbox || policy.gate.as_ref().is_some_and(gate::is_needed)) {
+    if policy.attached
+        && (policy.require_sandbox || policy.gate.as_ref().is_some_and(gate::is_needed))
+    {
         let why = "A person's own browser has no sandbox, request gate or dry run, and the profile or [host.policy] \
                    asks for one. Remove that, or use another profile.";
         return Err(Failure::new(Reason::Denied, why));
@@ -136,12 +162,19 @@ pub(super) fn check_action(kind: &Kind) -> Result<(), Failure> {
         Key::Character(_) | Key::Named(_) => false,
     };
     let why = match kind {
-        Kind::Download(_) => "a download cannot be collected. Click the link, and the person will have the file",
-        Kind::Press(press) if press.key.parse().is_ok_and(pastes) => "the clipboard is theirs. Fill the field instead",
+        Kind::Download(_) => {
+            "a download cannot be collected. Click the link, and the person will have the file"
+        }
+        Kind::Press(press) if press.key.parse().is_ok_and(pastes) => {
+            "the clipboard is theirs. Fill the field instead"
+        }
         Kind::Click(click) if click.button() == MouseButton::Middle => {
             "the middle button would paste what they last selected. Open a tab instead"
         }
         _ => return Ok(()),
     };
-    Err(Failure::new(Reason::DriverIncompatible, format!("In a person's own browser, {why}. Nothing ran.")))
+    Err(Failure::new(
+        Reason::DriverIncompatible,
+        format!("In a person's own browser, {why}. Nothing ran."),
+    ))
 }

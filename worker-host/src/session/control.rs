@@ -16,7 +16,8 @@ use super::{Services, Session};
 use crate::driver::Prepared;
 use crate::{browsers, egress, gate};
 
-/// The broker's clock decides when things expire. The host's is a backstop, and runs this much later.
+/// The broker's clock decides when things expire. The host's is a backstop, and runs this much
+/// later.
 pub(super) const MARGIN: Duration = Duration::from_secs(5);
 const DISCARDS_KEPT: usize = 64;
 
@@ -65,13 +66,21 @@ impl Control {
     }
 
     /// Gives a token that is canceled once the caller has lost the right.
-    pub(super) fn permit(&self, generation: u64, purpose: Use) -> Result<CancellationToken, Failure> {
+    pub(super) fn permit(
+        &self,
+        generation: u64,
+        purpose: Use,
+    ) -> Result<CancellationToken, Failure> {
         let allowed = match purpose {
             Use::AgentLooks => self.controller != Controller::Human,
             Use::AgentActs => self.controller == Controller::Agent,
             Use::PersonActs => self.controller == Controller::Human,
         };
-        if allowed && generation == self.generation { Ok(self.era.child_token()) } else { Err(not_in_control()) }
+        if allowed && generation == self.generation {
+            Ok(self.era.child_token())
+        } else {
+            Err(not_in_control())
+        }
     }
 
     pub(super) fn limits(&self) -> SessionLimits {
@@ -80,23 +89,40 @@ impl Control {
 }
 
 /// The broker's policy under the host's own.
-pub(super) fn narrow(mut policy: SessionPolicy, services: &Services) -> Result<SessionPolicy, Failure> {
+pub(super) fn narrow(
+    mut policy: SessionPolicy,
+    services: &Services,
+) -> Result<SessionPolicy, Failure> {
     let local = &services.config.policy;
-    if local.profiles.as_ref().is_some_and(|served| !served.contains(&policy.profile)) {
+    if local
+        .profiles
+        .as_ref()
+        .is_some_and(|served| !served.contains(&policy.profile))
+    {
         let message = format!(
             "The host does not serve the profile {}. Add it to `profiles` under [host.policy] on the host.",
             quoted(&policy.profile)
         );
         return Err(Failure::new(Reason::Denied, message));
     }
-    if let (true, Err(why)) = (policy.require_sandbox, &services.browsers.installation.sandbox) {
-        return Err(browsers::no_sandbox(&format!("The profile {}", quoted(&policy.profile)), why));
+    if let (true, Err(why)) = (
+        policy.require_sandbox,
+        &services.browsers.installation.sandbox,
+    ) {
+        return Err(browsers::no_sandbox(
+            &format!("The profile {}", quoted(&policy.profile)),
+            why,
+        ));
     }
     policy.gate.get_or_insert_default().dry_run |= local.dry_run;
     super::attached::check_policy(&policy)?;
     let limits = policy.limits.get_or_insert_default();
     let lifetime = from_wire(limits.lifetime) + MARGIN;
-    limits.lifetime = Some(to_wire(local.session.map_or(lifetime, |longest| longest.min(lifetime))));
+    limits.lifetime = Some(to_wire(
+        local
+            .session
+            .map_or(lifetime, |longest| longest.min(lifetime)),
+    ));
     Ok(policy)
 }
 
@@ -104,7 +130,8 @@ impl Session {
     /// Takes effect before it returns, whatever the browser is doing.
     pub(super) fn sync(&self, generation: u64, call: SyncCall) -> Result<(), Failure> {
         // A session that cannot follow its policy must not go on under the old one.
-        self.follow(generation, call).inspect_err(|cause| self.end(cause.clone()))
+        self.follow(generation, call)
+            .inspect_err(|cause| self.end(cause.clone()))
     }
 
     /// Forgets a prepared action, aborts a held request, or stops a running action.
@@ -114,7 +141,11 @@ impl Session {
             control.discarded.push_front(id.clone());
             control.discarded.truncate(DISCARDS_KEPT);
         }
-        control.running.iter().filter(|(running, _)| running == id).for_each(|(_, stop)| stop.cancel());
+        control
+            .running
+            .iter()
+            .filter(|(running, _)| running == id)
+            .for_each(|(_, stop)| stop.cancel());
         if let Some(gate) = self.page.get().and_then(|page| page.gate.as_ref())
             && let Some(held) = gate.take(id)
         {
@@ -128,13 +159,21 @@ impl Session {
         let limit = from_wire(control.limits().prepared) + MARGIN;
         control.pending.retain(|id, pending| {
             let expired = || {
-                Failure::new(Reason::Expired, "The action was not executed in time, and did not run. Ask for it again.")
+                Failure::new(
+                    Reason::Expired,
+                    "The action was not executed in time, and did not run. Ask for it again.",
+                )
             };
-            let cause =
-                page.driver.voided(&pending.prepared).or_else(|| (pending.since.elapsed() > limit).then(expired));
+            let cause = page
+                .driver
+                .voided(&pending.prepared)
+                .or_else(|| (pending.since.elapsed() > limit).then(expired));
             let kept = cause.is_none();
             if !kept {
-                self.reporter.send(Kind::Voided(ActionVoided { action_id: id.to_string(), cause }));
+                self.reporter.send(Kind::Voided(ActionVoided {
+                    action_id: id.to_string(),
+                    cause,
+                }));
             }
             kept
         });
@@ -160,19 +199,29 @@ impl Session {
     }
 
     pub(super) fn egress_policy(&self, policy: &SessionPolicy) -> Result<egress::Policy, Failure> {
-        egress::Policy::new(&policy.profile, &policy.network.clone().unwrap_or_default(), &self.services.config.policy)
+        egress::Policy::new(
+            &policy.profile,
+            &policy.network.clone().unwrap_or_default(),
+            &self.services.config.policy,
+        )
     }
 
     fn follow(&self, generation: u64, call: SyncCall) -> Result<(), Failure> {
         let controller = call.controller();
-        let policy = call.policy.map(|policy| narrow(policy, &self.services)).transpose()?;
+        let policy = call
+            .policy
+            .map(|policy| narrow(policy, &self.services))
+            .transpose()?;
         let mut control = self.control.lock();
         if generation < control.generation {
             return Ok(());
         }
         let risen = generation > control.generation;
-        let handed_over = risen || (controller == Controller::Human) != (control.controller == Controller::Human);
-        let revised = policy.as_ref().is_some_and(|policy| policy.revision != control.policy.revision);
+        let handed_over =
+            risen || (controller == Controller::Human) != (control.controller == Controller::Human);
+        let revised = policy
+            .as_ref()
+            .is_some_and(|policy| policy.revision != control.policy.revision);
         (control.generation, control.controller) = (generation, controller);
         if let Some(policy) = policy {
             control.policy = policy;
@@ -181,11 +230,14 @@ impl Session {
             std::mem::replace(&mut control.era, self.ending.child_token()).cancel();
             control.pending.clear();
         }
-        let Some(page) = self.page.get() else { return Ok(()) };
+        let Some(page) = self.page.get() else {
+            return Ok(());
+        };
         if handed_over {
             // In their own browser a person needs no takeover to use the tabs.
             let at_hand = page.lease.is_some() && controller != Controller::Agent;
-            page.driver.set_controller(controller == Controller::Human || at_hand);
+            page.driver
+                .set_controller(controller == Controller::Human || at_hand);
         }
         self.enforce(page, &control)?;
         if let Some(lease) = &page.lease {

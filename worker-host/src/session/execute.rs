@@ -8,7 +8,9 @@ use countersign_proto::origin::Origin;
 use countersign_proto::text::safe_file_name;
 use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::action::Kind;
-use countersign_proto::v1::{Binding, Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View};
+use countersign_proto::v1::{
+    Binding, Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View,
+};
 use countersign_proto::{Failure, Reason, effect};
 use tokio::time::Instant;
 
@@ -34,7 +36,11 @@ enum Subject<'a> {
 /// Journals a refusal, unless the invocation already has a receipt.
 pub(super) async fn refuse(journal: &Journal, call: &ExecuteCall, failure: Failure) -> Receipt {
     match identify(call) {
-        Ok((_, id, expires)) => journal.once(&id, expires, async { did_not_run(failure) }).await,
+        Ok((_, id, expires)) => {
+            journal
+                .once(&id, expires, async { did_not_run(failure) })
+                .await
+        }
         Err(failure) => receipt::refused(failure),
     }
 }
@@ -48,7 +54,10 @@ impl Session {
         let mut first = false;
         let run = async {
             first = true;
-            let receipt = self.run(call, action, &id, terms).await.unwrap_or_else(did_not_run);
+            let receipt = self
+                .run(call, action, &id, terms)
+                .await
+                .unwrap_or_else(did_not_run);
             self.control.lock().running = None;
             receipt
         };
@@ -61,7 +70,10 @@ impl Session {
             if options.view() == View::Unspecified {
                 options.set_view(View::Changes);
             }
-            let terms = Terms { deadline: terms.deadline.max(Instant::now() + LAST_LOOK), ..terms.clone() };
+            let terms = Terms {
+                deadline: terms.deadline.max(Instant::now() + LAST_LOOK),
+                ..terms.clone()
+            };
             receipt.observation = self.observe(&options, &terms).await.ok();
             // A beacon or a worker's request may have come only while the page was being read.
             page.complete(&id, receipt.outcome.get_or_insert_default());
@@ -85,7 +97,12 @@ impl Session {
             Subject::Action(pending) => self.act(page, id, &pending, call.approved, &budget).await,
             Subject::Request(gate, held) => {
                 let mut receipt = release(gate, id, *held, &budget).await;
-                self.keep_downloads(id, page.driver.take_downloads(), receipt.outcome.get_or_insert_default()).await;
+                self.keep_downloads(
+                    id,
+                    page.driver.take_downloads(),
+                    receipt.outcome.get_or_insert_default(),
+                )
+                .await;
                 receipt
             }
         };
@@ -93,7 +110,8 @@ impl Session {
         Ok(receipt)
     }
 
-    /// Checks the call and takes its subject, under one lock: a Sync or Discard comes before it, or cancels the budget.
+    /// Checks the call and takes its subject, under one lock: a Sync or Discard comes before it, or
+    /// cancels the budget.
     fn claim<'a>(
         &self,
         page: &'a Page,
@@ -102,7 +120,12 @@ impl Session {
         id: &ActionId,
         terms: &Terms,
     ) -> Result<(Subject<'a>, Budget), Failure> {
-        let mismatch = |what| Failure::new(Reason::Conflict, format!("The host refused the action: {what}."));
+        let mismatch = |what| {
+            Failure::new(
+                Reason::Conflict,
+                format!("The host refused the action: {what}."),
+            )
+        };
         if action_hash(action)? != call.action_hash || action.session_id != self.id.as_str() {
             return Err(mismatch("it does not match its hash and session"));
         }
@@ -110,9 +133,17 @@ impl Session {
         control.permit(action.controller_generation, Use::AgentActs)?;
         let stop = control.permit(terms.generation, Use::AgentActs)?;
         if terms.remaining().is_zero() {
-            return Err(Failure::new(Reason::Timeout, "The action's time ran out while it waited for earlier calls."));
+            return Err(Failure::new(
+                Reason::Timeout,
+                "The action's time ran out while it waited for earlier calls.",
+            ));
         }
-        let dry_run = action.dry_run || control.policy.gate.as_ref().is_some_and(|rules| rules.dry_run);
+        let dry_run = action.dry_run
+            || control
+                .policy
+                .gate
+                .as_ref()
+                .is_some_and(|rules| rules.dry_run);
         let check = |seen: Option<&Binding>| {
             let binding = seen
                 .filter(|_| seen == action.binding.as_ref())
@@ -121,39 +152,77 @@ impl Session {
                 return Err(mismatch("its effect is lower than that of the element"));
             }
             if dry_run && action.effect().is_gated() {
-                return Err(Failure::new(Reason::DryRun, "The host or the profile allows only a dry run."));
+                return Err(Failure::new(
+                    Reason::DryRun,
+                    "The host or the profile allows only a dry run.",
+                ));
             }
             Ok(())
         };
         let subject = if let Some(pending) = control.pending.remove(id) {
             check(Some(pending.prepared.binding()))?;
             Subject::Action(pending)
-        } else if let Some((gate, held)) = page.gate.as_deref().and_then(|gate| Some((gate, gate.take(id)?))) {
+        } else if let Some((gate, held)) = page
+            .gate
+            .as_deref()
+            .and_then(|gate| Some((gate, gate.take(id)?)))
+        {
             check(held.binding()).inspect_err(|_| gate.abort(&held))?;
             Subject::Request(gate, held.into())
         } else if control.discarded.contains(id) {
-            return Err(Failure::new(Reason::Canceled, "It was canceled before it began."));
+            return Err(Failure::new(
+                Reason::Canceled,
+                "It was canceled before it began.",
+            ));
         } else {
-            let message =
-                "The action is no longer prepared on the host: it expired, was canceled, or the page moved on.";
+            let message = "The action is no longer prepared on the host: it expired, was canceled, or the page moved on.";
             return Err(Failure::new(Reason::Stale, message));
         };
         control.running = Some((id.clone(), stop.clone()));
-        Ok((subject, Budget::new(terms.remaining().min(from_wire(control.limits().action)), stop)))
+        Ok((
+            subject,
+            Budget::new(
+                terms.remaining().min(from_wire(control.limits().action)),
+                stop,
+            ),
+        ))
     }
 
-    async fn act(&self, page: &Page, id: &ActionId, pending: &Pending, approved: bool, budget: &Budget) -> Receipt {
+    async fn act(
+        &self,
+        page: &Page,
+        id: &ActionId,
+        pending: &Pending,
+        approved: bool,
+        budget: &Budget,
+    ) -> Receipt {
         let binding = pending.prepared.binding();
-        let kind = binding.action.as_ref().and_then(|action| action.kind.as_ref());
-        let gate = page.gate.as_ref().zip(as_cause(id, kind)).map(|(gate, cause)| {
-            let cause = Cause { approved, evidence: binding.evidence.clone(), ..cause };
-            gate.begin(cause, &pending.typed, &binding.artifacts);
-            gate
-        });
-        let executed = page.witness(page.driver.execute(&pending.prepared, approved, budget)).await;
+        let kind = binding
+            .action
+            .as_ref()
+            .and_then(|action| action.kind.as_ref());
+        let gate = page
+            .gate
+            .as_ref()
+            .zip(as_cause(id, kind))
+            .map(|(gate, cause)| {
+                let cause = Cause {
+                    approved,
+                    evidence: binding.evidence.clone(),
+                    ..cause
+                };
+                gate.begin(cause, &pending.typed, &binding.artifacts);
+                gate
+            });
+        let executed = page
+            .witness(page.driver.execute(&pending.prepared, approved, budget))
+            .await;
         let mut outcome = executed.outcome;
         if let Some(gate) = gate {
-            let changed = outcome.failure.as_ref().is_some_and(|failure| failure.reason() == Reason::Stale);
+            let changed = outcome
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.reason() == Reason::Stale);
             if changed || outcome.dispatch() == Dispatch::NotDispatched {
                 gate.withdraw_approvals();
             }
@@ -161,8 +230,13 @@ impl Session {
             gate.end(true);
         }
         outcome.failure = outcome.failure.map(|failure| page.explain_load(failure));
-        self.keep_downloads(id, executed.downloads, &mut outcome).await;
-        Receipt { outcome: Some(outcome), unknown: executed.unknown, observation: None }
+        self.keep_downloads(id, executed.downloads, &mut outcome)
+            .await;
+        Receipt {
+            outcome: Some(outcome),
+            unknown: executed.unknown,
+            observation: None,
+        }
     }
 
     async fn keep_downloads(&self, id: &ActionId, downloads: Vec<Download>, outcome: &mut Outcome) {
@@ -170,27 +244,38 @@ impl Session {
             match self.store(id, &download).await {
                 Ok(artifact) => outcome.downloads.push(artifact),
                 Err(failure) => {
-                    let message = format!("The action ran, but its download was not kept. {failure}");
-                    outcome.failure.get_or_insert(Failure::new(failure.reason(), message));
+                    let message =
+                        format!("The action ran, but its download was not kept. {failure}");
+                    outcome
+                        .failure
+                        .get_or_insert(Failure::new(failure.reason(), message));
                 }
             }
             let _ = tokio::fs::remove_file(&download.path).await;
         }
     }
 
-    async fn store(&self, id: &ActionId, download: &Download) -> Result<countersign_proto::v1::Artifact, Failure> {
+    async fn store(
+        &self,
+        id: &ActionId,
+        download: &Download,
+    ) -> Result<countersign_proto::v1::Artifact, Failure> {
         let name = safe_file_name(&download.name);
         let header = StoreHeader {
             session_id: self.id.to_string(),
             action_id: id.to_string(),
-            media_type: mime_guess::from_path(&name).first_or_octet_stream().to_string(),
+            media_type: mime_guess::from_path(&name)
+                .first_or_octet_stream()
+                .to_string(),
             name,
             size: 0,
         };
         let limit = self.control.lock().limits().file_bytes;
         self.transferring(
             Instant::now() + STORE_TIMEOUT,
-            self.services.transfer.store_file(header, &download.path, limit),
+            self.services
+                .transfer
+                .store_file(header, &download.path, limit),
         )
         .await
     }
@@ -208,7 +293,9 @@ impl Page {
         let explained = || {
             let by_proxy = failure.details.get("net_error")?.contains("SOCKS");
             let origin = Origin::of(&failure.details.get("url")?.parse().ok()?)?;
-            self.egress.explain(&origin).filter(|cause| by_proxy || cause.reason() == Reason::Denied)
+            self.egress
+                .explain(&origin)
+                .filter(|cause| by_proxy || cause.reason() == Reason::Denied)
         };
         explained().unwrap_or(failure)
     }
@@ -217,34 +304,61 @@ impl Page {
 async fn release(gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Receipt {
     // The approval is for this one request, so whatever follows from it is held in its turn.
     let evidence = held.binding().and_then(|binding| binding.evidence.clone());
-    gate.begin(Cause { id: id.clone(), approved: false, lingers: true, evidence }, &[], &[]);
+    gate.begin(
+        Cause {
+            id: id.clone(),
+            approved: false,
+            lingers: true,
+            evidence,
+        },
+        &[],
+        &[],
+    );
     let released = gate.release(held, budget).await;
     gate.end(released.is_ok());
     match released {
         Ok(()) => receipt::succeeded(),
         Err(cdp::Error::Refused { .. }) => receipt::refused(gate::withdrawn()),
         Err(error) => {
-            let message = format!("The request may have been sent: {error}. Check the site before you repeat it.");
+            let message = format!(
+                "The request may have been sent: {error}. Check the site before you repeat it."
+            );
             receipt::unknown(Failure::new(Reason::BrowserCrashed, message))
         }
     }
 }
 
 fn identify(call: &ExecuteCall) -> Result<(&PreparedAction, ActionId, SystemTime), Failure> {
-    let action = call.prepared.as_ref().ok_or_else(|| Failure::invalid("The call names no action."))?;
-    Ok((action, action.action_id.parse()?, system_time(action.expire_time)))
+    let action = call
+        .prepared
+        .as_ref()
+        .ok_or_else(|| Failure::invalid("The call names no action."))?;
+    Ok((
+        action,
+        action.action_id.parse()?,
+        system_time(action.expire_time),
+    ))
 }
 
 fn did_not_run(failure: Failure) -> Receipt {
-    receipt::refused(Failure { message: format!("The action did not run. {failure}"), ..failure })
+    receipt::refused(Failure {
+        message: format!("The action did not run. {failure}"),
+        ..failure
+    })
 }
 
-/// Only input gives the page something to respond to later: a page that has merely loaded acts by itself.
+/// Only input gives the page something to respond to later: a page that has merely loaded acts by
+/// itself.
 pub(super) fn as_cause(id: &ActionId, kind: Option<&Kind>) -> Option<Cause> {
     let lingers = match kind {
         Some(Kind::Wait(_) | Kind::SelectTab(_)) => return None,
         Some(
-            Kind::Navigate(_) | Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) | Kind::OpenTab(_) | Kind::Scroll(_),
+            Kind::Navigate(_)
+            | Kind::Back(_)
+            | Kind::Forward(_)
+            | Kind::Reload(_)
+            | Kind::OpenTab(_)
+            | Kind::Scroll(_),
         ) => false,
         Some(
             Kind::Click(_)
@@ -262,5 +376,10 @@ pub(super) fn as_cause(id: &ActionId, kind: Option<&Kind>) -> Option<Cause> {
         )
         | None => true,
     };
-    Some(Cause { id: id.clone(), approved: false, lingers, evidence: None })
+    Some(Cause {
+        id: id.clone(),
+        approved: false,
+        lingers,
+        evidence: None,
+    })
 }

@@ -1,4 +1,5 @@
-//! A session's task: starts the browser, serves it until something ends the session, and leaves nothing behind.
+//! A session's task: starts the browser, serves it until something ends the session, and leaves
+//! nothing behind.
 
 use std::io;
 use std::sync::Arc;
@@ -25,7 +26,8 @@ use crate::link::Responder;
 use crate::profiles::{Lease, SavedState};
 
 const TICK: Duration = Duration::from_secs(1);
-/// How long a persistent browser may take to give its cookies, and then to write its files and exit.
+/// How long a persistent browser may take to give its cookies, and then to write its files and
+/// exit.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Chromium writes a profile's site data as it exits.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,7 +38,8 @@ struct Running {
     proxy: AbortOnDropHandle<()>,
     browser: Browser,
     connection: Connection,
-    /// Chromium lets held requests go when its channel closes. This keeps it open until the proxy is gone.
+    /// Chromium lets held requests go when its channel closes. This keeps it open until the proxy
+    /// is gone.
     _channel: std::os::fd::OwnedFd,
     scratch: Scratch,
     keeper: Option<Keeper>,
@@ -53,7 +56,10 @@ struct Keeper {
 struct Listed(Arc<Sessions>, Arc<Session>);
 
 pub(super) fn closed() -> Failure {
-    Failure::new(Reason::SessionEnded, "The session is closed. Open a new one.")
+    Failure::new(
+        Reason::SessionEnded,
+        "The session is closed. Open a new one.",
+    )
 }
 
 pub(super) async fn run(
@@ -68,8 +74,13 @@ pub(super) async fn run(
     let began = Instant::now();
     let (mut running, mut borrowed) = (None, None);
     let attached = session.control.lock().policy.attached;
-    let opening =
-        async { if attached { session.borrow(&mut borrowed).await } else { session.open(&mut running).await } };
+    let opening = async {
+        if attached {
+            session.borrow(&mut borrowed).await
+        } else {
+            session.open(&mut running).await
+        }
+    };
     let opened = tokio::select! {
         opened = opening.instrument(terms.span) => opened,
         () = session.ending.cancelled() => session.page().map(drop),
@@ -99,7 +110,11 @@ pub(super) async fn run(
             running.stop(session.page.get().is_some()).await;
         }
     };
-    tokio::join!(browser, session.serve_work(work), session.serve_input(input));
+    tokio::join!(
+        browser,
+        session.serve_work(work),
+        session.serve_input(input)
+    );
 
     // Only now, so that the broker has the running action's receipt before it hears of the end.
     let cause = session.cause.get().cloned().unwrap_or_else(closed);
@@ -120,11 +135,23 @@ impl Session {
         let blocked = Arc::<Blocked>::default();
         let egress = self.make_egress(&policy, blocked.clone())?;
         let (fresh, lease, saved) = self.obtain_browser(&policy).await?;
-        let running = running.insert(Running::start(fresh, egress.clone(), lease).map_err(|error| {
-            Failure::new(Reason::Busy, format!("The host could not connect to its browser: {error}. Try again later."))
-        })?);
-        let page =
-            self.assemble(policy, &running.connection, &running.scratch, saved.as_ref(), (egress, blocked)).await?;
+        let running = running.insert(Running::start(fresh, egress.clone(), lease).map_err(
+            |error| {
+                Failure::new(
+                    Reason::Busy,
+                    format!("The host could not connect to its browser: {error}. Try again later."),
+                )
+            },
+        )?);
+        let page = self
+            .assemble(
+                policy,
+                &running.connection,
+                &running.scratch,
+                saved.as_ref(),
+                (egress, blocked),
+            )
+            .await?;
         // Under the lock, so that a Sync comes either before this or after the page is there.
         let control = self.control.lock();
         self.enforce(self.page.get_or_init(|| page), &control)
@@ -138,24 +165,50 @@ impl Session {
         if policy.persistent {
             let lease = self.services.profiles.lease(&policy.profile).await?;
             let saved = lease.load()?;
-            let fresh = browsers.installation.clone().launch(browsers.scratch()?, Some(lease.user_data())).await?;
+            let fresh = browsers
+                .installation
+                .clone()
+                .launch(browsers.scratch()?, Some(lease.user_data()))
+                .await?;
             Ok((fresh, Some(lease), saved))
         } else if policy.start_from.is_empty() {
             Ok((browsers.blank().await?, None, None))
         } else {
-            let (profiles, name, scratch) =
-                (self.services.profiles.clone(), policy.start_from.clone(), browsers.scratch()?);
-            let copied =
-                spawn_blocking(move || profiles.copy(&name, &scratch.user_data()).map(|saved| (scratch, saved))).await;
-            let (scratch, saved) = copied.map_err(|error| Failure::internal(error.to_string()))??;
-            Ok((browsers.installation.clone().launch(scratch, None).await?, None, Some(saved)))
+            let (profiles, name, scratch) = (
+                self.services.profiles.clone(),
+                policy.start_from.clone(),
+                browsers.scratch()?,
+            );
+            let copied = spawn_blocking(move || {
+                profiles
+                    .copy(&name, &scratch.user_data())
+                    .map(|saved| (scratch, saved))
+            })
+            .await;
+            let (scratch, saved) =
+                copied.map_err(|error| Failure::internal(error.to_string()))??;
+            Ok((
+                browsers.installation.clone().launch(scratch, None).await?,
+                None,
+                Some(saved),
+            ))
         }
     }
 
     /// Returns with the cause of the end.
     async fn watch(&self, page: &Page, running: &mut Running, began: Instant) -> Failure {
-        let crashed = || Failure::new(Reason::BrowserCrashed, "The browser crashed or was killed. Open a new session.");
-        let Running { browser, connection, keeper, .. } = running;
+        let crashed = || {
+            Failure::new(
+                Reason::BrowserCrashed,
+                "The browser crashed or was killed. Open a new session.",
+            )
+        };
+        let Running {
+            browser,
+            connection,
+            keeper,
+            ..
+        } = running;
         let upkeep = async {
             let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -178,27 +231,55 @@ impl Session {
 
 impl Running {
     fn start(fresh: Fresh, egress: Arc<Egress>, lease: Option<Lease>) -> io::Result<Self> {
-        let Fresh { mut browser, channel, scratch } = fresh;
-        let listener = browser.take_proxy_listener().ok_or(io::ErrorKind::NotConnected)?;
+        let Fresh {
+            mut browser,
+            channel,
+            scratch,
+        } = fresh;
+        let listener = browser
+            .take_proxy_listener()
+            .ok_or(io::ErrorKind::NotConnected)?;
         listener.set_nonblocking(true)?;
-        let proxy =
-            AbortOnDropHandle::new(tokio::spawn(egress.clone().serve(tokio::net::TcpListener::from_std(listener)?)));
+        let proxy = AbortOnDropHandle::new(tokio::spawn(
+            egress
+                .clone()
+                .serve(tokio::net::TcpListener::from_std(listener)?),
+        ));
         let _channel = std::os::fd::AsFd::as_fd(&channel).try_clone_to_owned()?;
         // These halves, unlike the socket's own, shut nothing down when they are dropped.
         let (reader, writer) = tokio::io::split(channel);
-        let keeper = lease.map(|lease| Keeper { lease: lease.into(), saved: None, writing: None });
-        Ok(Self { egress, proxy, browser, connection: Connection::new(reader, writer), _channel, scratch, keeper })
+        let keeper = lease.map(|lease| Keeper {
+            lease: lease.into(),
+            saved: None,
+            writing: None,
+        });
+        Ok(Self {
+            egress,
+            proxy,
+            browser,
+            connection: Connection::new(reader, writer),
+            _channel,
+            scratch,
+            keeper,
+        })
     }
 
-    /// A browser that never became ready may hold only part of the saved state, and must not overwrite it.
+    /// A browser that never became ready may hold only part of the saved state, and must not
+    /// overwrite it.
     async fn stop(mut self, was_ready: bool) {
         self.egress.close();
         let _ = self.proxy.await;
         if let Some(keeper) = self.keeper.as_mut().filter(|_| was_ready) {
             keeper.save(&self.connection).await;
-            drop(self.connection.browser().send_raw("Browser.close", serde_json::json!({})));
+            drop(
+                self.connection
+                    .browser()
+                    .send_raw("Browser.close", serde_json::json!({})),
+            );
             if timeout(EXIT_TIMEOUT, self.browser.exited()).await.is_err() {
-                tracing::warn!("a browser did not exit in time, so its profile may lack the newest site data");
+                tracing::warn!(
+                    "a browser did not exit in time, so its profile may lack the newest site data"
+                );
             }
         }
         self.browser.kill().await;
@@ -211,17 +292,24 @@ impl Keeper {
     async fn save(&mut self, connection: &Connection) {
         // A save that was given up goes on writing, and must not land after this one.
         self.finish_writing().await;
-        let Ok(Ok(state)) = timeout(SAVE_TIMEOUT, SavedState::capture(connection)).await else { return };
+        let Ok(Ok(state)) = timeout(SAVE_TIMEOUT, SavedState::capture(connection)).await else {
+            return;
+        };
         if self.saved.as_ref() == Some(&state) {
             return;
         }
         let lease = self.lease.clone();
-        (self.saved, self.writing) = (None, Some(spawn_blocking(move || lease.save(&state).map(|()| state))));
+        (self.saved, self.writing) = (
+            None,
+            Some(spawn_blocking(move || lease.save(&state).map(|()| state))),
+        );
         self.finish_writing().await;
     }
 
     async fn finish_writing(&mut self) {
-        let Some(writing) = &mut self.writing else { return };
+        let Some(writing) = &mut self.writing else {
+            return;
+        };
         match writing.await {
             Ok(Ok(state)) => self.saved = Some(state),
             Ok(Err(failure)) => tracing::warn!(%failure, "a profile's cookies were not saved"),
@@ -235,7 +323,9 @@ impl Drop for Listed {
     fn drop(&mut self) {
         let Self(sessions, session) = self;
         if std::thread::panicking() {
-            session.reporter.send(Kind::Ended(Failure::internal("The host failed in this session. Open a new one.")));
+            session.reporter.send(Kind::Ended(Failure::internal(
+                "The host failed in this session. Open a new one.",
+            )));
         }
         session.end(closed());
         sessions.all.lock().remove(&session.id);

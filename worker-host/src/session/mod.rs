@@ -1,7 +1,7 @@
 //! The host's sessions, and the way of each call to the one that it names.
 //!
-//! Agent work waits in its session's queue. Everything else is done at once or in a task of its own, so that it
-//! answers while an action hangs.
+//! Agent work waits in its session's queue. Everything else is done at once or in a task of its
+//! own, so that it answers while an action hangs.
 
 mod attached;
 mod control;
@@ -85,7 +85,10 @@ struct Terms {
 
 impl Sessions {
     pub(crate) fn new(services: Arc<Services>) -> Arc<Self> {
-        Arc::new(Self { services, all: Mutex::default() })
+        Arc::new(Self {
+            services,
+            all: Mutex::default(),
+        })
     }
 
     pub(crate) fn services(&self) -> &Services {
@@ -93,7 +96,13 @@ impl Sessions {
     }
 
     pub(crate) fn hello(&self) -> Hello {
-        let Services { config, browsers, journal, secrets, .. } = &*self.services;
+        let Services {
+            config,
+            browsers,
+            journal,
+            secrets,
+            ..
+        } = &*self.services;
         let info = HostInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             target: config.target.clone(),
@@ -104,23 +113,46 @@ impl Sessions {
             chromium_sandbox: browsers.installation.chromium_sandbox,
             secrets: secrets.names().unwrap_or_default(),
             labels: config.labels.0.clone(),
-            actions: countersign_proto::pool::ACTIONS.iter().map(ToString::to_string).collect(),
+            actions: countersign_proto::pool::ACTIONS
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
         };
         let all = self.all.lock();
         let ready = all.values().filter(|session| session.page().is_ok());
-        let sessions = ready.map(|s| HostedSession { session_id: s.id.to_string(), proof: s.proof.clone() }).collect();
-        Hello { protocol_revision: PROTOCOL_REVISION, info: Some(info), journal_id: journal.id().into(), sessions }
+        let sessions = ready
+            .map(|s| HostedSession {
+                session_id: s.id.to_string(),
+                proof: s.proof.clone(),
+            })
+            .collect();
+        Hello {
+            protocol_revision: PROTOCOL_REVISION,
+            info: Some(info),
+            journal_id: journal.id().into(),
+            sessions,
+        }
     }
 
     pub(crate) fn end_except(&self, kept: &[String], cause: &Failure) {
-        for session in self.all.lock().values().filter(|session| !kept.iter().any(|id| id == session.id.as_str())) {
+        for session in self
+            .all
+            .lock()
+            .values()
+            .filter(|session| !kept.iter().any(|id| id == session.id.as_str()))
+        {
             session.end(cause.clone());
         }
     }
 
     pub(crate) async fn shut_down(&self, cause: Failure) {
         self.end_except(&[], &cause);
-        let ends: Vec<_> = self.all.lock().values().map(|session| session.ended.clone()).collect();
+        let ends: Vec<_> = self
+            .all
+            .lock()
+            .values()
+            .map(|session| session.ended.clone())
+            .collect();
         for ended in ends {
             ended.cancelled().await;
         }
@@ -136,11 +168,22 @@ impl Sessions {
         };
         let span = tracing::info_span!("host.call", call = name(&kind), session = %call.session_id);
         countersign_proto::trace::adopt(&span, &call.traceparent);
-        let terms =
-            Terms { generation: call.controller_generation, deadline: Instant::now() + from_wire(call.timeout), span };
-        let session = call.session_id.parse().ok().and_then(|id| self.all.lock().get(&id).cloned()).ok_or_else(|| {
-            Failure::new(Reason::HostLost, "The host has no browser for this session any more. Open a new session.")
-        });
+        let terms = Terms {
+            generation: call.controller_generation,
+            deadline: Instant::now() + from_wire(call.timeout),
+            span,
+        };
+        let session = call
+            .session_id
+            .parse()
+            .ok()
+            .and_then(|id| self.all.lock().get(&id).cloned())
+            .ok_or_else(|| {
+                Failure::new(
+                    Reason::HostLost,
+                    "The host has no browser for this session any more. Open a new session.",
+                )
+            });
         let services = self.services.clone();
         let work = match kind {
             Kind::Observe(options) => Work::Observe(options),
@@ -148,11 +191,26 @@ impl Sessions {
             Kind::Prepare(call) => Work::Prepare(call),
             Kind::Execute(call) => Work::Execute(call.into()),
             Kind::Open(open) => return self.open(&call.session_id, open, terms, responder),
-            Kind::Input(input) => return person::enqueue(session, Job { work: input.inputs, terms, responder }),
-            Kind::Sync(sync) => {
-                return responder.answer(session.and_then(|s| s.sync(terms.generation, sync)).map(|()| None));
+            Kind::Input(input) => {
+                return person::enqueue(
+                    session,
+                    Job {
+                        work: input.inputs,
+                        terms,
+                        responder,
+                    },
+                );
             }
-            Kind::Screencast(_) => return responder.answer(session.and_then(|s| s.screencast()).map(|()| None)),
+            Kind::Sync(sync) => {
+                return responder.answer(
+                    session
+                        .and_then(|s| s.sync(terms.generation, sync))
+                        .map(|()| None),
+                );
+            }
+            Kind::Screencast(_) => {
+                return responder.answer(session.and_then(|s| s.screencast()).map(|()| None));
+            }
             Kind::Logs(_) => return responder.answer(session.and_then(|s| s.logs(&terms))),
             Kind::Discard(discard) => {
                 if let (Ok(session), Ok(id)) = (session, discard.action_id.parse()) {
@@ -161,7 +219,9 @@ impl Sessions {
                 return responder.answer(Ok(None));
             }
             Kind::Close(_) => {
-                session.iter().for_each(|session| session.end(life::closed()));
+                session
+                    .iter()
+                    .for_each(|session| session.end(life::closed()));
                 return answer_later(terms.span, responder, async move {
                     if let Ok(session) = session {
                         session.ended.cancelled().await;
@@ -172,17 +232,32 @@ impl Sessions {
             Kind::Resolve(resolve) => {
                 return answer_later(terms.span, responder, async move {
                     let id: ActionId = resolve.action_id.parse()?;
-                    let receipt = services.journal.resolve(&id, system_time(resolve.expire_time)).await?;
+                    let receipt = services
+                        .journal
+                        .resolve(&id, system_time(resolve.expire_time))
+                        .await?;
                     Ok(Some(reply::Result::Receipt(receipt)))
                 });
             }
             Kind::Preview(preview) => {
                 return answer_later(terms.span.clone(), responder, async move {
-                    Ok(Some(reply::Result::Preview(session?.preview(&preview.action_id.parse()?, &terms).await?)))
+                    Ok(Some(reply::Result::Preview(
+                        session?
+                            .preview(&preview.action_id.parse()?, &terms)
+                            .await?,
+                    )))
                 });
             }
         };
-        work::enqueue(services, session, Job { work, terms, responder });
+        work::enqueue(
+            services,
+            session,
+            Job {
+                work,
+                terms,
+                responder,
+            },
+        );
     }
 
     fn open(self: &Arc<Self>, id: &str, call: OpenCall, terms: Terms, responder: Responder) {
@@ -193,12 +268,21 @@ impl Sessions {
             let policy = control::narrow(call.policy.unwrap_or_default(), &self.services)?;
             let mut all = self.all.lock();
             if all.contains_key(&id) {
-                return Err(Failure::new(Reason::Conflict, "The host already has this session."));
+                return Err(Failure::new(
+                    Reason::Conflict,
+                    "The host already has this session.",
+                ));
             }
             let capacity = self.services.config.capacity;
-            if all.values().filter(|session| !session.ending.is_cancelled()).count() >= capacity.get() as usize {
-                let message =
-                    format!("The host runs its {capacity} sessions. Close one, or raise `capacity` under [host].");
+            if all
+                .values()
+                .filter(|session| !session.ending.is_cancelled())
+                .count()
+                >= capacity.get() as usize
+            {
+                let message = format!(
+                    "The host runs its {capacity} sessions. Close one, or raise `capacity` under [host]."
+                );
                 return Err(Failure::new(Reason::Busy, message));
             }
             let ending = CancellationToken::new();
@@ -220,9 +304,14 @@ impl Sessions {
             Ok(session)
         };
         match register() {
-            Ok(session) => {
-                drop(tokio::spawn(life::run(self.clone(), session, terms, responder, work_queue, input_queue)))
-            }
+            Ok(session) => drop(tokio::spawn(life::run(
+                self.clone(),
+                session,
+                terms,
+                responder,
+                work_queue,
+                input_queue,
+            ))),
             Err(failure) => responder.answer(Err(failure)),
         }
     }
@@ -237,9 +326,9 @@ impl Session {
     fn page(&self) -> Result<&Page, Failure> {
         match self.cause.get() {
             Some(cause) => Err(cause.clone()),
-            None => {
-                self.page.get().ok_or_else(|| Failure::new(Reason::Busy, "The session's browser is still starting."))
-            }
+            None => self.page.get().ok_or_else(|| {
+                Failure::new(Reason::Busy, "The session's browser is still starting.")
+            }),
         }
     }
 }
@@ -250,7 +339,11 @@ impl Terms {
     }
 }
 
-fn answer_later(span: Span, responder: Responder, answer: impl Future<Output = Answer> + Send + 'static) {
+fn answer_later(
+    span: Span,
+    responder: Responder,
+    answer: impl Future<Output = Answer> + Send + 'static,
+) {
     tokio::spawn(async move { responder.answer(answer.await) }.instrument(span));
 }
 

@@ -48,7 +48,8 @@ pub(super) struct Blocked {
     redactor: OnceLock<Driver>,
 }
 
-/// The artifacts that the browser may read. A page can do so at any later time, so they stay for the session.
+/// The artifacts that the browser may read. A page can do so at any later time, so they stay for
+/// the session.
 pub(super) struct Uploads {
     pub folder: PathBuf,
     /// The size of each, by its path.
@@ -62,16 +63,24 @@ pub(super) struct PermittedSecrets {
 }
 
 impl Session {
-    pub(super) fn make_egress(&self, policy: &SessionPolicy, blocked: Arc<Blocked>) -> Result<Arc<Egress>, Failure> {
+    pub(super) fn make_egress(
+        &self,
+        policy: &SessionPolicy,
+        blocked: Arc<Blocked>,
+    ) -> Result<Arc<Egress>, Failure> {
         let reporter = self.reporter.clone();
-        Ok(Egress::new(Arc::new(SystemNetwork), self.egress_policy(policy)?, move |mut connection| {
-            connection.origin = clip(&blocked.redact(&connection.origin), ORIGIN_BYTES);
-            let mut blocked = blocked.recent.lock();
-            if blocked.len() < BLOCKED_LIMIT && !blocked.contains(&connection) {
-                blocked.push(connection.clone());
-            }
-            reporter.note(Kind::Blocked(connection));
-        }))
+        Ok(Egress::new(
+            Arc::new(SystemNetwork),
+            self.egress_policy(policy)?,
+            move |mut connection| {
+                connection.origin = clip(&blocked.redact(&connection.origin), ORIGIN_BYTES);
+                let mut blocked = blocked.recent.lock();
+                if blocked.len() < BLOCKED_LIMIT && !blocked.contains(&connection) {
+                    blocked.push(connection.clone());
+                }
+                reporter.note(Kind::Blocked(connection));
+            },
+        ))
     }
 
     pub(super) async fn assemble(
@@ -83,18 +92,31 @@ impl Session {
         (egress, blocked): (Arc<Egress>, Arc<Blocked>),
     ) -> Result<Page, Failure> {
         let unfit = |error: cdp::Error| {
-            Failure::new(Reason::DriverIncompatible, format!("The session could not be set up: {error}."))
+            Failure::new(
+                Reason::DriverIncompatible,
+                format!("The session could not be set up: {error}."),
+            )
         };
         if let Some(saved) = saved {
             saved.restore(connection).await.map_err(unfit)?;
         }
         let gated = policy.gate.as_ref().is_some_and(gate::is_needed);
         if gated {
-            gate::intercept(&connection.browser()).await.map_err(unfit)?;
+            gate::intercept(&connection.browser())
+                .await
+                .map_err(unfit)?;
         }
-        let secrets = Arc::new(PermittedSecrets { store: self.services.secrets.clone(), names: Mutex::default() });
-        let (key, rules) = (DigestKey::generate(), policy.gate.clone().unwrap_or_default());
-        let hook = policy.attached.then(|| Fence::new(connection, egress.clone(), Arc::new(SystemNetwork)) as _);
+        let secrets = Arc::new(PermittedSecrets {
+            store: self.services.secrets.clone(),
+            names: Mutex::default(),
+        });
+        let (key, rules) = (
+            DigestKey::generate(),
+            policy.gate.clone().unwrap_or_default(),
+        );
+        let hook = policy
+            .attached
+            .then(|| Fence::new(connection, egress.clone(), Arc::new(SystemNetwork)) as _);
         let options = driver::Options {
             policy,
             downloads: scratch.downloads(),
@@ -105,16 +127,36 @@ impl Session {
         let driver = Driver::start(connection.clone(), options).await?;
         let _ = blocked.redactor.set(driver.clone());
         let gate = gated.then(|| {
-            Gate::start(connection.browser(), driver.clone(), egress.clone(), self.reporter.clone(), key, rules)
+            Gate::start(
+                connection.browser(),
+                driver.clone(),
+                egress.clone(),
+                self.reporter.clone(),
+                key,
+                rules,
+            )
         });
-        let uploads = Uploads { folder: scratch.uploads(), fetched: Mutex::default() };
-        Ok(Page { driver, gate, egress, secrets, blocked, uploads, lease: None })
+        let uploads = Uploads {
+            folder: scratch.uploads(),
+            fetched: Mutex::default(),
+        };
+        Ok(Page {
+            driver,
+            gate,
+            egress,
+            secrets,
+            blocked,
+            uploads,
+            lease: None,
+        })
     }
 }
 
 impl Blocked {
     pub(super) fn redact(&self, text: &str) -> String {
-        self.redactor.get().map_or_else(|| text.to_owned(), |driver| driver.redact(text))
+        self.redactor
+            .get()
+            .map_or_else(|| text.to_owned(), |driver| driver.redact(text))
     }
 }
 
@@ -127,14 +169,22 @@ impl PermittedSecrets {
 impl driver::Secrets for PermittedSecrets {
     fn reveal(&self, name: &str, origin: &str) -> Result<SecretString, Failure> {
         let denied = |message: String| Err(Failure::new(Reason::Denied, message));
-        if !self.names.lock().iter().any(|allowed| allowed == name || allowed == "*") {
+        if !self
+            .names
+            .lock()
+            .iter()
+            .any(|allowed| allowed == name || allowed == "*")
+        {
             return denied(format!(
                 "The profile may not use the secret {}. Add it to the profile's `secrets`.",
                 quoted(name)
             ));
         }
         let secret = self.store.reveal(name, SystemTime::now())?;
-        if origin.parse::<Origin>().is_ok_and(|origin| secret.origins.iter().any(|bound| bound.matches(&origin))) {
+        if origin
+            .parse::<Origin>()
+            .is_ok_and(|origin| secret.origins.iter().any(|bound| bound.matches(&origin)))
+        {
             return Ok(secret.text);
         }
         let bound: Vec<String> = secret.origins.iter().map(ToString::to_string).collect();

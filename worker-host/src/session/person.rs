@@ -18,8 +18,16 @@ pub(super) fn enqueue(session: Result<Arc<Session>, Failure>, job: Job<Vec<Human
         Err(failure) => job.responder.answer(Err(failure)),
         Ok(session) => {
             if let Err(refused) = session.input.try_send(job) {
-                let busy = || Failure::new(Reason::Busy, "The page is not keeping up with the input. Wait a moment.");
-                refused.into_inner().responder.answer(Err(session.page().err().unwrap_or_else(busy)));
+                let busy = || {
+                    Failure::new(
+                        Reason::Busy,
+                        "The page is not keeping up with the input. Wait a moment.",
+                    )
+                };
+                refused
+                    .into_inner()
+                    .responder
+                    .answer(Err(session.page().err().unwrap_or_else(busy)));
             }
         }
     }
@@ -27,31 +35,58 @@ pub(super) fn enqueue(session: Result<Arc<Session>, Failure>, job: Job<Vec<Human
 
 impl Session {
     pub(super) async fn serve_input(&self, mut queue: mpsc::Receiver<Job<Vec<HumanInput>>>) {
-        while let Some(Job { work, terms, responder }) = self.next(&mut queue).await {
+        while let Some(Job {
+            work,
+            terms,
+            responder,
+        }) = self.next(&mut queue).await
+        {
             let sent = async {
-                let stop = self.control.lock().permit(terms.generation, Use::PersonActs)?;
-                self.page()?.driver.input(&work, &Budget::new(terms.remaining(), stop)).await
+                let stop = self
+                    .control
+                    .lock()
+                    .permit(terms.generation, Use::PersonActs)?;
+                self.page()?
+                    .driver
+                    .input(&work, &Budget::new(terms.remaining(), stop))
+                    .await
             };
             responder.answer(sent.await.map(|()| None));
         }
     }
 
     pub(super) async fn preview(&self, id: &ActionId, terms: &Terms) -> Result<Preview, Failure> {
-        let prepared = self.control.lock().pending.get(id).map(|pending| pending.prepared.clone());
-        let prepared =
-            prepared.ok_or_else(|| Failure::new(Reason::NotFound, "The host has no picture of this action."))?;
-        self.page()?.driver.preview(&prepared, &Budget::new(terms.remaining(), self.ending.child_token())).await
+        let prepared = self
+            .control
+            .lock()
+            .pending
+            .get(id)
+            .map(|pending| pending.prepared.clone());
+        let prepared = prepared.ok_or_else(|| {
+            Failure::new(Reason::NotFound, "The host has no picture of this action.")
+        })?;
+        self.page()?
+            .driver
+            .preview(
+                &prepared,
+                &Budget::new(terms.remaining(), self.ending.child_token()),
+            )
+            .await
     }
 
-    /// Streams frames until nobody watches, the session ends, or another screencast takes its place.
+    /// Streams frames until nobody watches, the session ends, or another screencast takes its
+    /// place.
     pub(super) fn screencast(self: Arc<Self>) -> Result<(), Failure> {
         let stop = self.ending.child_token();
         let screencast = self.page()?.driver.screencast();
         self.control.lock().screencast = Some(stop.clone().drop_guard());
-        let frames = stream::unfold(screencast, |mut cast| async { Some((cast.next().await?, cast)) });
+        let frames = stream::unfold(screencast, |mut cast| async {
+            Some((cast.next().await?, cast))
+        });
         let frames = frames.take_until(stop.clone().cancelled_owned());
         tokio::spawn(async move {
-            stop.run_until_cancelled(self.services.transfer.stream_frames(&self.id, frames)).await;
+            stop.run_until_cancelled(self.services.transfer.stream_frames(&self.id, frames))
+                .await;
             // The connection owns the stream of frames, and would keep it going until the next one.
             stop.cancel();
         });

@@ -9,8 +9,8 @@ use countersign_proto::origin::{Origin, page_url};
 use countersign_proto::text::{quoted, safe_file_name};
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
-    Artifact, Binding, ExecuteCall, Observation, ObserveOptions, PrepareCall, Screenshot, ScreenshotOptions,
-    StoreHeader, form_field, reply,
+    Artifact, Binding, ExecuteCall, Observation, ObserveOptions, PrepareCall, Screenshot,
+    ScreenshotOptions, StoreHeader, form_field, reply,
 };
 use countersign_proto::{Failure, Reason, files};
 use tokio::sync::mpsc;
@@ -39,29 +39,57 @@ pub(super) enum Work {
     Execute(Box<ExecuteCall>),
 }
 
-pub(super) fn enqueue(services: Arc<Services>, session: Result<Arc<Session>, Failure>, job: Job<Work>) {
+pub(super) fn enqueue(
+    services: Arc<Services>,
+    session: Result<Arc<Session>, Failure>,
+    job: Job<Work>,
+) {
     let (job, failure) = match session {
         Err(failure) => (job, failure),
         Ok(session) => {
-            let Err(refused) = session.work.try_send(job) else { return };
-            let busy = || Failure::new(Reason::Busy, "Too many calls wait in this session. Let them finish first.");
-            (refused.into_inner(), session.page().err().unwrap_or_else(busy))
+            let Err(refused) = session.work.try_send(job) else {
+                return;
+            };
+            let busy = || {
+                Failure::new(
+                    Reason::Busy,
+                    "Too many calls wait in this session. Let them finish first.",
+                )
+            };
+            (
+                refused.into_inner(),
+                session.page().err().unwrap_or_else(busy),
+            )
         }
     };
     match job.work {
         // It may be the repeat of one that has run, which only the journal knows.
         Work::Execute(call) => answer_later(job.terms.span, job.responder, async move {
-            Ok(Some(reply::Result::Receipt(execute::refuse(&services.journal, &call, failure).await)))
+            Ok(Some(reply::Result::Receipt(
+                execute::refuse(&services.journal, &call, failure).await,
+            )))
         }),
-        Work::Observe(_) | Work::Screenshot(_) | Work::Prepare(_) => job.responder.answer(Err(failure)),
+        Work::Observe(_) | Work::Screenshot(_) | Work::Prepare(_) => {
+            job.responder.answer(Err(failure))
+        }
     }
 }
 
 impl Session {
     /// Returns once the session is ending and nothing is queued.
     pub(super) async fn serve_work(&self, mut queue: mpsc::Receiver<Job<Work>>) {
-        while let Some(Job { work, terms, responder }) = self.next(&mut queue).await {
-            responder.answer(self.perform(work, &terms).instrument(terms.span.clone()).await.map(Some));
+        while let Some(Job {
+            work,
+            terms,
+            responder,
+        }) = self.next(&mut queue).await
+        {
+            responder.answer(
+                self.perform(work, &terms)
+                    .instrument(terms.span.clone())
+                    .await
+                    .map(Some),
+            );
         }
     }
 
@@ -74,14 +102,22 @@ impl Session {
     }
 
     pub(super) fn logs(&self, terms: &Terms) -> Answer {
-        self.control.lock().permit(terms.generation, Use::AgentLooks)?;
+        self.control
+            .lock()
+            .permit(terms.generation, Use::AgentLooks)?;
         Ok(Some(reply::Result::Logs(self.page()?.driver.logs())))
     }
 
-    pub(super) async fn observe(&self, options: &ObserveOptions, terms: &Terms) -> Result<Observation, Failure> {
+    pub(super) async fn observe(
+        &self,
+        options: &ObserveOptions,
+        terms: &Terms,
+    ) -> Result<Observation, Failure> {
         self.guarded(terms, Use::AgentLooks, async |page, budget| {
             let mut observation = page.driver.observe(options, budget).await?;
-            observation.warnings.extend(page.gate.iter().flat_map(|gate| gate.take_warnings()));
+            observation
+                .warnings
+                .extend(page.gate.iter().flat_map(|gate| gate.take_warnings()));
             Ok(observation)
         })
         .await
@@ -89,14 +125,19 @@ impl Session {
 
     async fn perform(&self, work: Work, terms: &Terms) -> Result<reply::Result, Failure> {
         Ok(match work {
-            Work::Observe(options) => reply::Result::Observation(self.observe(&options, terms).await?),
-            Work::Screenshot(options) => reply::Result::Screenshot(self.screenshot(&options, terms).await?),
+            Work::Observe(options) => {
+                reply::Result::Observation(self.observe(&options, terms).await?)
+            }
+            Work::Screenshot(options) => {
+                reply::Result::Screenshot(self.screenshot(&options, terms).await?)
+            }
             Work::Prepare(call) => reply::Result::Binding(self.prepare(&call, terms).await?),
             Work::Execute(call) => reply::Result::Receipt(self.execute(&call, terms).await),
         })
     }
 
-    /// The right is checked afterwards too: what was read as a person took over must not reach the agent.
+    /// The right is checked afterwards too: what was read as a person took over must not reach the
+    /// agent.
     async fn guarded<T>(
         &self,
         terms: &Terms,
@@ -112,9 +153,15 @@ impl Session {
         result
     }
 
-    async fn screenshot(&self, options: &ScreenshotOptions, terms: &Terms) -> Result<Screenshot, Failure> {
+    async fn screenshot(
+        &self,
+        options: &ScreenshotOptions,
+        terms: &Terms,
+    ) -> Result<Screenshot, Failure> {
         let picture = self
-            .guarded(terms, Use::AgentLooks, async |page, budget| page.driver.screenshot(options, budget).await)
+            .guarded(terms, Use::AgentLooks, async |page, budget| {
+                page.driver.screenshot(options, budget).await
+            })
             .await?;
         let header = StoreHeader {
             session_id: self.id.to_string(),
@@ -122,9 +169,16 @@ impl Session {
             media_type: picture.media_type.into(),
             ..StoreHeader::default()
         };
-        let artifact =
-            self.transferring(terms.deadline, self.services.transfer.store_bytes(header, picture.bytes)).await?;
-        Ok(Screenshot { artifact: Some(artifact), snapshot_id: picture.snapshot_id })
+        let artifact = self
+            .transferring(
+                terms.deadline,
+                self.services.transfer.store_bytes(header, picture.bytes),
+            )
+            .await?;
+        Ok(Screenshot {
+            artifact: Some(artifact),
+            snapshot_id: picture.snapshot_id,
+        })
     }
 
     async fn prepare(&self, call: &PrepareCall, terms: &Terms) -> Result<Binding, Failure> {
@@ -144,7 +198,10 @@ impl Session {
         }
         let prepare = async |page: &Page, budget: &Budget| {
             // A field that is made to lose the focus may save itself.
-            let watched = page.gate.as_ref().zip(execute::as_cause(&id, kind).filter(|cause| cause.lingers));
+            let watched = page
+                .gate
+                .as_ref()
+                .zip(execute::as_cause(&id, kind).filter(|cause| cause.lingers));
             let gate = watched.map(|(gate, cause)| {
                 gate.begin(cause, &[], &[]);
                 gate
@@ -164,9 +221,14 @@ impl Session {
                 "Too many actions are prepared in this session. Execute or cancel some.",
             ));
         }
-        control
-            .pending
-            .insert(id, Pending { prepared, typed: kind.map(typed_by).unwrap_or_default(), since: Instant::now() });
+        control.pending.insert(
+            id,
+            Pending {
+                prepared,
+                typed: kind.map(typed_by).unwrap_or_default(),
+                since: Instant::now(),
+            },
+        );
         Ok(binding)
     }
 
@@ -174,7 +236,10 @@ impl Session {
     async fn fetch(&self, artifact: &Artifact, terms: &Terms) -> Result<PathBuf, Failure> {
         let uploads = &self.page()?.uploads;
         let id: ArtifactId = artifact.artifact_id.parse()?;
-        let folder = uploads.folder.join(safe_file_name(&artifact.sha256)).join(id.as_str());
+        let folder = uploads
+            .folder
+            .join(safe_file_name(&artifact.sha256))
+            .join(id.as_str());
         let path = folder.join(safe_file_name(&artifact.name));
         if uploads.fetched.lock().contains_key(&path) {
             return Ok(path);
@@ -186,11 +251,21 @@ impl Session {
                 quoted(&artifact.name)
             )));
         }
-        if uploads.fetched.lock().values().sum::<u64>() + artifact.size > limit.saturating_mul(UPLOAD_ROOM) {
-            return Err(Failure::new(Reason::Busy, "This session has no room for more uploads. Open a new one."));
+        if uploads.fetched.lock().values().sum::<u64>() + artifact.size
+            > limit.saturating_mul(UPLOAD_ROOM)
+        {
+            return Err(Failure::new(
+                Reason::Busy,
+                "This session has no room for more uploads. Open a new one.",
+            ));
         }
         files::private_folder(&folder)?;
-        let fetched = self.transferring(terms.deadline, self.services.transfer.fetch(&self.id, artifact, &path)).await;
+        let fetched = self
+            .transferring(
+                terms.deadline,
+                self.services.transfer.fetch(&self.id, artifact, &path),
+            )
+            .await;
         fetched.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
         uploads.fetched.lock().insert(path.clone(), artifact.size);
         Ok(path)
@@ -201,11 +276,16 @@ impl Session {
         deadline: tokio::time::Instant,
         transfer: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        match self.ending.run_until_cancelled(tokio::time::timeout_at(deadline, transfer)).await {
+        match self
+            .ending
+            .run_until_cancelled(tokio::time::timeout_at(deadline, transfer))
+            .await
+        {
             Some(Ok(result)) => result,
-            Some(Err(_)) => {
-                Err(Failure::new(Reason::Timeout, "The file did not pass between host and broker in time."))
-            }
+            Some(Err(_)) => Err(Failure::new(
+                Reason::Timeout,
+                "The file did not pass between host and broker in time.",
+            )),
             None => Err(self.page().err().unwrap_or_else(super::life::closed)),
         }
     }

@@ -52,41 +52,73 @@ impl Broker {
     pub fn start(identity: &Path) -> (Arc<Self>, String) {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "test authority");
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let issue = |role: &str| {
             let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-            params
-                .subject_alt_names
-                .push(SanType::URI(format!("spiffe://test/default/{role}/one").try_into().unwrap()));
+            params.subject_alt_names.push(SanType::URI(
+                format!("spiffe://test/default/{role}/one")
+                    .try_into()
+                    .unwrap(),
+            ));
             let key = KeyPair::generate().unwrap();
-            (params.signed_by(&key, &authority).unwrap().pem(), key.serialize_pem())
+            (
+                params.signed_by(&key, &authority).unwrap().pem(),
+                key.serialize_pem(),
+            )
         };
         let (certificate, key) = issue("host");
         std::fs::create_dir_all(identity).unwrap();
-        for (name, content) in [("cert.pem", certificate), ("key.pem", key), ("ca.pem", authority.pem())] {
+        for (name, content) in [
+            ("cert.pem", certificate),
+            ("key.pem", key),
+            ("ca.pem", authority.pem()),
+        ] {
             std::fs::write(identity.join(name), content).unwrap();
         }
         let (certificate, key) = issue("broker");
         let tls = ServerTlsConfig::new()
             .identity(Identity::from_pem(certificate, key))
             .client_ca_root(Certificate::from_pem(authority.pem()));
-        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap().with_nodelay(Some(true));
-        let (broker, address) = (Arc::<Self>::default(), incoming.local_addr().unwrap().to_string());
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())
+            .unwrap()
+            .with_nodelay(Some(true));
+        let (broker, address) = (
+            Arc::<Self>::default(),
+            incoming.local_addr().unwrap().to_string(),
+        );
         let service = HostServiceServer::new(Service(broker.clone()));
-        tokio::spawn(Server::builder().tls_config(tls).unwrap().add_service(service).serve_with_incoming(incoming));
+        tokio::spawn(
+            Server::builder()
+                .tls_config(tls)
+                .unwrap()
+                .add_service(service)
+                .serve_with_incoming(incoming),
+        );
         (broker, address)
     }
 
     /// Sends the call at once.
-    pub fn call(&self, call: Call) -> impl Future<Output = Result<Option<reply::Result>, Failure>> + use<> {
+    pub fn call(
+        &self,
+        call: Call,
+    ) -> impl Future<Output = Result<Option<reply::Result>, Failure>> + use<> {
         let call_id = self.next_call.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = oneshot::channel();
         let mut state = self.state.lock();
         state.waiting.insert(call_id, sender);
-        send(state.link.as_ref().unwrap(), link_response::Message::Call(Call { call_id, ..call }));
+        send(
+            state.link.as_ref().unwrap(),
+            link_response::Message::Call(Call { call_id, ..call }),
+        );
         async move {
-            match tokio::time::timeout(Duration::from_secs(90), reply).await.expect("the host never replied").unwrap() {
+            match tokio::time::timeout(Duration::from_secs(90), reply)
+                .await
+                .expect("the host never replied")
+                .unwrap()
+            {
                 Some(reply::Result::Failure(failure)) => Err(failure),
                 other => Ok(other),
             }
@@ -101,7 +133,11 @@ impl Broker {
     pub fn go_away(&self) {
         let mut state = self.state.lock();
         state.away = true;
-        let _ = state.link.take().unwrap().send(Err(Status::unavailable("gone")));
+        let _ = state
+            .link
+            .take()
+            .unwrap()
+            .send(Err(Status::unavailable("gone")));
     }
 
     pub fn keep(&self, name: &str, content: Bytes) -> Artifact {
@@ -112,7 +148,10 @@ impl Broker {
             sha256: sha256_hex(&content),
             ..Artifact::default()
         };
-        self.state.lock().artifacts.insert(artifact.artifact_id.clone(), content);
+        self.state
+            .lock()
+            .artifacts
+            .insert(artifact.artifact_id.clone(), content);
         artifact
     }
 
@@ -131,22 +170,34 @@ impl Broker {
                 state.link = Some(link.clone());
                 state.hellos.push(hello);
             }
-            link_request::Message::Heartbeat(beat) => send(link, link_response::Message::Heartbeat(beat)),
-            link_request::Message::Reply(reply) => {
-                drop(state.waiting.remove(&reply.call_id).unwrap().send(reply.result))
+            link_request::Message::Heartbeat(beat) => {
+                send(link, link_response::Message::Heartbeat(beat))
             }
+            link_request::Message::Reply(reply) => drop(
+                state
+                    .waiting
+                    .remove(&reply.call_id)
+                    .unwrap()
+                    .send(reply.result),
+            ),
             link_request::Message::Event(event) => state.events.push(event),
             link_request::Message::Attached(_) => {}
         }
     }
 
     fn present(&self) -> Result<(), Status> {
-        if self.state.lock().away { Err(Status::unavailable("away")) } else { Ok(()) }
+        if self.state.lock().away {
+            Err(Status::unavailable("away"))
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn send(link: &Outgoing, message: link_response::Message) {
-    let _ = link.send(Ok(LinkResponse { message: Some(message) }));
+    let _ = link.send(Ok(LinkResponse {
+        message: Some(message),
+    }));
 }
 
 #[tonic::async_trait]
@@ -154,17 +205,29 @@ impl HostService for Service {
     type LinkStream = BoxStream<'static, Result<LinkResponse, Status>>;
     type FetchArtifactStream = BoxStream<'static, Result<FetchArtifactResponse, Status>>;
 
-    async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
+    async fn link(
+        &self,
+        request: Request<Streaming<LinkRequest>>,
+    ) -> Result<Response<Self::LinkStream>, Status> {
         self.0.present()?;
-        let (broker, mut incoming, (link, outgoing)) =
-            (self.0.clone(), request.into_inner(), mpsc::unbounded_channel());
+        let (broker, mut incoming, (link, outgoing)) = (
+            self.0.clone(),
+            request.into_inner(),
+            mpsc::unbounded_channel(),
+        );
         tokio::spawn(async move {
             while let Ok(Some(request)) = incoming.message().await {
                 broker.hear(request.message.unwrap(), &link);
             }
-            broker.state.lock().link.take_if(|current| current.same_channel(&link));
+            broker
+                .state
+                .lock()
+                .link
+                .take_if(|current| current.same_channel(&link));
         });
-        Ok(Response::new(UnboundedReceiverStream::new(outgoing).boxed()))
+        Ok(Response::new(
+            UnboundedReceiverStream::new(outgoing).boxed(),
+        ))
     }
 
     async fn fetch_artifact(
@@ -174,7 +237,11 @@ impl HostService for Service {
         let content = self.0.state.lock().artifacts[&request.get_ref().artifact_id].clone();
         let chunks: Vec<_> = content
             .chunks(1 << 16)
-            .map(|chunk| Ok(FetchArtifactResponse { chunk: content.slice_ref(chunk) }))
+            .map(|chunk| {
+                Ok(FetchArtifactResponse {
+                    chunk: content.slice_ref(chunk),
+                })
+            })
             .collect();
         Ok(Response::new(stream::iter(chunks).boxed()))
     }
@@ -184,7 +251,8 @@ impl HostService for Service {
         request: Request<Streaming<StoreArtifactRequest>>,
     ) -> Result<Response<StoreArtifactResponse>, Status> {
         self.0.present()?;
-        let (mut parts, mut header, mut content) = (request.into_inner(), StoreHeader::default(), Vec::new());
+        let (mut parts, mut header, mut content) =
+            (request.into_inner(), StoreHeader::default(), Vec::new());
         while let Some(request) = parts.message().await? {
             match request.part.unwrap() {
                 store_artifact_request::Part::Header(given) => header = given,
@@ -192,8 +260,13 @@ impl HostService for Service {
             }
         }
         assert_eq!(header.size, content.len() as u64);
-        let artifact = Artifact { media_type: header.media_type, ..self.0.keep(&header.name, content.into()) };
-        Ok(Response::new(StoreArtifactResponse { artifact: Some(artifact) }))
+        let artifact = Artifact {
+            media_type: header.media_type,
+            ..self.0.keep(&header.name, content.into())
+        };
+        Ok(Response::new(StoreArtifactResponse {
+            artifact: Some(artifact),
+        }))
     }
 
     async fn stream_frames(

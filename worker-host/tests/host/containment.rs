@@ -12,10 +12,15 @@ use crate::launch::sandboxed;
 use crate::rig::{Rig, Website, eventually, succeeded};
 
 fn blocked(event: session_event::Kind) -> Option<String> {
-    if let session_event::Kind::Blocked(blocked) = event { Some(blocked.origin) } else { None }
+    if let session_event::Kind::Blocked(blocked) = event {
+        Some(blocked.origin)
+    } else {
+        None
+    }
 }
 
-/// Without the sandbox, so that the proxy and the flags are tested alone. Each route has a port of its own.
+/// Without the sandbox, so that the proxy and the flags are tested alone. Each route has a port of
+/// its own.
 #[tokio::test]
 async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_own() {
     for browser in ["", "browser = 'chromium'"] {
@@ -33,7 +38,10 @@ async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_
         let datagrams = udp.local_addr().unwrap();
         rig.site.route("/hop", 302, &[("location", &out())], "");
         for worker in ["worker", "shared", "service"] {
-            rig.site.script(&format!("/{worker}.js"), &format!("fetch('{}', {{mode: 'no-cors'}})", out()));
+            rig.site.script(
+                &format!("/{worker}.js"),
+                &format!("fetch('{}', {{mode: 'no-cors'}})", out()),
+            );
         }
         let html =
             format!(
@@ -52,11 +60,21 @@ async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_
         let session = rig.open(rig.policy(), &html).await;
         rig.site.hit("/did/tried").await;
         for (origin, listener) in &outside {
-            eventually(origin, || session.events(blocked).contains(origin).then_some(())).await;
+            eventually(origin, || {
+                session.events(blocked).contains(origin).then_some(())
+            })
+            .await;
             assert!(listener.accept().is_err(), "{origin} was reached");
         }
-        assert!(udp.recv(&mut [0; 1500]).is_err(), "a datagram left the browser");
-        let own: Vec<_> = session.events(blocked).into_iter().filter(|origin| !origin.contains("127.0.0.1")).collect();
+        assert!(
+            udp.recv(&mut [0; 1500]).is_err(),
+            "a datagram left the browser"
+        );
+        let own: Vec<_> = session
+            .events(blocked)
+            .into_iter()
+            .filter(|origin| !origin.contains("127.0.0.1"))
+            .collect();
         assert_eq!(own, [""; 0]);
     }
 }
@@ -71,17 +89,46 @@ async fn a_refused_navigation_says_what_would_allow_it_and_the_session_lives_on(
     let dead = format!("http://{}", socket.local_addr().unwrap());
     let mut policy = rig.policy();
     policy.network.as_mut().unwrap().origins.push(dead.clone());
-    let html = format!("<button onclick=\"fetch('{}').catch(() => did('saved'))\">Save</button>", outside.origin);
+    let html = format!(
+        "<button onclick=\"fetch('{}').catch(() => did('saved'))\">Save</button>",
+        outside.origin
+    );
     let session = rig.open(policy, &html).await;
-    assert_eq!(succeeded(session.click("Save").await).blocked[0].origin, outside.origin);
+    assert_eq!(
+        succeeded(session.click("Save").await).blocked[0].origin,
+        outside.origin
+    );
 
     let remedy = format!("--allow {}", outside.origin);
-    let direct = session.prepare(Kind::Navigate(Navigate { url: outside.origin.clone() })).await.unwrap_err();
-    let hop = session.goto(&rig.site.route("/hop", 302, &[("location", &outside.origin)], "")).await;
+    let direct = session
+        .prepare(Kind::Navigate(Navigate {
+            url: outside.origin.clone(),
+        }))
+        .await
+        .unwrap_err();
+    let hop = session
+        .goto(
+            &rig.site
+                .route("/hop", 302, &[("location", &outside.origin)], ""),
+        )
+        .await;
     for refusal in [direct, hop.outcome.unwrap().failure.unwrap()] {
-        assert!(refusal.reason() == Reason::Denied && refusal.message.contains(&remedy), "{refusal}");
+        assert!(
+            refusal.reason() == Reason::Denied && refusal.message.contains(&remedy),
+            "{refusal}"
+        );
     }
-    assert!(session.goto(&dead).await.outcome.unwrap().failure.unwrap().message.contains("connection refused"));
+    assert!(
+        session
+            .goto(&dead)
+            .await
+            .outcome
+            .unwrap()
+            .failure
+            .unwrap()
+            .message
+            .contains("connection refused")
+    );
     succeeded(session.goto(&rig.site.origin).await);
     assert!(outside.hits.lock().is_empty());
 }
@@ -91,15 +138,27 @@ async fn loads(launch: &Launch, urls: &[String]) -> Vec<bool> {
     let (browser, channel) = Browser::launch(launch).await.unwrap();
     let (reader, writer) = channel.into_split();
     let connection = Connection::new(reader, writer);
-    let target: Value =
-        connection.browser().call_raw("Target.createTarget", json!({ "url": "about:blank" })).await.unwrap();
+    let target: Value = connection
+        .browser()
+        .call_raw("Target.createTarget", json!({ "url": "about:blank" }))
+        .await
+        .unwrap();
     let attach = json!({ "targetId": target["targetId"], "flatten": true });
-    let attached: Value = connection.browser().call_raw("Target.attachToTarget", attach).await.unwrap();
-    let tab = connection.session(serde_json::from_value::<SessionId>(attached["sessionId"].clone()).unwrap());
+    let attached: Value = connection
+        .browser()
+        .call_raw("Target.attachToTarget", attach)
+        .await
+        .unwrap();
+    let tab = connection
+        .session(serde_json::from_value::<SessionId>(attached["sessionId"].clone()).unwrap());
     let mut loaded = Vec::new();
     for url in urls {
         loaded.push(
-            tab.call_raw::<Value>("Page.navigate", json!({ "url": url })).await.unwrap().get("errorText").is_none(),
+            tab.call_raw::<Value>("Page.navigate", json!({ "url": url }))
+                .await
+                .unwrap()
+                .get("errorText")
+                .is_none(),
         );
     }
     browser.kill().await;
@@ -107,13 +166,28 @@ async fn loads(launch: &Launch, urls: &[String]) -> Vec<bool> {
 }
 
 #[tokio::test]
-async fn a_sandboxed_browser_without_its_proxy_setting_reaches_neither_loopback_nor_the_hosts_files() {
+async fn a_sandboxed_browser_without_its_proxy_setting_reaches_neither_loopback_nor_the_hosts_files()
+ {
     let (site, home) = (Website::start(1).await, tempfile::tempdir().unwrap());
     std::fs::write(home.path().join("key.txt"), "key").unwrap();
-    let urls = [site.origin.clone(), format!("file://{}/key.txt", home.path().display())];
+    let urls = [
+        site.origin.clone(),
+        format!("file://{}/key.txt", home.path().display()),
+    ];
     let confined = sandboxed(&home.path().join("browser")).await;
     assert!(!confined.proxied);
     assert_eq!(loads(&confined, &urls).await, [false, false]);
     assert!(site.hits.lock().is_empty());
-    assert_eq!(loads(&Launch { sandbox: None, ..confined }, &urls).await, [true, true], "the control");
+    assert_eq!(
+        loads(
+            &Launch {
+                sandbox: None,
+                ..confined
+            },
+            &urls
+        )
+        .await,
+        [true, true],
+        "the control"
+    );
 }

@@ -13,7 +13,8 @@ pub fn processes_using(folder: &Path) -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     entries
         .filter(|entry| {
-            std::fs::read(entry.path().join("cmdline")).is_ok_and(|c| String::from_utf8_lossy(&c).contains(needle))
+            std::fs::read(entry.path().join("cmdline"))
+                .is_ok_and(|c| String::from_utf8_lossy(&c).contains(needle))
         })
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect()
@@ -22,12 +23,16 @@ pub fn processes_using(folder: &Path) -> Vec<u32> {
 pub async fn sandboxed(folder: &Path) -> Launch {
     let executable = Executable::find(None).unwrap();
     let (sandbox, _) = Sandbox::probe(&executable).await.unwrap();
-    Launch { sandbox: Some(sandbox), ..Launch::new(executable, folder) }
+    Launch {
+        sandbox: Some(sandbox),
+        ..Launch::new(executable, folder)
+    }
 }
 
 fn script(folder: &Path, body: &str) -> Executable {
     let path = folder.join("browser");
-    // Written by another process: a descriptor of ours could leak into a concurrent fork and make the file busy.
+    // Written by another process: a descriptor of ours could leak into a concurrent fork and make
+    // the file busy.
     let written = std::process::Command::new("sh")
         .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" > \"$0\""])
         .arg(&path)
@@ -41,18 +46,24 @@ fn script(folder: &Path, body: &str) -> Executable {
 #[tokio::test]
 async fn no_process_outlives_a_dropped_browser_although_its_channel_stays_open() {
     let folder = tempfile::tempdir().unwrap();
-    for launch in [Launch::new(Executable::find(None).unwrap(), folder.path()), sandboxed(folder.path()).await] {
+    for launch in [
+        Launch::new(Executable::find(None).unwrap(), folder.path()),
+        sandboxed(folder.path()).await,
+    ] {
         let (browser, _channel) = Browser::launch(&launch).await.unwrap();
         assert!(!processes_using(folder.path()).is_empty());
         let exited = browser.exited();
         drop(browser);
-        tokio::time::timeout(Duration::from_secs(20), exited).await.unwrap();
+        tokio::time::timeout(Duration::from_secs(20), exited)
+            .await
+            .unwrap();
         assert_eq!(processes_using(folder.path()), [0; 0]);
     }
 }
 
 #[tokio::test]
-async fn a_sandboxed_program_has_no_variable_process_or_file_of_the_hosts_and_writes_only_its_own_folders() {
+async fn a_sandboxed_program_has_no_variable_process_or_file_of_the_hosts_and_writes_only_its_own_folders()
+ {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("key.pem"), "key").unwrap();
     let own = folder.path().join("own");
@@ -63,34 +74,64 @@ async fn a_sandboxed_program_has_no_variable_process_or_file_of_the_hosts_and_wr
         own.display(),
         std::process::id()
     );
-    let launch = Launch { executable: script(folder.path(), &body), ..sandboxed(&own).await };
+    let launch = Launch {
+        executable: script(folder.path(), &body),
+        ..sandboxed(&own).await
+    };
     let said = Browser::launch(&launch).await.unwrap_err().message;
     // The folder above is in the sandbox's own /tmp, if it is under /tmp.
-    let said = said.split_once("It said: ").unwrap().1.replace("writes .. ", "");
-    assert_eq!(said, "writes downloads writes profile CapEff: 0000000000000000");
-    assert!(!own.join("profile/cookies").exists(), "a blank profile reached the disk");
+    let said = said
+        .split_once("It said: ")
+        .unwrap()
+        .1
+        .replace("writes .. ", "");
+    assert_eq!(
+        said,
+        "writes downloads writes profile CapEff: 0000000000000000"
+    );
+    assert!(
+        !own.join("profile/cookies").exists(),
+        "a blank profile reached the disk"
+    );
 }
 
 #[test]
 fn a_missing_browser_is_named_with_the_remedy() {
     let failure = Executable::named(Path::new("/no/such/chromium"), "the test").unwrap_err();
-    assert!(failure.message.contains("/no/such/chromium") && failure.message.contains("apt-get install chromium"));
+    assert!(
+        failure.message.contains("/no/such/chromium")
+            && failure.message.contains("apt-get install chromium")
+    );
 }
 
 #[tokio::test]
 async fn a_program_that_is_no_browser_is_quoted() {
     let folder = tempfile::tempdir().unwrap();
-    let launch = Launch::new(script(folder.path(), "echo unknown option >&2; exit 2"), folder.path());
+    let launch = Launch::new(
+        script(folder.path(), "echo unknown option >&2; exit 2"),
+        folder.path(),
+    );
     let failure = Browser::launch(&launch).await.unwrap_err();
-    assert!(failure.message.contains("exited before it answered") && failure.message.contains("unknown option"));
+    assert!(
+        failure.message.contains("exited before it answered")
+            && failure.message.contains("unknown option")
+    );
 }
 
 #[tokio::test]
 async fn a_chromium_sandbox_that_cannot_start_is_explained_and_never_turned_off() {
     let folder = tempfile::tempdir().unwrap();
-    let executable =
-        script(folder.path(), "echo \"No usable sandbox! $*\" | grep -v -e --no-sandbox | cut -c-18; exit 1");
-    let launch = Launch { chromium_sandbox: true, ..Launch::new(executable, folder.path()) };
+    let executable = script(
+        folder.path(),
+        "echo \"No usable sandbox! $*\" | grep -v -e --no-sandbox | cut -c-18; exit 1",
+    );
+    let launch = Launch {
+        chromium_sandbox: true,
+        ..Launch::new(executable, folder.path())
+    };
     let failure = Browser::launch(&launch).await.unwrap_err();
-    assert!(failure.message.contains("unprivileged user namespaces"), "{failure}");
+    assert!(
+        failure.message.contains("unprivileged user namespaces"),
+        "{failure}"
+    );
 }

@@ -1,4 +1,5 @@
-//! A real host with real browsers, under the scripted broker, and websites that record what reaches them.
+//! A real host with real browsers, under the scripted broker, and websites that record what reaches
+//! them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -27,7 +28,10 @@ pub async fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> 
         if let Some(found) = check() {
             return found;
         }
-        assert!(tokio::time::Instant::now() < deadline, "never happened: {what}");
+        assert!(
+            tokio::time::Instant::now() < deadline,
+            "never happened: {what}"
+        );
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
@@ -50,11 +54,17 @@ pub struct Website {
 }
 
 impl Website {
-    /// Each last byte of the loopback address is another site to the browser. A path without a route that starts with
-    /// `/wait` is answered once it has one.
+    /// Each last byte of the loopback address is another site to the browser. A path without a
+    /// route that starts with `/wait` is answered once it has one.
     pub async fn start(last_byte: u8) -> Self {
-        let listener = tokio::net::TcpListener::bind((std::net::Ipv4Addr::new(127, 0, 0, last_byte), 0)).await.unwrap();
-        let site = Self { origin: format!("http://{}", listener.local_addr().unwrap()), ..Self::default() };
+        let listener =
+            tokio::net::TcpListener::bind((std::net::Ipv4Addr::new(127, 0, 0, last_byte), 0))
+                .await
+                .unwrap();
+        let site = Self {
+            origin: format!("http://{}", listener.local_addr().unwrap()),
+            ..Self::default()
+        };
         let serving = site.clone();
         let app = axum::Router::new().fallback(move |request| serving.clone().answer(request));
         tokio::spawn(async move { axum::serve(listener, app).await });
@@ -68,49 +78,93 @@ impl Website {
         headers: &[(&'static str, &str)],
         body: impl Into<bytes::Bytes>,
     ) -> String {
-        let headers = headers.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
-        self.routes.lock().insert(path.into(), (status, headers, body.into()));
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (*name, (*value).to_owned()))
+            .collect();
+        self.routes
+            .lock()
+            .insert(path.into(), (status, headers, body.into()));
         format!("{}{path}", self.origin)
     }
 
     pub fn page(&self, path: &str, html: &str) -> String {
-        self.route(path, 200, &[("content-type", "text/html")], format!("{PRELUDE}{html}"))
+        self.route(
+            path,
+            200,
+            &[("content-type", "text/html")],
+            format!("{PRELUDE}{html}"),
+        )
     }
 
     pub fn script(&self, path: &str, source: &str) -> String {
-        self.route(path, 200, &[("content-type", "text/javascript")], source.to_owned())
+        self.route(
+            path,
+            200,
+            &[("content-type", "text/javascript")],
+            source.to_owned(),
+        )
     }
 
     /// The paths of the requests that were neither GET nor OPTIONS, sorted.
     pub fn writes(&self) -> Vec<String> {
         let hits = self.hits.lock();
-        let writes = hits.iter().filter(|hit| !matches!(&*hit.method, "GET" | "OPTIONS"));
+        let writes = hits
+            .iter()
+            .filter(|hit| !matches!(&*hit.method, "GET" | "OPTIONS"));
         let mut paths: Vec<String> = writes.map(|hit| hit.path.clone()).collect();
         paths.sort();
         paths
     }
 
     pub async fn hit(&self, path: &str) -> Hit {
-        eventually(path, || self.hits.lock().iter().rfind(|hit| hit.path == path).cloned()).await
+        eventually(path, || {
+            self.hits
+                .lock()
+                .iter()
+                .rfind(|hit| hit.path == path)
+                .cloned()
+        })
+        .await
     }
 
     async fn answer(self, request: axum::extract::Request) -> Response<Body> {
         let (head, body) = request.into_parts();
         let path = head.uri.path().to_owned();
-        let cookies = head.headers.get("cookie").map(|value| value.to_str().unwrap().to_owned()).unwrap_or_default();
-        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-        self.hits.lock().push(Hit { method: head.method.to_string(), path: path.clone(), cookies, body });
+        let cookies = head
+            .headers
+            .get("cookie")
+            .map(|value| value.to_str().unwrap().to_owned())
+            .unwrap_or_default();
+        let body = axum::body::to_bytes(body, usize::MAX)
+            .await
+            .unwrap_or_default();
+        self.hits.lock().push(Hit {
+            method: head.method.to_string(),
+            path: path.clone(),
+            cookies,
+            body,
+        });
         while path.starts_with("/wait") && !self.routes.lock().contains_key(&path) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        let recorded = (200, vec![("content-type", "text/html".into())], "<h1>Recorded</h1>".into());
+        let recorded = (
+            200,
+            vec![("content-type", "text/html".into())],
+            "<h1>Recorded</h1>".into(),
+        );
         let (status, headers, body) = self.routes.lock().get(&path).cloned().unwrap_or(recorded);
         let mut response = Response::new(Body::from(body));
         *response.status_mut() = StatusCode::from_u16(status).unwrap();
-        let headers = headers.into_iter().chain([("cache-control", "no-store".into())]);
-        response.headers_mut().extend(
-            headers.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::try_from(value).unwrap())),
-        );
+        let headers = headers
+            .into_iter()
+            .chain([("cache-control", "no-store".into())]);
+        response.headers_mut().extend(headers.map(|(name, value)| {
+            (
+                HeaderName::from_static(name),
+                HeaderValue::try_from(value).unwrap(),
+            )
+        }));
         response
     }
 }
@@ -133,14 +187,27 @@ impl Rig {
         let (broker, address) = Broker::start(&home.path().join("identity"));
         let config = Config::parse(&format!("[host]\n{config}")).unwrap();
         let (site, partner) = (Website::start(1).await, Website::start(2).await);
-        let mut rig = Self { broker, site, partner, host: None, config, address, home };
+        let mut rig = Self {
+            broker,
+            site,
+            partner,
+            host: None,
+            config,
+            address,
+            home,
+        };
         rig.restart().await;
         rig
     }
 
     pub fn options(&self) -> Options {
         let credentials = Credentials::load(&self.home.path().join("identity")).unwrap();
-        Options { config: self.config.clone(), state_dir: self.state_dir(), broker: self.address.clone(), credentials }
+        Options {
+            config: self.config.clone(),
+            state_dir: self.state_dir(),
+            broker: self.address.clone(),
+            credentials,
+        }
     }
 
     pub fn state_dir(&self) -> PathBuf {
@@ -149,7 +216,10 @@ impl Rig {
 
     pub async fn restart(&mut self) {
         self.stop().await;
-        self.host.insert(Host::start(self.options()).await.unwrap()).connected().await;
+        self.host
+            .insert(Host::start(self.options()).await.unwrap())
+            .connected()
+            .await;
     }
 
     pub async fn stop(&mut self) {
@@ -183,8 +253,12 @@ impl Rig {
     }
 
     pub async fn try_open(&self, policy: SessionPolicy) -> Result<Remote, Failure> {
-        let session =
-            Remote { broker: self.broker.clone(), id: SessionId::generate().to_string(), generation: 1, policy };
+        let session = Remote {
+            broker: self.broker.clone(),
+            id: SessionId::generate().to_string(),
+            generation: 1,
+            policy,
+        };
         session
             .call(call::Kind::Open(OpenCall {
                 policy: Some(session.policy.clone()),
@@ -213,7 +287,10 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn call(&self, kind: call::Kind) -> impl Future<Output = Result<Option<reply::Result>, Failure>> + use<> {
+    pub fn call(
+        &self,
+        kind: call::Kind,
+    ) -> impl Future<Output = Result<Option<reply::Result>, Failure>> + use<> {
         self.broker.call(Call {
             session_id: self.id.clone(),
             timeout: Some(to_wire(Duration::from_secs(60))),
@@ -224,30 +301,54 @@ impl Remote {
     }
 
     pub async fn observe(&self) -> Result<Observation, Failure> {
-        let Some(reply::Result::Observation(seen)) = self.call(call::Kind::Observe(Default::default())).await? else {
+        let Some(reply::Result::Observation(seen)) =
+            self.call(call::Kind::Observe(Default::default())).await?
+        else {
             panic!()
         };
         Ok(seen)
     }
 
-    /// The ref on the snapshot's first line that holds `text`. A navigation waits only a short time for frames.
+    /// The ref on the snapshot's first line that holds `text`. A navigation waits only a short time
+    /// for frames.
     pub async fn find(&self, text: &str) -> String {
         let deadline = tokio::time::Instant::now() + Duration::from_secs(40);
         loop {
-            let Observation { snapshot, warnings, .. } = self.observe().await.unwrap();
+            let Observation {
+                snapshot, warnings, ..
+            } = self.observe().await.unwrap();
             if let Some(line) = snapshot.lines().find(|line| line.contains(text)) {
-                return line.split("[ref=").nth(1).unwrap().split(']').next().unwrap().into();
+                return line
+                    .split("[ref=")
+                    .nth(1)
+                    .unwrap()
+                    .split(']')
+                    .next()
+                    .unwrap()
+                    .into();
             }
-            let loading = warnings.concat().contains("still loading") && tokio::time::Instant::now() < deadline;
+            let loading = warnings.concat().contains("still loading")
+                && tokio::time::Instant::now() < deadline;
             assert!(loading, "no {text} in {snapshot}");
         }
     }
 
-    pub async fn prepare_with(&self, kind: action::Kind, artifacts: Vec<Artifact>) -> Result<ExecuteCall, Failure> {
+    pub async fn prepare_with(
+        &self,
+        kind: action::Kind,
+        artifacts: Vec<Artifact>,
+    ) -> Result<ExecuteCall, Failure> {
         let action_id = ActionId::generate().to_string();
-        let call =
-            PrepareCall { action_id: action_id.clone(), action: Some(kind.into()), artifacts, ..Default::default() };
-        let Some(reply::Result::Binding(binding)) = self.call(call::Kind::Prepare(call)).await? else { panic!() };
+        let call = PrepareCall {
+            action_id: action_id.clone(),
+            action: Some(kind.into()),
+            artifacts,
+            ..Default::default()
+        };
+        let Some(reply::Result::Binding(binding)) = self.call(call::Kind::Prepare(call)).await?
+        else {
+            panic!()
+        };
         Ok(self.accept(action_id, binding))
     }
 
@@ -257,7 +358,12 @@ impl Remote {
 
     pub async fn prepare_click(&self, name: &str) -> ExecuteCall {
         let r#ref = self.find(&format!("\"{name}\"")).await;
-        self.prepare(action::Kind::Click(Click { r#ref, ..Default::default() })).await.unwrap()
+        self.prepare(action::Kind::Click(Click {
+            r#ref,
+            ..Default::default()
+        }))
+        .await
+        .unwrap()
     }
 
     pub fn accept(&self, action_id: String, binding: Binding) -> ExecuteCall {
@@ -277,8 +383,15 @@ impl Remote {
     }
 
     pub fn resolve(&self, call: &ExecuteCall) -> impl Future<Output = Receipt> + use<> {
-        let PreparedAction { action_id, expire_time, .. } = call.prepared.clone().unwrap();
-        receipt(self.call(call::Kind::Resolve(ResolveCall { action_id, expire_time })))
+        let PreparedAction {
+            action_id,
+            expire_time,
+            ..
+        } = call.prepared.clone().unwrap();
+        receipt(self.call(call::Kind::Resolve(ResolveCall {
+            action_id,
+            expire_time,
+        })))
     }
 
     pub async fn act(&self, kind: action::Kind) -> Receipt {
@@ -286,7 +399,8 @@ impl Remote {
     }
 
     pub async fn goto(&self, url: &str) -> Receipt {
-        self.act(action::Kind::Navigate(Navigate { url: url.into() })).await
+        self.act(action::Kind::Navigate(Navigate { url: url.into() }))
+            .await
     }
 
     pub async fn click(&self, name: &str) -> Receipt {
@@ -294,7 +408,11 @@ impl Remote {
     }
 
     pub async fn sync(&self, controller: Controller) -> Result<(), Failure> {
-        let sync = SyncCall { controller: controller.into(), policy: Some(self.policy.clone()), ..Default::default() };
+        let sync = SyncCall {
+            controller: controller.into(),
+            policy: Some(self.policy.clone()),
+            ..Default::default()
+        };
         self.call(call::Kind::Sync(sync)).await.map(drop)
     }
 
@@ -314,30 +432,49 @@ impl Remote {
     }
 
     pub async fn end_cause(&self) -> Failure {
-        let ended = |event| if let session_event::Kind::Ended(cause) = event { Some(cause) } else { None };
+        let ended = |event| {
+            if let session_event::Kind::Ended(cause) = event {
+                Some(cause)
+            } else {
+                None
+            }
+        };
         eventually("the session's end", || self.events(ended).pop()).await
     }
 }
 
 pub fn hashed(prepared: PreparedAction) -> ExecuteCall {
-    ExecuteCall { action_hash: hash::action_hash(&prepared).unwrap(), prepared: Some(prepared), ..Default::default() }
+    ExecuteCall {
+        action_hash: hash::action_hash(&prepared).unwrap(),
+        prepared: Some(prepared),
+        ..Default::default()
+    }
 }
 
 #[track_caller]
 pub fn succeeded(receipt: Receipt) -> Outcome {
     let outcome = receipt.outcome.unwrap();
-    assert_eq!((&outcome.failure, outcome.dispatch()), (&None, Dispatch::Dispatched));
+    assert_eq!(
+        (&outcome.failure, outcome.dispatch()),
+        (&None, Dispatch::Dispatched)
+    );
     outcome
 }
 
 #[track_caller]
 pub fn not_dispatched(receipt: Receipt) -> Failure {
     let outcome = receipt.outcome.unwrap();
-    assert_eq!((receipt.unknown, outcome.dispatch()), (false, Dispatch::NotDispatched), "{outcome:?}");
+    assert_eq!(
+        (receipt.unknown, outcome.dispatch()),
+        (false, Dispatch::NotDispatched),
+        "{outcome:?}"
+    );
     outcome.failure.unwrap()
 }
 
 async fn receipt(reply: impl Future<Output = Result<Option<reply::Result>, Failure>>) -> Receipt {
-    let Some(reply::Result::Receipt(receipt)) = reply.await.unwrap() else { panic!("no receipt") };
+    let Some(reply::Result::Receipt(receipt)) = reply.await.unwrap() else {
+        panic!("no receipt")
+    };
     receipt
 }

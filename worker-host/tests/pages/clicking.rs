@@ -11,7 +11,9 @@ async fn assert_clicks(rig: &Rig, cases: &[&str]) {
         rig.open(&html).await;
         // Twice, since the first click in a document takes more care than later ones.
         for _ in 0..2 {
-            rig.click("Go").await.unwrap_or_else(|failure| panic!("{html}: {failure}"));
+            rig.click("Go")
+                .await
+                .unwrap_or_else(|failure| panic!("{html}: {failure}"));
             rig.expect(&html, &["go"]).await;
         }
     })
@@ -64,7 +66,10 @@ async fn a_click_reaches_an_element_in_any_layout() {
 
 #[tokio::test]
 async fn a_click_reaches_into_shadow_roots_and_elements_without_a_role() {
-    let deep = format!("{}<div><template shadowrootmode=closed>GO</template></div>", "<div>".repeat(80));
+    let deep = format!(
+        "{}<div><template shadowrootmode=closed>GO</template></div>",
+        "<div>".repeat(80)
+    );
     let cases = [
         "<div><template shadowrootmode=open>GO</template></div>",
         "<div><template shadowrootmode=closed><p><template shadowrootmode=closed>GO</template></p></template></div>",
@@ -83,10 +88,18 @@ async fn a_click_reaches_into_shadow_roots_and_elements_without_a_role() {
 async fn a_click_reaches_into_frames_of_every_kind() {
     let rig = Rig::new().await;
     let cross = rig.page("/inner", &format!("<div style=height:400px></div>{GO}"));
-    let closed = rig.page("/closed", &format!("<div><template shadowrootmode=closed>{GO}</template></div>"));
-    let middle = rig.page("/middle", &format!("<p>Middle</p><iframe src={}/inner></iframe>", rig.origin));
-    let local =
-        rig.page("/local", "<iframe src=/inner style='margin:30px;border:9px solid;padding:7px;scale:.7'></iframe>");
+    let closed = rig.page(
+        "/closed",
+        &format!("<div><template shadowrootmode=closed>{GO}</template></div>"),
+    );
+    let middle = rig.page(
+        "/middle",
+        &format!("<p>Middle</p><iframe src={}/inner></iframe>", rig.origin),
+    );
+    let local = rig.page(
+        "/local",
+        "<iframe src=/inner style='margin:30px;border:9px solid;padding:7px;scale:.7'></iframe>",
+    );
     let cases = [
         "<iframe src=/inner></iframe>".to_owned(),
         "<iframe src=/local width=500 height=300 style=rotate:20deg;margin:90px></iframe>".into(),
@@ -114,9 +127,21 @@ async fn a_click_reaches_into_frames_of_every_kind() {
     rig.open("<iframe sandbox src=/plain></iframe>").await;
     assert_has(&rig.click("Go").await.unwrap().snapshot, "Recorded");
     rig.expect("a frame without scripts", &["go"]).await;
-    let headers = vec![("content-security-policy", "sandbox; default-src 'none'".into())];
-    rig.route("/strict", Route { body: "<a href=/did/go>Go</a>".into(), headers, ..Default::default() });
-    rig.act(navigate(&format!("{}/strict", rig.origin))).await.unwrap();
+    let headers = vec![(
+        "content-security-policy",
+        "sandbox; default-src 'none'".into(),
+    )];
+    rig.route(
+        "/strict",
+        Route {
+            body: "<a href=/did/go>Go</a>".into(),
+            headers,
+            ..Default::default()
+        },
+    );
+    rig.act(navigate(&format!("{}/strict", rig.origin)))
+        .await
+        .unwrap();
     rig.click("Go").await.unwrap();
     rig.expect("a page without scripts", &["go"]).await;
 }
@@ -125,17 +150,36 @@ async fn a_click_reaches_into_frames_of_every_kind() {
 async fn a_click_that_cannot_land_says_why_and_sends_nothing() {
     let rig = Rig::new().await.impatient();
     let frame = rig.page("/inner", GO);
-    let banner = "<div onclick=did('banner') style='position:fixed;inset:0;background:#0008'>Cookies</div>";
+    let banner =
+        "<div onclick=did('banner') style='position:fixed;inset:0;background:#0008'>Cookies</div>";
     for (html, why) in [
         (GO.replace("<button", "<button disabled"), "is disabled"),
         (format!("<fieldset disabled>{GO}</fieldset>"), "is disabled"),
-        (GO.replace("<button", "<button aria-disabled=true"), "is disabled"),
+        (
+            GO.replace("<button", "<button aria-disabled=true"),
+            "is disabled",
+        ),
         (format!("{GO}{banner}"), "is covered by <div> \"Cookies\""),
-        (format!("<iframe src={frame}></iframe>{banner}"), "is covered by <div> \"Cookies\""),
-        (format!("{GO}<iframe src=/none style='position:fixed;inset:0;opacity:0'></iframe>"), "is covered by iframe"),
-        (format!("{GO}<dialog>Wait</dialog><script>$('dialog').showModal()</script>"), "modal dialog"),
-        (format!("<div style=pointer-events:none>{GO}</div>"), "ignores the pointer"),
-        (format!("<div style=position:fixed;left:-999px>{GO}</div>"), "out of view"),
+        (
+            format!("<iframe src={frame}></iframe>{banner}"),
+            "is covered by <div> \"Cookies\"",
+        ),
+        (
+            format!("{GO}<iframe src=/none style='position:fixed;inset:0;opacity:0'></iframe>"),
+            "is covered by iframe",
+        ),
+        (
+            format!("{GO}<dialog>Wait</dialog><script>$('dialog').showModal()</script>"),
+            "modal dialog",
+        ),
+        (
+            format!("<div style=pointer-events:none>{GO}</div>"),
+            "ignores the pointer",
+        ),
+        (
+            format!("<div style=position:fixed;left:-999px>{GO}</div>"),
+            "out of view",
+        ),
         (
             format!(
                 "{GO}<script>$('button').onmouseover = () => document.body.insertAdjacentHTML('beforeend', `{banner}`)</script>"
@@ -154,8 +198,7 @@ async fn a_click_that_cannot_land_says_why_and_sends_nothing() {
 #[tokio::test]
 async fn a_widget_that_acts_on_the_press_has_succeeded_and_nothing_behind_it_is_clicked() {
     let rig = Rig::new().await;
-    let behind =
-        "<button onclick=did('behind') onmouseup=did('behind') style='width:300px;height:99px'>Behind</button>";
+    let behind = "<button onclick=did('behind') onmouseup=did('behind') style='width:300px;height:99px'>Behind</button>";
     for widget in [
         "<div role=menuitem onmousedown=\"did('go'); this.remove()\" style=position:absolute>Go</div>",
         "<div role=menuitem onpointerdown=\"did('go'); this.hidden = true\" style=position:absolute>Go</div>",
@@ -172,10 +215,22 @@ async fn a_control_that_a_fields_message_pushes_away_is_clicked_or_the_click_fai
     let rig = Rig::new().await;
     let field = "<input aria-label=Mail onblur=$('p').hidden=false><p hidden style=height:60px>Invalid</p><br>";
     for (control, works) in [
-        ("<details ontoggle=did('go')><summary>More</summary></details>", true),
-        ("<input type=checkbox aria-label=More onchange=did('go')>", true),
-        ("<button aria-expanded=false onclick=did('go')>More</button>", false),
-        ("<button role=combobox aria-label=More onclick=did('go')>None</button>", false),
+        (
+            "<details ontoggle=did('go')><summary>More</summary></details>",
+            true,
+        ),
+        (
+            "<input type=checkbox aria-label=More onchange=did('go')>",
+            true,
+        ),
+        (
+            "<button aria-expanded=false onclick=did('go')>More</button>",
+            false,
+        ),
+        (
+            "<button role=combobox aria-label=More onclick=did('go')>None</button>",
+            false,
+        ),
         ("<div role=tab onclick=did('go')>More</div>", false),
     ] {
         rig.open(&format!("{field}{control}")).await;
@@ -199,14 +254,46 @@ async fn buttons_modifiers_hovering_and_the_wheel_act_as_a_persons_would() {
     )
     .await;
     let (go, panel) = (rig.find("\"Go\"").await, rig.find("Panel").await);
-    let plain = v1::Click { r#ref: go, ..Default::default() };
-    let scroll = |reference: &str, delta_y| Kind::Scroll(v1::Scroll { r#ref: reference.into(), delta_x: 0, delta_y });
-    let hovered = rig.act(Kind::Hover(v1::Hover { r#ref: rig.find("Account").await })).await.unwrap();
+    let plain = v1::Click {
+        r#ref: go,
+        ..Default::default()
+    };
+    let scroll = |reference: &str, delta_y| {
+        Kind::Scroll(v1::Scroll {
+            r#ref: reference.into(),
+            delta_x: 0,
+            delta_y,
+        })
+    };
+    let hovered = rig
+        .act(Kind::Hover(v1::Hover {
+            r#ref: rig.find("Account").await,
+        }))
+        .await
+        .unwrap();
     assert_has(&hovered.snapshot, "link \"Billing\"");
     for (action, report) in [
-        (Kind::Click(v1::Click { double: true, ..plain.clone() }), "double"),
-        (Kind::Click(v1::Click { button: MouseButton::Right.into(), ..plain.clone() }), "menu"),
-        (Kind::Click(v1::Click { modifiers: vec!["Shift".into()], ..plain }), "shift"),
+        (
+            Kind::Click(v1::Click {
+                double: true,
+                ..plain.clone()
+            }),
+            "double",
+        ),
+        (
+            Kind::Click(v1::Click {
+                button: MouseButton::Right.into(),
+                ..plain.clone()
+            }),
+            "menu",
+        ),
+        (
+            Kind::Click(v1::Click {
+                modifiers: vec!["Shift".into()],
+                ..plain
+            }),
+            "shift",
+        ),
         (scroll(&panel, 120), "120"),
         (scroll("", 300), "page 300"),
         (scroll(&rig.find("End").await, 0), "page true"),
@@ -214,17 +301,26 @@ async fn buttons_modifiers_hovering_and_the_wheel_act_as_a_persons_would() {
         rig.act(action).await.unwrap();
         rig.expect(report, &[report]).await;
     }
-    assert_has(&rig.act(scroll("", 300)).await.unwrap().warnings.concat(), "Nothing scrolled");
+    assert_has(
+        &rig.act(scroll("", 300)).await.unwrap().warnings.concat(),
+        "Nothing scrolled",
+    );
 }
 
 #[tokio::test]
 async fn a_drag_is_dropped_on_its_zone_or_fails() {
     let rig = Rig::new().await;
     let drag = async || {
-        rig.act(Kind::Drag(v1::Drag { from_ref: rig.find("Card").await, to_ref: rig.find("Done").await })).await
+        rig.act(Kind::Drag(v1::Drag {
+            from_ref: rig.find("Card").await,
+            to_ref: rig.find("Done").await,
+        }))
+        .await
     };
-    let card = "<div draggable=true ondragstart=\"event.dataTransfer.setData('text', 'card')\">Card</div>";
-    let takes = "ondragover=event.preventDefault() ondrop=\"did(event.dataTransfer.getData('text'))\"";
+    let card =
+        "<div draggable=true ondragstart=\"event.dataTransfer.setData('text', 'card')\">Card</div>";
+    let takes =
+        "ondragover=event.preventDefault() ondrop=\"did(event.dataTransfer.getData('text'))\"";
     for html in [
         format!("{card}<div style=margin-top:200px;height:90px {takes}>Done</div>"),
         format!("{card}<div style=margin-top:3000px {takes}>Done</div>"),
@@ -239,7 +335,11 @@ async fn a_drag_is_dropped_on_its_zone_or_fails() {
         rig.expect(&html, &["card"]).await;
     }
     rig.open(&format!("{card}<p>Done</p>{GO}")).await;
-    assert_fails(drag().await, Reason::DriverRejected, "did not take the drop");
+    assert_fails(
+        drag().await,
+        Reason::DriverRejected,
+        "did not take the drop",
+    );
     rig.click("Go").await.unwrap();
     rig.expect("the mouse was let go", &["go"]).await;
 }

@@ -1,4 +1,5 @@
-//! A hung page, a crashed tab and a crashed browser each have their own error, and the first two a way out.
+//! A hung page, a crashed tab and a crashed browser each have their own error, and the first two a
+//! way out.
 
 use std::time::Duration;
 
@@ -24,11 +25,18 @@ fn crash(session: &Session) {
 async fn a_hung_page_says_so_and_can_be_left() {
     let rig = Rig::new().await;
     let within = |seconds| Budget::new(Duration::from_secs(seconds), Default::default());
-    for way_out in [navigate(&rig.page("/other", GO)), Kind::Reload(v1::Reload {}), Kind::CloseTab(Default::default())]
-    {
+    for way_out in [
+        navigate(&rig.page("/other", GO)),
+        Kind::Reload(v1::Reload {}),
+        Kind::CloseTab(Default::default()),
+    ] {
         rig.open("<button onclick='for (;;);'>Spin</button>").await;
         let prepared = rig.prepare(click(&rig.find("Spin").await)).await.unwrap();
-        let outcome = rig.driver.execute(&prepared, false, &within(7)).await.outcome;
+        let outcome = rig
+            .driver
+            .execute(&prepared, false, &within(7))
+            .await
+            .outcome;
         assert_eq!(outcome.dispatch(), Dispatch::Dispatched);
         assert_eq!(outcome.failure.unwrap().reason(), Reason::PageHung);
         rig.act(way_out).await.unwrap();
@@ -37,7 +45,11 @@ async fn a_hung_page_says_so_and_can_be_left() {
         .await;
     rig.cue().await;
     rig.expect("the loop has begun", &["spinning"]).await;
-    assert_fails(rig.driver.observe(&Default::default(), &within(4)).await, Reason::PageHung, "keeps it busy");
+    assert_fails(
+        rig.driver.observe(&Default::default(), &within(4)).await,
+        Reason::PageHung,
+        "keeps it busy",
+    );
     assert_works(&rig).await;
 }
 
@@ -48,7 +60,11 @@ async fn a_frame_that_hangs_or_crashes_costs_only_its_own_content() {
         "/frame",
         "Inner<script>onCue(() => setTimeout(() => { navigator.sendBeacon('/did/spinning'); for (;;); }))</script>",
     );
-    assert_has(&rig.open(&format!("{GO}<iframe src={frame}></iframe>")).await, "Inner");
+    assert_has(
+        &rig.open(&format!("{GO}<iframe src={frame}></iframe>"))
+            .await,
+        "Inner",
+    );
     let session = rig.world(&rig.partner).0;
     rig.cue().await;
     rig.expect("the loop has begun", &["spinning"]).await;
@@ -62,13 +78,23 @@ async fn a_frame_that_hangs_or_crashes_costs_only_its_own_content() {
 #[tokio::test]
 async fn a_crashed_tab_says_so_and_can_be_loaded_again() {
     let rig = Rig::new().await;
-    for way_out in [navigate(&rig.page("/other", GO)), Kind::Reload(v1::Reload {})] {
+    for way_out in [
+        navigate(&rig.page("/other", GO)),
+        Kind::Reload(v1::Reload {}),
+    ] {
         rig.open(GO).await;
         let prepared = rig.prepare(click(&rig.find("Go").await)).await.unwrap();
         crash(&rig.world(&rig.origin).0);
-        assert_fails(rig.look(Default::default()).await, Reason::TabCrashed, "Reload it");
+        assert_fails(
+            rig.look(Default::default()).await,
+            Reason::TabCrashed,
+            "Reload it",
+        );
         let (dispatch, failure) = rig.approve(&prepared).await;
-        assert_eq!((dispatch, failure.unwrap().reason()), (Dispatch::NotDispatched, Reason::TabCrashed));
+        assert_eq!(
+            (dispatch, failure.unwrap().reason()),
+            (Dispatch::NotDispatched, Reason::TabCrashed)
+        );
         assert_has(&rig.act(way_out).await.unwrap().snapshot, "Go");
         rig.click("Go").await.unwrap();
         rig.expect("only the click after the crash", &["go"]).await;
@@ -79,7 +105,8 @@ async fn a_crashed_tab_says_so_and_can_be_loaded_again() {
 async fn a_crashed_browser_says_so_and_whether_the_click_arrived() {
     let rig = Rig::new().await;
     rig.slow("/did/paid", "", 600_000);
-    rig.open("<form method=post action=/did/paid><button>Pay</button></form>").await;
+    rig.open("<form method=post action=/did/paid><button>Pay</button></form>")
+        .await;
     let prepared = rig.prepare(click(&rig.find("Pay").await)).await.unwrap();
     let killed = async {
         rig.expect("the order", &["paid"]).await;
@@ -88,6 +115,13 @@ async fn a_crashed_browser_says_so_and_whether_the_click_arrived() {
     let limit = budget();
     let (executed, ()) = tokio::join!(rig.driver.execute(&prepared, true, &limit), killed);
     assert_ne!(executed.outcome.dispatch(), Dispatch::NotDispatched);
-    assert_eq!(executed.outcome.failure.unwrap().reason(), Reason::BrowserCrashed);
-    assert_fails(rig.look(Default::default()).await, Reason::BrowserCrashed, "new session");
+    assert_eq!(
+        executed.outcome.failure.unwrap().reason(),
+        Reason::BrowserCrashed
+    );
+    assert_fails(
+        rig.look(Default::default()).await,
+        Reason::BrowserCrashed,
+        "new session",
+    );
 }

@@ -9,7 +9,10 @@ const VALUE: &str = "$('#f').value";
 
 /// Fills the field "Field", then has the page report `read`.
 async fn assert_fills(rig: &Rig, html: &str, text: &str, read: &str, sent: &str) {
-    rig.open(&format!("{html}<button onclick=\"did({read})\">Send</button>")).await;
+    rig.open(&format!(
+        "{html}<button onclick=\"did({read})\">Send</button>"
+    ))
+    .await;
     rig.fill("\"Field\"", text).await.unwrap();
     rig.click("Send").await.unwrap();
     rig.expect(html, &[sent]).await;
@@ -18,20 +21,52 @@ async fn assert_fills(rig: &Rig, html: &str, text: &str, read: &str, sent: &str)
 #[tokio::test]
 async fn a_field_of_any_kind_takes_its_text() {
     let rig = Rig::new().await;
-    let frame = rig.page("/frame", "<input aria-label=Field oninput=\"parent.postMessage(this.value, '*')\">");
-    let frame =
-        format!("<iframe src={frame}></iframe><input id=f hidden><script>onmessage = e => f.value = e.data</script>");
+    let frame = rig.page(
+        "/frame",
+        "<input aria-label=Field oninput=\"parent.postMessage(this.value, '*')\">",
+    );
+    let frame = format!(
+        "<iframe src={frame}></iframe><input id=f hidden><script>onmessage = e => f.value = e.data</script>"
+    );
     let editor = "$('#f').innerText.trim()";
     let cases = [
-        ("<input id=f aria-label=Field value=old>", "Zoë 李明 مرحبا 👩‍👩‍👧 \"q\" `$x` <b>", VALUE),
+        (
+            "<input id=f aria-label=Field value=old>",
+            "Zoë 李明 مرحبا 👩‍👩‍👧 \"q\" `$x` <b>",
+            VALUE,
+        ),
         ("<input id=f aria-label=Field value=old>", "", VALUE),
         ("<input id=f aria-label=Field>", "  padded ", VALUE),
-        ("<textarea id=f aria-label=Field>old</textarea>", "one\n\ttwo\n", VALUE),
-        ("<input id=f type=number aria-label=Field value=3>", "-12.5", VALUE),
-        ("<input id=f type=email aria-label=Field value=a@b.c>", "ann@example.com", VALUE),
-        ("<input id=f aria-label=Field list=l><datalist id=l><option>Oslo</datalist>", "Os", VALUE),
-        ("<input id=f placeholder=Field onfocus=\"placeholder = ''\" onblur=\"placeholder = 'Field'\">", "x", VALUE),
-        ("<input id=f aria-label=Field readonly onfocus=this.readOnly=false>", "x", VALUE),
+        (
+            "<textarea id=f aria-label=Field>old</textarea>",
+            "one\n\ttwo\n",
+            VALUE,
+        ),
+        (
+            "<input id=f type=number aria-label=Field value=3>",
+            "-12.5",
+            VALUE,
+        ),
+        (
+            "<input id=f type=email aria-label=Field value=a@b.c>",
+            "ann@example.com",
+            VALUE,
+        ),
+        (
+            "<input id=f aria-label=Field list=l><datalist id=l><option>Oslo</datalist>",
+            "Os",
+            VALUE,
+        ),
+        (
+            "<input id=f placeholder=Field onfocus=\"placeholder = ''\" onblur=\"placeholder = 'Field'\">",
+            "x",
+            VALUE,
+        ),
+        (
+            "<input id=f aria-label=Field readonly onfocus=this.readOnly=false>",
+            "x",
+            VALUE,
+        ),
         (
             "<input id=f aria-label=Field value=old onfocus='setTimeout(() => this.setSelectionRange(3, 3))'>",
             "new",
@@ -42,8 +77,16 @@ async fn a_field_of_any_kind_takes_its_text() {
             "x",
             VALUE,
         ),
-        ("<div style=height:4000px></div><input id=f aria-label=Field>", "x", VALUE),
-        ("<input id=f aria-label=Field onchange='window.kept = event.isTrusted && this.value'>", "Oslo", "kept"),
+        (
+            "<div style=height:4000px></div><input id=f aria-label=Field>",
+            "x",
+            VALUE,
+        ),
+        (
+            "<input id=f aria-label=Field onchange='window.kept = event.isTrusted && this.value'>",
+            "Oslo",
+            "kept",
+        ),
         (
             "<input id=f aria-label=Field><script>let state = ''; f.oninput = e => { if (e.isTrusted) state = f.value };\
              f.onblur = () => f.value = state</script>",
@@ -56,9 +99,21 @@ async fn a_field_of_any_kind_takes_its_text() {
             "root.firstChild.value",
         ),
         (&frame, "across", VALUE),
-        ("<div id=f contenteditable aria-label=Field><p>old <b>text</b></p><p>more</div>", "new text", editor),
-        ("<div id=f contenteditable aria-label=Field>old</div>", "one\ntwo", editor),
-        ("<div id=f contenteditable aria-label=Field>old</div>", "", editor),
+        (
+            "<div id=f contenteditable aria-label=Field><p>old <b>text</b></p><p>more</div>",
+            "new text",
+            editor,
+        ),
+        (
+            "<div id=f contenteditable aria-label=Field>old</div>",
+            "one\ntwo",
+            editor,
+        ),
+        (
+            "<div id=f contenteditable aria-label=Field>old</div>",
+            "",
+            editor,
+        ),
         (
             "<div id=h></div><script>const root = h.attachShadow({mode: 'open'}); root.innerHTML = '<p contenteditable aria-label=Field>old</p>'</script>",
             "new",
@@ -76,10 +131,12 @@ async fn a_field_of_any_kind_takes_its_text() {
             "frames[0].document.body.innerText",
         ),
     ];
-    each(cases, async |(html, text, read)| assert_fills(&rig, html, text, read, text).await).await;
+    each(cases, async |(html, text, read)| {
+        assert_fills(&rig, html, text, read, text).await
+    })
+    .await;
 
-    let masked =
-        "<input id=f aria-label=Field oninput=\"this.value = this.value.replace(/(\\d{3})(\\d{4})/, '$1-$2')\">";
+    let masked = "<input id=f aria-label=Field oninput=\"this.value = this.value.replace(/(\\d{3})(\\d{4})/, '$1-$2')\">";
     assert_fills(&rig, masked, "5551234", VALUE, "555-1234").await;
     let dialled = "<input id=f aria-label=Field oninput=\"this.value = '+47 ' + this.value\">";
     assert_fills(&rig, dialled, "5551234", VALUE, "+47 5551234").await;
@@ -123,19 +180,39 @@ async fn a_picked_value_arrives_as_one_trusted_change() {
         ("type=range min=0 max=10 step=3", "9"),
     ];
     each(cases, async |(attributes, text)| {
-        rig.open(&format!("<input aria-label=Field {attributes} onchange='did(event.isTrusted && this.value)'>")).await;
+        rig.open(&format!(
+            "<input aria-label=Field {attributes} onchange='did(event.isTrusted && this.value)'>"
+        ))
+        .await;
         rig.fill("Field", text).await.unwrap();
         rig.expect(attributes, &[text]).await;
     })
     .await;
-    rig.open("<input type=date aria-label=Field onclick=this.showPicker() onchange=did(this.value)>").await;
+    rig.open(
+        "<input type=date aria-label=Field onclick=this.showPicker() onchange=did(this.value)>",
+    )
+    .await;
     rig.click("Field").await.unwrap();
     rig.fill("Field", "2031-03-04").await.unwrap();
     rig.expect("with its picker open", &["2031-03-04"]).await;
     let narrow = "<input id=f type=date aria-label=Field min=2031-03-01 max=2031-03-04>";
     assert_fills(&rig, narrow, "2031-03-04", VALUE, "2031-03-04").await;
-    assert_fills(&rig, "<input id=f type=color aria-label=Field>", "#ff8800", VALUE, "#ff8800").await;
-    assert_fills(&rig, "<input id=f type=date value=2020-01-01 aria-label=Field>", "", VALUE, "").await;
+    assert_fills(
+        &rig,
+        "<input id=f type=color aria-label=Field>",
+        "#ff8800",
+        VALUE,
+        "#ff8800",
+    )
+    .await;
+    assert_fills(
+        &rig,
+        "<input id=f type=date value=2020-01-01 aria-label=Field>",
+        "",
+        VALUE,
+        "",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -152,18 +229,35 @@ async fn text_that_a_field_does_not_take_is_a_failure() {
         ("type=range", "101", "a number"),
         ("onbeforeinput='return false'", "x", "holds nothing"),
         ("oninput=\"this.value = 'old'\"", "x", "holds \"old\""),
-        ("oninput=\"setTimeout(() => this.value = '', 100)\"", "x", "holds nothing"),
-        ("oninput=\"this.value = this.value.replace(/\\D/g, '')\"", "-1.5", "holds \"15\""),
-        ("oninput=\"this.value = this.value.slice(0, 2)\"", "abc", "holds \"ab\""),
+        (
+            "oninput=\"setTimeout(() => this.value = '', 100)\"",
+            "x",
+            "holds nothing",
+        ),
+        (
+            "oninput=\"this.value = this.value.replace(/\\D/g, '')\"",
+            "-1.5",
+            "holds \"15\"",
+        ),
+        (
+            "oninput=\"this.value = this.value.slice(0, 2)\"",
+            "abc",
+            "holds \"ab\"",
+        ),
         ("onfocus=this.blur()", "x", "does not take the focus"),
     ];
     each(cases, async |(attributes, text, why)| {
-        rig.open(&format!("<input aria-label=Field {attributes}>")).await;
+        rig.open(&format!("<input aria-label=Field {attributes}>"))
+            .await;
         assert_fails(rig.fill("Field", text).await, Reason::DriverRejected, why);
     })
     .await;
-    rig.open("<input aria-label=Field oninput=\"this.outerHTML = '<input>'\">").await;
-    assert_has(&rig.fill("Field", "x").await.unwrap().warnings.concat(), "could not be read back");
+    rig.open("<input aria-label=Field oninput=\"this.outerHTML = '<input>'\">")
+        .await;
+    assert_has(
+        &rig.fill("Field", "x").await.unwrap().warnings.concat(),
+        "could not be read back",
+    );
     rig.open(GO).await;
     assert_fails(rig.fill("Go", "x").await, Reason::Invalid, "not a field");
     rig.expect("a button was filled", &[]).await;
@@ -172,9 +266,17 @@ async fn text_that_a_field_does_not_take_is_a_failure() {
 #[tokio::test]
 async fn keys_reach_fields_that_listen_for_them() {
     let rig = Rig::new().await;
-    let slowly =
-        async |text| rig.act(Kind::Fill(v1::Fill { slowly: true, ..fill(&rig.find("Field").await, text) })).await;
-    rig.open("<input aria-label=Field onkeyup=\"event.key == '!' && did(this.value + event.code)\">").await;
+    let slowly = async |text| {
+        rig.act(Kind::Fill(v1::Fill {
+            slowly: true,
+            ..fill(&rig.find("Field").await, text)
+        }))
+        .await
+    };
+    rig.open(
+        "<input aria-label=Field onkeyup=\"event.key == '!' && did(this.value + event.code)\">",
+    )
+    .await;
     slowly("Hé y!").await.unwrap();
     rig.expect("slowly", &["Hé y!Digit1"]).await;
 
@@ -196,7 +298,15 @@ async fn keys_reach_fields_that_listen_for_them() {
     )
     .await;
     rig.fill("Field", "one two").await.unwrap();
-    for key in ["Control+Shift+ArrowLeft", "Control+x", "Backspace", "Tab", "Shift+a", "Control+v", "Enter"] {
+    for key in [
+        "Control+Shift+ArrowLeft",
+        "Control+x",
+        "Backspace",
+        "Tab",
+        "Shift+a",
+        "Control+v",
+        "Enter",
+    ] {
         rig.act(press(key)).await.unwrap();
     }
     rig.expect("chords", &["sentoneAtwo"]).await;
@@ -209,9 +319,18 @@ async fn a_form_that_the_browser_will_not_submit_is_a_failure() {
         "<form method=post action=/did/sent><input type=email aria-label=Mail required><button>Send</button></form>",
     )
     .await;
-    assert_fails(rig.click("Send").await, Reason::DriverRejected, "not submitted: the textbox \"Mail\"");
-    let enter =
-        async |text| rig.act(Kind::Fill(v1::Fill { submit: true, ..fill(&rig.find("Mail").await, text) })).await;
+    assert_fails(
+        rig.click("Send").await,
+        Reason::DriverRejected,
+        "not submitted: the textbox \"Mail\"",
+    );
+    let enter = async |text| {
+        rig.act(Kind::Fill(v1::Fill {
+            submit: true,
+            ..fill(&rig.find("Mail").await, text)
+        }))
+        .await
+    };
     assert_fails(enter("ann").await, Reason::DriverRejected, "not submitted");
     enter("ann@example.com").await.unwrap();
     rig.expect("valid at last", &["sent"]).await;
@@ -221,7 +340,11 @@ async fn a_form_that_the_browser_will_not_submit_is_a_failure() {
          <script>oninput = e => setTimeout(() => $('button').disabled = !e.target.value.includes('@'), 200)</script>",
     )
     .await;
-    assert_fails(enter("ann").await, Reason::DriverRejected, "its button \"Send\" is disabled");
+    assert_fails(
+        enter("ann").await,
+        Reason::DriverRejected,
+        "its button \"Send\" is disabled",
+    );
     enter("ann@example.com").await.unwrap();
     rig.expect("enabled after a pause", &["sent"]).await;
     rig.open("<form><input aria-label=Mail><button onclick=\"disabled = true; did('sent'); return false\">Send</button></form>").await;
@@ -253,30 +376,53 @@ async fn an_option_is_chosen_by_label_or_value_in_any_list() {
         (list(""), &["zambia"], &["last"]),
         (list(""), &["Kenya"], &[]),
         (list("style=opacity:0"), &["Norway"], &["no"]),
-        (list("") + "<style>select, ::picker(select) {appearance: base-select}</style>", &["Norway"], &["no"]),
-        (list("onfocus=this.nextSibling.focus()") + "<input>", &["Norway"], &["no"]),
+        (
+            list("") + "<style>select, ::picker(select) {appearance: base-select}</style>",
+            &["Norway"],
+            &["no"],
+        ),
+        (
+            list("onfocus=this.nextSibling.focus()") + "<input>",
+            &["Norway"],
+            &["no"],
+        ),
         (list("size=3"), &["Zambia"], &["last"]),
         (list("multiple"), &["Kenya", "Zambia"], &["ke,last"]),
         (custom.into(), &["Kenya"], &["Kenya"]),
     ];
     each(cases, async |(html, values, sent)| {
         rig.open(&html).await;
-        rig.act(Kind::Select(select(&rig.find("List").await, values))).await.unwrap();
+        rig.act(Kind::Select(select(&rig.find("List").await, values)))
+            .await
+            .unwrap();
         rig.expect(&html, sent).await;
     })
     .await;
     let rig = rig.impatient();
     let refused: [(String, &[&str], &str); 6] = [
-        (list(""), &["Narnia"], "no option \"Narnia\". It has \"Norway\""),
+        (
+            list(""),
+            &["Narnia"],
+            "no option \"Narnia\". It has \"Norway\"",
+        ),
         (list(""), &["Peru"], "disabled"),
         (list(""), &["Norway", "Kenya"], "exactly one"),
         (list("disabled"), &["Norway"], "is disabled"),
-        (list("oninput=\"this.value = 'ke'\""), &["Norway"], "did not keep the choice"),
+        (
+            list("oninput=\"this.value = 'ke'\""),
+            &["Norway"],
+            "did not keep the choice",
+        ),
         (custom.into(), &["Narnia"], "no option"),
     ];
     each(refused, async |(html, values, why)| {
         rig.open(&html).await;
-        assert_fails(rig.act(Kind::Select(select(&rig.find("List").await, values))).await, Reason::DriverRejected, why);
+        assert_fails(
+            rig.act(Kind::Select(select(&rig.find("List").await, values)))
+                .await,
+            Reason::DriverRejected,
+            why,
+        );
     })
     .await;
 }
@@ -292,10 +438,16 @@ async fn a_whole_form_is_filled_in_order_and_says_where_it_stopped() {
          <div role=switch aria-checked=false onclick=\"this.ariaChecked = true\">Dark</div>",
     )
     .await;
-    let check = async |name, checked| v1::Check { r#ref: rig.find(name).await, checked };
+    let check = async |name, checked| v1::Check {
+        r#ref: rig.find(name).await,
+        checked,
+    };
     let form = |fields: Vec<form_field::Kind>| {
         Kind::FillForm(v1::FillForm {
-            fields: fields.into_iter().map(|kind| v1::FormField { kind: Some(kind) }).collect(),
+            fields: fields
+                .into_iter()
+                .map(|kind| v1::FormField { kind: Some(kind) })
+                .collect(),
         })
     };
     let mut fields = vec![
@@ -305,25 +457,41 @@ async fn a_whole_form_is_filled_in_order_and_says_where_it_stopped() {
     for name in ["Gift", "Kept", "Post", "Dark"] {
         fields.push(form_field::Kind::Check(check(name, true).await));
     }
-    assert_has(&rig.act(form(fields.clone())).await.unwrap().snapshot, "switch \"Dark\" [checked]");
+    assert_has(
+        &rig.act(form(fields.clone())).await.unwrap().snapshot,
+        "switch \"Dark\" [checked]",
+    );
     rig.click("Send").await.unwrap();
-    rig.expect("the form", &["n=Ann&s=M&g=on&k=on&r=post"]).await;
+    rig.expect("the form", &["n=Ann&s=M&g=on&k=on&r=post"])
+        .await;
 
     fields.insert(1, form_field::Kind::Check(check("Stuck", true).await));
-    assert_fails(rig.act(form(fields)).await, Reason::DriverRejected, "Field 2 of 7 failed");
-    assert_fails(rig.act(Kind::Check(check("Post", false).await)).await, Reason::DriverRejected, "choosing another");
+    assert_fails(
+        rig.act(form(fields)).await,
+        Reason::DriverRejected,
+        "Field 2 of 7 failed",
+    );
+    assert_fails(
+        rig.act(Kind::Check(check("Post", false).await)).await,
+        Reason::DriverRejected,
+        "choosing another",
+    );
 
     rig.open(
         "<input aria-label=City onblur=\"value = ''\"><input aria-label=Name><button aria-pressed=false>Admin</button>",
     )
     .await;
-    let [city, name] =
-        [rig.find("City").await, rig.find("Name").await].map(|at| form_field::Kind::Fill(fill(&at, "x")));
+    let [city, name] = [rig.find("City").await, rig.find("Name").await]
+        .map(|at| form_field::Kind::Fill(fill(&at, "x")));
     assert_fails(
         rig.act(form(vec![city, name.clone()])).await,
         Reason::DriverRejected,
         "was set and now holds nothing",
     );
     let toggle = form_field::Kind::Check(check("Admin", true).await);
-    assert_fails(rig.act(form(vec![name, toggle])).await, Reason::Invalid, "Act on it separately");
+    assert_fails(
+        rig.act(form(vec![name, toggle])).await,
+        Reason::Invalid,
+        "Act on it separately",
+    );
 }

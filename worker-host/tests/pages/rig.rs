@@ -69,7 +69,9 @@ struct OneSecret;
 impl Secrets for OneSecret {
     fn reveal(&self, name: &str, origin: &str) -> Result<SecretString, Failure> {
         let allowed = name == "login" && origin.starts_with("http://127.0.0.1:");
-        allowed.then(|| SECRET.into()).ok_or_else(|| Failure::new(Reason::Denied, "Not for this origin."))
+        allowed
+            .then(|| SECRET.into())
+            .ok_or_else(|| Failure::new(Reason::Denied, "Not for this origin."))
     }
 }
 
@@ -95,11 +97,19 @@ impl Rig {
             let listener = tokio::net::TcpListener::bind(address).await.unwrap();
             origins.push(format!("http://{}", listener.local_addr().unwrap()));
             tokio::spawn(
-                axum::serve(listener, axum::Router::new().fallback(answer).with_state(site.clone())).into_future(),
+                axum::serve(
+                    listener,
+                    axum::Router::new()
+                        .fallback(answer)
+                        .with_state(site.clone()),
+                )
+                .into_future(),
             );
         }
         let folder = tempfile::tempdir().unwrap();
-        let (browser, stream) = Browser::launch(&Launch::new(executable, folder.path())).await.unwrap();
+        let (browser, stream) = Browser::launch(&Launch::new(executable, folder.path()))
+            .await
+            .unwrap();
         let (reader, writer) = stream.into_split();
         let connection = Connection::new(reader, writer);
         let options = Options {
@@ -113,7 +123,15 @@ impl Rig {
         let seen = Arc::downgrade(&worlds);
         connection.listen(move |event| note_world(&seen, event).unwrap_or_default());
         let driver = Driver::start(connection, options).await.unwrap();
-        Self { driver, worlds, browser, site, folder, partner: origins.remove(1), origin: origins.remove(0) }
+        Self {
+            driver,
+            worlds,
+            browser,
+            site,
+            folder,
+            partner: origins.remove(1),
+            origin: origins.remove(0),
+        }
     }
 
     /// The session and context in which the driver reads the newest document of an origin.
@@ -122,7 +140,10 @@ impl Rig {
     }
 
     pub fn set_limits(&self, limits: v1::SessionLimits) {
-        self.driver.set_policy(v1::SessionPolicy { limits: Some(limits), ..Default::default() });
+        self.driver.set_policy(v1::SessionPolicy {
+            limits: Some(limits),
+            ..Default::default()
+        });
     }
 
     /// For tests of elements that never become usable.
@@ -139,7 +160,14 @@ impl Rig {
     }
 
     pub fn slow(&self, path: &str, body: &str, milliseconds: u64) {
-        self.route(path, Route { body: body.into(), delay: Duration::from_millis(milliseconds), ..Default::default() });
+        self.route(
+            path,
+            Route {
+                body: body.into(),
+                delay: Duration::from_millis(milliseconds),
+                ..Default::default()
+            },
+        );
     }
 
     /// Serves a page, and gives its URL on the partner site.
@@ -152,10 +180,13 @@ impl Rig {
     pub async fn visit(&self, html: &str) {
         self.page("/page", html);
         self.site.reports.send_replace(Vec::new());
-        self.act(navigate(&format!("{}/page", self.origin))).await.unwrap();
+        self.act(navigate(&format!("{}/page", self.origin)))
+            .await
+            .unwrap();
     }
 
-    /// Visits a page and gives its snapshot once it has loaded. A navigation waits only a short time for frames.
+    /// Visits a page and gives its snapshot once it has loaded. A navigation waits only a short
+    /// time for frames.
     pub async fn open(&self, html: &str) -> String {
         self.visit(html).await;
         let loaded = async {
@@ -170,7 +201,12 @@ impl Rig {
     }
 
     pub async fn observe(&self, view: View) -> Observation {
-        self.look(ObserveOptions { view: view.into(), ..Default::default() }).await.unwrap()
+        self.look(ObserveOptions {
+            view: view.into(),
+            ..Default::default()
+        })
+        .await
+        .unwrap()
     }
 
     pub async fn snapshot(&self) -> String {
@@ -182,7 +218,13 @@ impl Rig {
         let mut page = self.observe(view).await;
         let mut whole = page.snapshot;
         while page.truncated {
-            page = self.look(ObserveOptions { cursor: page.next_cursor, ..Default::default() }).await.unwrap();
+            page = self
+                .look(ObserveOptions {
+                    cursor: page.next_cursor,
+                    ..Default::default()
+                })
+                .await
+                .unwrap();
             whole += &page.snapshot;
         }
         whole
@@ -194,7 +236,10 @@ impl Rig {
 
     /// The ref on the first line of a fresh snapshot that has this text.
     pub async fn find(&self, text: &str) -> String {
-        let options = ObserveOptions { find: text.into(), ..Default::default() };
+        let options = ObserveOptions {
+            find: text.into(),
+            ..Default::default()
+        };
         let found = self.look(options).await.unwrap().snapshot;
         let reference = found
             .lines()
@@ -207,7 +252,11 @@ impl Rig {
     }
 
     pub async fn prepare(&self, action: Kind) -> Result<Prepared, Failure> {
-        self.prepare_with(v1::PrepareCall { action: Some(action.into()), ..Default::default() }).await
+        self.prepare_with(v1::PrepareCall {
+            action: Some(action.into()),
+            ..Default::default()
+        })
+        .await
     }
 
     pub async fn prepare_with(&self, call: v1::PrepareCall) -> Result<Prepared, Failure> {
@@ -216,8 +265,15 @@ impl Rig {
 
     /// Runs an action that nobody is asked about.
     pub async fn run(&self, action: Kind) -> Result<Executed, Failure> {
-        let call = v1::PrepareCall { action: Some(action.into()), skip_evidence: true, ..Default::default() };
-        Ok(self.driver.execute(&self.prepare_with(call).await?, false, &budget()).await)
+        let call = v1::PrepareCall {
+            action: Some(action.into()),
+            skip_evidence: true,
+            ..Default::default()
+        };
+        Ok(self
+            .driver
+            .execute(&self.prepare_with(call).await?, false, &budget())
+            .await)
     }
 
     /// Runs an action and gives what changed.
@@ -233,11 +289,14 @@ impl Rig {
     }
 
     pub async fn fill(&self, field: &str, text: &str) -> Result<Observation, Failure> {
-        self.act(Kind::Fill(fill(&self.find(field).await, text))).await
+        self.act(Kind::Fill(fill(&self.find(field).await, text)))
+            .await
     }
 
     pub async fn approve(&self, prepared: &Prepared) -> (Dispatch, Option<Failure>) {
-        let Executed { outcome, unknown, .. } = self.driver.execute(prepared, true, &budget()).await;
+        let Executed {
+            outcome, unknown, ..
+        } = self.driver.execute(prepared, true, &budget()).await;
         assert!(!unknown, "{outcome:?}");
         (outcome.dispatch(), outcome.failure)
     }
@@ -245,14 +304,28 @@ impl Rig {
     /// Runs the page's `onCue` handler and waits until it has run.
     pub async fn cue(&self) {
         self.site.cues.add_permits(1);
-        patiently(self.site.cued.acquire()).await.expect("the page never took its cue").unwrap().forget();
+        patiently(self.site.cued.acquire())
+            .await
+            .expect("the page never took its cue")
+            .unwrap()
+            .forget();
     }
 
-    /// Asserts all that the site has heard since the last call. An action has settled by the time it returns, so a
-    /// report that should not come would already be here.
+    /// Asserts all that the site has heard since the last call. An action has settled by the time
+    /// it returns, so a report that should not come would already be here.
     pub async fn expect(&self, case: &str, reports: &[&str]) {
-        patiently(self.site.reports.subscribe().wait_for(|heard| heard.len() >= reports.len())).await;
-        assert_eq!(self.site.reports.send_replace(Vec::new()), reports, "{case}");
+        patiently(
+            self.site
+                .reports
+                .subscribe()
+                .wait_for(|heard| heard.len() >= reports.len()),
+        )
+        .await;
+        assert_eq!(
+            self.site.reports.send_replace(Vec::new()),
+            reports,
+            "{case}"
+        );
     }
 }
 
@@ -260,50 +333,100 @@ impl Rig {
 pub async fn each<C: Debug + Clone>(cases: impl IntoIterator<Item = C>, check: impl AsyncFn(C)) {
     let mut failed = Vec::new();
     for case in cases {
-        if AssertUnwindSafe(check(case.clone())).catch_unwind().await.is_err() {
+        if AssertUnwindSafe(check(case.clone()))
+            .catch_unwind()
+            .await
+            .is_err()
+        {
             failed.push(format!("{case:?}"));
         }
     }
-    assert!(failed.is_empty(), "these cases failed:\n{}", failed.join("\n"));
+    assert!(
+        failed.is_empty(),
+        "these cases failed:\n{}",
+        failed.join("\n")
+    );
 }
 
 pub async fn patiently<T>(work: impl Future<Output = T>) -> Option<T> {
-    tokio::time::timeout(Duration::from_secs(20), work).await.ok()
+    tokio::time::timeout(Duration::from_secs(20), work)
+        .await
+        .ok()
 }
 
 fn note_world(worlds: &Weak<Worlds>, event: &Event<'_>) -> Option<()> {
-    let created = (event.method == "Runtime.executionContextCreated").then(|| event.parse::<serde_json::Value>())??;
+    let created = (event.method == "Runtime.executionContextCreated")
+        .then(|| event.parse::<serde_json::Value>())??;
     let context = Some(&created["context"]).filter(|context| context["name"] == "countersign")?;
     let world = (event.session.clone(), context["id"].as_i64()?);
-    worlds.upgrade()?.lock().insert(context["origin"].as_str()?.to_owned(), world);
+    worlds
+        .upgrade()?
+        .lock()
+        .insert(context["origin"].as_str()?.to_owned(), world);
     Some(())
 }
 
 async fn answer(State(site): State<Arc<Site>>, request: Request) -> Response {
-    let path = percent_encoding::percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
+    let path = percent_encoding::percent_decode_str(request.uri().path())
+        .decode_utf8_lossy()
+        .into_owned();
     let mut route = site.routes.lock().get(&path).cloned();
     if let Some(report) = path.strip_prefix("/did/") {
-        site.reports.send_modify(|reports| reports.push(report.to_owned()));
-        route.get_or_insert(Route { body: "<h1>Recorded</h1>".into(), ..Default::default() });
+        site.reports
+            .send_modify(|reports| reports.push(report.to_owned()));
+        route.get_or_insert(Route {
+            body: "<h1>Recorded</h1>".into(),
+            ..Default::default()
+        });
     } else if path == "/cue" {
         site.cues.acquire().await.unwrap().forget();
         let headers = vec![("content-type", "text/event-stream".into())];
-        route = Some(Route { body: "data: now\n\n".into(), headers, ..Default::default() });
+        route = Some(Route {
+            body: "data: now\n\n".into(),
+            headers,
+            ..Default::default()
+        });
     } else if path == "/cued" {
         site.cued.add_permits(1);
-    } else if let Some(body) = site.files.lock().as_ref().and_then(|folder| std::fs::read(folder.join(&path[1..])).ok())
+    } else if let Some(body) = site
+        .files
+        .lock()
+        .as_ref()
+        .and_then(|folder| std::fs::read(folder.join(&path[1..])).ok())
     {
         let headers = vec![
-            ("content-type", mime_guess::from_path(&path).first_or_octet_stream().to_string()),
+            (
+                "content-type",
+                mime_guess::from_path(&path)
+                    .first_or_octet_stream()
+                    .to_string(),
+            ),
             // Pages that others wrote must not call their makers.
-            ("content-security-policy", "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:".into()),
+            (
+                "content-security-policy",
+                "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:".into(),
+            ),
         ];
-        route = Some(Route { body, headers, ..Default::default() });
+        route = Some(Route {
+            body,
+            headers,
+            ..Default::default()
+        });
     }
-    let route = route.unwrap_or(Route { status: Some(404), body: "Not found".into(), ..Default::default() });
+    let route = route.unwrap_or(Route {
+        status: Some(404),
+        body: "Not found".into(),
+        ..Default::default()
+    });
     tokio::time::sleep(route.delay).await;
-    let mut response = Response::builder().status(route.status.unwrap_or(200)).body(Body::from(route.body)).unwrap();
-    let defaults = [("content-type", "text/html; charset=utf-8".into()), ("cache-control", "no-store".into())];
+    let mut response = Response::builder()
+        .status(route.status.unwrap_or(200))
+        .body(Body::from(route.body))
+        .unwrap();
+    let defaults = [
+        ("content-type", "text/html; charset=utf-8".into()),
+        ("cache-control", "no-store".into()),
+    ];
     for (name, value) in defaults.into_iter().chain(route.headers) {
         response.headers_mut().insert(name, value.parse().unwrap());
     }
@@ -315,23 +438,39 @@ pub fn navigate(url: &str) -> Kind {
 }
 
 pub fn click(reference: &str) -> Kind {
-    Kind::Click(v1::Click { r#ref: reference.into(), ..Default::default() })
+    Kind::Click(v1::Click {
+        r#ref: reference.into(),
+        ..Default::default()
+    })
 }
 
 pub fn fill(reference: &str, text: &str) -> v1::Fill {
-    v1::Fill { r#ref: reference.into(), text: text.into(), ..Default::default() }
+    v1::Fill {
+        r#ref: reference.into(),
+        text: text.into(),
+        ..Default::default()
+    }
 }
 
 pub fn press(key: &str) -> Kind {
-    Kind::Press(v1::Press { key: key.into(), ..Default::default() })
+    Kind::Press(v1::Press {
+        key: key.into(),
+        ..Default::default()
+    })
 }
 
 pub fn select(reference: &str, values: &[&str]) -> v1::Select {
-    v1::Select { r#ref: reference.into(), values: values.iter().map(|&value| value.into()).collect() }
+    v1::Select {
+        r#ref: reference.into(),
+        values: values.iter().map(|&value| value.into()).collect(),
+    }
 }
 
 pub fn answer_dialog(accept: bool, text: Option<&str>) -> Kind {
-    Kind::Dialog(v1::AnswerDialog { accept, prompt_text: text.map(Into::into) })
+    Kind::Dialog(v1::AnswerDialog {
+        accept,
+        prompt_text: text.map(Into::into),
+    })
 }
 
 #[track_caller]
@@ -346,7 +485,9 @@ pub fn assert_lacks(text: &str, part: &str) {
 
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T, Failure>, reason: Reason, words: &str) {
-    let Err(failure) = result else { panic!("it succeeded, where {words:?} was expected") };
+    let Err(failure) = result else {
+        panic!("it succeeded, where {words:?} was expected")
+    };
     assert_eq!(failure.reason(), reason, "{}", failure.message);
     assert_has(&failure.message, words);
 }

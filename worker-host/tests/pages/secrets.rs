@@ -1,4 +1,5 @@
-//! What is typed into a password, card or code field, and a named secret in any field, never comes back.
+//! What is typed into a password, card or code field, and a named secret in any field, never comes
+//! back.
 
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{self, Reason, ScreenshotOptions, View};
@@ -13,7 +14,10 @@ async fn everything(rig: &Rig) -> String {
     for view in [View::Full, View::Interactive, View::Text] {
         said += &format!("{:?}", rig.observe(view).await);
     }
-    let prepared = rig.prepare(click(&rig.find("\"Pay\"").await)).await.unwrap();
+    let prepared = rig
+        .prepare(click(&rig.find("\"Pay\"").await))
+        .await
+        .unwrap();
     // The digits of a time could pass for a short secret.
     let mut logs = rig.driver.logs();
     logs.messages.iter_mut().for_each(|entry| entry.time = None);
@@ -22,7 +26,11 @@ async fn everything(rig: &Rig) -> String {
 }
 
 async fn fill_named(rig: &Rig, field: &str) -> Result<v1::Observation, countersign_proto::Failure> {
-    rig.act(Kind::Fill(v1::Fill { secret: "login".into(), ..fill(&rig.find(field).await, "") })).await
+    rig.act(Kind::Fill(v1::Fill {
+        secret: "login".into(),
+        ..fill(&rig.find(field).await, "")
+    }))
+    .await
 }
 
 #[tokio::test]
@@ -91,7 +99,13 @@ async fn a_typed_secret_is_masked_wherever_the_page_repeats_it() {
     .await;
     rig.click("Word").await.unwrap();
     for key in ["q", "u", "i", "n", "z"] {
-        assert_has(&format!("{:?}", rig.prepare(press(key)).await.unwrap().binding().action), "\"*\"");
+        assert_has(
+            &format!(
+                "{:?}",
+                rig.prepare(press(key)).await.unwrap().binding().action
+            ),
+            "\"*\"",
+        );
         rig.act(press(key)).await.unwrap();
     }
     assert_has(&rig.click("Pay").await.unwrap().snapshot, "paragraph");
@@ -101,7 +115,8 @@ async fn a_typed_secret_is_masked_wherever_the_page_repeats_it() {
 #[tokio::test]
 async fn a_guess_at_the_beginning_of_a_secret_reads_the_same_whether_right_or_wrong() {
     let rig = Rig::new().await;
-    rig.open("<input aria-label=Plain><textarea aria-label=Pad></textarea>").await;
+    rig.open("<input aria-label=Plain><textarea aria-label=Pad></textarea>")
+        .await;
     fill_named(&rig, "Plain").await.unwrap();
     let padding = "x ".repeat(1997);
     for (typed, shown) in [
@@ -125,7 +140,10 @@ async fn a_code_that_is_drawn_one_character_a_box_is_masked() {
     .await;
     rig.fill("Code", "QZJX").await.unwrap();
     let said = everything(&rig).await;
-    assert!(said.contains('•') && !said.contains(['Q', 'Z', 'J', 'X']), "{said}");
+    assert!(
+        said.contains('•') && !said.contains(['Q', 'Z', 'J', 'X']),
+        "{said}"
+    );
 }
 
 #[tokio::test]
@@ -138,7 +156,11 @@ async fn the_picture_for_an_approver_voids_no_approval() {
     ))
     .await;
     let (pay, pinned_refs) = (click(&rig.find("Pay").await), vec![rig.find("Again").await]);
-    let call = v1::PrepareCall { action: Some(pay.into()), pinned_refs, ..Default::default() };
+    let call = v1::PrepareCall {
+        action: Some(pay.into()),
+        pinned_refs,
+        ..Default::default()
+    };
     let prepared = rig.prepare_with(call).await.unwrap();
     rig.driver.preview(&prepared, &budget()).await.unwrap();
     assert_eq!(rig.approve(&prepared).await.1, None);
@@ -149,23 +171,48 @@ async fn the_picture_for_an_approver_voids_no_approval() {
 async fn errors_and_dialogs_quote_no_secret() {
     let rig = Rig::new().await.impatient();
     let field = |handler: &str| {
-        format!("<input type=password aria-label=Word oninput=\"{handler}\"><p>Note</p><button>Pay</button>")
+        format!(
+            "<input type=password aria-label=Word oninput=\"{handler}\"><p>Note</p><button>Pay</button>"
+        )
     };
-    rig.open(&field("this.value = this.value.slice(0, -2)")).await;
-    assert_lacks(&rig.fill("Word", TYPED).await.unwrap_err().message, "orchid");
+    rig.open(&field("this.value = this.value.slice(0, -2)"))
+        .await;
+    assert_lacks(
+        &rig.fill("Word", TYPED).await.unwrap_err().message,
+        "orchid",
+    );
 
-    rig.open(&field("$('p').textContent = this.value; $('p').style = 'position:fixed;inset:0;margin:0'")).await;
+    rig.open(&field(
+        "$('p').textContent = this.value; $('p').style = 'position:fixed;inset:0;margin:0'",
+    ))
+    .await;
     rig.fill("Word", TYPED).await.unwrap();
-    assert_fails(rig.click("Pay").await, Reason::DriverRejected, "covered by paragraph \"[secret]\"");
+    assert_fails(
+        rig.click("Pay").await,
+        Reason::DriverRejected,
+        "covered by paragraph \"[secret]\"",
+    );
 
-    rig.open(&(field("") + "<script>onCue(() => $('p').textContent = $('input').value)</script>")).await;
+    rig.open(&(field("") + "<script>onCue(() => $('p').textContent = $('input').value)</script>"))
+        .await;
     rig.fill("Word", TYPED).await.unwrap();
     let prepared = rig.prepare(click(&rig.find("Pay").await)).await.unwrap();
     rig.cue().await;
-    assert_has(&rig.approve(&prepared).await.1.unwrap().message, "is now \"[secret]\"");
+    assert_has(
+        &rig.approve(&prepared).await.1.unwrap().message,
+        "is now \"[secret]\"",
+    );
 
     rig.open(&field("alert(this.value)")).await;
-    assert_eq!(rig.fill("Word", TYPED).await.unwrap().dialog.unwrap().message, "[secret]");
+    assert_eq!(
+        rig.fill("Word", TYPED)
+            .await
+            .unwrap()
+            .dialog
+            .unwrap()
+            .message,
+        "[secret]"
+    );
 }
 
 #[tokio::test]
@@ -180,25 +227,41 @@ async fn a_named_secret_goes_only_to_its_origin_and_stays_secret_in_any_field() 
     fill_named(&rig, "Plain").await.unwrap();
     rig.expect("its own origin", &[SECRET]).await;
     for key in ["Backspace", "z", "Control+z"] {
-        assert_fails(rig.act(press(key)).await, Reason::Denied, "cannot be edited in part");
+        assert_fails(
+            rig.act(press(key)).await,
+            Reason::Denied,
+            "cannot be edited in part",
+        );
     }
     for key in ["Control+a", "a", "b", "Backspace"] {
         rig.act(press(key)).await.unwrap();
     }
-    rig.expect("keys can replace it whole", &["a", "ab", "a"]).await;
+    rig.expect("keys can replace it whole", &["a", "ab", "a"])
+        .await;
     assert_lacks(&everything(&rig).await, "ulip");
 
     let boxes = "<input maxlength=1>".repeat(SECRET.len() - 1);
-    rig.open(&format!("<p oninput=event.target.nextSibling?.focus()><input maxlength=1 aria-label=Code>{boxes}")).await;
+    rig.open(&format!(
+        "<p oninput=event.target.nextSibling?.focus()><input maxlength=1 aria-label=Code>{boxes}"
+    ))
+    .await;
     fill_named(&rig, "Code").await.unwrap();
-    assert_eq!(rig.snapshot().await.matches(": [secret]").count(), SECRET.len(), "a box for each character");
+    assert_eq!(
+        rig.snapshot().await.matches(": [secret]").count(),
+        SECRET.len(),
+        "a box for each character"
+    );
 }
 
 #[tokio::test]
 async fn the_clipboard_carries_no_secret() {
     let rig = Rig::new().await;
     let key = async |name: &str, key: &str| {
-        rig.act(Kind::Press(v1::Press { key: key.into(), r#ref: rig.find(name).await })).await
+        rig.act(Kind::Press(v1::Press {
+            key: key.into(),
+            r#ref: rig.find(name).await,
+        }))
+        .await
     };
     rig.open(
         "<input aria-label=Plain oninput=\"$('#copy').value = $('span').textContent = this.value\"><input id=copy aria-label=Copy>\
@@ -217,7 +280,13 @@ async fn the_clipboard_carries_no_secret() {
         }
     }
     let echo = rig.find("Echo").await;
-    rig.act(Kind::Click(v1::Click { r#ref: echo, double: true, ..Default::default() })).await.unwrap();
+    rig.act(Kind::Click(v1::Click {
+        r#ref: echo,
+        double: true,
+        ..Default::default()
+    }))
+    .await
+    .unwrap();
     assert_fails(rig.act(press("Control+c")).await, Reason::Denied, "secret");
     key("Pad", "Control+v").await.unwrap();
     rig.expect("what was copied before", &["harmless"]).await;
@@ -225,8 +294,11 @@ async fn the_clipboard_carries_no_secret() {
     // On Linux the middle button pastes what was last selected.
     key("Plain", "Home").await.unwrap();
     key("Plain", "Control+Shift+ArrowRight").await.unwrap();
-    let middle =
-        v1::Click { r#ref: rig.find("Pad").await, button: v1::MouseButton::Middle.into(), ..Default::default() };
+    let middle = v1::Click {
+        r#ref: rig.find("Pad").await,
+        button: v1::MouseButton::Middle.into(),
+        ..Default::default()
+    };
     rig.act(Kind::Click(middle)).await.unwrap();
     assert_lacks(&everything(&rig).await, "tulip");
 }
@@ -248,20 +320,48 @@ async fn a_picture_does_not_depend_on_the_secrets_in_it() {
         rig.fill("Word", text).await.unwrap();
         rig.click("Show").await.unwrap();
         let mut taken = Vec::new();
-        let element = ScreenshotOptions { r#ref: rig.find("Word").await, ..Default::default() };
-        for options in
-            [ScreenshotOptions::default(), ScreenshotOptions { full_page: true, ..Default::default() }, element]
-        {
-            taken.push(rig.driver.screenshot(&options, &budget()).await.unwrap().bytes);
+        let element = ScreenshotOptions {
+            r#ref: rig.find("Word").await,
+            ..Default::default()
+        };
+        for options in [
+            ScreenshotOptions::default(),
+            ScreenshotOptions {
+                full_page: true,
+                ..Default::default()
+            },
+            element,
+        ] {
+            taken.push(
+                rig.driver
+                    .screenshot(&options, &budget())
+                    .await
+                    .unwrap()
+                    .bytes,
+            );
         }
         taken
     };
-    let (one, other) = (pictures("", "plain-one").await, pictures("", "other-two").await);
-    assert!(one.iter().zip(&other).all(|(a, b)| a != b), "ordinary text shows");
-    let (one, other) = (pictures("type=password", "fern-28-ql").await, pictures("type=password", "MOSS+39+WD").await);
+    let (one, other) = (
+        pictures("", "plain-one").await,
+        pictures("", "other-two").await,
+    );
+    assert!(
+        one.iter().zip(&other).all(|(a, b)| a != b),
+        "ordinary text shows"
+    );
+    let (one, other) = (
+        pictures("type=password", "fern-28-ql").await,
+        pictures("type=password", "MOSS+39+WD").await,
+    );
     assert!(one == other, "a secret shows");
 
-    rig.open("<style>input{filter:none!important}</style><input aria-label=Plain>").await;
+    rig.open("<style>input{filter:none!important}</style><input aria-label=Plain>")
+        .await;
     fill_named(&rig, "Plain").await.unwrap();
-    assert_fails(rig.driver.screenshot(&Default::default(), &budget()).await, Reason::Denied, "cannot be blotted");
+    assert_fails(
+        rig.driver.screenshot(&Default::default(), &budget()).await,
+        Reason::Denied,
+        "cannot be blotted",
+    );
 }

@@ -19,13 +19,28 @@ async fn a_step_shows_what_it_brought() {
     rig.slow("/next", "<h1>Invoice 1042</h1>", 700);
     rig.page("/app", &format!("{LOAD}<script>load()</script>"));
     rig.page("/hop", "<script>location.replace('/next')</script>");
-    rig.page("/refresh", "<meta http-equiv=refresh content='0;url=/next'>");
+    rig.page(
+        "/refresh",
+        "<meta http-equiv=refresh content='0;url=/next'>",
+    );
     let script = vec![("content-type", "text/javascript".into())];
     let delay = Duration::from_millis(300);
-    rig.route("/chunk.js", Route { body: "show('Invoice 1042')".into(), headers: script, delay, status: None });
+    rig.route(
+        "/chunk.js",
+        Route {
+            body: "show('Invoice 1042')".into(),
+            headers: script,
+            delay,
+            status: None,
+        },
+    );
     rig.route(
         "/moved",
-        Route { status: Some(303), headers: vec![("location", format!("{}/next", rig.partner))], ..Default::default() },
+        Route {
+            status: Some(303),
+            headers: vec![("location", format!("{}/next", rig.partner))],
+            ..Default::default()
+        },
     );
     let handlers = [
         "load()",
@@ -51,19 +66,29 @@ async fn a_step_shows_what_it_brought() {
         "load('/first').then(() => location = '/next')",
         "$('p').innerHTML = '<iframe src=/next></iframe>'",
     ];
-    let scripted = handlers.map(|handler| format!("{LOAD}<button onclick=\"{handler}\">Go</button>"));
+    let scripted =
+        handlers.map(|handler| format!("{LOAD}<button onclick=\"{handler}\">Go</button>"));
     let sent = ["/next", "/moved", "/app", "/hop", "/refresh"]
         .map(|path| format!("<form method=post action={path}><button>Go</button></form>"));
     let framed = "<a href=/next target=f>Go</a><iframe name=f></iframe>".to_owned();
-    each(scripted.into_iter().chain(sent).chain([framed]), async |html| {
-        rig.open(&html).await;
-        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
-    })
+    each(
+        scripted.into_iter().chain(sent).chain([framed]),
+        async |html| {
+            rig.open(&html).await;
+            assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+        },
+    )
     .await;
 
     let debounce = "clearTimeout(window.t); show('Searching'); t = setTimeout(load, 300)";
-    rig.open(&format!("{LOAD}<input aria-label=Query oninput=\"{debounce}\">")).await;
-    assert_has(&rig.fill("Query", "inv").await.unwrap().snapshot, "Invoice 1042");
+    rig.open(&format!(
+        "{LOAD}<input aria-label=Query oninput=\"{debounce}\">"
+    ))
+    .await;
+    assert_has(
+        &rig.fill("Query", "inv").await.unwrap().snapshot,
+        "Invoice 1042",
+    );
 }
 
 #[tokio::test]
@@ -85,7 +110,11 @@ async fn a_page_that_never_rests_holds_up_no_action() {
         let started = Instant::now();
         rig.visit(&format!("{GO}{html}")).await;
         rig.click("Go").await.unwrap();
-        assert!(started.elapsed() < Duration::from_secs(12), "{:?}", started.elapsed());
+        assert!(
+            started.elapsed() < Duration::from_secs(12),
+            "{:?}",
+            started.elapsed()
+        );
         rig.expect(html, &["go"]).await;
     })
     .await;
@@ -100,15 +129,32 @@ async fn going_back_within_a_frame_waits_for_no_other_page() {
     rig.click("Onward").await.unwrap();
     let started = Instant::now();
     rig.act(Kind::Back(v1::Back {})).await.unwrap();
-    assert!(started.elapsed() < Duration::from_secs(9), "{:?}", started.elapsed());
+    assert!(
+        started.elapsed() < Duration::from_secs(9),
+        "{:?}",
+        started.elapsed()
+    );
     assert_has(&rig.snapshot().await, "Onward");
 }
 
 #[tokio::test]
 async fn a_page_or_request_that_fails_is_reported() {
     let rig = Rig::new().await;
-    rig.route("/broken", Route { status: Some(500), body: "Sorry".into(), ..Default::default() });
-    rig.route("/nothing", Route { status: Some(204), ..Default::default() });
+    rig.route(
+        "/broken",
+        Route {
+            status: Some(500),
+            body: "Sorry".into(),
+            ..Default::default()
+        },
+    );
+    rig.route(
+        "/nothing",
+        Route {
+            status: Some(204),
+            ..Default::default()
+        },
+    );
     // Bound and not listening, so that it refuses connections and stays ours.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -117,12 +163,29 @@ async fn a_page_or_request_that_fails_is_reported() {
         "<button onclick=fetch('/broken')>Save</button><a href=/nothing>Stay</a><a href=mailto:ann@example.com>Mail</a><a href={dead}>Dead</a>"
     ))
     .await;
-    assert_has(&rig.click("Save").await.unwrap().warnings.concat(), "status 500");
-    assert_has(&rig.click("Mail").await.unwrap().warnings.concat(), "another program");
+    assert_has(
+        &rig.click("Save").await.unwrap().warnings.concat(),
+        "status 500",
+    );
+    assert_has(
+        &rig.click("Mail").await.unwrap().warnings.concat(),
+        "another program",
+    );
     assert_has(&rig.click("Stay").await.unwrap().url, "/page");
-    assert_fails(rig.click("Dead").await, Reason::DriverRejected, "ERR_CONNECTION_REFUSED");
-    assert_fails(rig.act(navigate(&dead)).await, Reason::DriverRejected, "did not load");
-    let shown = rig.act(navigate(&format!("{}/broken", rig.origin))).await.unwrap();
+    assert_fails(
+        rig.click("Dead").await,
+        Reason::DriverRejected,
+        "ERR_CONNECTION_REFUSED",
+    );
+    assert_fails(
+        rig.act(navigate(&dead)).await,
+        Reason::DriverRejected,
+        "did not load",
+    );
+    let shown = rig
+        .act(navigate(&format!("{}/broken", rig.origin)))
+        .await
+        .unwrap();
     assert_has(&shown.snapshot, "Sorry");
     assert_has(&shown.warnings.concat(), "status 500");
 }
@@ -132,12 +195,27 @@ async fn waiting_ends_when_text_comes_or_goes() {
     let rig = Rig::new().await;
     let wait = |text: &str, gone: &str, milliseconds| {
         let duration = Some(time::to_wire(Duration::from_millis(milliseconds)));
-        rig.act(Kind::Wait(v1::Wait { text: text.into(), text_gone: gone.into(), duration }))
+        rig.act(Kind::Wait(v1::Wait {
+            text: text.into(),
+            text_gone: gone.into(),
+            duration,
+        }))
     };
     let frame = rig.page("/frame", "<p>Working</p><b hidden>Ready</b><script>onCue(() => setTimeout(() => $('p').innerHTML = 'All <b>done</b>', 300))</script>");
     rig.open(&format!("<iframe src={frame}></iframe>")).await;
-    assert_fails(wait("Ready", "", 200).await, Reason::Timeout, "\"Ready\" did not appear");
-    assert_fails(wait("", "Working", 200).await, Reason::Timeout, "\"Working\" did not go");
+    assert_fails(
+        wait("Ready", "", 200).await,
+        Reason::Timeout,
+        "\"Ready\" did not appear",
+    );
+    assert_fails(
+        wait("", "Working", 200).await,
+        Reason::Timeout,
+        "\"Working\" did not go",
+    );
     rig.cue().await;
-    assert_has(&wait("all done", "Working", 20_000).await.unwrap().snapshot, "All done");
+    assert_has(
+        &wait("all done", "Working", 20_000).await.unwrap().snapshot,
+        "All done",
+    );
 }

@@ -15,8 +15,14 @@ fn close_tab() -> Kind {
 
 #[track_caller]
 fn assert_dialog(seen: &Observation, kind: &str, message: &str) {
-    let dialog = seen.dialog.as_ref().unwrap_or_else(|| panic!("no dialog in {seen:?}"));
-    assert_eq!((dialog.r#type.as_str(), dialog.message.as_str()), (kind, message));
+    let dialog = seen
+        .dialog
+        .as_ref()
+        .unwrap_or_else(|| panic!("no dialog in {seen:?}"));
+    assert_eq!(
+        (dialog.r#type.as_str(), dialog.message.as_str()),
+        (kind, message)
+    );
 }
 
 #[tokio::test]
@@ -34,8 +40,14 @@ async fn a_result_names_the_tab_that_it_opened() {
     ];
     each(cases, async |html| {
         rig.open(&html).await;
-        let outcome = rig.run(click(&rig.find("Next").await)).await.unwrap().outcome;
-        let [opened] = &outcome.opened_tab_ids[..] else { panic!("{outcome:?}") };
+        let outcome = rig
+            .run(click(&rig.find("Next").await))
+            .await
+            .unwrap()
+            .outcome;
+        let [opened] = &outcome.opened_tab_ids[..] else {
+            panic!("{outcome:?}")
+        };
         assert_has(&rig.act(select_tab(opened)).await.unwrap().snapshot, "Go");
         rig.click("Go").await.unwrap();
         rig.expect(&html, &["go"]).await;
@@ -48,7 +60,10 @@ async fn a_result_names_the_tab_that_it_opened() {
 #[tokio::test]
 async fn a_click_that_closes_its_own_popup_has_succeeded() {
     let rig = Rig::new().await;
-    rig.page("/done", "<script>opener.postMessage('in', '*'); close()</script>");
+    rig.page(
+        "/done",
+        "<script>opener.postMessage('in', '*'); close()</script>",
+    );
     let cases = [
         "<button onclick=\"opener.postMessage('in', '*'); window.close()\">Allow</button>",
         "<button onmousedown=\"opener.postMessage('in', '*'); window.close()\">Allow</button>",
@@ -72,7 +87,10 @@ async fn a_click_that_closes_its_own_popup_has_succeeded() {
 #[tokio::test]
 async fn tabs_keep_their_own_refs_and_their_limit() {
     let rig = Rig::new().await;
-    rig.set_limits(v1::SessionLimits { tabs: 2, ..Default::default() });
+    rig.set_limits(v1::SessionLimits {
+        tabs: 2,
+        ..Default::default()
+    });
     rig.open(GO).await;
     let first = rig.find("Go").await;
     let url = rig.page(
@@ -81,18 +99,32 @@ async fn tabs_keep_their_own_refs_and_their_limit() {
     );
     let opened = rig.act(Kind::OpenTab(v1::OpenTab { url })).await.unwrap();
     assert_eq!(
-        opened.tabs.iter().map(|tab| (tab.title.as_str(), tab.selected)).collect::<Vec<_>>(),
+        opened
+            .tabs
+            .iter()
+            .map(|tab| (tab.title.as_str(), tab.selected))
+            .collect::<Vec<_>>(),
         [("case", false), ("Other", true)]
     );
     assert_fails(rig.act(click(&first)).await, Reason::Stale, "selected tab");
-    assert_fails(rig.act(Kind::OpenTab(v1::OpenTab::default())).await, Reason::Busy, "Close one");
-    assert_has(&rig.click("Go").await.unwrap().warnings.concat(), "beyond the limit");
+    assert_fails(
+        rig.act(Kind::OpenTab(v1::OpenTab::default())).await,
+        Reason::Busy,
+        "Close one",
+    );
+    assert_has(
+        &rig.click("Go").await.unwrap().warnings.concat(),
+        "beyond the limit",
+    );
     assert_fails(rig.act(select_tab("t9")).await, Reason::NotFound, "t1, t2");
     rig.act(select_tab("t1")).await.unwrap();
     rig.act(click(&first)).await.unwrap();
     rig.expect("one click in each", &["other", "go"]).await;
     rig.act(close_tab()).await.unwrap();
-    rig.set_limits(v1::SessionLimits { tabs: 1, ..Default::default() });
+    rig.set_limits(v1::SessionLimits {
+        tabs: 1,
+        ..Default::default()
+    });
     assert_eq!(rig.act(close_tab()).await.unwrap().url, "about:blank");
 }
 
@@ -131,13 +163,21 @@ async fn a_dialog_is_reported_at_once_and_takes_its_answer() {
         let go = rig.find("Go").await;
         assert_dialog(&rig.act(click(&go)).await.unwrap(), kind, "Sure?");
         assert_fails(rig.act(click(&go)).await, Reason::DialogOpen, "dismiss");
-        assert_eq!(rig.act(answer_dialog(accept, text)).await.unwrap().dialog, None);
+        assert_eq!(
+            rig.act(answer_dialog(accept, text)).await.unwrap().dialog,
+            None
+        );
         rig.expect(&html, &[report]).await;
     })
     .await;
-    assert_fails(rig.act(answer_dialog(true, None)).await, Reason::DriverRejected, "No dialog");
+    assert_fails(
+        rig.act(answer_dialog(true, None)).await,
+        Reason::DriverRejected,
+        "No dialog",
+    );
 
-    rig.open("<input aria-label=Name onkeydown=\"did(confirm('Sure?'))\">").await;
+    rig.open("<input aria-label=Name onkeydown=\"did(confirm('Sure?'))\">")
+        .await;
     rig.click("Name").await.unwrap();
     assert_dialog(&rig.act(press("Enter")).await.unwrap(), "confirm", "Sure?");
     rig.act(answer_dialog(true, None)).await.unwrap();
@@ -147,22 +187,42 @@ async fn a_dialog_is_reported_at_once_and_takes_its_answer() {
 #[tokio::test]
 async fn dialogs_during_a_load_and_on_leaving_hang_nothing() {
     let rig = Rig::new().await;
-    let url = rig.page("/greets", &format!("<script>alert('One'); onload = () => alert('Two')</script>{GO}"));
+    let url = rig.page(
+        "/greets",
+        &format!("<script>alert('One'); onload = () => alert('Two')</script>{GO}"),
+    );
     assert_dialog(&rig.act(navigate(&url)).await.unwrap(), "alert", "One");
     let prepared = rig.prepare(answer_dialog(true, None)).await.unwrap();
-    assert_dialog(&rig.act(answer_dialog(true, None)).await.unwrap(), "alert", "Two");
-    assert_eq!(rig.approve(&prepared).await.0, Dispatch::NotDispatched, "an answer is for one dialog");
-    assert_has(&rig.act(answer_dialog(false, None)).await.unwrap().snapshot, "Go");
+    assert_dialog(
+        &rig.act(answer_dialog(true, None)).await.unwrap(),
+        "alert",
+        "Two",
+    );
+    assert_eq!(
+        rig.approve(&prepared).await.0,
+        Dispatch::NotDispatched,
+        "an answer is for one dialog"
+    );
+    assert_has(
+        &rig.act(answer_dialog(false, None)).await.unwrap().snapshot,
+        "Go",
+    );
     rig.click("Go").await.unwrap();
     rig.expect("after the greetings", &["go"]).await;
 
     let away = format!("{}/did/left", rig.origin);
     for by_link in [true, false] {
-        rig.open(&format!("{GO}<a href={away}>Leave</a><script>onbeforeunload = e => e.preventDefault()</script>"))
-            .await;
+        rig.open(&format!(
+            "{GO}<a href={away}>Leave</a><script>onbeforeunload = e => e.preventDefault()</script>"
+        ))
+        .await;
         rig.click("Go").await.unwrap();
         for (accept, shown) in [(false, "Leave"), (true, "Recorded")] {
-            let asked = if by_link { rig.click("Leave").await } else { rig.act(navigate(&away)).await };
+            let asked = if by_link {
+                rig.click("Leave").await
+            } else {
+                rig.act(navigate(&away)).await
+            };
             assert_dialog(&asked.unwrap(), "beforeunload", "");
             rig.act(answer_dialog(accept, None)).await.unwrap();
             assert_has(&rig.observe(View::Full).await.snapshot, shown);
@@ -170,8 +230,14 @@ async fn dialogs_during_a_load_and_on_leaving_hang_nothing() {
         rig.expect("left once", &["go", "left"]).await;
     }
 
-    rig.open(&format!("{GO}<script>onbeforeunload = e => e.preventDefault()</script>")).await;
+    rig.open(&format!(
+        "{GO}<script>onbeforeunload = e => e.preventDefault()</script>"
+    ))
+    .await;
     rig.click("Go").await.unwrap();
     assert_dialog(&rig.act(close_tab()).await.unwrap(), "beforeunload", "");
-    assert_eq!(rig.act(answer_dialog(true, None)).await.unwrap().url, "about:blank");
+    assert_eq!(
+        rig.act(answer_dialog(true, None)).await.unwrap().url,
+        "about:blank"
+    );
 }

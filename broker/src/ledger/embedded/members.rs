@@ -7,21 +7,26 @@ use prost::Message;
 use redb::{Key, ReadTransaction, ReadableTable, WriteTransaction};
 
 use super::tables::*;
-use crate::ledger::{Change, Fault, IdentityRecord, Restrictions, TenantRecord, TokenRecord, millis, stamp_millis};
+use crate::ledger::{
+    Change, Fault, IdentityRecord, Restrictions, TenantRecord, TokenRecord, millis, stamp_millis,
+};
 
 /// Whether each of the change's records is one revision above the stored one.
 pub fn is_next(transaction: &WriteTransaction, change: &Change) -> Result<bool, Fault> {
     let mut next = true;
     if let Some(record) = &change.identity {
-        let stored: IdentityRecord = get(&transaction.open_table(IDENTITIES)?, key(record))?.unwrap_or_default();
+        let stored: IdentityRecord =
+            get(&transaction.open_table(IDENTITIES)?, key(record))?.unwrap_or_default();
         next &= stored.revision + 1 == record.revision;
     }
     if let Some(record) = &change.tenant {
-        let stored: TenantRecord = get(&transaction.open_table(TENANTS)?, record.name.as_str())?.unwrap_or_default();
+        let stored: TenantRecord =
+            get(&transaction.open_table(TENANTS)?, record.name.as_str())?.unwrap_or_default();
         next &= stored.revision + 1 == record.revision;
     }
     if let Some(record) = &change.token {
-        let stored: TokenRecord = get(&transaction.open_table(TOKENS)?, record.hash.as_str())?.unwrap_or_default();
+        let stored: TokenRecord =
+            get(&transaction.open_table(TOKENS)?, record.hash.as_str())?.unwrap_or_default();
         next &= stored.revision + 1 == record.revision;
     }
     Ok(next)
@@ -29,37 +34,55 @@ pub fn is_next(transaction: &WriteTransaction, change: &Change) -> Result<bool, 
 
 pub fn put(transaction: &WriteTransaction, change: &Change) -> Result<(), Fault> {
     if let Some(record) = &change.identity {
-        transaction.open_table(IDENTITIES)?.insert(key(record), record.encode_to_vec().as_slice())?;
+        transaction
+            .open_table(IDENTITIES)?
+            .insert(key(record), record.encode_to_vec().as_slice())?;
     }
     if let Some(record) = &change.tenant {
-        transaction.open_table(TENANTS)?.insert(record.name.as_str(), record.encode_to_vec().as_slice())?;
+        transaction
+            .open_table(TENANTS)?
+            .insert(record.name.as_str(), record.encode_to_vec().as_slice())?;
     }
     if let Some(record) = &change.token {
-        transaction.open_table(TOKENS)?.insert(record.hash.as_str(), record.encode_to_vec().as_slice())?;
+        transaction
+            .open_table(TOKENS)?
+            .insert(record.hash.as_str(), record.encode_to_vec().as_slice())?;
     }
     Ok(())
 }
 
 pub fn identities(view: &ReadTransaction, tenant: &str) -> Result<Vec<IdentityRecord>, Fault> {
-    all(&view.open_table(IDENTITIES)?, |record: &IdentityRecord| record.tenant == tenant)
+    all(&view.open_table(IDENTITIES)?, |record: &IdentityRecord| {
+        record.tenant == tenant
+    })
 }
 
 pub fn tokens(view: &ReadTransaction, tenant: &str) -> Result<Vec<TokenRecord>, Fault> {
-    all(&view.open_table(TOKENS)?, |record: &TokenRecord| record.tenant == tenant)
+    all(&view.open_table(TOKENS)?, |record: &TokenRecord| {
+        record.tenant == tenant
+    })
 }
 
 pub fn tenants(view: &ReadTransaction) -> Result<Vec<TenantRecord>, Fault> {
     let recorded = all(&view.open_table(TENANTS)?, |_: &TenantRecord| true)?;
-    let mut tenants: BTreeMap<_, _> = recorded.into_iter().map(|record| (record.name.clone(), record)).collect();
+    let mut tenants: BTreeMap<_, _> = recorded
+        .into_iter()
+        .map(|record| (record.name.clone(), record))
+        .collect();
     for row in view.open_table(AUDIT_CHAINS)?.iter()? {
         let name = row?.0.value().to_owned();
-        tenants.entry(name.clone()).or_insert(TenantRecord { name, ..Default::default() });
+        tenants.entry(name.clone()).or_insert(TenantRecord {
+            name,
+            ..Default::default()
+        });
     }
     Ok(tenants.into_values().collect())
 }
 
 pub fn restrictions(view: &ReadTransaction) -> Result<Restrictions, Fault> {
-    let suspended = all(&view.open_table(TENANTS)?, |record: &TenantRecord| record.suspended)?;
+    let suspended = all(&view.open_table(TENANTS)?, |record: &TenantRecord| {
+        record.suspended
+    })?;
     Ok(Restrictions {
         identities: all(&view.open_table(IDENTITIES)?, IdentityRecord::is_restricted)?,
         suspended_tenants: suspended.into_iter().map(|record| record.name).collect(),
@@ -69,7 +92,10 @@ pub fn restrictions(view: &ReadTransaction) -> Result<Restrictions, Fault> {
 pub fn prune(transaction: &WriteTransaction, cutoff: SystemTime, most: usize) -> Result<(), Fault> {
     let is_old = |expiry| stamp_millis(expiry) < millis(cutoff);
     let mut tokens = transaction.open_table(TOKENS)?;
-    for record in all(&tokens, |record: &TokenRecord| is_old(record.expire_time))?.iter().take(most) {
+    for record in all(&tokens, |record: &TokenRecord| is_old(record.expire_time))?
+        .iter()
+        .take(most)
+    {
         tokens.remove(record.hash.as_str())?;
     }
     let mut identities = transaction.open_table(IDENTITIES)?;

@@ -26,8 +26,8 @@ pub use self::tables::FORMAT;
 use self::tables::*;
 use self::write::{Group, Staged};
 use super::{
-    ArtifactRecord, AuditChain, Change, Exported, Fault, IdentityRecord, InvocationRecord, Lease, Ledger, Page, Pruned,
-    Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
+    ArtifactRecord, AuditChain, Change, Exported, Fault, IdentityRecord, InvocationRecord, Lease,
+    Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
 };
 
 /// redb's default of 1 GiB would become the broker's size; the system's page cache does the rest.
@@ -47,7 +47,11 @@ impl EmbeddedLedger {
 
     /// Verifies every checksum of a file that nobody has open.
     pub fn check(path: &Path) -> Result<(), DatabaseError> {
-        Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?.close()
+        Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .open(path)?
+            .close()
     }
 
     /// Opens a ledger on any storage. `backend` is called again after each failed commit.
@@ -61,7 +65,9 @@ impl EmbeddedLedger {
         std::thread::Builder::new()
             .name("ledger".to_owned())
             .spawn(move || writer.serve(queue))
-            .map_err(|error| Failure::internal(format!("Cannot start the ledger's thread: {error}.")))?;
+            .map_err(|error| {
+                Failure::internal(format!("Cannot start the ledger's thread: {error}."))
+            })?;
         Ok(Self { store, jobs })
     }
 
@@ -75,18 +81,24 @@ impl EmbeddedLedger {
         work: impl FnOnce(&mut Group<'_>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Failure> {
         let (job, answered) = store::job(work);
-        self.jobs.send(job).await.map_err(|_| self.store.write_failure())?;
+        self.jobs
+            .send(job)
+            .await
+            .map_err(|_| self.store.write_failure())?;
         answered.await.map_err(|_| self.store.write_failure())
     }
 
-    /// For queries whose cost grows with the ledger. A lookup by key is cheaper than the hand-over to a thread.
+    /// For queries whose cost grows with the ledger. A lookup by key is cheaper than the hand-over
+    /// to a thread.
     async fn scan<T: Send + 'static>(
         &self,
         query: impl FnOnce(&ReadTransaction) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Failure> {
         let store = Arc::clone(&self.store);
         let result = tokio::task::spawn_blocking(move || store.read(query)).await;
-        result.map_err(|error| Failure::internal(format!("A query of the ledger broke off: {error}.")))?
+        result.map_err(|error| {
+            Failure::internal(format!("A query of the ledger broke off: {error}."))
+        })?
     }
 }
 
@@ -95,28 +107,43 @@ impl Ledger for EmbeddedLedger {
     async fn commit(&self, change: Change) -> Result<(), Failure> {
         let mut staged = Staged::from(change);
         // It comes back, to be freed here rather than by the writer.
-        self.write(move |group| Ok((group.apply(&mut staged)?, staged))).await?.0
+        self.write(move |group| Ok((group.apply(&mut staged)?, staged)))
+            .await?
+            .0
     }
 
     async fn begin_link(&self, tenant: &str, host: &str) -> Result<u64, Failure> {
         let (tenant, host) = (tenant.to_owned(), host.to_owned());
-        self.write(move |group| group.begin_link(&tenant, &host)).await
+        self.write(move |group| group.begin_link(&tenant, &host))
+            .await
     }
 
     async fn session(&self, id: &str) -> Result<Option<SessionRecord>, Failure> {
         self.store.read(|view| get(&view.open_table(SESSIONS)?, id))
     }
 
-    async fn session_by_request(&self, request_key: &str) -> Result<Option<SessionRecord>, Failure> {
+    async fn session_by_request(
+        &self,
+        request_key: &str,
+    ) -> Result<Option<SessionRecord>, Failure> {
         self.store.read(|view| {
-            let id = view.open_table(SESSION_REQUESTS)?.get(request_key)?.map(|id| id.value().to_owned());
+            let id = view
+                .open_table(SESSION_REQUESTS)?
+                .get(request_key)?
+                .map(|id| id.value().to_owned());
             Ok(read::load(view, SESSIONS, id)?.pop())
         })
     }
 
-    async fn sessions(&self, tenant: &str, include_ended: bool, page: Page) -> Result<Vec<SessionRecord>, Failure> {
+    async fn sessions(
+        &self,
+        tenant: &str,
+        include_ended: bool,
+        page: Page,
+    ) -> Result<Vec<SessionRecord>, Failure> {
         let tenant = tenant.to_owned();
-        self.scan(move |view| read::sessions(view, &tenant, include_ended, &page)).await
+        self.scan(move |view| read::sessions(view, &tenant, include_ended, &page))
+            .await
     }
 
     async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Failure> {
@@ -124,43 +151,74 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn lease(&self, tenant: &str, profile: &str) -> Result<Option<Lease>, Failure> {
-        self.store.read(|view| get(&view.open_table(LEASES)?, (tenant, profile)))
+        self.store
+            .read(|view| get(&view.open_table(LEASES)?, (tenant, profile)))
     }
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.store.read(|view| get(&view.open_table(INVOCATIONS)?, id))
+        self.store
+            .read(|view| get(&view.open_table(INVOCATIONS)?, id))
     }
 
-    async fn invocation_by_request(&self, session: &str, request: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.store.read(|view| Ok(read::load(view, INVOCATIONS, requests::action_of(view, (session, request))?)?.pop()))
+    async fn invocation_by_request(
+        &self,
+        session: &str,
+        request: &str,
+    ) -> Result<Option<InvocationRecord>, Failure> {
+        self.store.read(|view| {
+            Ok(read::load(
+                view,
+                INVOCATIONS,
+                requests::action_of(view, (session, request))?,
+            )?
+            .pop())
+        })
     }
 
-    async fn invocations(&self, session: &str, page: Page) -> Result<Vec<InvocationRecord>, Failure> {
+    async fn invocations(
+        &self,
+        session: &str,
+        page: Page,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
         let session = session.to_owned();
-        self.scan(move |view| read::invocations(view, &session, &page)).await
+        self.scan(move |view| read::invocations(view, &session, &page))
+            .await
     }
 
-    async fn unsettled(&self, tenant: &str, which: Unsettled<'_>) -> Result<Vec<InvocationRecord>, Failure> {
+    async fn unsettled(
+        &self,
+        tenant: &str,
+        which: Unsettled<'_>,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
         let (session, marks) = which.scope();
         let (tenant, session) = (tenant.to_owned(), session.map(str::to_owned));
-        self.scan(move |view| read::unsettled(view, &tenant, session.as_deref(), marks)).await
+        self.scan(move |view| read::unsettled(view, &tenant, session.as_deref(), marks))
+            .await
     }
 
     async fn artifact(&self, id: &str) -> Result<Option<ArtifactRecord>, Failure> {
-        self.store.read(|view| get(&view.open_table(ARTIFACTS)?, id))
+        self.store
+            .read(|view| get(&view.open_table(ARTIFACTS)?, id))
     }
 
     async fn artifacts(&self) -> Result<Vec<ArtifactRecord>, Failure> {
         self.scan(read::artifacts).await
     }
 
-    async fn identity(&self, tenant: &str, role: &str, name: &str) -> Result<Option<IdentityRecord>, Failure> {
-        self.store.read(|view| get(&view.open_table(IDENTITIES)?, (tenant, role, name)))
+    async fn identity(
+        &self,
+        tenant: &str,
+        role: &str,
+        name: &str,
+    ) -> Result<Option<IdentityRecord>, Failure> {
+        self.store
+            .read(|view| get(&view.open_table(IDENTITIES)?, (tenant, role, name)))
     }
 
     async fn identities(&self, tenant: &str) -> Result<Vec<IdentityRecord>, Failure> {
         let tenant = tenant.to_owned();
-        self.scan(move |view| members::identities(view, &tenant)).await
+        self.scan(move |view| members::identities(view, &tenant))
+            .await
     }
 
     async fn tenants(&self) -> Result<Vec<TenantRecord>, Failure> {
@@ -181,16 +239,24 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure> {
-        self.store.read(|view| Ok(get(&view.open_table(AUDIT_CHAINS)?, tenant)?.unwrap_or_default()))
+        self.store
+            .read(|view| Ok(get(&view.open_table(AUDIT_CHAINS)?, tenant)?.unwrap_or_default()))
     }
 
-    async fn audit(&self, tenant: &str, after: u64, limit: usize) -> Result<Vec<AuditEntry>, Failure> {
+    async fn audit(
+        &self,
+        tenant: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<AuditEntry>, Failure> {
         let tenant = tenant.to_owned();
-        self.scan(move |view| read::audit(view, &tenant, after, limit)).await
+        self.scan(move |view| read::audit(view, &tenant, after, limit))
+            .await
     }
 
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure> {
-        self.write(move |group| prune::prune(group.transaction(), cutoff, now)).await
+        self.write(move |group| prune::prune(group.transaction(), cutoff, now))
+            .await
     }
 
     async fn backup(&self, path: &Path) -> Result<(), Failure> {
@@ -219,9 +285,13 @@ impl Ledger for EmbeddedLedger {
 }
 
 fn file_backend(path: &Path) -> Result<FileBackend, DatabaseError> {
-    Ok(FileBackend::new(private_file().read(true).create(true).open(path)?))
+    Ok(FileBackend::new(
+        private_file().read(true).create(true).open(path)?,
+    ))
 }
 
 fn database(backend: impl StorageBackend) -> Result<Database, DatabaseError> {
-    Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(backend)
+    Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .create_with_backend(backend)
 }

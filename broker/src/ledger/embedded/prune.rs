@@ -9,26 +9,36 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use super::requests::Requests;
 use super::tables::*;
 use crate::ledger::{
-    AWAITING_RECEIPT, AuditChain, AuditMark, Fault, LAST, PRUNE_BATCH, Pruned, SessionRecord, millis, stamp_millis,
+    AWAITING_RECEIPT, AuditChain, AuditMark, Fault, LAST, PRUNE_BATCH, Pruned, SessionRecord,
+    millis, stamp_millis,
 };
 
-pub fn prune(transaction: &WriteTransaction, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Fault> {
+pub fn prune(
+    transaction: &WriteTransaction,
+    cutoff: SystemTime,
+    now: SystemTime,
+) -> Result<Pruned, Fault> {
     let mut pruned = Pruned::default();
     for (time, id) in due(transaction, ARTIFACT_EXPIRY, now)? {
         let mut artifacts = transaction.open_table(ARTIFACTS)?;
         pruned.artifacts.extend(get(&artifacts, id.as_str())?);
         artifacts.remove(id.as_str())?;
-        transaction.open_table(ARTIFACT_EXPIRY)?.remove((time, id.as_str()))?;
+        transaction
+            .open_table(ARTIFACT_EXPIRY)?
+            .remove((time, id.as_str()))?;
     }
     super::members::prune(transaction, cutoff, PRUNE_BATCH)?;
     let mut room = PRUNE_BATCH;
     for (time, id) in due(transaction, ENDED_SESSIONS, cutoff)? {
         if room > 0 && prune_session(transaction, &id, &mut room)? {
-            transaction.open_table(ENDED_SESSIONS)?.remove((time, id.as_str()))?;
+            transaction
+                .open_table(ENDED_SESSIONS)?
+                .remove((time, id.as_str()))?;
         }
     }
-    pruned.more =
-        prune_audit(transaction, cutoff)? == PRUNE_BATCH || room == 0 || pruned.artifacts.len() == PRUNE_BATCH;
+    pruned.more = prune_audit(transaction, cutoff)? == PRUNE_BATCH
+        || room == 0
+        || pruned.artifacts.len() == PRUNE_BATCH;
     Ok(pruned)
 }
 
@@ -39,13 +49,22 @@ fn due(
 ) -> Result<Vec<(u64, String)>, Fault> {
     let index = transaction.open_table(index)?;
     let rows = index.range(..(millis(before), ""))?.take(PRUNE_BATCH);
-    Ok(rows.map(|row| row.map(|(key, _)| (key.value().0, key.value().1.to_owned()))).collect::<Result<_, _>>()?)
+    Ok(rows
+        .map(|row| row.map(|(key, _)| (key.value().0, key.value().1.to_owned())))
+        .collect::<Result<_, _>>()?)
 }
 
-/// Returns whether the session is gone. Its record goes last, so that no invocation is ever left without one.
-fn prune_session(transaction: &WriteTransaction, id: &str, room: &mut usize) -> Result<bool, Fault> {
+/// Returns whether the session is gone. Its record goes last, so that no invocation is ever left
+/// without one.
+fn prune_session(
+    transaction: &WriteTransaction,
+    id: &str,
+    room: &mut usize,
+) -> Result<bool, Fault> {
     let mut sessions = transaction.open_table(SESSIONS)?;
-    let Some(record): Option<SessionRecord> = get(&sessions, id)? else { return Ok(true) };
+    let Some(record): Option<SessionRecord> = get(&sessions, id)? else {
+        return Ok(true);
+    };
     let tenant = record.session.tenant.as_str();
     let mut unsettled = transaction.open_table(UNSETTLED)?;
     for row in unsettled.range((tenant, id, "")..(tenant, id, LAST))? {
@@ -64,26 +83,39 @@ fn prune_session(transaction: &WriteTransaction, id: &str, room: &mut usize) -> 
     }
     *room -= 1;
     sessions.remove(id)?;
-    transaction.open_table(TENANT_SESSIONS)?.remove((tenant, id))?;
-    transaction.open_table(SESSION_REQUESTS)?.remove(record.request_key.as_str())?;
+    transaction
+        .open_table(TENANT_SESSIONS)?
+        .remove((tenant, id))?;
+    transaction
+        .open_table(SESSION_REQUESTS)?
+        .remove(record.request_key.as_str())?;
     Ok(true)
 }
 
 /// Removes old entries from the front of each chain, and keeps the mark of the last one removed.
 fn prune_audit(transaction: &WriteTransaction, cutoff: SystemTime) -> Result<usize, Fault> {
-    let (mut chains, mut entries) = (transaction.open_table(AUDIT_CHAINS)?, transaction.open_table(AUDIT)?);
-    let tenants =
-        chains.iter()?.map(|row| row.map(|(key, _)| key.value().to_owned())).collect::<Result<Vec<_>, _>>()?;
+    let (mut chains, mut entries) = (
+        transaction.open_table(AUDIT_CHAINS)?,
+        transaction.open_table(AUDIT)?,
+    );
+    let tenants = chains
+        .iter()?
+        .map(|row| row.map(|(key, _)| key.value().to_owned()))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut removed = 0;
     for tenant in tenants.iter().map(String::as_str) {
         let mut chain: AuditChain = get(&chains, tenant)?.unwrap_or_default();
         let before = removed;
         while removed < PRUNE_BATCH
-            && let Some(entry) = get::<_, AuditEntry>(&entries, (tenant, chain.pruned.sequence + 1))?
+            && let Some(entry) =
+                get::<_, AuditEntry>(&entries, (tenant, chain.pruned.sequence + 1))?
             && stamp_millis(entry.time) < millis(cutoff)
         {
             entries.remove((tenant, entry.sequence))?;
-            chain.pruned = AuditMark { sequence: entry.sequence, hash: entry.hash };
+            chain.pruned = AuditMark {
+                sequence: entry.sequence,
+                hash: entry.hash,
+            };
             removed += 1;
         }
         if removed > before {

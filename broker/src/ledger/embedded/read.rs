@@ -7,12 +7,28 @@ use prost::Message;
 use redb::{ReadTransaction, ReadableTable, TableDefinition};
 
 use super::tables::*;
-use crate::ledger::{AWAITING_RECEIPT, ArtifactRecord, Fault, InvocationRecord, LAST, Page, SessionRecord};
+use crate::ledger::{
+    AWAITING_RECEIPT, ArtifactRecord, Fault, InvocationRecord, LAST, Page, SessionRecord,
+};
 
-pub fn sessions(view: &ReadTransaction, tenant: &str, ended: bool, page: &Page) -> Result<Vec<SessionRecord>, Fault> {
-    let index = view.open_table(if ended { TENANT_SESSIONS } else { LIVE_SESSIONS })?;
-    let rows = index.range((tenant, "")..(tenant, page.bound()))?.rev().take(page.limit);
-    let ids = rows.map(|row| row.map(|(key, _)| key.value().1.to_owned())).collect::<Result<Vec<_>, _>>()?;
+pub fn sessions(
+    view: &ReadTransaction,
+    tenant: &str,
+    ended: bool,
+    page: &Page,
+) -> Result<Vec<SessionRecord>, Fault> {
+    let index = view.open_table(if ended {
+        TENANT_SESSIONS
+    } else {
+        LIVE_SESSIONS
+    })?;
+    let rows = index
+        .range((tenant, "")..(tenant, page.bound()))?
+        .rev()
+        .take(page.limit);
+    let ids = rows
+        .map(|row| row.map(|(key, _)| key.value().1.to_owned()))
+        .collect::<Result<Vec<_>, _>>()?;
     load(view, SESSIONS, ids)
 }
 
@@ -30,11 +46,23 @@ pub fn unfinished_sessions(view: &ReadTransaction) -> Result<Vec<SessionRecord>,
     load(view, SESSIONS, ids)
 }
 
-/// The step budget bounds how many requests a session has, so they are sorted here and need no second index.
-pub fn invocations(view: &ReadTransaction, session: &str, page: &Page) -> Result<Vec<InvocationRecord>, Fault> {
+/// The step budget bounds how many requests a session has, so they are sorted here and need no
+/// second index.
+pub fn invocations(
+    view: &ReadTransaction,
+    session: &str,
+    page: &Page,
+) -> Result<Vec<InvocationRecord>, Fault> {
     let ids = BTreeSet::from_iter(super::requests::actions_of(view, session)?);
     let before = page.bound();
-    load(view, INVOCATIONS, ids.into_iter().rev().filter(|id| id.as_str() < before).take(page.limit))
+    load(
+        view,
+        INVOCATIONS,
+        ids.into_iter()
+            .rev()
+            .filter(|id| id.as_str() < before)
+            .take(page.limit),
+    )
 }
 
 /// The invocations of one session, or of all if `session` is `None`, that have one of the marks.
@@ -56,13 +84,23 @@ pub fn unsettled(
 }
 
 pub fn artifacts(view: &ReadTransaction) -> Result<Vec<ArtifactRecord>, Fault> {
-    view.open_table(ARTIFACTS)?.iter()?.map(|row| Ok(ArtifactRecord::decode(row?.1.value())?)).collect()
+    view.open_table(ARTIFACTS)?
+        .iter()?
+        .map(|row| Ok(ArtifactRecord::decode(row?.1.value())?))
+        .collect()
 }
 
-pub fn audit(view: &ReadTransaction, tenant: &str, after: u64, limit: usize) -> Result<Vec<AuditEntry>, Fault> {
+pub fn audit(
+    view: &ReadTransaction,
+    tenant: &str,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<AuditEntry>, Fault> {
     let entries = view.open_table(AUDIT)?;
     let rows = entries.range((tenant, after.saturating_add(1))..=(tenant, u64::MAX))?;
-    rows.take(limit).map(|row| Ok(AuditEntry::decode(row?.1.value())?)).collect()
+    rows.take(limit)
+        .map(|row| Ok(AuditEntry::decode(row?.1.value())?))
+        .collect()
 }
 
 pub fn load<M: Message + Default>(
@@ -71,5 +109,7 @@ pub fn load<M: Message + Default>(
     ids: impl IntoIterator<Item = String>,
 ) -> Result<Vec<M>, Fault> {
     let records = view.open_table(table)?;
-    ids.into_iter().filter_map(|id| get(&records, id.as_str()).transpose()).collect()
+    ids.into_iter()
+        .filter_map(|id| get(&records, id.as_str()).transpose())
+        .collect()
 }

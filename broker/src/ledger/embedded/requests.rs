@@ -1,14 +1,16 @@
 //! The index from a session's request ids to its actions, in two tables.
 //!
-//! In one large table, each session's newest request would be on a page of its own, and a commit would write a page for
-//! every action in it. So new entries gather in a small table, where sessions share pages, and move over in bulk.
+//! In one large table, each session's newest request would be on a page of its own, and a commit
+//! would write a page for every action in it. So new entries gather in a small table, where
+//! sessions share pages, and move over in bulk.
 
 use redb::{ReadTransaction, ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
 
 use super::tables::{NEW_REQUESTS, Pair, REQUESTS};
 use crate::ledger::Fault;
 
-/// More would make the small table dear to write, and the move a long wait for the commit that makes it.
+/// More would make the small table dear to write, and the move a long wait for the commit that
+/// makes it.
 const GATHERED: u64 = 2048;
 
 pub struct Requests<'t> {
@@ -18,7 +20,10 @@ pub struct Requests<'t> {
 
 impl<'t> Requests<'t> {
     pub fn open(transaction: &'t WriteTransaction) -> Result<Self, Fault> {
-        Ok(Self { settled: transaction.open_table(REQUESTS)?, new: transaction.open_table(NEW_REQUESTS)? })
+        Ok(Self {
+            settled: transaction.open_table(REQUESTS)?,
+            new: transaction.open_table(NEW_REQUESTS)?,
+        })
     }
 
     pub fn contains(&self, request: (&str, &str)) -> Result<bool, Fault> {
@@ -72,7 +77,10 @@ pub fn action_of(view: &ReadTransaction, request: (&str, &str)) -> Result<Option
 pub fn actions_of(view: &ReadTransaction, session: &str) -> Result<Vec<String>, Fault> {
     let (after, mut actions) = (format!("{session}\0"), Vec::new());
     for table in [NEW_REQUESTS, REQUESTS] {
-        for row in view.open_table(table)?.range((session, "")..(after.as_str(), ""))? {
+        for row in view
+            .open_table(table)?
+            .range((session, "")..(after.as_str(), ""))?
+        {
             actions.push(row?.1.value().to_owned());
         }
     }

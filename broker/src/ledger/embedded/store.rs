@@ -1,4 +1,5 @@
-//! The redb file: one thread commits the waiting writes together, and reopens the file after a failure.
+//! The redb file: one thread commits the waiting writes together, and reopens the file after a
+//! failure.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,14 +16,14 @@ use crate::ledger::Fault;
 
 /// The most writes in one commit.
 const GROUP: usize = 512;
-/// A write that arrives this soon after a transaction began still joins it. With no limit, all callers would come to
-/// wait for the same commit, and leave the processor idle meanwhile.
+/// A write that arrives this soon after a transaction began still joins it. With no limit, all
+/// callers would come to wait for the same commit, and leave the processor idle meanwhile.
 const BOARDING: Duration = Duration::from_millis(5);
 
 pub type Opener = Box<dyn Fn() -> Result<Database, redb::DatabaseError> + Send + Sync>;
 
-/// Does its work in the transaction, and returns what to call once that is durable. Dropping either tells the
-/// caller that the commit failed.
+/// Does its work in the transaction, and returns what to call once that is durable. Dropping either
+/// tells the caller that the commit failed.
 type Work = Box<dyn FnOnce(&mut Group<'_>) -> Result<Box<dyn FnOnce() + Send>, Fault> + Send>;
 
 pub enum Job {
@@ -55,13 +56,27 @@ impl Store {
                 )));
             }
         }
-        Ok(Self { name, open, database: Some(database).into(), closed: false.into(), last_fault: None.into() })
+        Ok(Self {
+            name,
+            open,
+            database: Some(database).into(),
+            closed: false.into(),
+            last_fault: None.into(),
+        })
     }
 
-    pub fn read<T>(&self, query: impl FnOnce(&ReadTransaction) -> Result<T, Fault>) -> Result<T, Failure> {
-        let result = self.with_database(|database| Ok(database.begin_read()?)).and_then(|view| query(&view));
+    pub fn read<T>(
+        &self,
+        query: impl FnOnce(&ReadTransaction) -> Result<T, Fault>,
+    ) -> Result<T, Failure> {
+        let result = self
+            .with_database(|database| Ok(database.begin_read()?))
+            .and_then(|view| query(&view));
         result.map_err(|fault| {
-            let message = format!("The ledger {} cannot be read: {fault}. Try again later.", self.name);
+            let message = format!(
+                "The ledger {} cannot be read: {fault}. Try again later.",
+                self.name
+            );
             Failure::new(Reason::BrokerUnavailable, message)
         })
     }
@@ -107,9 +122,10 @@ impl Store {
     /// The answer to a write whose commit did not report success.
     pub fn write_failure(&self) -> Failure {
         match self.last_fault.read().as_deref() {
-            None if self.closed.load(Ordering::SeqCst) => {
-                Failure::new(Reason::BrokerUnavailable, "The broker is shutting down. Try again shortly.")
-            }
+            None if self.closed.load(Ordering::SeqCst) => Failure::new(
+                Reason::BrokerUnavailable,
+                "The broker is shutting down. Try again shortly.",
+            ),
             fault => Failure::new(
                 Reason::StoreFull,
                 format!(
@@ -125,7 +141,8 @@ impl Store {
         let mut answers = Vec::new();
         let result = self.with_database(|database| {
             let mut transaction = database.begin_write()?;
-            // Costs a second sync, and makes a restart after a crash independent of the ledger's size.
+            // Costs a second sync, and makes a restart after a crash independent of the ledger's
+            // size.
             transaction.set_quick_repair(true);
             let mut group = Group::new(&transaction);
             for work in writes.by_ref() {
@@ -143,13 +160,17 @@ impl Store {
             Err(fault) => {
                 tracing::error!(ledger = self.name, %fault, "a commit failed");
                 *self.last_fault.write() = Some(fault.to_string());
-                // The commit may be durable. Only the reopened file can tell, so nobody may read the old view again.
+                // The commit may be durable. Only the reopened file can tell, so nobody may read
+                // the old view again.
                 self.database.write().take();
             }
         }
     }
 
-    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T, Fault>) -> Result<T, Fault> {
+    fn with_database<T>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         if self.database.read().is_none() {
             let mut slot = self.database.write();
             if slot.is_none() && !self.closed.load(Ordering::SeqCst) {

@@ -33,7 +33,8 @@ pub const NEW_REQUESTS: TableDefinition<Pair, &str> = TableDefinition::new("new_
 pub const UNSETTLED: TableDefinition<(&str, &str, &str), u8> = TableDefinition::new("unsettled");
 pub const ARTIFACTS: Records = TableDefinition::new("artifacts");
 /// (expiry time, artifact).
-pub const ARTIFACT_EXPIRY: TableDefinition<(u64, &str), ()> = TableDefinition::new("artifact_expiry");
+pub const ARTIFACT_EXPIRY: TableDefinition<(u64, &str), ()> =
+    TableDefinition::new("artifact_expiry");
 /// (tenant, sequence) → `AuditEntry`.
 pub const AUDIT: TableDefinition<(&str, u64), &[u8]> = TableDefinition::new("audit");
 /// Tenant → `AuditChain`.
@@ -41,19 +42,40 @@ pub const AUDIT_CHAINS: Records = TableDefinition::new("audit_chains");
 /// (tenant, host) → epoch.
 pub const LINKS: TableDefinition<Pair, u64> = TableDefinition::new("links");
 /// (tenant, role, name) → `IdentityRecord`.
-pub const IDENTITIES: TableDefinition<(&str, &str, &str), &[u8]> = TableDefinition::new("identities");
+pub const IDENTITIES: TableDefinition<(&str, &str, &str), &[u8]> =
+    TableDefinition::new("identities");
 /// Tenant → `TenantRecord`.
 pub const TENANTS: Records = TableDefinition::new("tenants");
 /// Hash → `TokenRecord`.
 pub const TOKENS: Records = TableDefinition::new("tokens");
 
 /// Creates every table, with the rows that `source` has in it.
-pub fn create_all(target: &WriteTransaction, source: Option<&ReadTransaction>) -> Result<(), Fault> {
+pub fn create_all(
+    target: &WriteTransaction,
+    source: Option<&ReadTransaction>,
+) -> Result<(), Fault> {
     macro_rules! each {
         ($($table:ident),*) => { $(create($table, target, source)?;)* };
     }
-    each!(META, SESSIONS, TENANT_SESSIONS, LIVE_SESSIONS, ENDED_SESSIONS, SESSION_REQUESTS, LEASES, INVOCATIONS);
-    each!(REQUESTS, NEW_REQUESTS, UNSETTLED, ARTIFACTS, ARTIFACT_EXPIRY, AUDIT, AUDIT_CHAINS);
+    each!(
+        META,
+        SESSIONS,
+        TENANT_SESSIONS,
+        LIVE_SESSIONS,
+        ENDED_SESSIONS,
+        SESSION_REQUESTS,
+        LEASES,
+        INVOCATIONS
+    );
+    each!(
+        REQUESTS,
+        NEW_REQUESTS,
+        UNSETTLED,
+        ARTIFACTS,
+        ARTIFACT_EXPIRY,
+        AUDIT,
+        AUDIT_CHAINS
+    );
     each!(LINKS, IDENTITIES, TENANTS, TOKENS);
     Ok(())
 }
@@ -62,7 +84,10 @@ pub fn get<'k, K: Key + 'static, M: Message + Default>(
     table: &impl ReadableTable<K, &'static [u8]>,
     key: K::SelfType<'k>,
 ) -> Result<Option<M>, Fault> {
-    Ok(table.get(key)?.map(|bytes| M::decode(bytes.value())).transpose()?)
+    Ok(table
+        .get(key)?
+        .map(|bytes| M::decode(bytes.value()))
+        .transpose()?)
 }
 
 fn create<K: Key + 'static, V: Value + 'static>(

@@ -1,7 +1,8 @@
 //! Applies a change within a transaction that other changes share.
 //!
-//! All checks come before the first write, so that a refused change leaves no trace in its neighbours' commit. One
-//! thread does this for the whole broker, so whatever a caller can do for itself is left to the caller.
+//! All checks come before the first write, so that a refused change leaves no trace in its
+//! neighbours' commit. One thread does this for the whole broker, so whatever a caller can do for
+//! itself is left to the caller.
 
 use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
@@ -13,7 +14,8 @@ use super::requests::Requests;
 use super::tables::*;
 use crate::audit;
 use crate::ledger::{
-    AuditChain, Change, Fault, InvocationRecord, Lease, SessionRecord, conflict, millis, stamp_millis,
+    AuditChain, Change, Fault, InvocationRecord, Lease, SessionRecord, conflict, millis,
+    stamp_millis,
 };
 
 /// A change with its large records already encoded.
@@ -62,14 +64,29 @@ struct InvocationRevision {
 
 impl From<Change> for Staged {
     fn from(change: Change) -> Self {
-        let session = change.session.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-        Self { session, invocations: change.invocations.iter().map(Message::encode_to_vec).collect(), change }
+        let session = change
+            .session
+            .as_ref()
+            .map(Message::encode_to_vec)
+            .unwrap_or_default();
+        Self {
+            session,
+            invocations: change
+                .invocations
+                .iter()
+                .map(Message::encode_to_vec)
+                .collect(),
+            change,
+        }
     }
 }
 
 impl<'t> Group<'t> {
     pub fn new(transaction: &'t WriteTransaction) -> Self {
-        Self { transaction, busy: None }
+        Self {
+            transaction,
+            busy: None,
+        }
     }
 
     /// The transaction, with no table open.
@@ -116,18 +133,29 @@ impl<'t> BusyTables<'t> {
     fn refusal(&self, change: &Change) -> Result<Option<Failure>, Fault> {
         let conflict = |what: &str| Ok(Some(conflict(what)));
         if let Some(fence) = &change.fence {
-            let newest = self.links.get((fence.tenant.as_str(), fence.host.as_str()))?;
+            let newest = self
+                .links
+                .get((fence.tenant.as_str(), fence.host.as_str()))?;
             if newest.map(|epoch| epoch.value()) != Some(fence.epoch) {
                 return conflict("The host has reconnected meanwhile");
             }
         }
         if let Some(record) = &change.session {
-            let stored: Option<Stored<SessionRevision>> = get(&self.sessions, record.session.session_id.as_str())?;
-            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1 != record.session.revision {
+            let stored: Option<Stored<SessionRevision>> =
+                get(&self.sessions, record.session.session_id.as_str())?;
+            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1
+                != record.session.revision
+            {
                 return conflict("The session has changed meanwhile");
             }
             let key = record.request_key.as_str();
-            if stored.is_none() && self.transaction.open_table(SESSION_REQUESTS)?.get(key)?.is_some() {
+            if stored.is_none()
+                && self
+                    .transaction
+                    .open_table(SESSION_REQUESTS)?
+                    .get(key)?
+                    .is_some()
+            {
                 return conflict("That request id has already opened a session");
             }
             if record.persistent
@@ -138,10 +166,15 @@ impl<'t> BusyTables<'t> {
         }
         for record in &change.invocations {
             let stored: Option<Stored<InvocationRevision>> = get(&self.invocations, record.id())?;
-            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1 != record.invocation.revision {
+            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1
+                != record.invocation.revision
+            {
                 return conflict("The action has changed meanwhile");
             }
-            let request = (record.prepared().session_id.as_str(), record.prepared().request_id.as_str());
+            let request = (
+                record.prepared().session_id.as_str(),
+                record.prepared().request_id.as_str(),
+            );
             if stored.is_none() && self.requests.contains(request)? {
                 return conflict("That request id is already in use");
             }
@@ -152,7 +185,14 @@ impl<'t> BusyTables<'t> {
         Ok(None)
     }
 
-    fn put(&mut self, Staged { change, session, invocations }: &mut Staged) -> Result<(), Fault> {
+    fn put(
+        &mut self,
+        Staged {
+            change,
+            session,
+            invocations,
+        }: &mut Staged,
+    ) -> Result<(), Fault> {
         if let Some(record) = &change.session {
             self.put_session(record, session)?;
         }
@@ -162,12 +202,22 @@ impl<'t> BusyTables<'t> {
             .zip(invocations)
             .try_for_each(|(record, bytes)| self.put_invocation(record, bytes))?;
         if let Some(record) = &change.artifact {
-            let (id, expiry) = (record.artifact.artifact_id.as_str(), stamp_millis(record.artifact.expire_time));
-            self.transaction.open_table(ARTIFACTS)?.insert(id, record.encode_to_vec().as_slice())?;
-            self.transaction.open_table(ARTIFACT_EXPIRY)?.insert((expiry, id), ())?;
+            let (id, expiry) = (
+                record.artifact.artifact_id.as_str(),
+                stamp_millis(record.artifact.expire_time),
+            );
+            self.transaction
+                .open_table(ARTIFACTS)?
+                .insert(id, record.encode_to_vec().as_slice())?;
+            self.transaction
+                .open_table(ARTIFACT_EXPIRY)?
+                .insert((expiry, id), ())?;
         }
         members::put(self.transaction, change)?;
-        change.audit.iter_mut().try_for_each(|entry| self.append_audit(entry))
+        change
+            .audit
+            .iter_mut()
+            .try_for_each(|entry| self.append_audit(entry))
     }
 
     fn put_session(&mut self, record: &SessionRecord, bytes: &[u8]) -> Result<(), Fault> {
@@ -175,19 +225,31 @@ impl<'t> BusyTables<'t> {
         let (tenant, id) = (session.tenant.as_str(), session.session_id.as_str());
         self.sessions.insert(id, bytes)?;
         if session.revision == 1 {
-            transaction.open_table(TENANT_SESSIONS)?.insert((tenant, id), ())?;
-            transaction.open_table(LIVE_SESSIONS)?.insert((tenant, id), ())?;
+            transaction
+                .open_table(TENANT_SESSIONS)?
+                .insert((tenant, id), ())?;
+            transaction
+                .open_table(LIVE_SESSIONS)?
+                .insert((tenant, id), ())?;
             if !record.request_key.is_empty() {
-                transaction.open_table(SESSION_REQUESTS)?.insert(record.request_key.as_str(), id)?;
+                transaction
+                    .open_table(SESSION_REQUESTS)?
+                    .insert(record.request_key.as_str(), id)?;
             }
         }
         if record.has_ended() {
-            transaction.open_table(LIVE_SESSIONS)?.remove((tenant, id))?;
-            transaction.open_table(ENDED_SESSIONS)?.insert((stamp_millis(session.end_time), id), ())?;
+            transaction
+                .open_table(LIVE_SESSIONS)?
+                .remove((tenant, id))?;
+            transaction
+                .open_table(ENDED_SESSIONS)?
+                .insert((stamp_millis(session.end_time), id), ())?;
         }
         if record.persistent {
             let lease = self.lease(record)?.after(record)?.encode_to_vec();
-            transaction.open_table(LEASES)?.insert((tenant, session.profile.as_str()), lease.as_slice())?;
+            transaction
+                .open_table(LEASES)?
+                .insert((tenant, session.profile.as_str()), lease.as_slice())?;
         }
         Ok(())
     }
@@ -201,9 +263,16 @@ impl<'t> BusyTables<'t> {
         let prepared = record.prepared();
         self.invocations.insert(record.id(), bytes)?;
         if record.invocation.revision == 1 {
-            self.requests.insert((prepared.session_id.as_str(), prepared.request_id.as_str()), record.id())?;
+            self.requests.insert(
+                (prepared.session_id.as_str(), prepared.request_id.as_str()),
+                record.id(),
+            )?;
         }
-        let key = (prepared.tenant.as_str(), prepared.session_id.as_str(), record.id());
+        let key = (
+            prepared.tenant.as_str(),
+            prepared.session_id.as_str(),
+            record.id(),
+        );
         match record.unsettled_mark() {
             Some(mark) => self.unsettled.insert(key, mark)?,
             None => self.unsettled.remove(key)?,
@@ -214,8 +283,12 @@ impl<'t> BusyTables<'t> {
     fn append_audit(&mut self, entry: &mut AuditEntry) -> Result<(), Fault> {
         let mut chain: AuditChain = get(&self.chains, entry.tenant.as_str())?.unwrap_or_default();
         audit::append(&mut chain.head, entry)?;
-        self.chains.insert(entry.tenant.as_str(), chain.encode_to_vec().as_slice())?;
-        self.audit.insert((entry.tenant.as_str(), entry.sequence), entry.encode_to_vec().as_slice())?;
+        self.chains
+            .insert(entry.tenant.as_str(), chain.encode_to_vec().as_slice())?;
+        self.audit.insert(
+            (entry.tenant.as_str(), entry.sequence),
+            entry.encode_to_vec().as_slice(),
+        )?;
         Ok(())
     }
 }

@@ -11,7 +11,8 @@ use super::{Fault, PostgresLedger, causes};
 use crate::ledger::Exported;
 
 impl PostgresLedger {
-    /// Stores `records` once the source has sent [`Exported::End`], and returns how many of each kind there were.
+    /// Stores `records` once the source has sent [`Exported::End`], and returns how many of each
+    /// kind there were.
     pub(crate) async fn import(
         &self,
         records: mpsc::Receiver<Exported>,
@@ -25,11 +26,13 @@ impl PostgresLedger {
         })
     }
 
-    async fn copy(&self, mut records: mpsc::Receiver<Exported>) -> Result<BTreeMap<&'static str, u64>, Fault> {
+    async fn copy(
+        &self,
+        mut records: mpsc::Receiver<Exported>,
+    ) -> Result<BTreeMap<&'static str, u64>, Fault> {
         let mut client = self.pool.get().await?;
         let transaction = client.transaction().await?;
-        let sql =
-            "SET LOCAL idle_in_transaction_session_timeout = 0; LOCK sessions, audit_chains, links IN EXCLUSIVE MODE";
+        let sql = "SET LOCAL idle_in_transaction_session_timeout = 0; LOCK sessions, audit_chains, links IN EXCLUSIVE MODE";
         transaction.batch_execute(sql).await?;
         let sql = "SELECT FROM sessions UNION ALL SELECT FROM audit_chains UNION ALL SELECT FROM links LIMIT 1";
         if transaction.execute(sql, &[]).await? > 0 {
@@ -39,10 +42,14 @@ impl PostgresLedger {
         while records.recv_many(&mut batch, 500).await > 0 {
             let complete = matches!(batch.last(), Some(Exported::End));
             let rows: Vec<(&str, Row)> = batch.drain(..).filter_map(row).collect();
-            if try_join_all(rows.iter().map(|(_, row)| row.insert(&transaction))).await?.contains(&false) {
+            if try_join_all(rows.iter().map(|(_, row)| row.insert(&transaction)))
+                .await?
+                .contains(&false)
+            {
                 return Err("it already holds some of these records".into());
             }
-            rows.iter().for_each(|(kind, _)| *counts.entry(*kind).or_default() += 1);
+            rows.iter()
+                .for_each(|(kind, _)| *counts.entry(*kind).or_default() += 1);
             if complete {
                 transaction.commit().await?;
                 return Ok(counts);
@@ -61,12 +68,19 @@ fn row(record: Exported) -> Option<(&'static str, Row)> {
         Exported::Identity(record) => ("identities", (&record).into()),
         Exported::Tenant(record) => ("tenants", (&record).into()),
         Exported::Token(record) => ("tokens", (&record).into()),
-        Exported::Chain(tenant, chain) => {
-            ("audit_chains", Row::new("audit_chains").key("tenant", tenant).record(&chain))
-        }
-        Exported::Lease(tenant, profile, lease) => {
-            ("profile_leases", Row::new("profile_leases").key("tenant", tenant).key("profile", profile).record(&lease))
-        }
+        Exported::Chain(tenant, chain) => (
+            "audit_chains",
+            Row::new("audit_chains")
+                .key("tenant", tenant)
+                .record(&chain),
+        ),
+        Exported::Lease(tenant, profile, lease) => (
+            "profile_leases",
+            Row::new("profile_leases")
+                .key("tenant", tenant)
+                .key("profile", profile)
+                .record(&lease),
+        ),
         Exported::End => return None,
     })
 }

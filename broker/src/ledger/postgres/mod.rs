@@ -25,8 +25,8 @@ use tokio_postgres::types::ToSql;
 pub use self::connect::DatabaseUrl;
 pub(crate) use self::replicas::{Holder, LEASE, Presence, PresenceRecord};
 use super::{
-    ArtifactRecord, AuditChain, Change, Fault, IdentityRecord, InvocationRecord, Lease, Ledger, Page, Pruned,
-    Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
+    ArtifactRecord, AuditChain, Change, Fault, IdentityRecord, InvocationRecord, Lease, Ledger,
+    Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
 };
 
 /// How long an operation waits for a connection, and then for the database.
@@ -54,34 +54,60 @@ impl PostgresLedger {
             Ok(pool)
         };
         let pool = connect().await.map_err(|fault| {
-            Failure::new(Reason::BrokerUnavailable, format!("Cannot open the ledger {name}: {}.", causes(&*fault)))
+            Failure::new(
+                Reason::BrokerUnavailable,
+                format!("Cannot open the ledger {name}: {}.", causes(&*fault)),
+            )
         })?;
-        Ok(Self { name, pool, replica: random_token(), address: Mutex::default(), reachable: true.into() })
+        Ok(Self {
+            name,
+            pool,
+            replica: random_token(),
+            address: Mutex::default(),
+            reachable: true.into(),
+        })
     }
 
     pub(crate) fn advertise(&self, address: String) {
         *self.address.lock() = address;
     }
 
-    pub(crate) async fn rows(&self, sql: &str, values: Values<'_>) -> Result<Vec<tokio_postgres::Row>, Failure> {
+    pub(crate) async fn rows(
+        &self,
+        sql: &str,
+        values: Values<'_>,
+    ) -> Result<Vec<tokio_postgres::Row>, Failure> {
         let client = self.client().await?;
-        let result =
-            timeout(PATIENCE, async { Ok(client.query(&client.prepare_cached(sql).await?, values).await?) }).await;
+        let result = timeout(PATIENCE, async {
+            Ok(client
+                .query(&client.prepare_cached(sql).await?, values)
+                .await?)
+        })
+        .await;
         self.outcome(client, result)
     }
 
     /// The records in the first column of the result.
-    pub(crate) async fn records<M: Message + Default>(&self, sql: &str, values: Values<'_>) -> Result<Vec<M>, Failure> {
+    pub(crate) async fn records<M: Message + Default>(
+        &self,
+        sql: &str,
+        values: Values<'_>,
+    ) -> Result<Vec<M>, Failure> {
         let rows = self.rows(sql, values).await?;
         self.decoded(|| decode(&rows))
     }
 
-    async fn record<M: Message + Default>(&self, sql: &str, values: Values<'_>) -> Result<Option<M>, Failure> {
+    async fn record<M: Message + Default>(
+        &self,
+        sql: &str,
+        values: Values<'_>,
+    ) -> Result<Option<M>, Failure> {
         Ok(self.records(sql, values).await?.pop())
     }
 
     async fn client(&self) -> Result<Client, Failure> {
-        let client: Result<Client, Fault> = async { Ok(timeout(PATIENCE, self.pool.get()).await??) }.await;
+        let client: Result<Client, Fault> =
+            async { Ok(timeout(PATIENCE, self.pool.get()).await??) }.await;
         client.map_err(|fault| self.failure(&fault))
     }
 
@@ -95,11 +121,15 @@ impl PostgresLedger {
             drop(Client::take(client));
             Err(elapsed.into())
         });
-        result.inspect(|_| self.reachable.store(true, Ordering::Relaxed)).map_err(|fault| self.failure(&fault))
+        result
+            .inspect(|_| self.reachable.store(true, Ordering::Relaxed))
+            .map_err(|fault| self.failure(&fault))
     }
 
     fn failure(&self, fault: &Fault) -> Failure {
-        let code = fault.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
+        let code = fault
+            .downcast_ref::<tokio_postgres::Error>()
+            .and_then(|error| error.code());
         if code == Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) {
             return Failure::invalid("A name or token holds a NUL character. Remove it.");
         }
@@ -107,13 +137,24 @@ impl PostgresLedger {
         if self.reachable.swap(false, Ordering::Relaxed) {
             tracing::error!(ledger = name, why, "the database failed");
         }
-        let reason = if code == Some(&SqlState::DISK_FULL) { Reason::StoreFull } else { Reason::BrokerUnavailable };
-        Failure::new(reason, format!("The ledger {name} is unavailable: {why}. Repeat the call unchanged, shortly."))
+        let reason = if code == Some(&SqlState::DISK_FULL) {
+            Reason::StoreFull
+        } else {
+            Reason::BrokerUnavailable
+        };
+        Failure::new(
+            reason,
+            format!("The ledger {name} is unavailable: {why}. Repeat the call unchanged, shortly."),
+        )
     }
 
     fn decoded<T>(&self, decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Failure> {
-        decode()
-            .map_err(|fault| Failure::internal(format!("The ledger {} holds a damaged record: {fault}.", self.name)))
+        decode().map_err(|fault| {
+            Failure::internal(format!(
+                "The ledger {} holds a damaged record: {fault}.",
+                self.name
+            ))
+        })
     }
 }
 
@@ -140,17 +181,37 @@ impl Ledger for PostgresLedger {
     }
 
     async fn session(&self, id: &str) -> Result<Option<SessionRecord>, Failure> {
-        self.record("SELECT record FROM sessions WHERE id = $1", &[&id]).await
+        self.record("SELECT record FROM sessions WHERE id = $1", &[&id])
+            .await
     }
 
-    async fn session_by_request(&self, request_key: &str) -> Result<Option<SessionRecord>, Failure> {
-        self.record("SELECT record FROM sessions WHERE request_key = $1", &[&request_key]).await
+    async fn session_by_request(
+        &self,
+        request_key: &str,
+    ) -> Result<Option<SessionRecord>, Failure> {
+        self.record(
+            "SELECT record FROM sessions WHERE request_key = $1",
+            &[&request_key],
+        )
+        .await
     }
 
-    async fn sessions(&self, tenant: &str, include_ended: bool, page: Page) -> Result<Vec<SessionRecord>, Failure> {
-        let live = if include_ended { "" } else { "AND ended_ms IS NULL" };
-        let sql = format!("SELECT record FROM sessions WHERE tenant = $1 AND id < $2 {live} ORDER BY id DESC LIMIT $3");
-        self.records(&sql, &[&tenant, &page.bound(), &(page.limit as i64)]).await
+    async fn sessions(
+        &self,
+        tenant: &str,
+        include_ended: bool,
+        page: Page,
+    ) -> Result<Vec<SessionRecord>, Failure> {
+        let live = if include_ended {
+            ""
+        } else {
+            "AND ended_ms IS NULL"
+        };
+        let sql = format!(
+            "SELECT record FROM sessions WHERE tenant = $1 AND id < $2 {live} ORDER BY id DESC LIMIT $3"
+        );
+        self.records(&sql, &[&tenant, &page.bound(), &(page.limit as i64)])
+            .await
     }
 
     async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Failure> {
@@ -160,55 +221,97 @@ impl Ledger for PostgresLedger {
     }
 
     async fn lease(&self, tenant: &str, profile: &str) -> Result<Option<Lease>, Failure> {
-        self.record("SELECT record FROM profile_leases WHERE tenant = $1 AND profile = $2", &[&tenant, &profile]).await
+        self.record(
+            "SELECT record FROM profile_leases WHERE tenant = $1 AND profile = $2",
+            &[&tenant, &profile],
+        )
+        .await
     }
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.record("SELECT record FROM invocations WHERE id = $1", &[&id]).await
+        self.record("SELECT record FROM invocations WHERE id = $1", &[&id])
+            .await
     }
 
-    async fn invocation_by_request(&self, session: &str, request: &str) -> Result<Option<InvocationRecord>, Failure> {
+    async fn invocation_by_request(
+        &self,
+        session: &str,
+        request: &str,
+    ) -> Result<Option<InvocationRecord>, Failure> {
         let sql = "SELECT record FROM invocations WHERE session_id = $1 AND request_id = $2";
         self.record(sql, &[&session, &request.as_bytes()]).await
     }
 
-    async fn invocations(&self, session: &str, page: Page) -> Result<Vec<InvocationRecord>, Failure> {
-        let sql =
-            "SELECT record FROM invocations WHERE session_id = $1 AND id || '' < $2 ORDER BY id || '' DESC LIMIT $3";
-        self.records(sql, &[&session, &page.bound(), &(page.limit as i64)]).await
+    async fn invocations(
+        &self,
+        session: &str,
+        page: Page,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
+        let sql = "SELECT record FROM invocations WHERE session_id = $1 AND id || '' < $2 ORDER BY id || '' DESC LIMIT $3";
+        self.records(sql, &[&session, &page.bound(), &(page.limit as i64)])
+            .await
     }
 
-    async fn unsettled(&self, tenant: &str, which: Unsettled<'_>) -> Result<Vec<InvocationRecord>, Failure> {
+    async fn unsettled(
+        &self,
+        tenant: &str,
+        which: Unsettled<'_>,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
         let (session, marks) = which.scope();
         let marks: Vec<i16> = marks.iter().copied().map(i16::from).collect();
-        let sql = "SELECT record FROM invocations WHERE tenant = $1 AND session_id BETWEEN $2 AND $3
+        let sql =
+            "SELECT record FROM invocations WHERE tenant = $1 AND session_id BETWEEN $2 AND $3
                    AND unsettled IS NOT NULL AND unsettled = ANY($4) ORDER BY id || ''";
-        self.records(sql, &[&tenant, &session.unwrap_or(""), &session.unwrap_or(super::LAST), &marks]).await
+        self.records(
+            sql,
+            &[
+                &tenant,
+                &session.unwrap_or(""),
+                &session.unwrap_or(super::LAST),
+                &marks,
+            ],
+        )
+        .await
     }
 
     async fn artifact(&self, id: &str) -> Result<Option<ArtifactRecord>, Failure> {
-        self.record("SELECT record FROM artifacts WHERE id = $1", &[&id]).await
+        self.record("SELECT record FROM artifacts WHERE id = $1", &[&id])
+            .await
     }
 
     async fn artifacts(&self) -> Result<Vec<ArtifactRecord>, Failure> {
-        self.records("SELECT record FROM artifacts ORDER BY id", &[]).await
+        self.records("SELECT record FROM artifacts ORDER BY id", &[])
+            .await
     }
 
-    async fn identity(&self, tenant: &str, role: &str, name: &str) -> Result<Option<IdentityRecord>, Failure> {
+    async fn identity(
+        &self,
+        tenant: &str,
+        role: &str,
+        name: &str,
+    ) -> Result<Option<IdentityRecord>, Failure> {
         let sql = "SELECT record FROM identities WHERE tenant = $1 AND role = $2 AND name = $3";
         self.record(sql, &[&tenant, &role, &name]).await
     }
 
     async fn identities(&self, tenant: &str) -> Result<Vec<IdentityRecord>, Failure> {
-        self.records("SELECT record FROM identities WHERE tenant = $1 ORDER BY role, name", &[&tenant]).await
+        self.records(
+            "SELECT record FROM identities WHERE tenant = $1 ORDER BY role, name",
+            &[&tenant],
+        )
+        .await
     }
 
     async fn tenants(&self) -> Result<Vec<TenantRecord>, Failure> {
         let sql = "SELECT coalesce(t.record, ''), coalesce(name, tenant) FROM tenants t
                    FULL JOIN audit_chains ON name = tenant ORDER BY 2";
         let rows = self.rows(sql, &[]).await?;
-        let named =
-            |(record, row): (TenantRecord, &tokio_postgres::Row)| Ok(TenantRecord { name: row.try_get(1)?, ..record });
+        let named = |(record, row): (TenantRecord, &tokio_postgres::Row)| {
+            Ok(TenantRecord {
+                name: row.try_get(1)?,
+                ..record
+            })
+        };
         self.decoded(|| decode(&rows)?.into_iter().zip(&rows).map(named).collect())
     }
 
@@ -216,29 +319,63 @@ impl Ledger for PostgresLedger {
         let sql = "SELECT record, tenant, role, name FROM identities WHERE expires_ms IS NULL
                    UNION ALL SELECT record, name, NULL, NULL FROM tenants ORDER BY 2, 3, 4";
         let is_identity = |row: &tokio_postgres::Row| row.try_get::<_, &str>(2).is_ok();
-        let (identities, tenants): (Vec<_>, Vec<_>) = self.rows(sql, &[]).await?.into_iter().partition(is_identity);
+        let (identities, tenants): (Vec<_>, Vec<_>) = self
+            .rows(sql, &[])
+            .await?
+            .into_iter()
+            .partition(is_identity);
         let (identities, tenants): (_, Vec<TenantRecord>) =
             self.decoded(|| Ok((decode(&identities)?, decode(&tenants)?)))?;
-        let suspended_tenants =
-            tenants.into_iter().filter(|tenant| tenant.suspended).map(|tenant| tenant.name).collect();
-        Ok(Restrictions { identities, suspended_tenants })
+        let suspended_tenants = tenants
+            .into_iter()
+            .filter(|tenant| tenant.suspended)
+            .map(|tenant| tenant.name)
+            .collect();
+        Ok(Restrictions {
+            identities,
+            suspended_tenants,
+        })
     }
 
     async fn token(&self, hash: &str) -> Result<Option<TokenRecord>, Failure> {
-        self.record("SELECT record FROM tokens WHERE hash = $1", &[&hash]).await
+        self.record("SELECT record FROM tokens WHERE hash = $1", &[&hash])
+            .await
     }
 
     async fn tokens(&self, tenant: &str) -> Result<Vec<TokenRecord>, Failure> {
-        self.records("SELECT record FROM tokens WHERE tenant = $1 ORDER BY hash", &[&tenant]).await
+        self.records(
+            "SELECT record FROM tokens WHERE tenant = $1 ORDER BY hash",
+            &[&tenant],
+        )
+        .await
     }
 
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure> {
-        Ok(self.record("SELECT record FROM audit_chains WHERE tenant = $1", &[&tenant]).await?.unwrap_or_default())
+        Ok(self
+            .record(
+                "SELECT record FROM audit_chains WHERE tenant = $1",
+                &[&tenant],
+            )
+            .await?
+            .unwrap_or_default())
     }
 
-    async fn audit(&self, tenant: &str, after: u64, limit: usize) -> Result<Vec<AuditEntry>, Failure> {
+    async fn audit(
+        &self,
+        tenant: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<AuditEntry>, Failure> {
         let sql = "SELECT record FROM audit WHERE tenant = $1 AND sequence > $2 ORDER BY sequence LIMIT $3";
-        self.records(sql, &[&tenant, &i64::try_from(after).unwrap_or(i64::MAX), &(limit as i64)]).await
+        self.records(
+            sql,
+            &[
+                &tenant,
+                &i64::try_from(after).unwrap_or(i64::MAX),
+                &(limit as i64),
+            ],
+        )
+        .await
     }
 
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure> {
@@ -275,17 +412,25 @@ async fn query<M: Message + Default>(
     sql: &str,
     values: Values<'_>,
 ) -> Result<Vec<M>, Fault> {
-    decode(&client.query(&client.prepare_cached(sql).await?, values).await?)
+    decode(
+        &client
+            .query(&client.prepare_cached(sql).await?, values)
+            .await?,
+    )
 }
 
 fn decode<M: Message + Default>(rows: &[tokio_postgres::Row]) -> Result<Vec<M>, Fault> {
-    rows.iter().map(|row| Ok(M::decode(row.try_get::<_, &[u8]>(0)?)?)).collect()
+    rows.iter()
+        .map(|row| Ok(M::decode(row.try_get::<_, &[u8]>(0)?)?))
+        .collect()
 }
 
 /// The driver keeps what went wrong in an error's sources.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -295,7 +440,6 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// The refusal of a write from a replica whose lease or policy is out of date.
 fn superseded() -> Failure {
-    let why =
-        "This replica's lease on the session, or its copy of the policy, is out of date. Repeat the call unchanged.";
+    let why = "This replica's lease on the session, or its copy of the policy, is out of date. Repeat the call unchanged.";
     Failure::new(Reason::BrokerUnavailable, why)
 }

@@ -14,18 +14,46 @@ const DUE: &str = "SELECT id FROM sessions s WHERE ended_ms < $1 AND NOT EXISTS 
                    (SELECT FROM invocations i WHERE i.tenant = s.tenant AND i.session_id = s.id AND unsettled < 2) \
                    ORDER BY ended_ms LIMIT $2";
 
-pub async fn prune(transaction: &Transaction<'_>, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Fault> {
+pub async fn prune(
+    transaction: &Transaction<'_>,
+    cutoff: SystemTime,
+    now: SystemTime,
+) -> Result<Pruned, Fault> {
     // One replica at a time; the others have nothing to add.
-    if !exists(transaction, "SELECT WHERE pg_try_advisory_xact_lock(hashtext('countersign.prune'))", &[]).await? {
+    if !exists(
+        transaction,
+        "SELECT WHERE pg_try_advisory_xact_lock(hashtext('countersign.prune'))",
+        &[],
+    )
+    .await?
+    {
         return Ok(Pruned::default());
     }
-    let (cutoff, now, batch) = (millis(cutoff) as i64, millis(now) as i64, PRUNE_BATCH as i64);
-    let sql =
-        "DELETE FROM artifacts WHERE id IN (SELECT id FROM artifacts WHERE expires_ms < $1 LIMIT $2) RETURNING record";
+    let (cutoff, now, batch) = (
+        millis(cutoff) as i64,
+        millis(now) as i64,
+        PRUNE_BATCH as i64,
+    );
+    let sql = "DELETE FROM artifacts WHERE id IN (SELECT id FROM artifacts WHERE expires_ms < $1 LIMIT $2) RETURNING record";
     let artifacts = query(transaction, sql, &[&now, &batch]).await?;
-    exists(transaction, "DELETE FROM tokens WHERE expires_ms < $1", &[&cutoff]).await?;
-    exists(transaction, "DELETE FROM identities WHERE expires_ms < $1", &[&cutoff]).await?;
-    exists(transaction, "DELETE FROM passes WHERE expires_ms < $1", &[&now]).await?;
+    exists(
+        transaction,
+        "DELETE FROM tokens WHERE expires_ms < $1",
+        &[&cutoff],
+    )
+    .await?;
+    exists(
+        transaction,
+        "DELETE FROM identities WHERE expires_ms < $1",
+        &[&cutoff],
+    )
+    .await?;
+    exists(
+        transaction,
+        "DELETE FROM passes WHERE expires_ms < $1",
+        &[&now],
+    )
+    .await?;
 
     let sql = format!(
         "DELETE FROM invocations WHERE id IN (SELECT id FROM invocations WHERE session_id IN ({DUE}) LIMIT $2)"
@@ -37,17 +65,31 @@ pub async fn prune(transaction: &Transaction<'_>, cutoff: SystemTime, now: Syste
     );
     let sessions = transaction.execute(&sql, &[&cutoff, &batch]).await?;
     let entries = prune_audit(transaction, cutoff as u64).await?;
-    let more = [artifacts.len(), invocations as usize, sessions as usize, entries].iter().any(|n| *n >= PRUNE_BATCH);
+    let more = [
+        artifacts.len(),
+        invocations as usize,
+        sessions as usize,
+        entries,
+    ]
+    .iter()
+    .any(|n| *n >= PRUNE_BATCH);
     Ok(Pruned { artifacts, more })
 }
 
 async fn prune_audit(transaction: &Transaction<'_>, cutoff: u64) -> Result<usize, Fault> {
     let mut removed = 0;
-    for row in transaction.query("SELECT tenant FROM audit_chains ORDER BY tenant", &[]).await? {
+    for row in transaction
+        .query("SELECT tenant FROM audit_chains ORDER BY tenant", &[])
+        .await?
+    {
         let (tenant, room): (&str, i64) = (row.try_get(0)?, (PRUNE_BATCH - removed) as i64);
         let sql = "SELECT record FROM audit WHERE tenant = $1 ORDER BY sequence LIMIT $2";
         let mut old: Vec<AuditEntry> = query(transaction, sql, &[&tenant, &room]).await?;
-        old.truncate(old.iter().take_while(|entry| stamp_millis(entry.time) < cutoff).count());
+        old.truncate(
+            old.iter()
+                .take_while(|entry| stamp_millis(entry.time) < cutoff)
+                .count(),
+        );
         removed += old.len();
         let Some(last) = old.pop() else { continue };
         exists(
@@ -57,7 +99,10 @@ async fn prune_audit(transaction: &Transaction<'_>, cutoff: u64) -> Result<usize
         )
         .await?;
         let mut chain = lock_chain(transaction, tenant).await?;
-        chain.pruned = AuditMark { sequence: last.sequence, hash: last.hash };
+        chain.pruned = AuditMark {
+            sequence: last.sequence,
+            hash: last.hash,
+        };
         store_chain(transaction, tenant, &chain).await?;
     }
     Ok(removed)

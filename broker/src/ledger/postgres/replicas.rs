@@ -52,12 +52,19 @@ pub enum Holder {
 
 impl PostgresLedger {
     pub(super) async fn take_lease(&self, tenant: &str, host: &str) -> Result<u64, Failure> {
-        let rows = self.lease_statement(&format!("{TAKE} RETURNING epoch"), tenant, host).await?;
-        self.decoded(|| Ok(rows.first().ok_or("no lease was returned")?.try_get::<_, i64>(0)? as u64))
+        let rows = self
+            .lease_statement(&format!("{TAKE} RETURNING epoch"), tenant, host)
+            .await?;
+        self.decoded(|| {
+            Ok(rows
+                .first()
+                .ok_or("no lease was returned")?
+                .try_get::<_, i64>(0)? as u64)
+        })
     }
 
-    /// Takes the leases that have run out on hosts with unfinished sessions, so that somebody ends or resumes those.
-    /// Returns whether there were any.
+    /// Takes the leases that have run out on hosts with unfinished sessions, so that somebody ends
+    /// or resumes those. Returns whether there were any.
     pub(crate) async fn adopt_orphans(&self) -> Result<bool, Failure> {
         let sql = format!(
             "SELECT tenant, host FROM ({BUSY}) busy LEFT JOIN links USING (tenant, host)
@@ -66,7 +73,12 @@ impl PostgresLedger {
         let orphans = self.rows(&sql, &[]).await?;
         for row in &orphans {
             let (tenant, host) = self.decoded(|| Ok((row.try_get(0)?, row.try_get(1)?)))?;
-            self.lease_statement(&format!("{TAKE} WHERE links.expires < clock_timestamp()"), tenant, host).await?;
+            self.lease_statement(
+                &format!("{TAKE} WHERE links.expires < clock_timestamp()"),
+                tenant,
+                host,
+            )
+            .await?;
         }
         Ok(!orphans.is_empty())
     }
@@ -76,29 +88,50 @@ impl PostgresLedger {
     pub(crate) async fn renew(&self) -> Result<Vec<Tenure>, Failure> {
         let sql = "UPDATE links SET expires = clock_timestamp() + make_interval(secs => $2) WHERE replica = $1
                    RETURNING tenant, host, token";
-        let rows = self.rows(sql, &[&self.replica, &LEASE.as_secs_f64()]).await?;
+        let rows = self
+            .rows(sql, &[&self.replica, &LEASE.as_secs_f64()])
+            .await?;
         let lease = |row: &tokio_postgres::Row| -> Result<_, Fault> {
-            Ok(Tenure { tenant: row.try_get(0)?, host: row.try_get(1)?, token: row.try_get::<_, i64>(2)? as u64 })
+            Ok(Tenure {
+                tenant: row.try_get(0)?,
+                host: row.try_get(1)?,
+                token: row.try_get::<_, i64>(2)? as u64,
+            })
         };
         self.decoded(|| rows.iter().map(lease).collect())
     }
 
     /// Lets this replica's leases run out now, so that others need not wait for that.
     pub(crate) async fn resign(&self) -> Result<(), Failure> {
-        let sql = "UPDATE links SET expires = clock_timestamp(), presence = NULL WHERE replica = $1";
+        let sql =
+            "UPDATE links SET expires = clock_timestamp(), presence = NULL WHERE replica = $1";
         self.rows(sql, &[&self.replica]).await.map(drop)
     }
 
     /// Says which hosts are connected to this replica.
-    pub(crate) async fn announce(&self, connected: Vec<(String, PresenceRecord)>) -> Result<(), Failure> {
-        let tenants: Vec<&str> = connected.iter().map(|(tenant, _)| tenant.as_str()).collect();
-        let names: Vec<&str> = connected.iter().map(|(_, record)| record.host.name.as_str()).collect();
-        let records: Vec<Vec<u8>> = connected.iter().map(|(_, record)| record.encode_to_vec()).collect();
+    pub(crate) async fn announce(
+        &self,
+        connected: Vec<(String, PresenceRecord)>,
+    ) -> Result<(), Failure> {
+        let tenants: Vec<&str> = connected
+            .iter()
+            .map(|(tenant, _)| tenant.as_str())
+            .collect();
+        let names: Vec<&str> = connected
+            .iter()
+            .map(|(_, record)| record.host.name.as_str())
+            .collect();
+        let records: Vec<Vec<u8>> = connected
+            .iter()
+            .map(|(_, record)| record.encode_to_vec())
+            .collect();
         let sql = "UPDATE links l SET presence = now.record FROM links own
                    LEFT JOIN unnest($2::text[], $3::text[], $4::bytea[]) now (tenant, host, record) USING (tenant, host)
                    WHERE l.replica = $1 AND own.tenant = l.tenant AND own.host = l.host
                      AND l.presence IS DISTINCT FROM now.record";
-        self.rows(sql, &[&self.replica, &tenants, &names, &records]).await.map(drop)
+        self.rows(sql, &[&self.replica, &tenants, &names, &records])
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn presences(&self) -> Result<Vec<Presence>, Failure> {
@@ -109,7 +142,11 @@ impl PostgresLedger {
         let presence = |row: &tokio_postgres::Row| -> Result<_, Fault> {
             let mut record = PresenceRecord::decode(row.try_get::<_, &[u8]>(1)?)?;
             record.host.sessions = row.try_get::<_, i64>(3)? as u32;
-            Ok(Presence { tenant: row.try_get(0)?, record, replica: row.try_get(2)? })
+            Ok(Presence {
+                tenant: row.try_get(0)?,
+                record,
+                replica: row.try_get(2)?,
+            })
         };
         self.decoded(|| rows.iter().map(presence).collect())
     }
@@ -117,10 +154,18 @@ impl PostgresLedger {
     pub(crate) async fn holder(&self, tenant: &str, host: &str) -> Result<Holder, Failure> {
         let sql = "SELECT CASE WHEN replica <> $3 THEN address END FROM links
                    WHERE tenant = $1 AND host = $2 AND expires > clock_timestamp()";
-        let Some(row) = self.rows(sql, &[&tenant, &host, &self.replica]).await?.pop() else {
+        let Some(row) = self
+            .rows(sql, &[&tenant, &host, &self.replica])
+            .await?
+            .pop()
+        else {
             return Ok(Holder::Nobody);
         };
-        self.decoded(|| Ok(row.try_get::<_, Option<String>>(0)?.map_or(Holder::This, Holder::Other)))
+        self.decoded(|| {
+            Ok(row
+                .try_get::<_, Option<String>>(0)?
+                .map_or(Holder::This, Holder::Other))
+        })
     }
 
     /// The addresses of the other replicas that hold a lease.
@@ -130,32 +175,66 @@ impl PostgresLedger {
         self.decoded(|| rows.iter().map(|row| Ok(row.try_get(0)?)).collect())
     }
 
-    pub(crate) async fn asking_for_help(&self, tenant: &str) -> Result<Vec<SessionRecord>, Failure> {
-        self.records("SELECT record FROM sessions WHERE tenant = $1 AND asks_for_help LIMIT 1000", &[&tenant]).await
+    pub(crate) async fn asking_for_help(
+        &self,
+        tenant: &str,
+    ) -> Result<Vec<SessionRecord>, Failure> {
+        self.records(
+            "SELECT record FROM sessions WHERE tenant = $1 AND asks_for_help LIMIT 1000",
+            &[&tenant],
+        )
+        .await
     }
 
     /// Whether `mark` is that of the state folder which the ledger was first used with.
     pub(crate) async fn belongs_with(&self, mark: &str) -> Result<bool, Failure> {
-        self.rows("INSERT INTO state_folder VALUES (true, $1) ON CONFLICT DO NOTHING", &[&mark]).await?;
-        Ok(!self.rows("SELECT FROM state_folder WHERE mark = $1", &[&mark]).await?.is_empty())
+        self.rows(
+            "INSERT INTO state_folder VALUES (true, $1) ON CONFLICT DO NOTHING",
+            &[&mark],
+        )
+        .await?;
+        Ok(!self
+            .rows("SELECT FROM state_folder WHERE mark = $1", &[&mark])
+            .await?
+            .is_empty())
     }
 
-    pub(crate) async fn unfinished_on(&self, tenant: &str, host: &str) -> Result<Vec<SessionRecord>, Failure> {
-        let sql = "SELECT record FROM sessions WHERE tenant = $1 AND host = $2 AND ended_ms IS NULL UNION
+    pub(crate) async fn unfinished_on(
+        &self,
+        tenant: &str,
+        host: &str,
+    ) -> Result<Vec<SessionRecord>, Failure> {
+        let sql =
+            "SELECT record FROM sessions WHERE tenant = $1 AND host = $2 AND ended_ms IS NULL UNION
                    SELECT s.record FROM invocations i JOIN sessions s ON s.id = i.session_id
                    WHERE i.tenant = $1 AND i.unsettled < 2 AND s.host = $2";
         self.records(sql, &[&tenant, &host]).await
     }
 
     /// The policy's version and profiles, if newer than `version`.
-    pub(crate) async fn policy_after(&self, version: u64) -> Result<Option<(u64, String)>, Failure> {
-        let row =
-            self.rows("SELECT version, profiles FROM policy WHERE version > $1", &[&(version as i64)]).await?.pop();
-        self.decoded(|| row.map(|row| Ok((row.try_get::<_, i64>(0)? as u64, row.try_get(1)?))).transpose())
+    pub(crate) async fn policy_after(
+        &self,
+        version: u64,
+    ) -> Result<Option<(u64, String)>, Failure> {
+        let row = self
+            .rows(
+                "SELECT version, profiles FROM policy WHERE version > $1",
+                &[&(version as i64)],
+            )
+            .await?
+            .pop();
+        self.decoded(|| {
+            row.map(|row| Ok((row.try_get::<_, i64>(0)? as u64, row.try_get(1)?)))
+                .transpose()
+        })
     }
 
     /// Stores the profiles as the next version; without `replace`, only as the first.
-    pub(crate) async fn publish_policy(&self, profiles: &str, replace: bool) -> Result<(), Failure> {
+    pub(crate) async fn publish_policy(
+        &self,
+        profiles: &str,
+        replace: bool,
+    ) -> Result<(), Failure> {
         let sql =
             "INSERT INTO policy SELECT true, 1, $1::text FROM pg_advisory_xact_lock(hashtext('countersign.policy'))
                    ON CONFLICT (one)
@@ -163,10 +242,26 @@ impl PostgresLedger {
         self.rows(sql, &[&profiles, &replace]).await.map(drop)
     }
 
-    async fn lease_statement(&self, sql: &str, tenant: &str, host: &str) -> Result<Vec<tokio_postgres::Row>, Failure> {
+    async fn lease_statement(
+        &self,
+        sql: &str,
+        tenant: &str,
+        host: &str,
+    ) -> Result<Vec<tokio_postgres::Row>, Failure> {
         // As in the redb ledger, the clock keeps epochs rising after a restore or a move.
         let least_epoch = crate::ledger::millis(std::time::SystemTime::now()) as i64;
         let address = self.address.lock().clone();
-        self.rows(sql, &[&tenant, &host, &least_epoch, &self.replica, &address, &LEASE.as_secs_f64()]).await
+        self.rows(
+            sql,
+            &[
+                &tenant,
+                &host,
+                &least_epoch,
+                &self.replica,
+                &address,
+                &LEASE.as_secs_f64(),
+            ],
+        )
+        .await
     }
 }

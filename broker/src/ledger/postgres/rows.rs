@@ -1,4 +1,5 @@
-//! Each kind of record as a row, and the one statement that stores a row if its revision is the next.
+//! Each kind of record as a row, and the one statement that stores a row if its revision is the
+//! next.
 
 use countersign_proto::v1::AuditEntry;
 use deadpool_postgres::Transaction;
@@ -8,7 +9,8 @@ use tokio_postgres::types::ToSql;
 
 use super::Fault;
 use crate::ledger::{
-    ArtifactRecord, IdentityRecord, InvocationRecord, SessionRecord, TenantRecord, TokenRecord, stamp_millis,
+    ArtifactRecord, IdentityRecord, InvocationRecord, SessionRecord, TenantRecord, TokenRecord,
+    stamp_millis,
 };
 
 pub struct Row {
@@ -22,7 +24,12 @@ pub struct Row {
 
 impl Row {
     pub fn new(table: &'static str) -> Self {
-        Self { table, columns: Vec::new(), key_columns: 0, revision: 0 }
+        Self {
+            table,
+            columns: Vec::new(),
+            key_columns: 0,
+            revision: 0,
+        }
     }
 
     pub fn key(mut self, column: &'static str, value: impl ToSql + Send + Sync + 'static) -> Self {
@@ -39,19 +46,40 @@ impl Row {
         if self.revision <= 1 {
             return self.insert(transaction).await;
         }
-        let terms: Vec<String> =
-            self.columns.iter().zip(1..).map(|((column, _), n)| format!("{column} = ${n}")).collect();
+        let terms: Vec<String> = self
+            .columns
+            .iter()
+            .zip(1..)
+            .map(|((column, _), n)| format!("{column} = ${n}"))
+            .collect();
         let (keys, values) = terms.split_at(self.key_columns);
-        let (table, keys, values, last) = (self.table, keys.join(" AND "), values.join(", "), terms.len());
-        self.run(transaction, &format!("UPDATE {table} SET {values} WHERE {keys} AND revision + 1 = ${last}")).await
+        let (table, keys, values, last) = (
+            self.table,
+            keys.join(" AND "),
+            values.join(", "),
+            terms.len(),
+        );
+        self.run(
+            transaction,
+            &format!("UPDATE {table} SET {values} WHERE {keys} AND revision + 1 = ${last}"),
+        )
+        .await
     }
 
     /// Returns whether it was stored, which it is not if it clashes with a row that is there.
     pub async fn insert(&self, transaction: &Transaction<'_>) -> Result<bool, Fault> {
-        let (names, places): (Vec<&str>, Vec<String>) =
-            self.columns.iter().zip(1..).map(|((column, _), n)| (*column, format!("${n}"))).unzip();
+        let (names, places): (Vec<&str>, Vec<String>) = self
+            .columns
+            .iter()
+            .zip(1..)
+            .map(|((column, _), n)| (*column, format!("${n}")))
+            .unzip();
         let (table, names, places) = (self.table, names.join(", "), places.join(", "));
-        self.run(transaction, &format!("INSERT INTO {table} ({names}) VALUES ({places}) ON CONFLICT DO NOTHING")).await
+        self.run(
+            transaction,
+            &format!("INSERT INTO {table} ({names}) VALUES ({places}) ON CONFLICT DO NOTHING"),
+        )
+        .await
     }
 
     fn with(mut self, column: &'static str, value: impl ToSql + Send + Sync + 'static) -> Self {
@@ -65,8 +93,15 @@ impl Row {
     }
 
     async fn run(&self, transaction: &Transaction<'_>, sql: &str) -> Result<bool, Fault> {
-        let values: Vec<&(dyn ToSql + Sync)> = self.columns.iter().map(|(_, value)| value.as_ref() as _).collect();
-        Ok(transaction.execute(&transaction.prepare_cached(sql).await?, &values).await? == 1)
+        let values: Vec<&(dyn ToSql + Sync)> = self
+            .columns
+            .iter()
+            .map(|(_, value)| value.as_ref() as _)
+            .collect();
+        Ok(transaction
+            .execute(&transaction.prepare_cached(sql).await?, &values)
+            .await?
+            == 1)
     }
 }
 
@@ -77,8 +112,14 @@ impl From<&SessionRecord> for Row {
             .key("id", session.session_id.clone())
             .with("tenant", session.tenant.clone())
             .with("host", session.host.clone())
-            .with("request_key", Some(record.request_key.clone()).filter(|key| !key.is_empty()))
-            .with("ended_ms", record.has_ended().then(|| millis(session.end_time)))
+            .with(
+                "request_key",
+                Some(record.request_key.clone()).filter(|key| !key.is_empty()),
+            )
+            .with(
+                "ended_ms",
+                record.has_ended().then(|| millis(session.end_time)),
+            )
             .with("asks_for_help", record.asks_for_help())
             .record(record)
             .revision(session.revision)
@@ -102,13 +143,17 @@ impl From<&InvocationRecord> for Row {
 impl From<&ArtifactRecord> for Row {
     fn from(record: &ArtifactRecord) -> Self {
         let row = Self::new("artifacts").key("id", record.artifact.artifact_id.clone());
-        row.with("expires_ms", millis(record.artifact.expire_time)).record(record)
+        row.with("expires_ms", millis(record.artifact.expire_time))
+            .record(record)
     }
 }
 
 impl From<&AuditEntry> for Row {
     fn from(entry: &AuditEntry) -> Self {
-        Self::new("audit").key("tenant", entry.tenant.clone()).key("sequence", entry.sequence as i64).record(entry)
+        Self::new("audit")
+            .key("tenant", entry.tenant.clone())
+            .key("sequence", entry.sequence as i64)
+            .record(entry)
     }
 }
 
@@ -118,7 +163,10 @@ impl From<&IdentityRecord> for Row {
             .key("tenant", record.tenant.clone())
             .key("role", record.role.clone())
             .key("name", record.name.clone())
-            .with("expires_ms", (!record.is_restricted()).then(|| millis(record.expire_time)))
+            .with(
+                "expires_ms",
+                (!record.is_restricted()).then(|| millis(record.expire_time)),
+            )
             .record(record)
             .revision(record.revision)
     }
@@ -126,7 +174,10 @@ impl From<&IdentityRecord> for Row {
 
 impl From<&TenantRecord> for Row {
     fn from(record: &TenantRecord) -> Self {
-        Self::new("tenants").key("name", record.name.clone()).record(record).revision(record.revision)
+        Self::new("tenants")
+            .key("name", record.name.clone())
+            .record(record)
+            .revision(record.revision)
     }
 }
 

@@ -1,4 +1,5 @@
-//! A change as one transaction. Locks are taken in one order: policy, fences, records, profile lease, audit chains.
+//! A change as one transaction. Locks are taken in one order: policy, fences, records, profile
+//! lease, audit chains.
 
 use std::collections::BTreeMap;
 
@@ -14,24 +15,51 @@ use crate::audit;
 use crate::ledger::{AuditChain, Change, Lease, SessionRecord, conflict};
 
 /// After a refusal the caller must roll back.
-pub async fn apply(transaction: &Transaction<'_>, change: Change) -> Result<Result<(), Failure>, Fault> {
+pub async fn apply(
+    transaction: &Transaction<'_>,
+    change: Change,
+) -> Result<Result<(), Failure>, Fault> {
     if let Some(version) = change.policy_version {
-        // A new version waits for this lock. Unlike a row's, it cannot be starved by those who share it.
-        exists(transaction, "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))", &[]).await?;
-        if exists(transaction, "SELECT FROM policy WHERE version > $1", &[&(version as i64)]).await? {
+        // A new version waits for this lock. Unlike a row's, it cannot be starved by those who
+        // share it.
+        exists(
+            transaction,
+            "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))",
+            &[],
+        )
+        .await?;
+        if exists(
+            transaction,
+            "SELECT FROM policy WHERE version > $1",
+            &[&(version as i64)],
+        )
+        .await?
+        {
             return Ok(Err(super::superseded()));
         }
     }
     if let Some(tenure) = &change.tenure {
         let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND token = $3 AND expires > clock_timestamp() \
                    FOR KEY SHARE";
-        if !exists(transaction, sql, &[&tenure.tenant, &tenure.host, &(tenure.token as i64)]).await? {
+        if !exists(
+            transaction,
+            sql,
+            &[&tenure.tenant, &tenure.host, &(tenure.token as i64)],
+        )
+        .await?
+        {
             return Ok(Err(super::superseded()));
         }
     }
     if let Some(fence) = &change.fence {
         let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND epoch = $3 FOR KEY SHARE";
-        if !exists(transaction, sql, &[&fence.tenant, &fence.host, &(fence.epoch as i64)]).await? {
+        if !exists(
+            transaction,
+            sql,
+            &[&fence.tenant, &fence.host, &(fence.epoch as i64)],
+        )
+        .await?
+        {
             return Ok(Err(conflict("The host has reconnected meanwhile")));
         }
     }
@@ -42,8 +70,13 @@ pub async fn apply(transaction: &Transaction<'_>, change: Change) -> Result<Resu
         .chain(change.tenant.iter().map(Row::from))
         .chain(change.token.iter().map(Row::from))
         .collect();
-    if try_join_all(rows.iter().map(|row| row.advance(transaction))).await?.contains(&false) {
-        return Ok(Err(conflict("A record has changed meanwhile, or its request id is taken")));
+    if try_join_all(rows.iter().map(|row| row.advance(transaction)))
+        .await?
+        .contains(&false)
+    {
+        return Ok(Err(conflict(
+            "A record has changed meanwhile, or its request id is taken",
+        )));
     }
     if let Some(record) = change.session.as_ref().filter(|record| record.persistent)
         && let Err(refusal) = move_lease(transaction, record).await?
@@ -51,7 +84,12 @@ pub async fn apply(transaction: &Transaction<'_>, change: Change) -> Result<Resu
         return Ok(Err(refusal));
     }
     let mut by_tenant: BTreeMap<String, Vec<AuditEntry>> = BTreeMap::new();
-    change.audit.into_iter().for_each(|entry| by_tenant.entry(entry.tenant.clone()).or_default().push(entry));
+    change.audit.into_iter().for_each(|entry| {
+        by_tenant
+            .entry(entry.tenant.clone())
+            .or_default()
+            .push(entry)
+    });
     for (tenant, entries) in by_tenant {
         append_audit(transaction, &tenant, entries).await?;
     }
@@ -62,24 +100,48 @@ pub async fn apply(transaction: &Transaction<'_>, change: Change) -> Result<Resu
 pub async fn lock_chain(transaction: &Transaction<'_>, tenant: &str) -> Result<AuditChain, Fault> {
     let sql = "INSERT INTO audit_chains VALUES ($1, '') \
                ON CONFLICT (tenant) DO UPDATE SET record = audit_chains.record RETURNING record";
-    Ok(query(transaction, sql, &[&tenant]).await?.pop().unwrap_or_default())
+    Ok(query(transaction, sql, &[&tenant])
+        .await?
+        .pop()
+        .unwrap_or_default())
 }
 
-pub async fn store_chain(transaction: &Transaction<'_>, tenant: &str, chain: &AuditChain) -> Result<bool, Fault> {
-    exists(transaction, "UPDATE audit_chains SET record = $2 WHERE tenant = $1", &[&tenant, &chain.encode_to_vec()])
-        .await
+pub async fn store_chain(
+    transaction: &Transaction<'_>,
+    tenant: &str,
+    chain: &AuditChain,
+) -> Result<bool, Fault> {
+    exists(
+        transaction,
+        "UPDATE audit_chains SET record = $2 WHERE tenant = $1",
+        &[&tenant, &chain.encode_to_vec()],
+    )
+    .await
 }
 
 /// Whether the statement found or changed any row.
-pub async fn exists(transaction: &Transaction<'_>, sql: &str, values: Values<'_>) -> Result<bool, Fault> {
-    Ok(transaction.execute(&transaction.prepare_cached(sql).await?, values).await? > 0)
+pub async fn exists(
+    transaction: &Transaction<'_>,
+    sql: &str,
+    values: Values<'_>,
+) -> Result<bool, Fault> {
+    Ok(transaction
+        .execute(&transaction.prepare_cached(sql).await?, values)
+        .await?
+        > 0)
 }
 
-async fn move_lease(transaction: &Transaction<'_>, record: &SessionRecord) -> Result<Result<(), Failure>, Fault> {
+async fn move_lease(
+    transaction: &Transaction<'_>,
+    record: &SessionRecord,
+) -> Result<Result<(), Failure>, Fault> {
     let (tenant, profile) = (&record.session.tenant, &record.session.profile);
     let sql = "INSERT INTO profile_leases VALUES ($1, $2, '') \
                ON CONFLICT (tenant, profile) DO UPDATE SET record = profile_leases.record RETURNING record";
-    let lease: Lease = query(transaction, sql, &[tenant, profile]).await?.pop().unwrap_or_default();
+    let lease: Lease = query(transaction, sql, &[tenant, profile])
+        .await?
+        .pop()
+        .unwrap_or_default();
     let moved = match lease.after(record) {
         Ok(moved) => moved.encode_to_vec(),
         Err(refusal) => return Ok(Err(refusal)),
@@ -89,11 +151,21 @@ async fn move_lease(transaction: &Transaction<'_>, record: &SessionRecord) -> Re
     Ok(Ok(()))
 }
 
-async fn append_audit(transaction: &Transaction<'_>, tenant: &str, mut entries: Vec<AuditEntry>) -> Result<(), Fault> {
+async fn append_audit(
+    transaction: &Transaction<'_>,
+    tenant: &str,
+    mut entries: Vec<AuditEntry>,
+) -> Result<(), Fault> {
     let mut chain = lock_chain(transaction, tenant).await?;
-    entries.iter_mut().try_for_each(|entry| audit::append(&mut chain.head, entry))?;
+    entries
+        .iter_mut()
+        .try_for_each(|entry| audit::append(&mut chain.head, entry))?;
     let rows: Vec<Row> = entries.iter().map(Row::from).collect();
     let inserts = try_join_all(rows.iter().map(|row| row.insert(transaction)));
     let (inserted, _) = tokio::try_join!(inserts, store_chain(transaction, tenant, &chain))?;
-    if inserted.contains(&false) { Err("the audit log has entries beyond its recorded head".into()) } else { Ok(()) }
+    if inserted.contains(&false) {
+        Err("the audit log has entries beyond its recorded head".into())
+    } else {
+        Ok(())
+    }
 }

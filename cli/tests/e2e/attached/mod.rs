@@ -39,14 +39,22 @@ impl Desk {
         let code = new_code(&world, "ann").await;
         let (port, secret) = code.split_once('-').unwrap();
         let wire = Relay::to(&format!("127.0.0.1:{port}")).await;
-        ann.enter(&format!("{}-{secret}", wire.address.rsplit_once(':').unwrap().1)).await;
+        ann.enter(&format!(
+            "{}-{secret}",
+            wire.address.rsplit_once(':').unwrap().1
+        ))
+        .await;
         ann.sees("Ready").await;
         Self { ann, world, wire }
     }
 
     async fn also_allow(&self, origin: &str) {
         let config = std::fs::read_to_string(&self.world.config).unwrap();
-        std::fs::write(&self.world.config, config.replace("origins = [", &format!("origins = [{origin:?}, "))).unwrap();
+        std::fs::write(
+            &self.world.config,
+            config.replace("origins = [", &format!("origins = [{origin:?}, ")),
+        )
+        .unwrap();
         self.world.json(&["policy", "reload"]).await;
     }
 
@@ -58,24 +66,38 @@ impl Desk {
     }
 
     async fn open(&self) -> Session {
-        self.status_when("a session can open", |status| status["ready"] == true).await;
+        self.status_when("a session can open", |status| status["ready"] == true)
+            .await;
         self.agent_for("ann").await.open("default").await.unwrap()
     }
 
     async fn agent_for(&self, person: &str) -> Agent {
-        self.world.agent().await.for_owner(Owner { actor_id: person.into(), ..Default::default() })
+        self.world.agent().await.for_owner(Owner {
+            actor_id: person.into(),
+            ..Default::default()
+        })
     }
 
     /// What `countersign extension status` says of the profile, once that satisfies `check`.
     async fn status_when(&self, what: &str, check: impl Fn(&Value) -> bool) -> Value {
-        let status = async || self.world.json(&["extension", "status"]).await["profiles"][0]["attached"].take();
+        let status = async || {
+            self.world.json(&["extension", "status"]).await["profiles"][0]["attached"].take()
+        };
         eventually(what, async || Some(status().await).filter(&check)).await
     }
 
     async fn approved_click(&self, session: &Session, name: &str) -> Invocation {
-        let step = session.act(action::click(session.locate("button", name).await.unwrap())).await.unwrap();
+        let step = session
+            .act(action::click(session.locate("button", name).await.unwrap()))
+            .await
+            .unwrap();
         assert_eq!(step.status(), Status::AwaitingApproval);
-        self.world.approver().await.approve(&step.invocation).await.unwrap()
+        self.world
+            .approver()
+            .await
+            .approve(&step.invocation)
+            .await
+            .unwrap()
     }
 
     /// Runs an action, approving it if that is asked for.
@@ -84,7 +106,12 @@ impl Desk {
         if step.status() != Status::AwaitingApproval {
             return step;
         }
-        self.world.approver().await.approve(&step.invocation).await.unwrap();
+        self.world
+            .approver()
+            .await
+            .approve(&step.invocation)
+            .await
+            .unwrap();
         session.agent().execute(step.action_id()).await.unwrap()
     }
 
@@ -95,30 +122,61 @@ impl Desk {
     /// The person presses Resume, and then the agent takes the session back.
     async fn resume(&self, session: &Session) {
         self.ann.press("Resume").await;
-        record_when(session, "it is handed back", |record| record.controller() == Controller::ResumePending).await;
+        record_when(session, "it is handed back", |record| {
+            record.controller() == Controller::ResumePending
+        })
+        .await;
         session.resume().await.unwrap();
     }
 }
 
 /// `countersign extension …` on the host's machine.
 async fn extension(world: &Deployment, arguments: &[&str]) -> Ran {
-    run(command(&world.host_home, &[&["extension"], arguments].concat()), "").await
+    run(
+        command(&world.host_home, &[&["extension"], arguments].concat()),
+        "",
+    )
+    .await
 }
 
 async fn new_browser(world: &Deployment) -> Person {
-    Person::with_extension(extension(world, &["--json"]).await.succeeded().json()["folder"].as_str().unwrap()).await
+    Person::with_extension(
+        extension(world, &["--json"]).await.succeeded().json()["folder"]
+            .as_str()
+            .unwrap(),
+    )
+    .await
 }
 
 async fn new_code(world: &Deployment, person: &str) -> String {
-    extension(world, &["pair", person]).await.succeeded().stdout.trim().to_owned()
+    extension(world, &["pair", person])
+        .await
+        .succeeded()
+        .stdout
+        .trim()
+        .to_owned()
 }
 
-async fn record_when(session: &Session, what: &str, check: impl Fn(&v1::Session) -> bool) -> v1::Session {
-    eventually(what, async || Some(session.record().await.unwrap()).filter(&check)).await
+async fn record_when(
+    session: &Session,
+    what: &str,
+    check: impl Fn(&v1::Session) -> bool,
+) -> v1::Session {
+    eventually(what, async || {
+        Some(session.record().await.unwrap()).filter(&check)
+    })
+    .await
 }
 
 async fn tab_titles(session: &Session) -> Vec<String> {
-    session.snapshot().await.unwrap().tabs.into_iter().map(|tab| tab.title).collect()
+    session
+        .snapshot()
+        .await
+        .unwrap()
+        .tabs
+        .into_iter()
+        .map(|tab| tab.title)
+        .collect()
 }
 
 fn titled(title: &str, html: &str) -> String {

@@ -14,34 +14,67 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
     let session = world.open(CHECKOUT).await;
 
     let first = ask_to_click(&session, "Pay").await;
-    person.until("document.querySelector('.preview canvas')?.width > 600").await;
+    person
+        .until("document.querySelector('.preview canvas')?.width > 600")
+        .await;
     let card = person.text(".card").await;
-    for shown in ["agent asks for approval", "Click button \"Pay\"", &world.site.origin, "$10", "alice", " left"] {
+    for shown in [
+        "agent asks for approval",
+        "Click button \"Pay\"",
+        &world.site.origin,
+        "$10",
+        "alice",
+        " left",
+    ] {
         assert!(card.contains(shown), "no {shown:?} in {card}");
     }
-    assert_eq!(person.evaluate("document.title").await, "(1) Inbox · Countersign");
+    assert_eq!(
+        person.evaluate("document.title").await,
+        "(1) Inbox · Countersign"
+    );
     person.type_text("dOver budget\n").await;
-    let denied = session.agent().execute(&first.action_id).wait_for_approval(PATIENCE).await.unwrap();
+    let denied = session
+        .agent()
+        .execute(&first.action_id)
+        .wait_for_approval(PATIENCE)
+        .await
+        .unwrap();
     let failure = denied.failure().unwrap();
-    assert!(failure.reason() == Reason::Denied && failure.message.ends_with("reason: Over budget"), "{failure}");
+    assert!(
+        failure.reason() == Reason::Denied && failure.message.ends_with("reason: Over budget"),
+        "{failure}"
+    );
     person.sees("Denied, did not run").await;
     assert_eq!(world.site.records(), [""; 0]);
 
     let second = ask_to_click(&session, "Pay").await;
     person.sees(&second.action_hash).await;
     person.press("Approve").await;
-    let paid = session.agent().execute(&second.action_id).wait_for_approval(PATIENCE).await.unwrap();
+    let paid = session
+        .agent()
+        .execute(&second.action_id)
+        .wait_for_approval(PATIENCE)
+        .await
+        .unwrap();
     assert_eq!(paid.status(), Status::Succeeded);
     world.site.expect(&["paid"]).await;
     person.sees("Approved, ran once").await;
 
     // The third changes after its approval, and the card says what.
-    let _ = session.act(action::navigate(world.site.page("/again", &Site::changeable(CHECKOUT)))).await.unwrap();
+    let _ = session
+        .act(action::navigate(
+            world.site.page("/again", &Site::changeable(CHECKOUT)),
+        ))
+        .await
+        .unwrap();
     let third = ask_to_click(&session, "Pay").await;
     person.sees(&third.action_hash).await;
     person.press("Approve").await;
     person.sees("Approved, not run yet").await;
-    world.site.run_in_page("$('#total').textContent = 'Total: $900'").await;
+    world
+        .site
+        .run_in_page("$('#total').textContent = 'Total: $900'")
+        .await;
     let _ = session.agent().execute(&third.action_id).await.unwrap();
     person.sees("Refused, did not run").await;
     assert!(person.text(".verdict").await.contains("$900"));
@@ -49,9 +82,14 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
 
     person.press("Watch it live").await;
     person.sees("Last error").await;
-    person.until("document.querySelectorAll('.timeline li').length === 5").await;
+    person
+        .until("document.querySelectorAll('.timeline li').length === 5")
+        .await;
     let timeline = person.text(".timeline").await;
-    assert!(timeline.contains("Approved by approver") && timeline.contains("Over budget"), "{timeline}");
+    assert!(
+        timeline.contains("Approved by approver") && timeline.contains("Over budget"),
+        "{timeline}"
+    );
     person.press("Hosts").await;
     person.sees("1 of ").await;
     person.press("Audit").await;
@@ -60,7 +98,9 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
     }
 
     // What belongs to no profile is for admins.
-    person.visit(&super::link(&world, &["--identity", "admin"]).await).await;
+    person
+        .visit(&super::link(&world, &["--identity", "admin"]).await)
+        .await;
     person.press("Sign in").await;
     person.press("Audit").await;
     person.sees("console.signed_in").await;
@@ -74,12 +114,19 @@ async fn the_picture_rings_the_element_even_far_down_and_in_a_frame_of_another_p
     let world = Deployment::start("").await;
     let button = "<button style='margin:40px;width:200px;height:60px;border:0;background:#00f;color:#00f'>Pay</button>";
     let frame = world.site.page("/frame", button);
-    let page = format!("<div style=height:300vh></div><iframe sandbox src={frame} style=margin-left:500px></iframe>");
+    let page = format!(
+        "<div style=height:300vh></div><iframe sandbox src={frame} style=margin-left:500px></iframe>"
+    );
     let session = world.open(&page).await;
-    eventually("the frame had loaded", async || session.locate("button", "Pay").await.ok()).await;
+    eventually("the frame had loaded", async || {
+        session.locate("button", "Pay").await.ok()
+    })
+    .await;
     ask_to_click(&session, "Pay").await;
     let person = Person::signed_in(&world, &[]).await;
-    person.until("document.querySelector('.preview canvas')").await;
+    person
+        .until("document.querySelector('.preview canvas')")
+        .await;
     let boxes =
         "(canvas => { const { data, width } = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
         return [(r, g, b) => r < 40 && b > 220, (r, g, b) => r > 230 && g < 30 && b > 90].map(matches => {
@@ -91,10 +138,18 @@ async fn the_picture_rings_the_element_even_far_down_and_in_a_frame_of_another_p
             }
             return box;
         }) })(document.querySelector('.preview canvas'))";
-    let [button, ring]: [[i64; 4]; 2] = serde_json::from_value(person.evaluate(boxes).await).unwrap();
+    let [button, ring]: [[i64; 4]; 2] =
+        serde_json::from_value(person.evaluate(boxes).await).unwrap();
     // It was scrolled just into view, so the picture may end with its lower edge.
-    let gaps = [button[0] - ring[0], button[1] - ring[1], ring[2] - button[2]];
-    assert!(gaps.iter().all(|gap| (5..20).contains(gap)), "the button is at {button:?}, and the ring at {ring:?}");
+    let gaps = [
+        button[0] - ring[0],
+        button[1] - ring[1],
+        ring[2] - button[2],
+    ];
+    assert!(
+        gaps.iter().all(|gap| (5..20).contains(gap)),
+        "the button is at {button:?}, and the ring at {ring:?}"
+    );
     person.met_no_fault();
 }
 
@@ -108,8 +163,14 @@ async fn a_click_meant_for_one_card_never_approves_another() {
     let approve = person.find("Approve").await;
 
     let wipe = ask_to_click(&session, "Wipe").await;
-    person.until("document.querySelectorAll('.need').length === 2").await;
-    assert_eq!(person.find("Approve").await, approve, "an arrival moved the button");
+    person
+        .until("document.querySelectorAll('.need').length === 2")
+        .await;
+    assert_eq!(
+        person.find("Approve").await,
+        approve,
+        "an arrival moved the button"
+    );
     session.agent().cancel(&pay.action_id).await.unwrap();
     person.sees("Canceled, did not run").await;
     assert!(person.text(".card h2").await.contains("Pay"));
@@ -122,36 +183,64 @@ async fn a_click_meant_for_one_card_never_approves_another() {
     person.find("Approve").await;
     let release = "(button => (button.click(), button.ariaBusy))(document.querySelector('.decision .primary'))";
     assert_eq!(person.evaluate(release).await, json!(null));
-    assert_eq!(world.approver().await.pending().await.unwrap(), std::slice::from_ref(&wipe));
+    assert_eq!(
+        world.approver().await.pending().await.unwrap(),
+        std::slice::from_ref(&wipe)
+    );
 
     person.type_text("a\n").await;
-    let _ = session.agent().execute(&wipe.action_id).wait_for_approval(PATIENCE).await.unwrap();
+    let _ = session
+        .agent()
+        .execute(&wipe.action_id)
+        .wait_for_approval(PATIENCE)
+        .await
+        .unwrap();
     world.site.expect(&["wipe"]).await;
     person.met_no_fault();
 }
 
 #[tokio::test]
 async fn a_grant_for_the_session_covers_the_next_click_and_a_held_request_shows_its_body() {
-    let world =
-        Deployment::start("[profiles.held]\nnetwork = \"origins\"\norigins = [\"{site}\"]\napproval = \"request\"")
-            .await;
-    let session = world.open("<button onclick=\"record('liked')\">Like</button>").await;
+    let world = Deployment::start(
+        "[profiles.held]\nnetwork = \"origins\"\norigins = [\"{site}\"]\napproval = \"request\"",
+    )
+    .await;
+    let session = world
+        .open("<button onclick=\"record('liked')\">Like</button>")
+        .await;
     let like = ask_to_click(&session, "Like").await;
     let person = Person::signed_in(&world, &[]).await;
     person.press("Approve for this session").await;
     person.sees("without asking").await;
     person.press("Approve for this session").await;
-    let _ = session.agent().execute(&like.action_id).wait_for_approval(PATIENCE).await.unwrap();
-    let again = session.act(action::click(session.locate("button", "Like").await.unwrap())).await.unwrap();
+    let _ = session
+        .agent()
+        .execute(&like.action_id)
+        .wait_for_approval(PATIENCE)
+        .await
+        .unwrap();
+    let again = session
+        .act(action::click(
+            session.locate("button", "Like").await.unwrap(),
+        ))
+        .await
+        .unwrap();
     assert_eq!(again.status(), Status::Succeeded);
     world.site.expect(&["liked", "liked"]).await;
     person.sees("Approved, ran once").await;
 
     let held = world.agent().await.open("held").await.unwrap();
-    let _ = held.act(action::navigate(world.site.page("/checkout", CHECKOUT))).await.unwrap();
+    let _ = held
+        .act(action::navigate(world.site.page("/checkout", CHECKOUT)))
+        .await
+        .unwrap();
     ask_to_click(&held, "Pay").await;
-    person.sees(&format!("POST {}/record/paid", world.site.origin)).await;
-    person.until("document.querySelector('.fields')?.innerText.includes('alice')").await;
+    person
+        .sees(&format!("POST {}/record/paid", world.site.origin))
+        .await;
+    person
+        .until("document.querySelector('.fields')?.innerText.includes('alice')")
+        .await;
     assert_eq!(world.site.records().len(), 2);
     person.press("Approve").await;
     world.site.expect(&["liked", "liked", "paid"]).await;
@@ -170,36 +259,68 @@ async fn markup_and_direction_overrides_from_a_page_or_an_agent_stay_text() {
         $('[type=hidden]').name = $('[type=hidden]').value = $('button').textContent = bad;</script>",
         json!(bad)
     );
-    let agent =
-        world.agent().await.for_owner(countersign_client::v1::Owner { actor_id: bad.clone(), ..Default::default() });
+    let agent = world
+        .agent()
+        .await
+        .for_owner(countersign_client::v1::Owner {
+            actor_id: bad.clone(),
+            ..Default::default()
+        });
     let session = agent.open("default").await.unwrap();
-    let _ = session.act(action::navigate(world.site.page("/page", &page))).await.unwrap();
-    let button = session.locate("button", &format!("{MARKUP} 01$")).await.unwrap();
-    assert_eq!(session.act(action::click(button)).await.unwrap().status(), Status::AwaitingApproval);
+    let _ = session
+        .act(action::navigate(world.site.page("/page", &page)))
+        .await
+        .unwrap();
+    let button = session
+        .locate("button", &format!("{MARKUP} 01$"))
+        .await
+        .unwrap();
+    assert_eq!(
+        session.act(action::click(button)).await.unwrap().status(),
+        Status::AwaitingApproval
+    );
     let person = Person::signed_in(&world, &[]).await;
 
     let stays_text = async |selectors: &[&str]| {
         for selector in selectors {
-            let script =
-                format!("document.querySelector({})?.textContent.includes({})", json!(selector), json!(MARKUP));
+            let script = format!(
+                "document.querySelector({})?.textContent.includes({})",
+                json!(selector),
+                json!(MARKUP)
+            );
             person.until(&script).await;
         }
         let harm = "Boolean(document.querySelector('#planted')) || document.body.outerHTML.includes('\\u202e')";
         assert_eq!(person.evaluate(harm).await, false);
     };
-    stays_text(&[".need", ".asker", ".card h2", ".origin", ".fields th", ".fields td", ".evidence blockquote"]).await;
+    stays_text(&[
+        ".need",
+        ".asker",
+        ".card h2",
+        ".origin",
+        ".fields th",
+        ".fields td",
+        ".evidence blockquote",
+    ])
+    .await;
     person.sees("\\u{202e}01$").await;
     session.request_help(&bad).await.unwrap();
     person.press("Sessions").await;
     stays_text(&[".session-row"]).await;
-    person.evaluate("document.querySelector('.session-row').click()").await;
+    person
+        .evaluate("document.querySelector('.session-row').click()")
+        .await;
     stays_text(&["h1", ".controls blockquote", ".timeline"]).await;
     person.press("Audit").await;
     stays_text(&[".entry"]).await;
     person.met_no_fault();
 
     let parse = "try { document.body.innerHTML = '<b>'; 'parsed' } catch { 'refused' }";
-    assert_eq!(person.evaluate(parse).await, "refused", "the policy is the second line of defence");
+    assert_eq!(
+        person.evaluate(parse).await,
+        "refused",
+        "the policy is the second line of defence"
+    );
 }
 
 #[tokio::test]
@@ -215,12 +336,20 @@ async fn a_person_who_is_elsewhere_is_notified_until_the_need_is_gone() {
         close() { this.closed = true } }; null";
     person.evaluate(desktop).await;
     person.press("Desktop notifications").await;
-    person.until("document.querySelector('[aria-pressed=true]')").await;
+    person
+        .until("document.querySelector('[aria-pressed=true]')")
+        .await;
 
     ask_to_click(&session, "Pay").await;
-    person.until("shown[0]?.text.startsWith('agent asks for approval: Click button')").await;
+    person
+        .until("shown[0]?.text.startsWith('agent asks for approval: Click button')")
+        .await;
     session.request_help("Solve the puzzle").await.unwrap();
-    person.until("shown[0].closed && shown[1]?.text.startsWith('agent asks for help: Solve the puzzle')").await;
+    person
+        .until(
+            "shown[0].closed && shown[1]?.text.startsWith('agent asks for help: Solve the puzzle')",
+        )
+        .await;
     assert_eq!(person.evaluate("shown.length").await, 2);
 }
 
@@ -231,13 +360,37 @@ async fn both_cards_show_all_of_a_long_text_and_the_answer_that_a_prompt_suggest
         .open("<input aria-label=Chat><button aria-expanded=false onclick=\"prompt('To?', 'mallory')\">Ask</button>")
         .await;
     let person = Person::signed_in(&world, &[]).await;
-    let mut fill = countersign_client::v1::Fill { submit: true, ..Default::default() };
-    (fill.r#ref, fill.text) = (session.locate("textbox", "Chat").await.unwrap(), "hello ".repeat(150) + "goodbye");
-    let _ = session.act(countersign_client::v1::action::Kind::Fill(fill).into()).await.unwrap();
+    let mut fill = countersign_client::v1::Fill {
+        submit: true,
+        ..Default::default()
+    };
+    (fill.r#ref, fill.text) = (
+        session.locate("textbox", "Chat").await.unwrap(),
+        "hello ".repeat(150) + "goodbye",
+    );
+    let _ = session
+        .act(countersign_client::v1::action::Kind::Fill(fill).into())
+        .await
+        .unwrap();
     person.sees("goodbye").await;
-    assert!(world.run(&["approvals"]).await.succeeded().stdout.contains("goodbye"));
+    assert!(
+        world
+            .run(&["approvals"])
+            .await
+            .succeeded()
+            .stdout
+            .contains("goodbye")
+    );
 
-    let _ = session.act(action::click(session.locate("button", "Ask").await.unwrap())).await.unwrap();
+    let _ = session
+        .act(action::click(
+            session.locate("button", "Ask").await.unwrap(),
+        ))
+        .await
+        .unwrap();
     let answer = session.act(action::accept_dialog(None)).await.unwrap();
-    assert!(answer.invocation.summary.ends_with("with \"mallory\""), "{answer:?}");
+    assert!(
+        answer.invocation.summary.ends_with("with \"mallory\""),
+        "{answer:?}"
+    );
 }

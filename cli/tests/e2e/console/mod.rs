@@ -16,12 +16,18 @@ use crate::harness::Deployment;
 
 /// The link that `countersign console` prints.
 async fn link(world: &Deployment, arguments: &[&str]) -> String {
-    world.json(&[&["console"], arguments].concat()).await["url"].as_str().unwrap().to_owned()
+    world.json(&[&["console"], arguments].concat()).await["url"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// Clicks a button, which must then await approval.
 async fn ask_to_click(session: &Session, name: &str) -> Invocation {
-    let step = session.act(action::click(session.locate("button", name).await.unwrap())).await.unwrap();
+    let step = session
+        .act(action::click(session.locate("button", name).await.unwrap()))
+        .await
+        .unwrap();
     assert_eq!(step.status(), Status::AwaitingApproval);
     step.decisive().clone()
 }

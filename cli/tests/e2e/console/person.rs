@@ -28,21 +28,37 @@ impl Person {
         let noted = Arc::clone(&faults);
         connection.listen(move |event| {
             let said = || event.parse::<Value>().unwrap_or_default();
-            let refused = event.method == "Log.entryAdded" && said()["entry"]["source"] == "security";
+            let refused =
+                event.method == "Log.entryAdded" && said()["entry"]["source"] == "security";
             if refused || event.method == "Runtime.exceptionThrown" {
                 noted.lock().unwrap().push(said().to_string());
             }
         });
         let root = connection.browser();
-        let blank = json!({ "url": "about:blank", "newWindow": true, "width": 1400, "height": 1000 });
+        let blank =
+            json!({ "url": "about:blank", "newWindow": true, "width": 1400, "height": 1000 });
         let target: Value = root.call_raw("Target.createTarget", blank).await.unwrap();
         let attach = json!({ "targetId": target["targetId"], "flatten": true });
-        let attached: Value = root.call_raw("Target.attachToTarget", attach).await.unwrap();
-        let tab = connection.session(serde_json::from_value(attached["sessionId"].clone()).unwrap());
-        let person = Self { tab, faults, _browser: browser, _folder: folder };
+        let attached: Value = root
+            .call_raw("Target.attachToTarget", attach)
+            .await
+            .unwrap();
+        let tab =
+            connection.session(serde_json::from_value(attached["sessionId"].clone()).unwrap());
+        let person = Self {
+            tab,
+            faults,
+            _browser: browser,
+            _folder: folder,
+        };
         person.send("Runtime.enable", json!({})).await;
         person.send("Log.enable", json!({})).await;
-        person.send("Emulation.setFocusEmulationEnabled", json!({ "enabled": true })).await;
+        person
+            .send(
+                "Emulation.setFocusEmulationEnabled",
+                json!({ "enabled": true }),
+            )
+            .await;
         person
     }
 
@@ -65,17 +81,26 @@ impl Person {
 
     /// The value of a script, once its promise has settled.
     pub async fn evaluate(&self, script: &str) -> Value {
-        self.try_evaluate(script).await.unwrap_or_else(|error| panic!("{script}: {error}"))
+        self.try_evaluate(script)
+            .await
+            .unwrap_or_else(|error| panic!("{script}: {error}"))
     }
 
     /// Waits until the script gives something truthy.
     pub async fn until(&self, script: &str) {
         let truthy = format!("Boolean({script})");
-        eventually(script, async || (self.try_evaluate(&truthy).await == Ok(json!(true))).then_some(())).await;
+        eventually(script, async || {
+            (self.try_evaluate(&truthy).await == Ok(json!(true))).then_some(())
+        })
+        .await;
     }
 
     pub async fn sees(&self, text: &str) {
-        self.until(&format!("document.body.innerText.includes({})", json!(text))).await;
+        self.until(&format!(
+            "document.body.innerText.includes({})",
+            json!(text)
+        ))
+        .await;
     }
 
     pub async fn text(&self, selector: &str) -> String {
@@ -139,7 +164,10 @@ impl Person {
     pub async fn sees_colour(&self, channel: usize) {
         let pixel = "(c => c.getContext('2d').getImageData(c.width / 2, c.height / 2, 1, 1).data)\
             (document.querySelector('.glass canvas')).slice(0, 3)";
-        self.until(&format!("{pixel}.every((value, index) => value > 127 === (index === {channel}))")).await;
+        self.until(&format!(
+            "{pixel}.every((value, index) => value > 127 === (index === {channel}))"
+        ))
+        .await;
     }
 
     #[track_caller]
@@ -149,7 +177,15 @@ impl Person {
 
     async fn try_evaluate(&self, script: &str) -> Result<Value, String> {
         let request = json!({ "expression": script, "returnByValue": true, "awaitPromise": true, "userGesture": true });
-        let answer: Value = self.tab.call_raw("Runtime.evaluate", request).await.map_err(|error| error.to_string())?;
-        answer.get("exceptionDetails").map_or(Ok(answer["result"]["value"].clone()), |thrown| Err(thrown.to_string()))
+        let answer: Value = self
+            .tab
+            .call_raw("Runtime.evaluate", request)
+            .await
+            .map_err(|error| error.to_string())?;
+        answer
+            .get("exceptionDetails")
+            .map_or(Ok(answer["result"]["value"].clone()), |thrown| {
+                Err(thrown.to_string())
+            })
     }
 }

@@ -8,8 +8,16 @@ use crate::harness::{Deployment, PATIENCE};
 const WIDTH: u32 = 360;
 
 async fn touch(person: &Person, kind: &str, points: &[(f64, f64)]) {
-    let points: Vec<_> = points.iter().map(|(x, y)| json!({ "x": x, "y": y })).collect();
-    person.send("Input.dispatchTouchEvent", json!({ "type": kind, "touchPoints": points })).await;
+    let points: Vec<_> = points
+        .iter()
+        .map(|(x, y)| json!({ "x": x, "y": y }))
+        .collect();
+    person
+        .send(
+            "Input.dispatchTouchEvent",
+            json!({ "type": kind, "touchPoints": points }),
+        )
+        .await;
 }
 
 async fn tap(person: &Person, point: (f64, f64)) {
@@ -31,19 +39,43 @@ async fn every_view_fits_whatever_a_page_says_and_a_finger_can_approve_and_drive
     let pay = ask_to_click(&session, "Pay").await;
     let person = Person::signed_in(&world, &[]).await;
     let metrics = json!({ "width": WIDTH, "height": 740, "deviceScaleFactor": 1, "mobile": true });
-    person.send("Emulation.setDeviceMetricsOverride", metrics).await;
-    person.send("Emulation.setTouchEmulationEnabled", json!({ "enabled": true })).await;
+    person
+        .send("Emulation.setDeviceMetricsOverride", metrics)
+        .await;
+    person
+        .send(
+            "Emulation.setTouchEmulationEnabled",
+            json!({ "enabled": true }),
+        )
+        .await;
     let fits = async |selector: &str| {
-        person.until(&format!("document.querySelector('{selector}')")).await;
-        assert_eq!(person.evaluate("document.documentElement.scrollWidth").await, WIDTH, "{selector}");
+        person
+            .until(&format!("document.querySelector('{selector}')"))
+            .await;
+        assert_eq!(
+            person
+                .evaluate("document.documentElement.scrollWidth")
+                .await,
+            WIDTH,
+            "{selector}"
+        );
     };
 
     fits(".preview canvas").await;
     tap(&person, person.find("Approve").await).await;
-    let _ = session.agent().execute(&pay.action_id).wait_for_approval(PATIENCE).await.unwrap();
+    let _ = session
+        .agent()
+        .execute(&pay.action_id)
+        .wait_for_approval(PATIENCE)
+        .await
+        .unwrap();
     session.request_help(&long).await.unwrap();
     fits(".card .primary").await;
-    for (view, selector) in [("Hosts", ".host"), ("Audit", ".entry"), ("Sessions", ".session-row")] {
+    for (view, selector) in [
+        ("Hosts", ".host"),
+        ("Audit", ".entry"),
+        ("Sessions", ".session-row"),
+    ] {
         tap(&person, person.find(view).await).await;
         fits(selector).await;
     }

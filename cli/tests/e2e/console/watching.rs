@@ -25,8 +25,15 @@ async fn a_stalled_viewer_skips_to_the_newest_frame_and_holds_up_neither_agent_n
     let mut quick = Box::pin(world.approver().await.screen(session.id()).await.unwrap());
     let mut last = String::new();
     for number in 0..10 {
-        last = world.site.page(&format!("/{number}"), &format!("<h1>{number}</h1>"));
-        let _ = session.act(action::navigate(&last)).await.unwrap().succeeded().unwrap();
+        last = world
+            .site
+            .page(&format!("/{number}"), &format!("<h1>{number}</h1>"));
+        let _ = session
+            .act(action::navigate(&last))
+            .await
+            .unwrap()
+            .succeeded()
+            .unwrap();
         while quick.next().await.unwrap().unwrap().url != last {}
     }
     assert_eq!(person.evaluate("go(), urls.length").await, 1);
@@ -49,14 +56,19 @@ async fn no_frames_leave_the_host_while_nobody_watches() {
         relay.bytes() - before
     };
     let becomes = async |quiet: bool| {
-        eventually(&format!("quiet was {quiet}"), async || ((traffic().await < QUIET) == quiet).then_some(())).await;
+        eventually(&format!("quiet was {quiet}"), async || {
+            ((traffic().await < QUIET) == quiet).then_some(())
+        })
+        .await;
     };
     let person = Person::signed_in(&world, &[]).await;
     person.press("Sessions").await;
     person.sees("Agent driving").await;
     assert!(traffic().await < QUIET);
 
-    person.evaluate(&format!("location.hash = '#/sessions/{}'", session.id())).await;
+    person
+        .evaluate(&format!("location.hash = '#/sessions/{}'", session.id()))
+        .await;
     person.sees_colour(1).await;
     becomes(false).await;
     for hidden in [true, false] {
@@ -82,8 +94,22 @@ async fn an_animation_is_thinned_out_and_the_view_ends_on_its_last_picture() {
     person.sees_colour(1).await;
 
     let started = Instant::now();
-    assert_eq!(world.approver().await.screen(session.id()).await.unwrap().take(40).count().await, 40);
-    assert!(started.elapsed() > Duration::from_millis(1500), "there were far more than 20 pictures a second");
+    assert_eq!(
+        world
+            .approver()
+            .await
+            .screen(session.id())
+            .await
+            .unwrap()
+            .take(40)
+            .count()
+            .await,
+        40
+    );
+    assert!(
+        started.elapsed() > Duration::from_millis(1500),
+        "there were far more than 20 pictures a second"
+    );
     world.site.run_in_page("last = '#f00'").await;
     person.sees_colour(0).await;
 }
@@ -97,14 +123,24 @@ async fn a_watcher_gets_no_picture_while_a_secret_cannot_be_blotted_out() {
     let person = Person::signed_in(&world, &[session.id()]).await;
     person.sees_colour(1).await;
     let field = session.locate("textbox", "Password").await.unwrap();
-    let _ = session.act(action::fill(field, "correct-horse")).await.unwrap().succeeded().unwrap();
+    let _ = session
+        .act(action::fill(field, "correct-horse"))
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
     person.sees("cannot be blotted out").await;
 
     person.press("Take over").await;
-    person.until("!document.querySelector('.cover').textContent").await;
+    person
+        .until("!document.querySelector('.cover').textContent")
+        .await;
     person.press("Hand back").await;
     person.sees("cannot be blotted out").await;
-    world.site.run_in_page("$('p').remove(); document.body.style.background = '#00f'").await;
+    world
+        .site
+        .run_in_page("$('p').remove(); document.body.style.background = '#00f'")
+        .await;
     person.sees_colour(2).await;
     person.met_no_fault();
 }

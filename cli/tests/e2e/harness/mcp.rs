@@ -34,11 +34,31 @@ impl Mcp {
 
     /// A client that names these folders as its roots, when the server asks.
     pub async fn start_with_roots(mut command: Command, roots: &[&Path]) -> Self {
-        let capabilities = if roots.is_empty() { json!({}) } else { json!({ "roots": {} }) };
-        let roots = roots.iter().map(|root| json!({ "uri": format!("file://{}", root.display()) })).collect();
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (input, output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
-        let mut mcp = Self { child, input, output, last_id: 0, roots };
+        let capabilities = if roots.is_empty() {
+            json!({})
+        } else {
+            json!({ "roots": {} })
+        };
+        let roots = roots
+            .iter()
+            .map(|root| json!({ "uri": format!("file://{}", root.display()) }))
+            .collect();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (input, output) = (
+            child.stdin.take().unwrap(),
+            BufReader::new(child.stdout.take().unwrap()).lines(),
+        );
+        let mut mcp = Self {
+            child,
+            input,
+            output,
+            last_id: 0,
+            roots,
+        };
         let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": { "name": "test", "version": "1" } });
         mcp.request("initialize", hello).await;
         mcp.notify("notifications/initialized", json!({})).await;
@@ -70,7 +90,11 @@ impl Mcp {
 
     /// Sends a call without waiting for its answer.
     pub async fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
-        self.send_request("tools/call", json!({ "name": tool, "arguments": arguments })).await
+        self.send_request(
+            "tools/call",
+            json!({ "name": tool, "arguments": arguments }),
+        )
+        .await
     }
 
     pub async fn finish(&mut self, id: u64) -> Reply {
@@ -89,29 +113,46 @@ impl Mcp {
     }
 
     pub async fn notify(&mut self, method: &str, parameters: Value) {
-        self.send(json!({ "jsonrpc": "2.0", "method": method, "params": parameters })).await;
+        self.send(json!({ "jsonrpc": "2.0", "method": method, "params": parameters }))
+            .await;
     }
 
     /// Closes its input as a client does, and checks that it ends cleanly.
     pub async fn hang_up(mut self) {
         drop(self.input);
-        assert!(timeout(PATIENCE, self.child.wait()).await.expect("the server did not end").unwrap().success());
+        assert!(
+            timeout(PATIENCE, self.child.wait())
+                .await
+                .expect("the server did not end")
+                .unwrap()
+                .success()
+        );
     }
 
     async fn send_request(&mut self, method: &str, parameters: Value) -> u64 {
         self.last_id += 1;
-        self.send(json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": parameters })).await;
+        self.send(
+            json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": parameters }),
+        )
+        .await;
         self.last_id
     }
 
     async fn send(&mut self, message: Value) {
-        self.input.write_all(format!("{message}\n").as_bytes()).await.unwrap();
+        self.input
+            .write_all(format!("{message}\n").as_bytes())
+            .await
+            .unwrap();
     }
 
     async fn result(&mut self, id: u64) -> Value {
         loop {
-            let line = timeout(PATIENCE, self.output.next_line()).await.expect("the call hung").unwrap();
-            let mut message: Value = serde_json::from_str(&line.expect("the server ended")).unwrap();
+            let line = timeout(PATIENCE, self.output.next_line())
+                .await
+                .expect("the call hung")
+                .unwrap();
+            let mut message: Value =
+                serde_json::from_str(&line.expect("the server ended")).unwrap();
             if message["method"] == "roots/list" {
                 self.send(json!({ "jsonrpc": "2.0", "id": message["id"], "result": { "roots": self.roots } })).await;
             } else if message["id"] == id {
@@ -128,7 +169,9 @@ impl Reply {
     }
 
     pub fn action_id(&self) -> &str {
-        self.facts["action_id"].as_str().unwrap_or_else(|| panic!("no action id: {}", self.text))
+        self.facts["action_id"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no action id: {}", self.text))
     }
 
     pub fn ref_of(&self, role: &str, name: &str) -> String {

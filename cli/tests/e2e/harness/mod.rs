@@ -1,4 +1,5 @@
-//! What the tests start: a broker and a host as separate processes that share no folder, and a site of their own.
+//! What the tests start: a broker and a host as separate processes that share no folder, and a site
+//! of their own.
 
 mod mcp;
 mod orders;
@@ -16,7 +17,8 @@ use tempfile::TempDir;
 pub use self::mcp::{Mcp, Reply};
 pub use self::orders::Orders;
 pub use self::process::{
-    Ran, Service, browsers_under, command, descendants, is_running, kill, program, run, status_field,
+    Ran, Service, browsers_under, command, descendants, is_running, kill, program, run,
+    status_field,
 };
 pub use self::relay::Relay;
 pub use self::site::Site;
@@ -44,8 +46,8 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// Starts everything. The default profile reaches only the site; `settings` continues its table and may add others.
-    /// `{site}` in it stands for the site's origin.
+    /// Starts everything. The default profile reaches only the site; `settings` continues its table
+    /// and may add others. `{site}` in it stands for the site's origin.
     pub async fn start(settings: &str) -> Self {
         Self::start_with(settings, &[]).await
     }
@@ -55,14 +57,36 @@ impl Deployment {
         let folder = tempfile::tempdir().unwrap();
         let site = Site::start().await;
         let [home, host_home] = ["broker", "host"].map(|name| Home::at(folder.path().join(name)));
-        let (work, config) = (folder.path().join("work"), folder.path().join("config.toml"));
+        let (work, config) = (
+            folder.path().join("work"),
+            folder.path().join("config.toml"),
+        );
         std::fs::create_dir(&work).unwrap();
         write_config(&config, &site, settings);
-        let environment: Vec<_> =
-            environment.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        let environment: Vec<_> = environment
+            .iter()
+            .map(|(name, value)| ((*name).to_owned(), (*value).to_owned()))
+            .collect();
         let broker = start_broker(&home, &config, "127.0.0.1:0", &environment).await;
-        let host = start_host(&host_home, &config, &broker.address, &home.identity("host"), &environment).await;
-        Self { host, broker, site, home, host_home, work, config, environment, _folder: folder }
+        let host = start_host(
+            &host_home,
+            &config,
+            &broker.address,
+            &home.identity("host"),
+            &environment,
+        )
+        .await;
+        Self {
+            host,
+            broker,
+            site,
+            home,
+            host_home,
+            work,
+            config,
+            environment,
+            _folder: folder,
+        }
     }
 
     /// Rewrites the configuration file, as [`Self::start`] wrote it.
@@ -73,14 +97,26 @@ impl Deployment {
     /// Kills the broker if it still runs, and starts it again at the same address.
     pub async fn restart_broker(&mut self) {
         self.broker.kill().await;
-        self.broker = start_broker(&self.home, &self.config, &self.broker.address, &self.environment).await;
+        self.broker = start_broker(
+            &self.home,
+            &self.config,
+            &self.broker.address,
+            &self.environment,
+        )
+        .await;
     }
 
     /// Kills the host if it still runs, and starts it again, dialling `broker`.
     pub async fn restart_host(&mut self, broker: &str) {
         self.host.kill().await;
-        self.host =
-            start_host(&self.host_home, &self.config, broker, &self.home.identity("host"), &self.environment).await;
+        self.host = start_host(
+            &self.host_home,
+            &self.config,
+            broker,
+            &self.home.identity("host"),
+            &self.environment,
+        )
+        .await;
     }
 
     pub async fn agent(&self) -> Agent {
@@ -100,26 +136,39 @@ impl Deployment {
     }
 
     pub async fn connect_through(&self, address: &str, identity: &str) -> Connection {
-        Connection::open(address, &Credentials::load(&self.home.identity(identity)).unwrap()).await.unwrap()
+        Connection::open(
+            address,
+            &Credentials::load(&self.home.identity(identity)).unwrap(),
+        )
+        .await
+        .unwrap()
     }
 
     /// Issues another identity, and connects with it.
     pub async fn issue(&self, tenant: &str, role: &str, name: &str) -> Connection {
-        self.json(&["identity", "issue", role, name, "--tenant", tenant]).await;
+        self.json(&["identity", "issue", role, name, "--tenant", tenant])
+            .await;
         self.connect(name).await
     }
 
     /// A new session of the default profile, on a page of the site with this body.
     pub async fn open(&self, html: &str) -> Session {
         let session = self.agent().await.open("default").await.unwrap();
-        let _ = session.act(action::navigate(self.site.page("/page", html))).await.unwrap().succeeded().unwrap();
+        let _ = session
+            .act(action::navigate(self.site.page("/page", html)))
+            .await
+            .unwrap()
+            .succeeded()
+            .unwrap();
         session
     }
 
     /// The command line, in the broker's home and the working folder.
     pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {
         let mut command = command(&self.home, arguments);
-        command.current_dir(&self.work).envs(self.environment.iter().cloned());
+        command
+            .current_dir(&self.work)
+            .envs(self.environment.iter().cloned());
         command
     }
 
@@ -129,7 +178,10 @@ impl Deployment {
 
     /// Runs a command with `--json`, which must succeed.
     pub async fn json(&self, arguments: &[&str]) -> Value {
-        self.run(&[arguments, &["--json"]].concat()).await.succeeded().json()
+        self.run(&[arguments, &["--json"]].concat())
+            .await
+            .succeeded()
+            .json()
     }
 
     pub async fn mcp(&self, wait_approval: &str) -> Mcp {
@@ -144,7 +196,10 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
         if let Some(found) = check().await {
             return found;
         }
-        assert!(tokio::time::Instant::now() < deadline, "gave up waiting until {what}");
+        assert!(
+            tokio::time::Instant::now() < deadline,
+            "gave up waiting until {what}"
+        );
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
 }
@@ -162,11 +217,18 @@ pub fn ref_in(snapshot: &str, role: &str, name: &str) -> String {
 }
 
 fn write_config(path: &Path, site: &Site, settings: &str) {
-    let text = format!("[profiles.default]\nnetwork = \"origins\"\norigins = [\"{{site}}\"]\n{settings}\n");
+    let text = format!(
+        "[profiles.default]\nnetwork = \"origins\"\norigins = [\"{{site}}\"]\n{settings}\n"
+    );
     std::fs::write(path, text.replace("{site}", &site.origin)).unwrap();
 }
 
-async fn start_broker(home: &Home, config: &Path, address: &str, environment: &[(String, String)]) -> Service {
+async fn start_broker(
+    home: &Home,
+    config: &Path,
+    address: &str,
+    environment: &[(String, String)],
+) -> Service {
     let mut broker = command(home, &["broker", "--listen", address, "--config"]);
     broker.arg(config).envs(environment.iter().cloned());
     Service::start(broker).await
@@ -180,6 +242,9 @@ async fn start_host(
     environment: &[(String, String)],
 ) -> Service {
     let mut host = command(home, &["host", "--broker", broker, "--config"]);
-    host.arg(config).arg("--identity").arg(identity).envs(environment.iter().cloned());
+    host.arg(config)
+        .arg("--identity")
+        .arg(identity)
+        .envs(environment.iter().cloned());
     Service::start(host).await
 }

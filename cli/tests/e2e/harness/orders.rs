@@ -1,5 +1,5 @@
-//! Customers who place approved orders and retry blindly while faults strike, and the verdict on what the shop got.
-//! The caller chooses the deployment and the faults.
+//! Customers who place approved orders and retry blindly while faults strike, and the verdict on
+//! what the shop got. The caller chooses the deployment and the faults.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -7,7 +7,9 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use countersign_client::v1::{Dispatch, Invocation, InvocationState};
-use countersign_client::{Act, Admin, Agent, Approver, Failure, Result, Session, Status, Step, action};
+use countersign_client::{
+    Act, Admin, Agent, Approver, Failure, Result, Session, Status, Step, action,
+};
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -53,8 +55,8 @@ pub struct Tally {
 }
 
 impl Orders {
-    /// At least this many orders and exactly this many faults. The profile `default` must reach `site`, and ask about
-    /// either the click or its request.
+    /// At least this many orders and exactly this many faults. The profile `default` must reach
+    /// `site`, and ask about either the click or its request.
     pub fn new(site: &Site, clients: Vec<(Agent, Approver)>, orders: usize, faults: usize) -> Self {
         Self {
             site: site.clone(),
@@ -70,14 +72,15 @@ impl Orders {
         }
     }
 
-    /// Places the orders. `strike` gets the number of each fault, from 0, at a random moment of an execution. It must
-    /// leave the deployment able to recover.
+    /// Places the orders. `strike` gets the number of each fault, from 0, at a random moment of an
+    /// execution. It must leave the deployment able to recover.
     pub async fn place_through(&self, mut strike: impl AsyncFnMut(usize)) {
         let saboteur = async {
             for index in 0..self.faults_wanted {
                 loop {
                     self.executing.notified().await;
-                    if self.ended.borrow().len() >= index * self.orders_wanted / self.faults_wanted {
+                    if self.ended.borrow().len() >= index * self.orders_wanted / self.faults_wanted
+                    {
                         break;
                     }
                 }
@@ -86,23 +89,46 @@ impl Orders {
                 self.faults.set(index + 1);
             }
         };
-        tokio::join!(join_all(self.clients.iter().map(|(agent, approver)| self.customer(agent, approver))), saboteur);
+        tokio::join!(
+            join_all(
+                self.clients
+                    .iter()
+                    .map(|(agent, approver)| self.customer(agent, approver))
+            ),
+            saboteur
+        );
     }
 
-    /// Holds every outcome against the shop's own count and the ledger. Call it once no browser is left, so that
-    /// nothing more can arrive, and while the first customer's broker runs.
+    /// Holds every outcome against the shop's own count and the ledger. Call it once no browser is
+    /// left, so that nothing more can arrive, and while the first customer's broker runs.
     pub async fn verdict(self, admin: &Admin) -> Tally {
         let mut arrived = HashMap::<usize, usize>::new();
-        self.site.records().iter().for_each(|number| *arrived.entry(number.parse().unwrap()).or_default() += 1);
-        let mut tally = Tally { faults: self.faults.get(), took: self.started.elapsed(), ..Default::default() };
+        self.site
+            .records()
+            .iter()
+            .for_each(|number| *arrived.entry(number.parse().unwrap()).or_default() += 1);
+        let mut tally = Tally {
+            faults: self.faults.get(),
+            took: self.started.elapsed(),
+            ..Default::default()
+        };
         for (number, step) in self.ended.take() {
             let count = arrived.remove(&number).unwrap_or(0);
             let kept = self.clients[0].0.action(step.action_id()).await.unwrap();
-            assert_eq!((kept.state(), &kept.outcome), (step.invocation.state(), &step.invocation.outcome));
+            assert_eq!(
+                (kept.state(), &kept.outcome),
+                (step.invocation.state(), &step.invocation.outcome)
+            );
             assert!(count <= 1, "order {number} arrived {count} times: {kept:?}");
             for outcome in [&kept.outcome, &kept.late_outcome].into_iter().flatten() {
-                assert!(outcome.failure.is_some() || count == 1, "order {number} succeeded and is missing: {kept:?}");
-                assert!(outcome.dispatch() != Dispatch::NotDispatched || count == 0, "{number} arrived: {kept:?}");
+                assert!(
+                    outcome.failure.is_some() || count == 1,
+                    "order {number} succeeded and is missing: {kept:?}"
+                );
+                assert!(
+                    outcome.dispatch() != Dispatch::NotDispatched || count == 0,
+                    "{number} arrived: {kept:?}"
+                );
             }
             tally.orders += 1;
             match (step.status(), step.dispatch()) {
@@ -114,15 +140,29 @@ impl Orders {
                 }
             }
         }
-        assert!(arrived.is_empty(), "orders arrived that nobody executed: {arrived:?}");
+        assert!(
+            arrived.is_empty(),
+            "orders arrived that nobody executed: {arrived:?}"
+        );
         assert!(admin.verify_audit().await.unwrap().intact);
-        assert!(tally.succeeded >= tally.orders / 3, "too few succeeded to show anything: {tally}");
+        assert!(
+            tally.succeeded >= tally.orders / 3,
+            "too few succeeded to show anything: {tally}"
+        );
         tally
     }
 
-    /// The time over which faults are spread: the median of the last few, since some had to wait for a recovery.
+    /// The time over which faults are spread: the median of the last few, since some had to wait
+    /// for a recovery.
     fn usual_duration(&self) -> Duration {
-        let mut recent: Vec<_> = self.durations.borrow().iter().rev().take(9).copied().collect();
+        let mut recent: Vec<_> = self
+            .durations
+            .borrow()
+            .iter()
+            .rev()
+            .take(9)
+            .copied()
+            .collect();
         recent.sort();
         recent[(recent.len() - 1) / 2]
     }
@@ -130,9 +170,14 @@ impl Orders {
     async fn customer(&self, agent: &Agent, approver: &Approver) {
         let mut session: Option<Session> = None;
         let mut progress = Instant::now();
-        while self.ended.borrow().len() < self.orders_wanted || self.faults.get() < self.faults_wanted {
+        while self.ended.borrow().len() < self.orders_wanted
+            || self.faults.get() < self.faults_wanted
+        {
             let number = self.attempts.replace(self.attempts.get() + 1);
-            match self.approved_order(agent, approver, &mut session, number).await {
+            match self
+                .approved_order(agent, approver, &mut session, number)
+                .await
+            {
                 Ok(order) => {
                     let send = async || match &order {
                         Order::Click(pay) => (**pay).clone().await,
@@ -146,7 +191,10 @@ impl Orders {
                     progress = Instant::now();
                 }
                 Err(failure) => {
-                    assert!(progress.elapsed() < PATIENCE, "no order could be placed: {failure}");
+                    assert!(
+                        progress.elapsed() < PATIENCE,
+                        "no order could be placed: {failure}"
+                    );
                     if let Some(session) = session.take() {
                         let _ = session.close().await;
                     }
@@ -168,8 +216,15 @@ impl Orders {
             None => session.insert(agent.open("default").await?),
         };
         // The button stays on the page, so a second click would count.
-        let page = format!("<p>Order {number}, total $5 <button onclick=\"record({number})\">Pay</button></p>");
-        let _ = session.act(action::navigate(self.site.page(&format!("/order/{number}"), &page))).await?.succeeded()?;
+        let page = format!(
+            "<p>Order {number}, total $5 <button onclick=\"record({number})\">Pay</button></p>"
+        );
+        let _ = session
+            .act(action::navigate(
+                self.site.page(&format!("/order/{number}"), &page),
+            ))
+            .await?
+            .succeeded()?;
         let pay = session.act(action::click(session.locate("button", "Pay").await?));
         let click = pay.clone().prepare().await?;
         if click.approval_required {
@@ -177,10 +232,12 @@ impl Orders {
             return Ok(Order::Click(pay.into()));
         }
         let held = pay.await?.requests.pop();
-        held.map(|held| Order::Request(held.into())).ok_or_else(|| Failure::internal("No request was held."))
+        held.map(|held| Order::Request(held.into()))
+            .ok_or_else(|| Failure::internal("No request was held."))
     }
 
-    /// Sends the order twice at once, abandons a third call part way, and repeats until it has a final answer.
+    /// Sends the order twice at once, abandons a third call part way, and repeats until it has a
+    /// final answer.
     async fn insist(&self, send: impl AsyncFn() -> Result<Step>) -> Step {
         self.executing.notify_waiters();
         let started = Instant::now();
@@ -188,8 +245,10 @@ impl Orders {
             let impatient = timeout(Duration::from_millis(fastrand::u64(0..40)), send());
             let (_, first, second) = tokio::join!(impatient, send(), send());
             let open = [InvocationState::Prepared, InvocationState::Accepted];
-            let mut ended =
-                [first, second].into_iter().flatten().filter(|step| !open.contains(&step.invocation.state()));
+            let mut ended = [first, second]
+                .into_iter()
+                .flatten()
+                .filter(|step| !open.contains(&step.invocation.state()));
             let step = ended.next()?;
             assert!(ended.all(|other| other.invocation.outcome == step.invocation.outcome));
             if step.status() == Status::Succeeded {
@@ -203,7 +262,15 @@ impl Orders {
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { orders, faults, succeeded, not_dispatched, in_doubt, in_doubt_and_arrived, took } = self;
+        let Self {
+            orders,
+            faults,
+            succeeded,
+            not_dispatched,
+            in_doubt,
+            in_doubt_and_arrived,
+            took,
+        } = self;
         let share = 100.0 * *in_doubt as f64 / *orders as f64;
         write!(
             out,

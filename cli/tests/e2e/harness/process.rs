@@ -15,19 +15,25 @@ use super::PATIENCE;
 
 /// The binary under test: the one that Cargo has built, unless `COUNTERSIGN_PROGRAM` names another.
 pub fn program() -> PathBuf {
-    std::env::var_os("COUNTERSIGN_PROGRAM").map_or_else(|| env!("CARGO_BIN_EXE_countersign").into(), PathBuf::from)
+    std::env::var_os("COUNTERSIGN_PROGRAM")
+        .map_or_else(|| env!("CARGO_BIN_EXE_countersign").into(), PathBuf::from)
 }
 
 /// The binary in this home, with none of the developer's own settings but the choice of browser.
 pub fn command(home: &Home, arguments: &[&str]) -> Command {
     let mut command = Command::new(program());
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let ours = ["COUNTERSIGN_", "OTEL_", "RUST_LOG", "CLICOLOR"].iter().any(|prefix| name.starts_with(prefix));
+        let ours = ["COUNTERSIGN_", "OTEL_", "RUST_LOG", "CLICOLOR"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
         if ours && name != "COUNTERSIGN_BROWSER" {
             command.env_remove(name);
         }
     }
-    command.args(arguments).env("COUNTERSIGN_HOME", home.path()).kill_on_drop(true);
+    command
+        .args(arguments)
+        .env("COUNTERSIGN_HOME", home.path())
+        .kill_on_drop(true);
     command
 }
 
@@ -40,13 +46,31 @@ pub struct Ran {
 }
 
 pub async fn run(mut command: Command, input: &str) -> Ran {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     // A command that fails early may never read it.
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
-    let output = timeout(PATIENCE, child.wait_with_output()).await.expect("the command hung").unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let _ = child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(input.as_bytes())
+        .await;
+    let output = timeout(PATIENCE, child.wait_with_output())
+        .await
+        .expect("the command hung")
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(!stderr.contains("panicked"), "{stderr}");
-    Ran { code: output.status.code(), stdout, stderr }
+    Ran {
+        code: output.status.code(),
+        stdout,
+        stderr,
+    }
 }
 
 impl Ran {
@@ -66,7 +90,10 @@ impl Ran {
     pub fn failed_saying(self, words: &[&str]) {
         assert!(self.code.is_some_and(|code| code != 0), "{self:?}");
         for word in words {
-            assert!(self.stderr.contains(word) || self.stdout.contains(word), "no {word:?} in {self:?}");
+            assert!(
+                self.stderr.contains(word) || self.stdout.contains(word),
+                "no {word:?} in {self:?}"
+            );
         }
     }
 
@@ -77,7 +104,8 @@ impl Ran {
     }
 }
 
-/// A process that has printed `ready ADDRESS`. It is killed when dropped, and a failed test shows its log.
+/// A process that has printed `ready ADDRESS`. It is killed when dropped, and a failed test shows
+/// its log.
 pub struct Service {
     pub address: String,
     pub pid: u32,
@@ -88,13 +116,29 @@ pub struct Service {
 impl Service {
     pub async fn start(mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.reopen().unwrap()).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(log.reopen().unwrap())
+            .kill_on_drop(true);
         let mut child = command.spawn().unwrap();
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
-        let mut service = Self { address: String::new(), pid: child.id().unwrap(), child, log };
+        let mut service = Self {
+            address: String::new(),
+            pid: child.id().unwrap(),
+            child,
+            log,
+        };
         let mut line = String::new();
-        timeout(PATIENCE, stdout.read_line(&mut line)).await.expect("the service never became ready").unwrap();
-        service.address = line.trim().strip_prefix("ready ").expect("the service ended before it was ready").into();
+        timeout(PATIENCE, stdout.read_line(&mut line))
+            .await
+            .expect("the service never became ready")
+            .unwrap();
+        service.address = line
+            .trim()
+            .strip_prefix("ready ")
+            .expect("the service ended before it was ready")
+            .into();
         service
     }
 
@@ -116,7 +160,13 @@ impl Service {
     /// Sends SIGTERM, and checks that it ends cleanly.
     pub async fn stop(&mut self) {
         self.signal(Signal::TERM);
-        assert!(timeout(PATIENCE, self.child.wait()).await.expect("the service did not stop").unwrap().success());
+        assert!(
+            timeout(PATIENCE, self.child.wait())
+                .await
+                .expect("the service did not stop")
+                .unwrap()
+                .success()
+        );
     }
 }
 
@@ -124,8 +174,15 @@ impl Drop for Service {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            let last: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(40)).collect();
-            eprintln!("--- the end of the log of process {} ---\n{}", self.pid, last.join("\n"));
+            let last: Vec<_> = log
+                .lines()
+                .skip(log.lines().count().saturating_sub(40))
+                .collect();
+            eprintln!(
+                "--- the end of the log of process {} ---\n{}",
+                self.pid,
+                last.join("\n")
+            );
         }
         // Its folder is removed next, which only works once it has stopped writing there.
         if self.child.start_kill().is_ok() {
@@ -138,10 +195,17 @@ impl Drop for Service {
 
 /// The processes below `pid`, with their command lines.
 pub fn descendants(pid: u32) -> Vec<(u32, String)> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: Vec<_> =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-    let children = lists.iter().flat_map(|list| list.split_whitespace()).map(|child| child.parse::<u32>().unwrap());
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists: Vec<_> = threads
+        .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    let children = lists
+        .iter()
+        .flat_map(|list| list.split_whitespace())
+        .map(|child| child.parse::<u32>().unwrap());
     let described = |child| {
         let line = std::fs::read_to_string(format!("/proc/{child}/cmdline")).unwrap_or_default();
         std::iter::once((child, line.replace('\0', " "))).chain(descendants(child))
@@ -152,9 +216,15 @@ pub fn descendants(pid: u32) -> Vec<(u32, String)> {
 /// The main process of each browser below `pid`.
 pub fn browsers_under(pid: u32) -> Vec<u32> {
     let is_main = |(pid, line): &(u32, String)| {
-        line.contains("--remote-debugging-pipe") && !line.contains("--type=") && status_field(*pid, "Name") != "bwrap"
+        line.contains("--remote-debugging-pipe")
+            && !line.contains("--type=")
+            && status_field(*pid, "Name") != "bwrap"
     };
-    descendants(pid).into_iter().filter(is_main).map(|(pid, _)| pid).collect()
+    descendants(pid)
+        .into_iter()
+        .filter(is_main)
+        .map(|(pid, _)| pid)
+        .collect()
 }
 
 /// `kill -9` of a process from [`descendants`].
@@ -169,6 +239,11 @@ pub fn is_running(pid: u32) -> bool {
 /// The first word of a line of `/proc/PID/status`; empty once the process is gone.
 pub fn status_field(pid: u32, name: &str) -> String {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
+    let value = status.lines().find_map(|line| {
+        line.strip_prefix(name)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()
+    });
     value.unwrap_or_default().into()
 }

@@ -35,13 +35,26 @@ impl Relay {
         let (flow, watching) = watch::channel(Flow::default());
         let connections = Arc::<Mutex<JoinSet<_>>>::default();
         let passed = Arc::<AtomicUsize>::default();
-        let (target, accepted, gate) = (target.to_owned(), connections.clone(), (watching, passed.clone()));
+        let (target, accepted, gate) = (
+            target.to_owned(),
+            connections.clone(),
+            (watching, passed.clone()),
+        );
         let accepting = tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                accepted.lock().unwrap().spawn(join(near, target.clone(), gate.clone()));
+                accepted
+                    .lock()
+                    .unwrap()
+                    .spawn(join(near, target.clone(), gate.clone()));
             }
         });
-        Self { address, flow, passed, connections, _listener: AbortOnDropHandle::new(accepting) }
+        Self {
+            address,
+            flow,
+            passed,
+            connections,
+            _listener: AbortOnDropHandle::new(accepting),
+        }
     }
 
     /// While stalled it passes nothing on, and afterwards it delivers what it held back.
@@ -75,10 +88,18 @@ async fn join(near: TcpStream, target: String, gate: Gate) -> Option<()> {
     }
 }
 
-async fn pass(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, (mut flow, passed): Gate) -> Option<()> {
+async fn pass(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    (mut flow, passed): Gate,
+) -> Option<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
-        let count = from.read(&mut buffer).await.ok().filter(|count| *count > 0)?;
+        let count = from
+            .read(&mut buffer)
+            .await
+            .ok()
+            .filter(|count| *count > 0)?;
         let Flow { lag, .. } = *flow.wait_for(|flow| !flow.stalled).await.ok()?;
         if !lag.is_zero() {
             tokio::time::sleep(lag).await;

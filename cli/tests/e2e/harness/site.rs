@@ -53,14 +53,26 @@ impl Site {
         let listener = tokio::net::TcpListener::bind((address, 0)).await.unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::<Mutex<Shared>>::default();
-        let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(state.clone());
-        let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future()));
-        Self { origin, state, _server: Arc::new(server) }
+        let router = Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(state.clone());
+        let server =
+            AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future()));
+        Self {
+            origin,
+            state,
+            _server: Arc::new(server),
+        }
     }
 
     /// Serves a page with this body, and returns its URL.
     pub fn page(&self, path: &str, html: &str) -> String {
-        self.serve(path, &[("content-type", "text/html")], format!("{HEAD}{html}"))
+        self.serve(
+            path,
+            &[("content-type", "text/html")],
+            format!("{HEAD}{html}"),
+        )
     }
 
     /// Makes a page's body one that [`Self::run_in_page`] can change.
@@ -69,10 +81,21 @@ impl Site {
     }
 
     /// Serves anything, to any method, and returns its URL.
-    pub fn serve(&self, path: &str, headers: &[(&'static str, &str)], body: impl Into<Bytes>) -> String {
+    pub fn serve(
+        &self,
+        path: &str,
+        headers: &[(&'static str, &str)],
+        body: impl Into<Bytes>,
+    ) -> String {
         let headers = headers.iter().chain(&[("cache-control", "no-store")]);
-        let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        self.state.lock().unwrap().routes.insert(path.into(), (headers, body.into()));
+        let headers = headers
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
+        self.state
+            .lock()
+            .unwrap()
+            .routes
+            .insert(path.into(), (headers, body.into()));
         format!("{}{path}", self.origin)
     }
 
@@ -85,7 +108,8 @@ impl Site {
         .await;
     }
 
-    /// While held, a request is recorded and gets no answer, so the action that caused it has not settled.
+    /// While held, a request is recorded and gets no answer, so the action that caused it has not
+    /// settled.
     pub fn hold(&self, held: bool) {
         self.state.lock().unwrap().held.send_replace(held);
     }
@@ -97,13 +121,21 @@ impl Site {
     /// What has arrived under `/record/`, in order.
     pub fn records(&self) -> Vec<String> {
         let state = self.state.lock().unwrap();
-        state.hits.iter().filter_map(|hit| Some(hit.path.strip_prefix("/record/")?.to_owned())).collect()
+        state
+            .hits
+            .iter()
+            .filter_map(|hit| Some(hit.path.strip_prefix("/record/")?.to_owned()))
+            .collect()
     }
 
     /// Waits for as many records as are expected, and compares.
     pub async fn expect(&self, expected: &[&str]) {
-        let enough = async || Some(self.records()).filter(|records| records.len() >= expected.len());
-        assert_eq!(eventually(&format!("the site had {expected:?}"), enough).await, expected);
+        let enough =
+            async || Some(self.records()).filter(|records| records.len() >= expected.len());
+        assert_eq!(
+            eventually(&format!("the site had {expected:?}"), enough).await,
+            expected
+        );
     }
 }
 
@@ -115,14 +147,26 @@ async fn answer(
     body: Bytes,
 ) -> Response {
     let mut held = state.lock().unwrap().held.subscribe();
-    let response = respond(&mut state.lock().unwrap(), Hit { method, path: uri.path().into(), headers, body });
+    let response = respond(
+        &mut state.lock().unwrap(),
+        Hit {
+            method,
+            path: uri.path().into(),
+            headers,
+            body,
+        },
+    );
     let _ = held.wait_for(|held| !held).await;
     response
 }
 
 fn respond(state: &mut Shared, hit: Hit) -> Response {
     match hit.path.clone().as_str() {
-        "/script" => ([("cache-control", "no-store")], std::mem::take(&mut state.script)).into_response(),
+        "/script" => (
+            [("cache-control", "no-store")],
+            std::mem::take(&mut state.script),
+        )
+            .into_response(),
         "/script/ran" => {
             state.script_ran = true;
             [("cache-control", "no-store")].into_response()
@@ -131,7 +175,9 @@ fn respond(state: &mut Shared, hit: Hit) -> Response {
             state.hits.push(hit);
             match state.routes.get(path) {
                 Some(route) => route.clone().into_response(),
-                None if path.starts_with("/record/") => Html(format!("{HEAD}<h1>Recorded</h1>")).into_response(),
+                None if path.starts_with("/record/") => {
+                    Html(format!("{HEAD}<h1>Recorded</h1>")).into_response()
+                }
                 None => (axum::http::StatusCode::NOT_FOUND, "Not found").into_response(),
             }
         }

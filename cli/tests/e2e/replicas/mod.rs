@@ -25,28 +25,57 @@ impl Replicas {
         let mut world = Deployment::start("").await;
         world.broker.stop().await;
         world.configure(&format!("[broker]\nconsole = false\n{}", database.config()));
-        let moved = world.json(&["ledger", "migrate", "--config", world.config.to_str().unwrap()]).await;
+        let moved = world
+            .json(&[
+                "ledger",
+                "migrate",
+                "--config",
+                world.config.to_str().unwrap(),
+            ])
+            .await;
         assert!(moved["moved"].is_object(), "{moved}");
         let mut brokers = Vec::new();
         for _ in 0..3 {
             brokers.push(replica(&world, &format!("127.0.0.1:{}", unused_port())).await);
         }
-        let addresses = brokers.iter().map(|broker| broker.address.as_str()).collect::<Vec<_>>().join(",");
+        let addresses = brokers
+            .iter()
+            .map(|broker| broker.address.as_str())
+            .collect::<Vec<_>>()
+            .join(",");
         world.restart_host(&addresses).await;
-        Self { world, brokers, database, addresses }
+        Self {
+            world,
+            brokers,
+            database,
+            addresses,
+        }
     }
 
     async fn client(&self, address: &str) -> (Agent, Approver) {
         let connect = |identity| self.world.connect_through(address, identity);
-        (Agent::new(connect("agent").await), Approver::new(connect("approver").await))
+        (
+            Agent::new(connect("agent").await),
+            Approver::new(connect("approver").await),
+        )
     }
 
     /// The replica that has the host's lease.
     async fn holder(&self) -> usize {
-        let (client, connection) = tokio_postgres::connect(&self.database.url(), tokio_postgres::NoTls).await.unwrap();
+        let (client, connection) =
+            tokio_postgres::connect(&self.database.url(), tokio_postgres::NoTls)
+                .await
+                .unwrap();
         tokio::spawn(connection);
-        let address: String = client.query_one("SELECT address FROM countersign.links", &[]).await.unwrap().get(0);
-        self.brokers.iter().position(|broker| broker.address == address).unwrap()
+        let address: String = client
+            .query_one("SELECT address FROM countersign.links", &[])
+            .await
+            .unwrap()
+            .get(0);
+        self.brokers
+            .iter()
+            .position(|broker| broker.address == address)
+            .unwrap()
     }
 
     async fn restart(&mut self, index: usize) {
@@ -56,23 +85,46 @@ impl Replicas {
 }
 
 async fn replica(world: &Deployment, address: &str) -> Service {
-    Service::start(world.command(&["broker", "--listen", address, "--config", world.config.to_str().unwrap()])).await
+    Service::start(world.command(&[
+        "broker",
+        "--listen",
+        address,
+        "--config",
+        world.config.to_str().unwrap(),
+    ]))
+    .await
 }
 
 #[tokio::test]
 async fn a_session_and_its_approval_are_usable_within_ten_seconds_of_their_replica_dying() {
     let mut replicas = Replicas::start().await;
     let (agent, approver) = replicas.client(&replicas.addresses).await;
-    let session = eventually("a session opened", async || agent.open("default").await.ok()).await;
-    let _ = session.act(action::navigate(replicas.world.site.page("/", CHECKOUT))).await.unwrap().succeeded().unwrap();
-    let pay = session.act(action::click(session.locate("button", "Pay").await.unwrap()));
-    approver.approve(&pay.clone().prepare().await.unwrap()).await.unwrap();
+    let session = eventually("a session opened", async || {
+        agent.open("default").await.ok()
+    })
+    .await;
+    let _ = session
+        .act(action::navigate(replicas.world.site.page("/", CHECKOUT)))
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
+    let pay = session.act(action::click(
+        session.locate("button", "Pay").await.unwrap(),
+    ));
+    approver
+        .approve(&pay.clone().prepare().await.unwrap())
+        .await
+        .unwrap();
 
     // A machine that loses power closes no connection, which is what a frozen process looks like.
     for signal in [Signal::KILL, Signal::STOP] {
         let (holder, died) = (replicas.holder().await, Instant::now());
         replicas.brokers[holder].signal(signal);
-        eventually("the page could be read", async || session.locate("button", "Pay").await.ok()).await;
+        eventually("the page could be read", async || {
+            session.locate("button", "Pay").await.ok()
+        })
+        .await;
         println!("usable {:.1?} after {signal:?}", died.elapsed());
         assert!(died.elapsed() < Duration::from_secs(10));
         assert_ne!(replicas.holder().await, holder);
@@ -85,17 +137,29 @@ async fn a_session_and_its_approval_are_usable_within_ten_seconds_of_their_repli
 #[tokio::test]
 async fn no_fault_of_a_replica_or_the_database_makes_an_order_arrive_twice_or_an_outcome_untrue() {
     let mut replicas = Replicas::start().await;
-    // One customer follows the failover. The other keeps calling one replica, even as that wakes from a freeze.
-    let clients = vec![replicas.client(&replicas.addresses).await, replicas.client(&replicas.brokers[0].address).await];
+    // One customer follows the failover. The other keeps calling one replica, even as that wakes
+    // from a freeze.
+    let clients = vec![
+        replicas.client(&replicas.addresses).await,
+        replicas.client(&replicas.brokers[0].address).await,
+    ];
     let count = size("COUNTERSIGN_CHAOS_ORDERS", 30);
-    let orders = Orders::new(&replicas.world.site, clients, count, count.div_ceil(8).max(5));
+    let orders = Orders::new(
+        &replicas.world.site,
+        clients,
+        count,
+        count.div_ceil(8).max(5),
+    );
     let strike = async |index: usize| {
         let holder = replicas.holder().await;
         match index % 5 {
             0 | 4 => replicas.restart(holder).await,
             1 => {
                 replicas.brokers[holder].signal(Signal::STOP);
-                eventually("its lease was taken", async || (replicas.holder().await != holder).then_some(())).await;
+                eventually("its lease was taken", async || {
+                    (replicas.holder().await != holder).then_some(())
+                })
+                .await;
                 replicas.brokers[holder].signal(Signal::CONT);
             }
             2 => replicas.restart((holder + 1) % 3).await,
@@ -107,6 +171,11 @@ async fn no_fault_of_a_replica_or_the_database_makes_an_order_arrive_twice_or_an
     };
     orders.place_through(strike).await;
     replicas.world.host.stop().await;
-    let admin = countersign_client::Admin::new(replicas.world.connect_through(&replicas.addresses, "admin").await);
+    let admin = countersign_client::Admin::new(
+        replicas
+            .world
+            .connect_through(&replicas.addresses, "admin")
+            .await,
+    );
     println!("{}", orders.verdict(&admin).await);
 }

@@ -36,7 +36,8 @@ pub(super) enum Doubt {
 }
 
 impl Driver {
-    /// Runs the action unless the page has changed, and waits for what it set off. Never call it twice for one action.
+    /// Runs the action unless the page has changed, and waits for what it set off. Never call it
+    /// twice for one action.
     #[tracing::instrument(name = "page.execute", skip_all)]
     pub async fn execute(&self, prepared: &Prepared, approved: bool, budget: &Budget) -> Executed {
         let plan = &*prepared.0;
@@ -46,24 +47,43 @@ impl Driver {
         });
         let (result, delivered, doubt) = match self.page(plan.tab, budget) {
             Ok(page) => {
-                let mut run = Run { page, plan, approved, limits, delivered: false, doubt: None, stirred: None };
+                let mut run = Run {
+                    page,
+                    plan,
+                    approved,
+                    limits,
+                    delivered: false,
+                    doubt: None,
+                    stirred: None,
+                };
                 let result = Box::pin(run.perform()).await;
-                run.stirred.inspect(|(document, _)| document.world.tell("endAction", &[]));
+                run.stirred
+                    .inspect(|(document, _)| document.world.tell("endAction", &[]));
                 (result.map_err(Failure::from), run.delivered, run.doubt)
             }
             Err(stop) => (Err(stop.into()), false, None),
         };
         let ((downloads, lost), opened_tab_ids) = self.update(|state| {
             state.end_action();
-            let opened = state.tabs.iter().filter(|tab| tab.id > tabs_before).map(|tab| tab.id.to_string()).collect();
-            let collected =
-                if result.is_ok() { state.collect_downloads(self.0.tabs.as_ref()) } else { Default::default() };
+            let opened = state
+                .tabs
+                .iter()
+                .filter(|tab| tab.id > tabs_before)
+                .map(|tab| tab.id.to_string())
+                .collect();
+            let collected = if result.is_ok() {
+                state.collect_downloads(self.0.tabs.as_ref())
+            } else {
+                Default::default()
+            };
             (collected, opened)
         });
         let failure = match lost {
             Some(lost)
-                if !matches!(plan.action, Action::Download(_) | Action::Click(_) | Action::Navigate(_))
-                    || !delivered =>
+                if !matches!(
+                    plan.action,
+                    Action::Download(_) | Action::Click(_) | Action::Navigate(_)
+                ) || !delivered =>
             {
                 self.update(|state| state.note(lost.message));
                 result.err()
@@ -71,20 +91,37 @@ impl Driver {
             lost => result.err().or(lost),
         };
         let (dispatch, verdict) = match (doubt, delivered || failure.is_none()) {
-            (Some(Doubt::CutShort), _) => {
-                (Dispatch::MaybeDispatched, "The press reached the page, and the click did not.")
-            }
-            (Some(Doubt::Unheard), _) => (Dispatch::MaybeDispatched, "The input may have reached the page."),
-            (None, true) => (Dispatch::Dispatched, "Input did reach the page, so look before you repeat it."),
+            (Some(Doubt::CutShort), _) => (
+                Dispatch::MaybeDispatched,
+                "The press reached the page, and the click did not.",
+            ),
+            (Some(Doubt::Unheard), _) => (
+                Dispatch::MaybeDispatched,
+                "The input may have reached the page.",
+            ),
+            (None, true) => (
+                Dispatch::Dispatched,
+                "Input did reach the page, so look before you repeat it.",
+            ),
             (None, false) => (Dispatch::NotDispatched, "The action did not run."),
         };
         let failure = failure.map(|failure| {
             let failure = self.masked(failure);
-            let message = Failure::new(failure.reason(), format!("{} {verdict}", failure.message)).message;
+            let message =
+                Failure::new(failure.reason(), format!("{} {verdict}", failure.message)).message;
             Failure { message, ..failure }
         });
-        let outcome = v1::Outcome { dispatch: dispatch.into(), failure, opened_tab_ids, ..Default::default() };
-        Executed { outcome, unknown: doubt == Some(Doubt::Unheard), downloads }
+        let outcome = v1::Outcome {
+            dispatch: dispatch.into(),
+            failure,
+            opened_tab_ids,
+            ..Default::default()
+        };
+        Executed {
+            outcome,
+            unknown: doubt == Some(Doubt::Unheard),
+            downloads,
+        }
     }
 
     /// Why a prepared action can no longer run, as far as that is known without asking the page.
@@ -96,10 +133,17 @@ impl Driver {
 impl Plan {
     fn voided(&self, state: &State) -> Option<Failure> {
         if state.controller_generation != self.controller_generation {
-            return Some(stale("A person has had the browser since the action was prepared."));
+            return Some(stale(
+                "A person has had the browser since the action was prepared.",
+            ));
         }
-        let Some(tab) = state.tab(self.tab) else { return Some(Stop::TabClosed.into()) };
-        let passive = matches!(self.action, Action::Wait(_) | Action::SelectTab(_) | Action::OpenTab(_));
+        let Some(tab) = state.tab(self.tab) else {
+            return Some(Stop::TabClosed.into());
+        };
+        let passive = matches!(
+            self.action,
+            Action::Wait(_) | Action::SelectTab(_) | Action::OpenTab(_)
+        );
         (!passive && tab.inputs != self.inputs)
             .then(|| stale("The tab has had other input since the action was prepared."))
     }
@@ -111,11 +155,15 @@ impl State {
         for tab in &mut self.tabs {
             notes.extend(tab.traffic.trouble.take());
             notes.extend(
-                tab.traffic.unanswered(&self.held).map(|request| format!("{request} has not been answered yet.")),
+                tab.traffic
+                    .unanswered(&self.held)
+                    .map(|request| format!("{request} has not been answered yet.")),
             );
             tab.traffic.end();
             tab.popup = None;
-            tab.frames.values_mut().for_each(|frame| frame.awaited_until = None);
+            tab.frames
+                .values_mut()
+                .for_each(|frame| frame.awaited_until = None);
         }
         notes.into_iter().for_each(|note| self.note(note));
     }
@@ -127,7 +175,9 @@ impl<'a> Run<'a> {
         let plan = self.plan;
         match &plan.action {
             Action::Navigate(navigate) => return self.navigate(&navigate.url).await,
-            Action::Back(_) | Action::Forward(_) | Action::Reload(_) => return self.revisit().await,
+            Action::Back(_) | Action::Forward(_) | Action::Reload(_) => {
+                return self.revisit().await;
+            }
             Action::OpenTab(tab) => return self.open_tab(&tab.url).await,
             Action::SelectTab(_) => {
                 self.page.driver.update(|state| state.select(plan.tab));
@@ -148,30 +198,48 @@ impl<'a> Run<'a> {
             Action::Press(press) => self.press(self.target(0)?, press).await?,
             Action::Upload(_) => self.upload().await?,
         }
-        self.settle(if matches!(plan.action, Action::Press(_)) { Patience::Typing } else { Patience::Pointing })
-            .await?;
+        self.settle(if matches!(plan.action, Action::Press(_)) {
+            Patience::Typing
+        } else {
+            Patience::Pointing
+        })
+        .await?;
         self.conclude()
     }
 
     pub fn target(&self, index: usize) -> Result<&'a Target, Stop> {
-        self.plan.targets.get(index).ok_or_else(|| Failure::invalid("The action names no element.").into())
+        self.plan
+            .targets
+            .get(index)
+            .ok_or_else(|| Failure::invalid("The action names no element.").into())
     }
 
     /// All that can be checked before the page is touched.
     async fn preflight(&self) -> Result<(), Stop> {
         let (page, plan) = (&self.page, self.plan);
         page.budget.check()?;
-        page.driver.read(|state| plan.voided(state)).map_or(Ok(()), Err)?;
-        let any_tab = matches!(plan.action, Action::SelectTab(_) | Action::CloseTab(_) | Action::OpenTab(_));
+        page.driver
+            .read(|state| plan.voided(state))
+            .map_or(Ok(()), Err)?;
+        let any_tab = matches!(
+            plan.action,
+            Action::SelectTab(_) | Action::CloseTab(_) | Action::OpenTab(_)
+        );
         if !any_tab && page.driver.read(|state| state.selected != Some(plan.tab)) {
-            return Err(stale("Another tab has been selected since the action was prepared.").into());
+            return Err(
+                stale("Another tab has been selected since the action was prepared.").into(),
+            );
         }
         if !plan.targets.is_empty() {
             page.check()?;
         }
-        let relative =
-            matches!(plan.action, Action::Back(_) | Action::Forward(_) | Action::Reload(_) | Action::Upload(_));
-        if (self.approved || relative) && page.read(|tab| tab.identity(&tab.main_frame) != plan.identity)? {
+        let relative = matches!(
+            plan.action,
+            Action::Back(_) | Action::Forward(_) | Action::Reload(_) | Action::Upload(_)
+        );
+        if (self.approved || relative)
+            && page.read(|tab| tab.identity(&tab.main_frame) != plan.identity)?
+        {
             return Err(navigated());
         }
         for target in &plan.targets {
@@ -184,21 +252,40 @@ impl<'a> Run<'a> {
     }
 
     pub fn check_identity(&self, target: &Target) -> Result<(), Stop> {
-        // A later step of an action follows a change of route that an earlier step caused, unless a person has judged.
+        // A later step of an action follows a change of route that an earlier step caused, unless a
+        // person has judged.
         let binding = self.approved || !self.delivered;
-        let same = self.page.read(|tab| tab.identity(&target.document.frame_id) == target.identity)?;
-        if binding && !same { Err(navigated()) } else { Ok(()) }
+        let same = self
+            .page
+            .read(|tab| tab.identity(&target.document.frame_id) == target.identity)?;
+        if binding && !same {
+            Err(navigated())
+        } else {
+            Ok(())
+        }
     }
 
-    /// Fails, naming what has changed, unless the element and any approved evidence are as they were prepared.
+    /// Fails, naming what has changed, unless the element and any approved evidence are as they
+    /// were prepared.
     pub fn compare(&self, target: &Target, now: &Reading) -> Result<(), Stop> {
         self.check_identity(target)?;
         let mask = self.page.driver.mask();
-        let evidence = || target.evidence.as_ref()?.difference(now.evidence.as_ref()?, &mask);
-        match target.facts.difference(&now.facts, self.approved, &mask).or_else(evidence) {
-            Some(change) => {
-                Err(stale(format!("The page is not as it was for the {}: {change}.", self.name(target))).into())
-            }
+        let evidence = || {
+            target
+                .evidence
+                .as_ref()?
+                .difference(now.evidence.as_ref()?, &mask)
+        };
+        match target
+            .facts
+            .difference(&now.facts, self.approved, &mask)
+            .or_else(evidence)
+        {
+            Some(change) => Err(stale(format!(
+                "The page is not as it was for the {}: {change}.",
+                self.name(target)
+            ))
+            .into()),
             None => Ok(()),
         }
     }
@@ -223,14 +310,22 @@ impl<'a> Run<'a> {
 
     pub async fn settle(&mut self, patience: Patience) -> Result<(), Stop> {
         self.page.update(|tab| tab.traffic.input_handled());
-        let (document, stir) = self.stirred.as_ref().map(|(document, stir)| (document, *stir)).unzip();
-        self.page.settle(document, stir.unwrap_or_default(), patience).await
+        let (document, stir) = self
+            .stirred
+            .as_ref()
+            .map(|(document, stir)| (document, *stir))
+            .unzip();
+        self.page
+            .settle(document, stir.unwrap_or_default(), patience)
+            .await
     }
 
     /// Fails if the input, although delivered, has plainly not had its effect.
     pub fn conclude(&self) -> Result<(), Stop> {
-        let (invalid, load_error) =
-            self.page.update(|tab| (tab.guard.invalid.take(), tab.traffic.load_error.take())).unwrap_or_default();
+        let (invalid, load_error) = self
+            .page
+            .update(|tab| (tab.guard.invalid.take(), tab.traffic.load_error.take()))
+            .unwrap_or_default();
         if let Some(withheld) = self.page.update(|tab| tab.guard.withheld.take()).flatten() {
             let why = match withheld {
                 Withheld::Copy => "Nothing was copied, since the selection holds a secret.",
@@ -239,12 +334,19 @@ impl<'a> Run<'a> {
             return Err(Failure::new(Reason::Denied, why).into());
         }
         if let Some(problem) = invalid {
-            return Err(Failure::new(Reason::DriverRejected, format!("The form was not submitted: {problem}.")).into());
+            return Err(Failure::new(
+                Reason::DriverRejected,
+                format!("The form was not submitted: {problem}."),
+            )
+            .into());
         }
-        load_error.map_or(Ok(()), |(url, error)| Err(super::navigation::load_failed(&url, &error).into()))
+        load_error.map_or(Ok(()), |(url, error)| {
+            Err(super::navigation::load_failed(&url, &error).into())
+        })
     }
 }
 
 fn navigated() -> Stop {
-    stale("The page has navigated, reloaded or changed its address since the action was prepared.").into()
+    stale("The page has navigated, reloaded or changed its address since the action was prepared.")
+        .into()
 }

@@ -1,4 +1,5 @@
-//! Fill, select and check. Each reads the field back, so that one which did not take the input is a failure.
+//! Fill, select and check. Each reads the field back, so that one which did not take the input is a
+//! failure.
 
 use std::time::Duration;
 
@@ -57,11 +58,26 @@ enum Selection {
 }
 
 impl Run<'_> {
-    pub(super) async fn fill_and_submit(&mut self, target: &Target, fill: &Fill) -> Result<(), Stop> {
-        let text = self.fill(target, fill, if fill.submit { Patience::None } else { Patience::Typing }).await?;
+    pub(super) async fn fill_and_submit(
+        &mut self,
+        target: &Target,
+        fill: &Fill,
+    ) -> Result<(), Stop> {
+        let text = self
+            .fill(
+                target,
+                fill,
+                if fill.submit {
+                    Patience::None
+                } else {
+                    Patience::Typing
+                },
+            )
+            .await?;
         if fill.submit {
             let submitted = self.submit(target, &text).await;
-            submitted.map_err(|stop| in_step("The text was typed, but the key Enter failed.", stop))?;
+            submitted
+                .map_err(|stop| in_step("The text was typed, but the key Enter failed.", stop))?;
             self.settle(Patience::Typing).await?;
         }
         self.conclude()
@@ -70,53 +86,90 @@ impl Run<'_> {
     async fn submit(&mut self, target: &Target, text: &SecretString) -> Result<(), Stop> {
         self.page.check()?;
         // A form that validates after a pause enables its button only then.
-        let (until, reference) = (self.page.budget.within(VALIDATION_PATIENCE), [json!(target.reference)]);
-        while self.page.call::<Option<String>>(&target.document, "blockingButton", &reference).await?.is_some()
+        let (until, reference) = (
+            self.page.budget.within(VALIDATION_PATIENCE),
+            [json!(target.reference)],
+        );
+        while self
+            .page
+            .call::<Option<String>>(&target.document, "blockingButton", &reference)
+            .await?
+            .is_some()
             && Instant::now() < until
         {
             self.page.watch(sleep(Duration::from_millis(30))).await?;
         }
         let mut typed = target.clone();
         if let Some(evidence) = typed.evidence.as_mut().filter(|_| self.approved) {
-            let now = self.page.read_evidence(target, &self.plan.scope).await?.evidence;
+            let now = self
+                .page
+                .read_evidence(target, &self.plan.scope)
+                .await?
+                .evidence;
             // The guard holds the field to this reading, which must be the text that was approved.
             let value = now.as_ref().and_then(|now| evidence.accept_own_value(now));
-            let arguments = [json!(target.reference), json!(text.expose_secret()), json!(value)];
-            let Comparison { held, shown, .. } = self.page.call(&target.document, "compareValue", &arguments).await?;
+            let arguments = [
+                json!(target.reference),
+                json!(text.expose_secret()),
+                json!(value),
+            ];
+            let Comparison { held, shown, .. } = self
+                .page
+                .call(&target.document, "compareValue", &arguments)
+                .await?;
             if held == Held::No {
                 return Err(stale(format!("The {} now holds {shown}.", self.name(target))).into());
             }
         }
-        self.type_into(&typed, Gesture::Key, Value::Null, named_key("Enter").into()).await
+        self.type_into(&typed, Gesture::Key, Value::Null, named_key("Enter").into())
+            .await
     }
 
     pub(super) async fn fill_form(&mut self, form: &FillForm) -> Result<(), Stop> {
-        let (fields, count) = (form.fields.iter().filter_map(|field| field.kind.as_ref()), form.fields.len());
+        let (fields, count) = (
+            form.fields.iter().filter_map(|field| field.kind.as_ref()),
+            form.fields.len(),
+        );
         let mut set: Vec<(usize, &Target, &form_field::Kind, Option<SecretString>)> = Vec::new();
         for (number, (field, target)) in (1..).zip(fields.zip(&self.plan.targets)) {
-            let patience = if number == count { Patience::Typing } else { Patience::None };
+            let patience = if number == count {
+                Patience::Typing
+            } else {
+                Patience::None
+            };
             let filled = match field {
                 form_field::Kind::Fill(fill) => self.fill(target, fill, patience).await.map(Some),
-                form_field::Kind::Select(select) => self.select(target, &select.values).await.map(|()| None),
-                form_field::Kind::Check(check) => self.check(target, check.checked).await.map(|()| None),
+                form_field::Kind::Select(select) => {
+                    self.select(target, &select.values).await.map(|()| None)
+                }
+                form_field::Kind::Check(check) => {
+                    self.check(target, check.checked).await.map(|()| None)
+                }
             };
             let progress = format!("Field {number} of {count} failed; those before it are set.");
             set.retain(|(_, earlier, ..)| earlier.reference != target.reference);
-            set.push((number, target, field, filled.map_err(|stop| in_step(&progress, stop))?));
+            set.push((
+                number,
+                target,
+                field,
+                filled.map_err(|stop| in_step(&progress, stop))?,
+            ));
         }
         // A field may clear itself as it loses the focus, or be reset by a later one.
         for (number, target, field, typed) in set.iter().rev().skip(1).rev() {
             if let Some(shown) = self.lost_value(target, field, typed.as_ref()).await? {
                 let name = self.name(target);
-                return Err(
-                    rejected(format!("Field {number} of {count}, the {name}, was set and now holds {shown}.")).into()
-                );
+                return Err(rejected(format!(
+                    "Field {number} of {count}, the {name}, was set and now holds {shown}."
+                ))
+                .into());
             }
         }
         self.conclude()
     }
 
-    /// What a field holds in place of the value that it was given. A text that was only rewritten is a warning.
+    /// What a field holds in place of the value that it was given. A text that was only rewritten
+    /// is a warning.
     async fn lost_value(
         &self,
         target: &Target,
@@ -126,36 +179,61 @@ impl Run<'_> {
         Ok(match field {
             form_field::Kind::Fill(_) => {
                 let text = json!(typed.map(ExposeSecret::expose_secret));
-                let now = self.read_back::<Comparison>(target, "compareValue", text).await?;
-                let Some(Comparison { shown, empty, .. }) = now.filter(|now| now.held == Held::No) else {
+                let now = self
+                    .read_back::<Comparison>(target, "compareValue", text)
+                    .await?;
+                let Some(Comparison { shown, empty, .. }) = now.filter(|now| now.held == Held::No)
+                else {
                     return Ok(None);
                 };
                 if !empty {
-                    self.page.note(format!("The {} changed the text, and holds {shown}.", self.name(target)));
+                    self.page.note(format!(
+                        "The {} changed the text, and holds {shown}.",
+                        self.name(target)
+                    ));
                 }
                 empty.then_some(shown)
             }
-            form_field::Kind::Select(select) => {
-                self.read_back(target, "selectionMismatch", json!(select.values)).await?.flatten()
-            }
+            form_field::Kind::Select(select) => self
+                .read_back(target, "selectionMismatch", json!(select.values))
+                .await?
+                .flatten(),
             form_field::Kind::Check(check) => {
-                let lost = self.read_back(target, "isSet", json!(check.checked)).await? == Some(false);
+                let lost = self
+                    .read_back(target, "isSet", json!(check.checked))
+                    .await?
+                    == Some(false);
                 lost.then(|| "the opposite".to_owned())
             }
         })
     }
 
     /// Gives the text that it typed.
-    async fn fill(&mut self, target: &Target, fill: &Fill, patience: Patience) -> Result<SecretString, Stop> {
+    async fn fill(
+        &mut self,
+        target: &Target,
+        fill: &Fill,
+        patience: Patience,
+    ) -> Result<SecretString, Stop> {
         self.aim(target, &mut self.approach("focus")).await?;
         let typed = self.text_for(target, fill).await?;
         let text = typed.expose_secret();
         let arguments = [json!(target.reference), json!(text)];
-        match self.page.call(&target.document, "beginFill", &arguments).await? {
+        match self
+            .page
+            .call(&target.document, "beginFill", &arguments)
+            .await?
+        {
             Entry::Step(keys) => {
-                let strokes: Result<Vec<_>, Failure> = keys.iter().map(|key| key.parse().map(keystroke)).collect();
-                self.type_into(target, Gesture::Step, json!({"value": text, "keys": keys.len()}), strokes?.concat())
-                    .await?;
+                let strokes: Result<Vec<_>, Failure> =
+                    keys.iter().map(|key| key.parse().map(keystroke)).collect();
+                self.type_into(
+                    target,
+                    Gesture::Step,
+                    json!({"value": text, "keys": keys.len()}),
+                    strokes?.concat(),
+                )
+                .await?;
             }
             entry => {
                 let inputs = match (text, fill.slowly || entry == Entry::Type) {
@@ -163,29 +241,47 @@ impl Run<'_> {
                     (_, true) => keystrokes(text),
                     (_, false) => vec![insertion(text), end_of_typing()],
                 };
-                self.type_into(target, Gesture::Text, Value::Null, inputs).await?;
+                self.type_into(target, Gesture::Text, Value::Null, inputs)
+                    .await?;
             }
         }
         let stirs = self.page.read(|tab| tab.traffic.stirs).ok();
-        let at_once = self.read_back::<Comparison>(target, "compareValue", json!(text)).await?;
+        let at_once = self
+            .read_back::<Comparison>(target, "compareValue", json!(text))
+            .await?;
         self.settle(patience).await?;
-        let Some(Comparison { held, shown, .. }) = self.read_back(target, "compareValue", json!(text)).await? else {
+        let Some(Comparison { held, shown, .. }) =
+            self.read_back(target, "compareValue", json!(text)).await?
+        else {
             if self.page.check().is_ok() && self.check_identity(target).is_ok() {
-                self.page.note(format!("The {} could not be read back. See what the page holds.", self.name(target)));
+                self.page.note(format!(
+                    "The {} could not be read back. See what the page holds.",
+                    self.name(target)
+                ));
             }
             return Ok(typed);
         };
-        // A field that sends its content by itself, as one for a code does, may well clear itself afterwards.
+        // A field that sends its content by itself, as one for a code does, may well clear itself
+        // afterwards.
         let sent = at_once.is_some_and(|first| first.held != Held::No)
             && self.page.read(|tab| tab.traffic.stirs).ok() != stirs;
         let name = self.name(target);
         match held {
             Held::Exactly => {}
             Held::No if !sent => {
-                let hint = if fill.slowly { "" } else { " If it needs key presses, fill it slowly." };
-                return Err(rejected(format!("The {name} did not accept the text, and holds {shown}.{hint}")).into());
+                let hint = if fill.slowly {
+                    ""
+                } else {
+                    " If it needs key presses, fill it slowly."
+                };
+                return Err(rejected(format!(
+                    "The {name} did not accept the text, and holds {shown}.{hint}"
+                ))
+                .into());
             }
-            Held::Reformatted | Held::No => self.page.note(format!("The {name} changed the text, and holds {shown}.")),
+            Held::Reformatted | Held::No => self
+                .page
+                .note(format!("The {name} changed the text, and holds {shown}.")),
         }
         Ok(typed)
     }
@@ -195,29 +291,50 @@ impl Run<'_> {
             return Ok(fill.text.as_str().into());
         }
         // A document keeps its origin, and the guard of every other document swallows the input.
-        let secret = self.page.driver.0.secrets.reveal(&fill.secret, &target.facts.origin)?;
-        self.page.driver.update(|state| state.redactor.add_filled(secret.expose_secret()));
-        self.page.call::<()>(&target.document, "keepSecret", &[json!(target.reference)]).await?;
+        let secret = self
+            .page
+            .driver
+            .0
+            .secrets
+            .reveal(&fill.secret, &target.facts.origin)?;
+        self.page
+            .driver
+            .update(|state| state.redactor.add_filled(secret.expose_secret()));
+        self.page
+            .call::<()>(&target.document, "keepSecret", &[json!(target.reference)])
+            .await?;
         Ok(secret)
     }
 
     pub(super) async fn select(&mut self, target: &Target, values: &[String]) -> Result<(), Stop> {
-        let (reference, mut approach, mut opened) = (json!(target.reference), self.approach("focus"), false);
+        let (reference, mut approach, mut opened) =
+            (json!(target.reference), self.approach("focus"), false);
         self.aim(target, &mut approach).await?;
         loop {
             match self
                 .page
-                .call_numbering(&target.document, "planSelection", &[reference.clone(), json!(values)])
+                .call_numbering(
+                    &target.document,
+                    "planSelection",
+                    &[reference.clone(), json!(values)],
+                )
                 .await?
             {
                 Selection::Step(index) => {
-                    self.page.call::<()>(&target.document, "focus", &[reference]).await?;
+                    self.page
+                        .call::<()>(&target.document, "focus", &[reference])
+                        .await?;
                     let step = json!({"value": index, "keys": 1});
-                    break self.type_into(target, Gesture::Step, step, named_key("ArrowDown").into()).await?;
+                    break self
+                        .type_into(target, Gesture::Step, step, named_key("ArrowDown").into())
+                        .await?;
                 }
-                Selection::Click { options, toggle } => break self.click_options(target, &options, toggle).await?,
+                Selection::Click { options, toggle } => {
+                    break self.click_options(target, &options, toggle).await?;
+                }
                 Selection::Open if opened => {
-                    self.hindered(target, &approach, "shows no options when it is clicked").await?
+                    self.hindered(target, &approach, "shows no options when it is clicked")
+                        .await?
                 }
                 Selection::Open => {
                     self.click(target, Press::default()).await?;
@@ -227,17 +344,35 @@ impl Run<'_> {
             }
         }
         self.settle(Patience::Pointing).await?;
-        match self.read_back::<Option<String>>(target, "selectionMismatch", json!(values)).await?.flatten() {
-            Some(shown) => {
-                Err(rejected(format!("The {} did not keep the choice, and holds {shown}.", self.name(target))).into())
-            }
+        match self
+            .read_back::<Option<String>>(target, "selectionMismatch", json!(values))
+            .await?
+            .flatten()
+        {
+            Some(shown) => Err(rejected(format!(
+                "The {} did not keep the choice, and holds {shown}.",
+                self.name(target)
+            ))
+            .into()),
             None => self.conclude(),
         }
     }
 
-    async fn click_options(&mut self, list: &Target, options: &[String], toggle: bool) -> Result<(), Stop> {
+    async fn click_options(
+        &mut self,
+        list: &Target,
+        options: &[String],
+        toggle: bool,
+    ) -> Result<(), Stop> {
         if !self.delivered {
-            let now = self.page.call(&list.document, "read", &[json!(list.reference), Value::Null]).await?;
+            let now = self
+                .page
+                .call(
+                    &list.document,
+                    "read",
+                    &[json!(list.reference), Value::Null],
+                )
+                .await?;
             self.compare(list, &now)?;
         }
         for reference in options {
@@ -249,37 +384,63 @@ impl Run<'_> {
                 ))
                 .into());
             }
-            self.click(&option, Press::with(if toggle { CONTROL } else { 0 })).await?;
+            self.click(&option, Press::with(if toggle { CONTROL } else { 0 }))
+                .await?;
         }
         Ok(())
     }
 
     pub(super) async fn check(&mut self, target: &Target, checked: bool) -> Result<(), Stop> {
-        if self.page.call(&target.document, "isSet", &[json!(target.reference), json!(checked)]).await? {
+        if self
+            .page
+            .call(
+                &target.document,
+                "isSet",
+                &[json!(target.reference), json!(checked)],
+            )
+            .await?
+        {
             return Ok(());
         }
         self.click(target, Press::default()).await?;
         self.settle(Patience::Pointing).await?;
         if self.read_back(target, "isSet", json!(checked)).await? == Some(false) {
             let state = if checked { "not checked" } else { "checked" };
-            return Err(rejected(format!("The {} was clicked, and is still {state}.", self.name(target))).into());
+            return Err(rejected(format!(
+                "The {} was clicked, and is still {state}.",
+                self.name(target)
+            ))
+            .into());
         }
         self.conclude()
     }
 
-    /// Asks about an element after its input. `None` if the page has moved on, which is also an answer to input.
+    /// Asks about an element after its input. `None` if the page has moved on, which is also an
+    /// answer to input.
     async fn read_back<T: DeserializeOwned>(
         &self,
         target: &Target,
         method: &'static str,
         wanted: Value,
     ) -> Result<Option<T>, Stop> {
-        if self.page.check().is_err() || self.page.read(|tab| tab.navigation().is_some()).unwrap_or(true) {
+        if self.page.check().is_err()
+            || self
+                .page
+                .read(|tab| tab.navigation().is_some())
+                .unwrap_or(true)
+        {
             return Ok(None);
         }
-        match self.page.call(&target.document, method, &[json!(target.reference), wanted]).await {
+        match self
+            .page
+            .call(&target.document, method, &[json!(target.reference), wanted])
+            .await
+        {
             Err(Stop::Failed(failure))
-                if matches!(failure.reason(), Reason::PageHung | Reason::TabCrashed | Reason::BrowserCrashed) =>
+                if matches!(
+                    failure.reason(),
+                    Reason::PageHung | Reason::TabCrashed | Reason::BrowserCrashed
+                ) =>
             {
                 Err(failure.into())
             }
@@ -291,5 +452,9 @@ impl Run<'_> {
 /// Says how far an action of several steps has got.
 fn in_step(progress: &str, stop: Stop) -> Stop {
     let failure = Failure::from(stop);
-    Failure { message: format!("{progress} {}", failure.message), ..failure }.into()
+    Failure {
+        message: format!("{progress} {}", failure.message),
+        ..failure
+    }
+    .into()
 }

@@ -1,4 +1,5 @@
-//! Maps points from a frame to the tab's viewport, through every frame above it and their transforms.
+//! Maps points from a frame to the tab's viewport, through every frame above it and their
+//! transforms.
 
 use std::time::Duration;
 
@@ -33,7 +34,8 @@ pub(super) enum Aim {
     Obstacle(String),
 }
 
-/// The corners of a box, clockwise from its own top left, in the viewport of the topmost frame of its process.
+/// The corners of a box, clockwise from its own top left, in the viewport of the topmost frame of
+/// its process.
 #[derive(Clone, Copy, Deserialize)]
 struct Quad([f64; 8]);
 
@@ -58,7 +60,11 @@ impl Run<'_> {
     }
 
     /// Waits until the element can be reached, and gives the point in the tab's viewport.
-    pub(super) async fn aim(&self, target: &Target, approach: &mut Approach) -> Result<Point, Stop> {
+    pub(super) async fn aim(
+        &self,
+        target: &Target,
+        approach: &mut Approach,
+    ) -> Result<Point, Stop> {
         loop {
             match self.page.aim_once(target, approach).await? {
                 Aim::Spot(Spot { x, y, .. }) => return Ok(Point { x, y }),
@@ -67,17 +73,26 @@ impl Run<'_> {
         }
     }
 
-    pub(super) async fn hindered(&self, target: &Target, approach: &Approach, obstacle: &str) -> Result<(), Stop> {
+    pub(super) async fn hindered(
+        &self,
+        target: &Target,
+        approach: &Approach,
+        obstacle: &str,
+    ) -> Result<(), Stop> {
         self.check_identity(target)?;
         self.page.hindered(target, approach, obstacle).await
     }
 }
 
 impl Page {
-    /// Waits until a press would reach the element, so that nobody is asked about one that cannot be made.
+    /// Waits until a press would reach the element, so that nobody is asked about one that cannot
+    /// be made.
     pub(super) async fn await_reach(&self, target: &Target) -> Result<(), Stop> {
         // It may still move: where it is matters only when it is pressed.
-        let mut approach = Approach { hurry_at: Instant::now(), ..self.approach("press") };
+        let mut approach = Approach {
+            hurry_at: Instant::now(),
+            ..self.approach("press")
+        };
         while let Aim::Obstacle(obstacle) = self.aim_once(target, &mut approach).await? {
             self.hindered(target, &approach, &obstacle).await?;
         }
@@ -87,14 +102,23 @@ impl Page {
     fn approach(&self, purpose: &'static str) -> Approach {
         let within = |wait: Duration| self.budget.within(wait);
         let wait = self.driver.read(|state| state.limits.element_wait);
-        Approach { purpose, retries: 0, hurry_at: within(wait * 3 / 4), give_up_at: within(wait) }
+        Approach {
+            purpose,
+            retries: 0,
+            hurry_at: within(wait * 3 / 4),
+            give_up_at: within(wait),
+        }
     }
 
     async fn aim_once(&self, target: &Target, approach: &mut Approach) -> Result<Aim, Stop> {
         // What never stops moving is aimed at all the same: the guard stops a press that misses.
         let patient = Instant::now() < approach.hurry_at;
-        let how = json!({"purpose": approach.purpose, "retries": approach.retries, "patient": patient});
-        match self.call(&target.document, "aim", &[json!(target.reference), how]).await? {
+        let how =
+            json!({"purpose": approach.purpose, "retries": approach.retries, "patient": patient});
+        match self
+            .call(&target.document, "aim", &[json!(target.reference), how])
+            .await?
+        {
             Aim::Spot(spot) => {
                 let lifted = self.lift(&target.document, spot).await?;
                 approach.retries += u32::from(matches!(lifted, Aim::Obstacle(_)));
@@ -105,44 +129,81 @@ impl Page {
     }
 
     /// Pauses before the next attempt, or fails if the time for attempts is up.
-    async fn hindered(&self, target: &Target, approach: &Approach, obstacle: &str) -> Result<(), Stop> {
+    async fn hindered(
+        &self,
+        target: &Target,
+        approach: &Approach,
+        obstacle: &str,
+    ) -> Result<(), Stop> {
         if Instant::now() >= approach.give_up_at {
-            return Err(rejected(format!("The {} {obstacle}.", target.facts.describe(&self.driver.mask()))).into());
+            return Err(rejected(format!(
+                "The {} {obstacle}.",
+                target.facts.describe(&self.driver.mask())
+            ))
+            .into());
         }
-        self.watch(tokio::time::sleep(Duration::from_millis(30))).await
+        self.watch(tokio::time::sleep(Duration::from_millis(30)))
+            .await
     }
 
-    /// The left, top, right and bottom of an element in the tab's viewport, once it has been scrolled into view.
-    pub(in crate::driver) async fn bounds(&self, document: &Document, reference: &str) -> Result<[f64; 4], Stop> {
-        if !self.call::<bool>(document, "reveal", &[json!(reference)]).await? {
+    /// The left, top, right and bottom of an element in the tab's viewport, once it has been
+    /// scrolled into view.
+    pub(in crate::driver) async fn bounds(
+        &self,
+        document: &Document,
+        reference: &str,
+    ) -> Result<[f64; 4], Stop> {
+        if !self
+            .call::<bool>(document, "reveal", &[json!(reference)])
+            .await?
+        {
             return Err(rejected(format!("The element {reference} is not visible.")).into());
         }
         if document.parent_id.is_some() {
             // Frames in other processes scroll a moment later.
-            self.call::<Value>(&self.main_document().await?, "awaitScroll", &[]).await?;
+            self.call::<Value>(&self.main_document().await?, "awaitScroll", &[])
+                .await?;
         }
         self.present_bounds(document, reference).await
     }
 
     /// Where an element is now, in shares of the tab's viewport. Nothing is scrolled.
-    pub(in crate::driver) async fn region(&self, document: &Document, reference: &str) -> Result<Region, Stop> {
+    pub(in crate::driver) async fn region(
+        &self,
+        document: &Document,
+        reference: &str,
+    ) -> Result<Region, Stop> {
         let [left, top, right, bottom] = self.present_bounds(document, reference).await?;
-        match self.call(&self.main_document().await?, "pageSpot", &[]).await? {
-            Aim::Spot(Spot { width, height, .. }) => {
-                Ok(Region { left: left / width, top: top / height, right: right / width, bottom: bottom / height })
-            }
+        match self
+            .call(&self.main_document().await?, "pageSpot", &[])
+            .await?
+        {
+            Aim::Spot(Spot { width, height, .. }) => Ok(Region {
+                left: left / width,
+                top: top / height,
+                right: right / width,
+                bottom: bottom / height,
+            }),
             Aim::Obstacle(obstacle) => Err(rejected(format!("The page {obstacle}.")).into()),
         }
     }
 
     async fn present_bounds(&self, document: &Document, reference: &str) -> Result<[f64; 4], Stop> {
         let object = self.element(document, reference).await?;
-        let mut corners = self.boxes(document, json!({ "objectId": object })).await?.border.corners();
+        let mut corners = self
+            .boxes(document, json!({ "objectId": object }))
+            .await?
+            .border
+            .corners();
         let mut child = document.clone();
         while let Some(parent_id) = &child.parent_id {
             let parent = self.document(parent_id).await?;
             if parent.world.session.id() != child.world.session.id() {
-                let Aim::Spot(Spot { width, height, .. }) = self.call(&child, "pageSpot", &[]).await? else { break };
+                let Aim::Spot(Spot { width, height, .. }) =
+                    self.call(&child, "pageSpot", &[]).await?
+                else {
+                    break;
+                };
                 let window = self.window_of(&child, &parent).await?;
                 corners = corners.map(|corner| window.at(corner.x / width, corner.y / height));
             }
@@ -151,15 +212,21 @@ impl Page {
         let extremes = |[left, top, right, bottom]: [f64; 4], Point { x, y }| {
             [left.min(x), top.min(y), right.max(x), bottom.max(y)]
         };
-        Ok(corners.into_iter().fold([f64::MAX, f64::MAX, f64::MIN, f64::MIN], extremes))
+        Ok(corners
+            .into_iter()
+            .fold([f64::MAX, f64::MAX, f64::MIN, f64::MIN], extremes))
     }
 
-    /// Carries a spot up to the main frame, asking each frame on the way whether something covers it.
+    /// Carries a spot up to the main frame, asking each frame on the way whether something covers
+    /// it.
     async fn lift(&self, document: &Document, mut spot: Spot) -> Result<Aim, Stop> {
         let mut child = document.clone();
         while let Some(parent_id) = &child.parent_id {
             let parent = self.document(parent_id).await?;
-            let mut point = self.window_of(&child, &parent).await?.at(spot.x / spot.width, spot.y / spot.height);
+            let mut point = self
+                .window_of(&child, &parent)
+                .await?
+                .at(spot.x / spot.width, spot.y / spot.height);
             let above = match &parent.parent_id {
                 Some(id) => Some(self.document(id).await?),
                 None => None,
@@ -171,7 +238,12 @@ impl Page {
             if !(point.x.is_finite() && point.y.is_finite()) {
                 return Ok(Aim::Obstacle("is in a frame that is not visible".into()));
             }
-            let arguments = [json!(child.frame_id), json!(point.x), json!(point.y), json!(above.is_some())];
+            let arguments = [
+                json!(child.frame_id),
+                json!(point.x),
+                json!(point.y),
+                json!(above.is_some()),
+            ];
             match self.call(&parent, "through", &arguments).await? {
                 Aim::Spot(lifted) => spot = lifted,
                 obstacle => return Ok(obstacle),
@@ -195,13 +267,19 @@ impl Page {
         struct Model {
             model: Boxes,
         }
-        Ok(self.ask::<Model>(document.world.session.call_raw("DOM.getBoxModel", node)).await?.model)
+        Ok(self
+            .ask::<Model>(document.world.session.call_raw("DOM.getBoxModel", node))
+            .await?
+            .model)
     }
 }
 
 impl Quad {
     fn corners(self) -> [Point; 4] {
-        [0, 2, 4, 6].map(|index| Point { x: self.0[index], y: self.0[index + 1] })
+        [0, 2, 4, 6].map(|index| Point {
+            x: self.0[index],
+            y: self.0[index + 1],
+        })
     }
 
     /// The point at these fractions of its width and height, under any perspective.
@@ -214,10 +292,14 @@ impl Quad {
         let along = |a: f64, b: f64, d: f64| {
             (a + (b - a + g * b) * across + (d - a + h * d) * down) / (1.0 + g * across + h * down)
         };
-        Point { x: along(a.x, b.x, d.x), y: along(a.y, b.y, d.y) }
+        Point {
+            x: along(a.x, b.x, d.x),
+            y: along(a.y, b.y, d.y),
+        }
     }
 
-    /// The inverse of [`Quad::at`], exact without perspective. It serves only to look for what covers a frame.
+    /// The inverse of [`Quad::at`], exact without perspective. It serves only to look for what
+    /// covers a frame.
     fn fractions(self, point: Point) -> Point {
         let [a, b, _, d] = self.corners();
         let (x, y) = (point.x - a.x, point.y - a.y);

@@ -108,11 +108,20 @@ impl GuardReport {
 }
 
 impl Run<'_> {
-    /// Announces a gesture, and checks that what the guard will hold the page to is what was prepared.
-    pub(super) async fn arm(&self, target: &Target, gesture: Gesture, step: Value) -> Result<Armed, Stop> {
+    /// Announces a gesture, and checks that what the guard will hold the page to is what was
+    /// prepared.
+    pub(super) async fn arm(
+        &self,
+        target: &Target,
+        gesture: Gesture,
+        step: Value,
+    ) -> Result<Armed, Stop> {
         let (page, document) = (&self.page, &target.document);
         let token = page.update(|tab| {
-            tab.guard = GuardReport { token: tab.guard.token + 1, ..Default::default() };
+            tab.guard = GuardReport {
+                token: tab.guard.token + 1,
+                ..Default::default()
+            };
             tab.guard.token
         });
         let token = token.ok_or(Stop::TabClosed)?;
@@ -120,11 +129,20 @@ impl Run<'_> {
         let scope = judged.then(|| self.plan.scope.for_script(document));
         let choosing = matches!(self.plan.action, Action::Upload(_));
         let order = json!({"token": token, "gesture": gesture, "scope": scope, "step": step, "choosing": choosing});
-        let reading = page.call::<Reading>(document, "arm", &[json!(target.reference), order]).await;
+        let reading = page
+            .call::<Reading>(document, "arm", &[json!(target.reference), order])
+            .await;
         let reading = reading.inspect_err(|_| document.world.tell("standDown", &[token.into()]))?;
-        let armed = Armed { document: document.clone(), token, gesture, reading, disarmed: false };
+        let armed = Armed {
+            document: document.clone(),
+            token,
+            gesture,
+            reading,
+            disarmed: false,
+        };
         let mut whole = armed.reading.clone();
-        page.add_other_frames(&mut whole, document, &self.plan.scope).await?;
+        page.add_other_frames(&mut whole, document, &self.plan.scope)
+            .await?;
         // What is dragged, or dragged over, may change the page as it goes.
         if gesture == Gesture::Drop {
             self.check_identity(target)?
@@ -137,8 +155,10 @@ impl Run<'_> {
 
     /// Sends events without waiting for one before the next, which would cost a frame each.
     pub(super) async fn send(&self, inputs: Vec<Input>) -> Result<(), Stop> {
-        let replies: Vec<_> =
-            inputs.into_iter().map(|(method, event)| self.page.session.send_raw(method, event)).collect();
+        let replies: Vec<_> = inputs
+            .into_iter()
+            .map(|(method, event)| self.page.session.send_raw(method, event))
+            .collect();
         self.page.wait(try_join_all(replies)).await??;
         Ok(())
     }
@@ -173,19 +193,31 @@ impl Run<'_> {
         // The answer comes after all reports, but not at all once a navigation has started.
         let leaving = page.driver.until(|state| {
             let tab = state.tab(page.tab)?;
-            let pending = tab.lineage(&armed.document.frame_id).filter_map(|(_, frame)| frame.pending.as_ref());
-            (tab.guard.is_conclusive() && pending.into_iter().any(|navigation| navigation.loader.is_some()))
-                .then_some(())
+            let pending = tab
+                .lineage(&armed.document.frame_id)
+                .filter_map(|(_, frame)| frame.pending.as_ref());
+            (tab.guard.is_conclusive()
+                && pending
+                    .into_iter()
+                    .any(|navigation| navigation.loader.is_some()))
+            .then_some(())
         });
         let stir = tokio::select! {
             biased;
             stir = page.call(&armed.document, "disarm", &[armed.token.into()]) => stir?,
             () = leaving => Stir::default(),
         };
-        if let Some((earlier, _)) = self.stirred.take_if(|(earlier, _)| earlier.frame_id != armed.document.frame_id) {
+        if let Some((earlier, _)) = self
+            .stirred
+            .take_if(|(earlier, _)| earlier.frame_id != armed.document.frame_id)
+        {
             earlier.world.tell("endAction", &[]);
         }
-        let timers = stir.timers || self.stirred.as_ref().is_some_and(|(_, earlier)| earlier.timers);
+        let timers = stir.timers
+            || self
+                .stirred
+                .as_ref()
+                .is_some_and(|(_, earlier)| earlier.timers);
         self.stirred = Some((armed.document.clone(), Stir { timers, ..stir }));
         Ok(())
     }
@@ -197,14 +229,25 @@ impl Run<'_> {
         ended: Result<(), Stop>,
     ) -> Result<Delivery, Stop> {
         let driver = &self.page.driver;
-        let report = || driver.read(|state| state.guard_report(self.page.tab).cloned().unwrap_or_default());
+        let report = || {
+            driver.read(|state| {
+                state
+                    .guard_report(self.page.tab)
+                    .cloned()
+                    .unwrap_or_default()
+            })
+        };
         if !report().pressed
             && !report().is_conclusive()
             && !armed.reading.blind
             && !matches!(ended, Err(Stop::Failed(_)))
         {
-            let heard = driver
-                .until(|state| state.guard_report(self.page.tab).filter(|r| r.astray || r.is_conclusive()).map(drop));
+            let heard = driver.until(|state| {
+                state
+                    .guard_report(self.page.tab)
+                    .filter(|r| r.astray || r.is_conclusive())
+                    .map(drop)
+            });
             let _ = timeout(ASTRAY_PATIENCE, heard).await;
         }
         let report = report();
@@ -221,7 +264,10 @@ impl Run<'_> {
         }
         // A press that opens a dialog, leaves the page or closes the tab has been acted on.
         let acted_on = report.pressed
-            && matches!(ended, Err(Stop::Dialog(_) | Stop::Navigating | Stop::Replaced | Stop::TabClosed));
+            && matches!(
+                ended,
+                Err(Stop::Dialog(_) | Stop::Navigating | Stop::Replaced | Stop::TabClosed)
+            );
         let held = report.pressed && armed.gesture == Gesture::Drag;
         if report.done
             || acted_on
@@ -230,28 +276,45 @@ impl Run<'_> {
         {
             self.confirm_input();
             return match ended {
-                Err(Stop::Failed(failure)) if !super::settle::only_ends_waiting(&failure) => Err(failure.into()),
+                Err(Stop::Failed(failure)) if !super::settle::only_ends_waiting(&failure) => {
+                    Err(failure.into())
+                }
                 _ => Ok(Delivery::Done),
             };
         }
         if report.astray && !report.pressed {
             self.doubt = None;
-            return ended
-                .map(|()| Delivery::Missed("is in a frame that does not have the pointer or the focus".into()));
+            return ended.map(|()| {
+                Delivery::Missed("is in a frame that does not have the pointer or the focus".into())
+            });
         }
         ended?;
-        Err(rejected(format!("The {} did not confirm the input.", self.name(target))).into())
+        Err(rejected(format!(
+            "The {} did not confirm the input.",
+            self.name(target)
+        ))
+        .into())
     }
 
     fn explain_refusal(&self, target: &Target, armed: &Armed, refusal: Refusal) -> Failure {
         let (mask, before) = (self.page.driver.mask(), &armed.reading);
         let change = refusal.now.and_then(|now| {
-            let evidence = || before.evidence.as_ref()?.difference(now.evidence.as_ref()?, &mask);
-            before.facts.difference(&now.facts, self.approved, &mask).or_else(evidence)
+            let evidence = || {
+                before
+                    .evidence
+                    .as_ref()?
+                    .difference(now.evidence.as_ref()?, &mask)
+            };
+            before
+                .facts
+                .difference(&now.facts, self.approved, &mask)
+                .or_else(evidence)
         });
         let name = self.name(target);
         stale(match change {
-            Some(change) => format!("The page changed as the input for the {name} arrived: {change}."),
+            Some(change) => {
+                format!("The page changed as the input for the {name} arrived: {change}.")
+            }
             None => format!("The {name} {}.", refusal.cause),
         })
     }

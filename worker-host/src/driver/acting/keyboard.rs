@@ -9,7 +9,8 @@ use super::execute::Run;
 use super::guard::{Delivery, Gesture, Input};
 use crate::driver::page::{Stop, rejected};
 
-/// The plain character, the shifted one, the DOM code and the key code of each key that is not a letter or digit.
+/// The plain character, the shifted one, the DOM code and the key code of each key that is not a
+/// letter or digit.
 const PUNCTUATION: [(char, char, &str, u32); 12] = [
     (' ', ' ', "Space", 32),
     (';', ':', "Semicolon", 186),
@@ -30,9 +31,17 @@ impl Run<'_> {
     pub(super) async fn press(&mut self, target: &Target, press: &v1::Press) -> Result<(), Stop> {
         if !press.r#ref.is_empty() {
             self.aim(target, &mut self.approach("focus")).await?;
-            self.page.call::<()>(&target.document, "focus", &[json!(target.reference)]).await?;
+            self.page
+                .call::<()>(&target.document, "focus", &[json!(target.reference)])
+                .await?;
         }
-        self.type_into(target, Gesture::Key, Value::Null, keystroke(press.key.parse()?).into()).await
+        self.type_into(
+            target,
+            Gesture::Key,
+            Value::Null,
+            keystroke(press.key.parse()?).into(),
+        )
+        .await
     }
 
     pub(super) async fn type_into(
@@ -45,29 +54,45 @@ impl Run<'_> {
         let armed = self.arm(target, gesture, step).await?;
         match self.deliver(target, armed, inputs).await? {
             Delivery::Done => Ok(()),
-            Delivery::Missed(obstacle) => Err(rejected(format!("The {} {obstacle}.", self.name(target))).into()),
+            Delivery::Missed(obstacle) => {
+                Err(rejected(format!("The {} {obstacle}.", self.name(target))).into())
+            }
         }
     }
 }
 
 pub(super) fn named_key(name: &'static str) -> [Input; 2] {
-    keystroke(Chord { modifiers: 0, key: Key::Named(name) })
+    keystroke(Chord {
+        modifiers: 0,
+        key: Key::Named(name),
+    })
 }
 
 pub(super) fn insertion(text: &str) -> Input {
     ("Input.insertText", json!({ "text": text }))
 }
 
-/// What an on-screen keyboard sends after its text. Many pages look at a field only when a key comes up.
+/// What an on-screen keyboard sends after its text. Many pages look at a field only when a key
+/// comes up.
 pub(super) fn end_of_typing() -> Input {
-    ("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": "Unidentified"}))
+    (
+        "Input.dispatchKeyEvent",
+        json!({"type": "keyUp", "key": "Unidentified"}),
+    )
 }
 
-/// A key for each character. A line break or tab is inserted, since its key would submit or move on.
+/// A key for each character. A line break or tab is inserted, since its key would submit or move
+/// on.
 pub(super) fn keystrokes(text: &str) -> Vec<Input> {
     let strokes = |character: char| match character {
-        _ if character.is_control() || character.len_utf16() > 1 => vec![insertion(&character.to_string())],
-        _ => keystroke(Chord { modifiers: 0, key: Key::Character(character) }).into(),
+        _ if character.is_control() || character.len_utf16() > 1 => {
+            vec![insertion(&character.to_string())]
+        }
+        _ => keystroke(Chord {
+            modifiers: 0,
+            key: Key::Character(character),
+        })
+        .into(),
     };
     text.chars().flat_map(strokes).collect()
 }
@@ -75,21 +100,37 @@ pub(super) fn keystrokes(text: &str) -> Vec<Input> {
 pub(super) fn keystroke(Chord { modifiers, key }: Chord) -> [Input; 2] {
     let (name, code, key_code, text) = match key {
         Key::Named(name) => {
-            let side = if matches!(name, "Shift" | "Control" | "Alt" | "Meta") { "Left" } else { "" };
+            let side = if matches!(name, "Shift" | "Control" | "Alt" | "Meta") {
+                "Left"
+            } else {
+                ""
+            };
             (
                 name.to_owned(),
                 format!("{name}{side}"),
                 named_key_code(name),
-                if name == "Enter" { "\r".into() } else { String::new() },
+                if name == "Enter" {
+                    "\r".into()
+                } else {
+                    String::new()
+                },
             )
         }
         Key::Character(character) => {
             let (shifted, code, key_code) = physical_key(character);
-            let character = if modifiers & SHIFT == 0 { character } else { shifted };
+            let character = if modifiers & SHIFT == 0 {
+                character
+            } else {
+                shifted
+            };
             (character.to_string(), code, key_code, character.to_string())
         }
     };
-    let text = if modifiers & !SHIFT == 0 { text } else { String::new() };
+    let text = if modifiers & !SHIFT == 0 {
+        text
+    } else {
+        String::new()
+    };
     [("keyDown", text), ("keyUp", String::new())].map(|(kind, text)| {
         let event = json!({
             "type": kind, "key": name, "code": code, "windowsVirtualKeyCode": key_code, "modifiers": modifiers,
@@ -106,10 +147,15 @@ fn physical_key(character: char) -> (char, String, u32) {
         return (capital, format!("Key{capital}"), capital.into());
     }
     let mut digits = ('0'..='9').zip(SHIFTED_DIGITS.chars());
-    if let Some((digit, shifted)) = digits.find(|&(digit, shifted)| character == digit || character == shifted) {
+    if let Some((digit, shifted)) =
+        digits.find(|&(digit, shifted)| character == digit || character == shifted)
+    {
         return (shifted, format!("Digit{digit}"), digit.into());
     }
-    match PUNCTUATION.iter().find(|(plain, shifted, ..)| character == *plain || character == *shifted) {
+    match PUNCTUATION
+        .iter()
+        .find(|(plain, shifted, ..)| character == *plain || character == *shifted)
+    {
         Some(&(_, shifted, code, key_code)) => (shifted, code.into(), key_code),
         None => (character, String::new(), 0),
     }
@@ -136,6 +182,9 @@ fn named_key_code(name: &str) -> u32 {
         "Delete" => 46,
         "Meta" => 91,
         "ContextMenu" => 93,
-        _ => name.strip_prefix('F').and_then(|number| number.parse::<u32>().ok()).map_or(0, |number| 111 + number),
+        _ => name
+            .strip_prefix('F')
+            .and_then(|number| number.parse::<u32>().ok())
+            .map_or(0, |number| 111 + number),
     }
 }

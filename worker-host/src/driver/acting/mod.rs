@@ -1,7 +1,8 @@
 //! Prepares actions and executes them.
 //!
-//! Preparing binds an action to elements, navigation identity and evidence. Executing compares all three again, then
-//! announces each press or key to the guard in the page, which compares once more as the events arrive.
+//! Preparing binds an action to elements, navigation identity and evidence. Executing compares all
+//! three again, then announces each press or key to the guard in the page, which compares once more
+//! as the events arrive.
 
 mod evidence;
 mod execute;
@@ -28,7 +29,8 @@ use super::browser::frames::Identity;
 use super::browser::state::{Chooser, TabId};
 use super::page::Document;
 
-/// An action bound to a page. It holds typed text and raw evidence, so it has no `Debug` and is never stored.
+/// An action bound to a page. It holds typed text and raw evidence, so it has no `Debug` and is
+/// never stored.
 #[derive(Clone)]
 pub struct Prepared(Arc<Plan>);
 
@@ -85,6 +87,9 @@ impl Prepared {
     }
 
     pub(super) fn element(&self) -> Option<(&Document, &str)> {
-        self.0.targets.first().map(|target| (&target.document, target.reference.as_str()))
+        self.0
+            .targets
+            .first()
+            .map(|target| (&target.document, target.reference.as_str()))
     }
 }

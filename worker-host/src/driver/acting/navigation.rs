@@ -27,10 +27,16 @@ impl Page {
     /// The entry before or after the current one, and whether going there would send a form again.
     pub(super) async fn neighbour_in_history(&self, back: bool) -> Result<(i64, bool), Stop> {
         let history = self.history().await?;
-        let index = history.current_index.checked_add_signed(if back { -1 } else { 1 });
+        let index = history
+            .current_index
+            .checked_add_signed(if back { -1 } else { 1 });
         let entry = index.and_then(|index| history.entries.get(index));
-        let entry = entry
-            .ok_or_else(|| rejected(format!("The tab has no {} page.", if back { "earlier" } else { "later" })))?;
+        let entry = entry.ok_or_else(|| {
+            rejected(format!(
+                "The tab has no {} page.",
+                if back { "earlier" } else { "later" }
+            ))
+        })?;
         Ok((entry.id, self.read(|tab| entry.resends(tab))?))
     }
 }
@@ -46,17 +52,26 @@ impl Run<'_> {
         }
         self.begin_leaving().await?;
         let page = self.page.clone();
-        let reply = page.session.call_raw::<Navigated>("Page.navigate", json!({ "url": url }));
+        let reply = page
+            .session
+            .call_raw::<Navigated>("Page.navigate", json!({ "url": url }));
         // Not `watch`: a crashed tab, or one that waits for another page, can still be navigated.
-        let asked_first =
-            page.driver.until(|state| state.tab(page.tab).is_none_or(|tab| tab.dialog.is_some()).then_some(()));
+        let asked_first = page.driver.until(|state| {
+            state
+                .tab(page.tab)
+                .is_none_or(|tab| tab.dialog.is_some())
+                .then_some(())
+        });
         let arrival = async {
             tokio::select! {
                 reply = reply => Some(reply),
                 () = asked_first => None,
             }
         };
-        let arrival = page.budget.limit(timeout_at(page.budget.within(Duration::MAX), arrival)).await;
+        let arrival = page
+            .budget
+            .limit(timeout_at(page.budget.within(Duration::MAX), arrival))
+            .await;
         self.confirm_input();
         match arrival.and_then(|arrival| arrival.map_err(|_| unanswered(url))) {
             Err(failure) => {
@@ -64,12 +79,19 @@ impl Run<'_> {
                 return Err(failure.into());
             }
             Ok(None) => return Ok(()),
-            Ok(Some(Err(cdp::Error::Refused { message, .. }))) => return Err(load_failed(url, &message).into()),
+            Ok(Some(Err(cdp::Error::Refused { message, .. }))) => {
+                return Err(load_failed(url, &message).into());
+            }
             Ok(Some(reply)) => match reply? {
-                Navigated { is_download: true, .. } => {
-                    page.driver.update(|state| state.downloads.expect(Duration::from_secs(5)))
-                }
-                Navigated { error_text: Some(error), .. } if !error.is_empty() => {
+                Navigated {
+                    is_download: true, ..
+                } => page
+                    .driver
+                    .update(|state| state.downloads.expect(Duration::from_secs(5))),
+                Navigated {
+                    error_text: Some(error),
+                    ..
+                } if !error.is_empty() => {
                     self.settle(Patience::None).await?;
                     // After a redirect it is the last address that failed.
                     self.conclude()?;
@@ -92,7 +114,11 @@ impl Run<'_> {
                 (main.pending, main.awaited_until) = (Some(Navigation::commanded()), patience);
             }
         });
-        let reply = match self.plan.history_entry.and_then(|entry| u32::try_from(entry).ok()) {
+        let reply = match self
+            .plan
+            .history_entry
+            .and_then(|entry| u32::try_from(entry).ok())
+        {
             Some(entry_id) => page.session.send(NavigateToHistoryEntry { entry_id }),
             None => page.session.send_raw("Page.reload", json!({})),
         };
@@ -112,17 +138,27 @@ impl Run<'_> {
         if let Err(stop @ Stop::Dialog(_)) = self.page.check() {
             return Err(stop);
         }
-        if self.page.read(|tab| tab.main().is_some_and(|main| main.navigations == 0 && main.pending.is_none()))? {
-            // A new tab's process may still be starting. Its first page would then overtake the guard and the log of
-            // requests, unless a command sent after theirs has been answered.
-            let _ = self.page.ask(self.page.session.send_raw("Page.getFrameTree", json!({}))).await;
+        if self.page.read(|tab| {
+            tab.main()
+                .is_some_and(|main| main.navigations == 0 && main.pending.is_none())
+        })? {
+            // A new tab's process may still be starting. Its first page would then overtake the
+            // guard and the log of requests, unless a command sent after theirs has been answered.
+            let _ = self
+                .page
+                .ask(self.page.session.send_raw("Page.getFrameTree", json!({})))
+                .await;
             self.page.budget.check()?;
         }
         if self.page.read(|tab| tab.hung)? {
             // The next page may need the same process.
-            let _ =
-                timeout(Duration::from_secs(1), self.page.session.send_raw("Runtime.terminateExecution", json!({})))
-                    .await;
+            let _ = timeout(
+                Duration::from_secs(1),
+                self.page
+                    .session
+                    .send_raw("Runtime.terminateExecution", json!({})),
+            )
+            .await;
         }
         self.begin_input(false);
         self.page.update(|tab| tab.crashed = false);
@@ -147,7 +183,11 @@ impl Run<'_> {
         self.confirm_input();
         driver.update(|state| state.select(tab));
         self.page = driver.page(tab, &budget)?;
-        if url.is_empty() { Ok(()) } else { self.navigate(url).await }
+        if url.is_empty() {
+            Ok(())
+        } else {
+            self.navigate(url).await
+        }
     }
 
     pub(super) async fn close_tab(&mut self) -> Result<(), Stop> {
@@ -159,12 +199,20 @@ impl Run<'_> {
             page.driver.update(|state| state.replacing_tab = false);
             blank?;
         }
-        let (target, can_object) =
-            page.read(|tab| (tab.main_frame.clone(), !tab.crashed && !tab.hung && tab.dialog.is_none()))?;
+        let (target, can_object) = page.read(|tab| {
+            (
+                tab.main_frame.clone(),
+                !tab.crashed && !tab.hung && tab.dialog.is_none(),
+            )
+        })?;
         self.begin_input(false);
         let gone_or_asking = |asking: bool| {
-            page.driver
-                .until(move |state| state.tab(page.tab).is_none_or(|tab| asking && tab.dialog.is_some()).then_some(()))
+            page.driver.until(move |state| {
+                state
+                    .tab(page.tab)
+                    .is_none_or(|tab| asking && tab.dialog.is_some())
+                    .then_some(())
+            })
         };
         if can_object {
             page.session.send_raw("Page.close", json!({}));
@@ -181,12 +229,21 @@ impl Run<'_> {
 
     pub(super) async fn answer_dialog(&mut self, answer: &AnswerDialog) -> Result<(), Stop> {
         let page = self.page.clone();
-        let bound = self.plan.binding.dialog.as_ref().map(|dialog| &dialog.dialog_id);
+        let bound = self
+            .plan
+            .binding
+            .dialog
+            .as_ref()
+            .map(|dialog| &dialog.dialog_id);
         let open = page.read(|tab| tab.dialog.as_ref().map(|dialog| dialog.shown.clone()))?;
         let open = open
             .filter(|open| Some(&open.dialog_id) == bound)
             .ok_or_else(|| stale("That dialog is no longer open."))?;
-        if let Some(text) = answer.prompt_text.as_ref().filter(|_| asks_for_password(&open.message)) {
+        if let Some(text) = answer
+            .prompt_text
+            .as_ref()
+            .filter(|_| asks_for_password(&open.message))
+        {
             page.driver.update(|state| state.redactor.add_filled(text));
         }
         self.begin_input(true);
@@ -201,7 +258,10 @@ impl Run<'_> {
         let prompt_text = Some(answer.prompt_text.clone().unwrap_or(open.default_prompt));
         match page
             .budget
-            .limit(page.session.send(HandleJavaScriptDialog { accept: answer.accept, prompt_text }))
+            .limit(page.session.send(HandleJavaScriptDialog {
+                accept: answer.accept,
+                prompt_text,
+            }))
             .await?
         {
             Err(cdp::Error::Refused { .. }) => {
@@ -212,28 +272,48 @@ impl Run<'_> {
             Err(error) => return Err(error.into()),
         }
         let is_open = |tab: &crate::driver::browser::state::Tab| {
-            tab.dialog.as_ref().is_some_and(|now| now.shown.dialog_id == open.dialog_id)
+            tab.dialog
+                .as_ref()
+                .is_some_and(|now| now.shown.dialog_id == open.dialog_id)
         };
         let _ = page
             .budget
-            .limit(page.driver.until(|state| (!state.tab(page.tab).is_some_and(is_open)).then_some(())))
+            .limit(
+                page.driver
+                    .until(|state| (!state.tab(page.tab).is_some_and(is_open)).then_some(())),
+            )
             .await;
         if open.r#type != "beforeunload"
             && let Ok(document) = page.main_document().await
         {
-            self.stirred = page.call(&document, "digest", &[]).await.ok().map(|stir| (document, stir));
+            self.stirred = page
+                .call(&document, "digest", &[])
+                .await
+                .ok()
+                .map(|stir| (document, stir));
         }
         Ok(())
     }
 
     pub(super) async fn wait(&mut self, wait: &Wait) -> Result<(), Stop> {
         let page = &self.page;
-        let asked = wait.duration.map(|duration| time::from_wire(Some(duration)));
+        let asked = wait
+            .duration
+            .map(|duration| time::from_wire(Some(duration)));
         let until = page.budget.within(asked.unwrap_or(Duration::MAX));
         let (wanted, unwanted) = (fold(&wait.text), fold(&wait.text_gone));
         if wanted.is_empty() && unwanted.is_empty() {
-            if asked.is_some_and(|asked| asked > page.budget.deadline.saturating_duration_since(Instant::now())) {
-                return Err(Failure::invalid("That is longer than an action may take. Wait several times.").into());
+            if asked.is_some_and(|asked| {
+                asked
+                    > page
+                        .budget
+                        .deadline
+                        .saturating_duration_since(Instant::now())
+            }) {
+                return Err(Failure::invalid(
+                    "That is longer than an action may take. Wait several times.",
+                )
+                .into());
             }
             return Ok(page.budget.limit(tokio::time::sleep_until(until)).await?);
         }
@@ -246,17 +326,28 @@ impl Run<'_> {
                 Err(stop) => return Err(stop),
             };
             let missing = !text.as_ref().is_some_and(|text| text.contains(&wanted));
-            if !missing && (unwanted.is_empty() || !text.is_some_and(|text| text.contains(&unwanted))) {
+            if !missing
+                && (unwanted.is_empty() || !text.is_some_and(|text| text.contains(&unwanted)))
+            {
                 return Ok(());
             }
             if Instant::now() >= until {
-                let (text, verb) =
-                    if missing && !wanted.is_empty() { (&wait.text, "appear") } else { (&wait.text_gone, "go") };
+                let (text, verb) = if missing && !wanted.is_empty() {
+                    (&wait.text, "appear")
+                } else {
+                    (&wait.text_gone, "go")
+                };
                 let text = quoted(&page.driver.redact(text));
-                return Err(Failure::new(Reason::Timeout, format!("The text {text} did not {verb} in time.")).into());
+                return Err(Failure::new(
+                    Reason::Timeout,
+                    format!("The text {text} did not {verb} in time."),
+                )
+                .into());
             }
             // On a large page, leave it as much time as reading it takes.
-            let pause = WAIT_INTERVAL.max(started.elapsed()).min(until.saturating_duration_since(Instant::now()));
+            let pause = WAIT_INTERVAL
+                .max(started.elapsed())
+                .min(until.saturating_duration_since(Instant::now()));
             page.budget.limit(sleep(pause)).await?;
         }
     }
@@ -265,9 +356,17 @@ impl Run<'_> {
 /// The details let the egress proxy put its own reason in place of Chromium's.
 pub(super) fn load_failed(url: &str, error: &str) -> Failure {
     let url = countersign_proto::text::clip(&without_query(url), 500);
-    rejected(format!("{url} did not load: {error}.")).with("net_error", error).with("url", url)
+    rejected(format!("{url} did not load: {error}."))
+        .with("net_error", error)
+        .with("url", url)
 }
 
 fn unanswered(url: &str) -> Failure {
-    Failure::new(Reason::Timeout, format!("{} did not answer in time, and loading was stopped.", without_query(url)))
+    Failure::new(
+        Reason::Timeout,
+        format!(
+            "{} did not answer in time, and loading was stopped.",
+            without_query(url)
+        ),
+    )
 }

@@ -33,12 +33,22 @@ struct Grip {
 
 impl Press {
     pub fn of(click: &v1::Click) -> Result<Self, Failure> {
-        let modifiers = click.modifiers.iter().try_fold(0, |sum, name| modifier(name).map(|bit| sum | bit))?;
-        Ok(Self { button: click.button(), double: click.double, modifiers })
+        let modifiers = click
+            .modifiers
+            .iter()
+            .try_fold(0, |sum, name| modifier(name).map(|bit| sum | bit))?;
+        Ok(Self {
+            button: click.button(),
+            double: click.double,
+            modifiers,
+        })
     }
 
     pub fn with(modifiers: u8) -> Self {
-        Self { modifiers, ..Self::default() }
+        Self {
+            modifiers,
+            ..Self::default()
+        }
     }
 
     fn event(self, kind: &str, Point { x, y }: Point, count: u32) -> Input {
@@ -57,31 +67,54 @@ impl Press {
 }
 
 fn movement(Point { x, y }: Point) -> Input {
-    ("Input.dispatchMouseEvent", json!({"type": "mouseMoved", "x": x, "y": y}))
+    (
+        "Input.dispatchMouseEvent",
+        json!({"type": "mouseMoved", "x": x, "y": y}),
+    )
 }
 
 impl Run<'_> {
     pub(super) async fn click(&mut self, target: &Target, press: Press) -> Result<(), Stop> {
         let mut approach = self.approach("press");
         loop {
-            // Seeing the pointer arrive costs a frame. It is worth it where the page's answer to hovering must be
-            // judged, and where Chromium might send the press to another frame, or drop it.
-            let proven = target.document.parent_id.is_none() && target.document.world.notes.lock().takes_input;
+            // Seeing the pointer arrive costs a frame. It is worth it where the page's answer to
+            // hovering must be judged, and where Chromium might send the press to another frame, or
+            // drop it.
+            let proven = target.document.parent_id.is_none()
+                && target.document.world.notes.lock().takes_input;
             let careful = self.approved || !proven;
             let (point, armed) = if careful {
-                (self.point_at(target, &mut approach).await?, self.arm(target, Gesture::Click, Value::Null).await?)
+                (
+                    self.point_at(target, &mut approach).await?,
+                    self.arm(target, Gesture::Click, Value::Null).await?,
+                )
             } else {
                 // The guard holds the element to what it read, however long aiming takes.
-                let (point, armed) =
-                    tokio::join!(self.aim(target, &mut approach), self.arm(target, Gesture::Click, Value::Null));
+                let (point, armed) = tokio::join!(
+                    self.aim(target, &mut approach),
+                    self.arm(target, Gesture::Click, Value::Null)
+                );
                 (point?, armed?)
             };
             let earlier = self.page.read(|tab| tab.inputs)?;
-            let left_at = target.document.world.notes.lock().pointer.replace((point.x, point.y, earlier + 1));
+            let left_at =
+                target
+                    .document
+                    .world
+                    .notes
+                    .lock()
+                    .pointer
+                    .replace((point.x, point.y, earlier + 1));
             let arrived = careful || left_at == Some((point.x, point.y, earlier));
-            let mut inputs = if arrived { Vec::new() } else { vec![movement(point)] };
+            let mut inputs = if arrived {
+                Vec::new()
+            } else {
+                vec![movement(point)]
+            };
             for count in 1..=1 + u32::from(press.double) {
-                inputs.extend(["mousePressed", "mouseReleased"].map(|kind| press.event(kind, point, count)));
+                inputs.extend(
+                    ["mousePressed", "mouseReleased"].map(|kind| press.event(kind, point, count)),
+                );
             }
             match self.deliver(target, armed, inputs).await? {
                 Delivery::Done => return Ok(()),
@@ -109,7 +142,12 @@ impl Run<'_> {
                 target.document.world.notes.lock().takes_input = true;
                 return Ok(point);
             }
-            self.hindered(target, approach, "moves away or is covered when the pointer arrives").await?;
+            self.hindered(
+                target,
+                approach,
+                "moves away or is covered when the pointer arrives",
+            )
+            .await?;
         }
     }
 
@@ -118,8 +156,13 @@ impl Run<'_> {
         self.aim(zone, &mut self.approach("hover")).await?;
         let from = self.point_at(source, &mut self.approach("press")).await?;
         let (left, session) = (Press::default(), self.page.session.clone());
-        self.page.ask(session.send(SetInterceptDrags { enabled: true })).await?;
-        let mut grip = Grip { session, held_at: None };
+        self.page
+            .ask(session.send(SetInterceptDrags { enabled: true }))
+            .await?;
+        let mut grip = Grip {
+            session,
+            held_at: None,
+        };
         let armed = self.arm(source, Gesture::Drag, Value::Null).await?;
         self.begin_input(true);
         self.page.update(|tab| tab.dragged = None);
@@ -128,28 +171,58 @@ impl Run<'_> {
         for offset in [3.0, 8.0, 12.0] {
             if lifted.is_ok() {
                 lifted = self
-                    .send(vec![left.event("mouseMoved", Point { x: from.x + offset, y: from.y + offset }, 0)])
+                    .send(vec![left.event(
+                        "mouseMoved",
+                        Point {
+                            x: from.x + offset,
+                            y: from.y + offset,
+                        },
+                        0,
+                    )])
                     .await;
             }
         }
-        let native = if lifted.is_ok() { self.page.call(&source.document, "isDragging", &[]).await? } else { false };
+        let native = if lifted.is_ok() {
+            self.page.call(&source.document, "isDragging", &[]).await?
+        } else {
+            false
+        };
         if let Delivery::Missed(obstacle) = self.judge(source, &armed, lifted).await? {
             return Err(rejected(format!("The {} {obstacle}.", self.name(source))).into());
         }
-        // Chromium hands a native drag over to us, while one that a script draws needs only the mouse.
+        // Chromium hands a native drag over to us, while one that a script draws needs only the
+        // mouse.
         let page = self.page.clone();
-        let intercepted = page.driver.until(|state| state.tab(page.tab)?.dragged.clone());
-        let data = if native { Some(self.page.wait(intercepted).await?) } else { None };
+        let intercepted = page
+            .driver
+            .until(|state| state.tab(page.tab)?.dragged.clone());
+        let data = if native {
+            Some(self.page.wait(intercepted).await?)
+        } else {
+            None
+        };
         let carry = |kind: &str, at: Point| match &data {
-            Some(data) => ("Input.dispatchDragEvent", json!({"type": kind, "x": at.x, "y": at.y, "data": data})),
-            None => {
-                left.event(if kind == "drop" { "mouseReleased" } else { "mouseMoved" }, at, u32::from(kind == "drop"))
-            }
+            Some(data) => (
+                "Input.dispatchDragEvent",
+                json!({"type": kind, "x": at.x, "y": at.y, "data": data}),
+            ),
+            None => left.event(
+                if kind == "drop" {
+                    "mouseReleased"
+                } else {
+                    "mouseMoved"
+                },
+                at,
+                u32::from(kind == "drop"),
+            ),
         };
         let to = self.aim(zone, &mut self.approach("drop")).await?;
         for step in 1..=DRAG_STEPS {
             let share = f64::from(step) / f64::from(DRAG_STEPS);
-            let at = Point { x: from.x + (to.x - from.x) * share, y: from.y + (to.y - from.y) * share };
+            let at = Point {
+                x: from.x + (to.x - from.x) * share,
+                y: from.y + (to.y - from.y) * share,
+            };
             if data.is_none() || step == DRAG_STEPS {
                 self.send(vec![carry("dragEnter", at)]).await?;
             }
@@ -166,7 +239,11 @@ impl Run<'_> {
         }
     }
 
-    pub(super) async fn scroll(&mut self, target: Option<&Target>, scroll: &v1::Scroll) -> Result<(), Stop> {
+    pub(super) async fn scroll(
+        &mut self,
+        target: Option<&Target>,
+        scroll: &v1::Scroll,
+    ) -> Result<(), Stop> {
         self.page.check()?;
         let document = match target {
             Some(target) => target.document.clone(),
@@ -176,25 +253,36 @@ impl Run<'_> {
         let point = match (target, distance) {
             (Some(target), true) => Some(self.aim(target, &mut self.approach("hover")).await?),
             (None, true) => match self.page.call(&document, "pageSpot", &[]).await? {
-                Aim::Spot(spot) => Some(Point { x: spot.x, y: spot.y }),
-                Aim::Obstacle(obstacle) => return Err(rejected(format!("The page {obstacle}.")).into()),
+                Aim::Spot(spot) => Some(Point {
+                    x: spot.x,
+                    y: spot.y,
+                }),
+                Aim::Obstacle(obstacle) => {
+                    return Err(rejected(format!("The page {obstacle}.")).into());
+                }
             },
             (Some(_), false) => None,
             (None, false) => {
-                return Err(Failure::invalid("A scroll needs a distance, or an element to bring into view.").into());
+                return Err(Failure::invalid(
+                    "A scroll needs a distance, or an element to bring into view.",
+                )
+                .into());
             }
         };
         // The compositor takes the wheel, and must first have drawn the page as it is now.
         self.page.call::<()>(&document, "beginScroll", &[]).await?;
         self.begin_input(true);
         if let Some(point @ Point { x, y }) = point {
-            let wheel =
-                json!({"type": "mouseWheel", "x": x, "y": y, "deltaX": scroll.delta_x, "deltaY": scroll.delta_y});
+            let wheel = json!({"type": "mouseWheel", "x": x, "y": y, "deltaX": scroll.delta_x, "deltaY": scroll.delta_y});
             self.send(vec![movement(point)]).await?;
             self.send(vec![("Input.dispatchMouseEvent", wheel)]).await?;
         } else if let Some(target) = target {
             self.doubt = None;
-            if !self.page.call::<bool>(&document, "reveal", &[json!(target.reference)]).await? {
+            if !self
+                .page
+                .call::<bool>(&document, "reveal", &[json!(target.reference)])
+                .await?
+            {
                 return Err(rejected(format!("The {} is not visible.", self.name(target))).into());
             }
         }
@@ -202,7 +290,9 @@ impl Run<'_> {
         let stir = self.page.call::<Stir>(&document, "awaitScroll", &[]).await;
         let Ok(stir) = stir else { return Ok(()) };
         if distance && !stir.scrolled && !stir.changed {
-            self.page.note("Nothing scrolled in that frame: it is at its end, or does not scroll there.");
+            self.page.note(
+                "Nothing scrolled in that frame: it is at its end, or does not scroll there.",
+            );
         }
         self.stirred = Some((document, stir));
         Ok(())

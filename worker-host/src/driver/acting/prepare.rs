@@ -21,13 +21,22 @@ use crate::driver::page::{Budget, Document, Page, Stop, rejected, stale};
 use crate::driver::{Driver, REVISION};
 
 impl Driver {
-    /// `files` are the local copies of `call.artifacts`. The browser reads them when it sends them, which may be much
-    /// later, so they must stay until the session ends.
+    /// `files` are the local copies of `call.artifacts`. The browser reads them when it sends them,
+    /// which may be much later, so they must stay until the session ends.
     #[tracing::instrument(name = "page.prepare", skip_all)]
-    pub async fn prepare(&self, call: &PrepareCall, files: Vec<PathBuf>, budget: &Budget) -> Result<Prepared, Failure> {
+    pub async fn prepare(
+        &self,
+        call: &PrepareCall,
+        files: Vec<PathBuf>,
+        budget: &Budget,
+    ) -> Result<Prepared, Failure> {
         let action = call.action.as_ref().and_then(|action| action.kind.as_ref());
-        let action =
-            action.ok_or_else(|| Failure::new(Reason::DriverIncompatible, "This host does not know the action."))?;
+        let action = action.ok_or_else(|| {
+            Failure::new(
+                Reason::DriverIncompatible,
+                "This host does not know the action.",
+            )
+        })?;
         action.url().map(page_url).transpose()?;
         let page = match action {
             Action::SelectTab(v1::SelectTab { tab_id }) => {
@@ -38,56 +47,90 @@ impl Driver {
             }
             _ => self.selected_page(budget).await?,
         };
-        let plan = page.plan(call, action, files).await.map_err(|stop| self.masked(stop.into()))?;
+        let plan = page
+            .plan(call, action, files)
+            .await
+            .map_err(|stop| self.masked(stop.into()))?;
         Ok(Prepared(Arc::new(plan)))
     }
 }
 
 impl State {
     fn tab_named(&self, name: &str) -> Result<TabId, Failure> {
-        self.tabs.iter().map(|tab| tab.id).find(|id| id.to_string() == name).ok_or_else(|| {
-            let open: Vec<_> = self.tabs.iter().map(|tab| tab.id.to_string()).collect();
-            Failure::new(
-                Reason::NotFound,
-                format!("There is no tab {}. The tabs are {}.", quoted(name), open.join(", ")),
-            )
-        })
+        self.tabs
+            .iter()
+            .map(|tab| tab.id)
+            .find(|id| id.to_string() == name)
+            .ok_or_else(|| {
+                let open: Vec<_> = self.tabs.iter().map(|tab| tab.id.to_string()).collect();
+                Failure::new(
+                    Reason::NotFound,
+                    format!(
+                        "There is no tab {}. The tabs are {}.",
+                        quoted(name),
+                        open.join(", ")
+                    ),
+                )
+            })
     }
 }
 
 impl Page {
-    async fn plan(&self, call: &PrepareCall, action: &Action, files: Vec<PathBuf>) -> Result<Plan, Stop> {
-        let (controller_generation, ignore) =
-            self.driver.read(|state| (state.controller_generation, state.ignore_selectors.clone()));
+    async fn plan(
+        &self,
+        call: &PrepareCall,
+        action: &Action,
+        files: Vec<PathBuf>,
+    ) -> Result<Plan, Stop> {
+        let (controller_generation, ignore) = self
+            .driver
+            .read(|state| (state.controller_generation, state.ignore_selectors.clone()));
         let (inputs, identity) = self.read(|tab| (tab.inputs, tab.identity(&tab.main_frame)))?;
         let mut plan = Plan {
-            binding: v1::Binding { artifacts: call.artifacts.clone(), ..Default::default() },
+            binding: v1::Binding {
+                artifacts: call.artifacts.clone(),
+                ..Default::default()
+            },
             action: action.clone(),
             tab: self.tab,
             controller_generation,
             inputs,
             identity,
             targets: Vec::new(),
-            scope: Scope { ignore, pins: Vec::new() },
+            scope: Scope {
+                ignore,
+                pins: Vec::new(),
+            },
             files,
             chooser: None,
             history_entry: None,
         };
-        let snapshot = self.driver.read(|state| state.snapshots.find(&call.snapshot_id));
-        plan.binding.snapshot_id = snapshot.as_ref().map(|(id, _)| id.clone()).unwrap_or_default();
+        let snapshot = self
+            .driver
+            .read(|state| state.snapshots.find(&call.snapshot_id));
+        plan.binding.snapshot_id = snapshot
+            .as_ref()
+            .map(|(id, _)| id.clone())
+            .unwrap_or_default();
         for (reference, purpose) in named_elements(action) {
             self.check()?;
             let target = self.bind(reference, purpose).await;
             let (target, (_, sighting)) = (target?, snapshot.clone()?);
             if !self.read(|tab| sighting.shows(tab, &target.document.frame_id))? {
-                return Err(stale("The page has navigated, or another tab was selected, since that snapshot.").into());
+                return Err(stale(
+                    "The page has navigated, or another tab was selected, since that snapshot.",
+                )
+                .into());
             }
             plan.targets.push(target);
         }
-        let seen_dialog = snapshot.ok().and_then(|(_, sighting)| sighting.dialog_id.clone());
+        let seen_dialog = snapshot
+            .ok()
+            .and_then(|(_, sighting)| sighting.dialog_id.clone());
         self.examine(&mut plan, seen_dialog).await?;
         self.describe(&mut plan)?;
-        let asks = call.always_evidence || (effect::classify(&plan.binding).is_gated() && !call.skip_evidence);
+        let asks = call.always_evidence
+            || (effect::classify(&plan.binding).is_gated() && !call.skip_evidence);
         if asks && !plan.targets.is_empty() {
             self.gather_evidence(&mut plan, &call.pinned_refs).await?;
             self.describe(&mut plan)?;
@@ -108,11 +151,18 @@ impl Page {
             "" => self.focused().await?,
             _ => (self.document_of(reference).await?, reference.to_owned()),
         };
-        let Bound { reference, facts } =
-            self.call_numbering(&document, "bind", &[json!(reference), json!(purpose)]).await?;
+        let Bound { reference, facts } = self
+            .call_numbering(&document, "bind", &[json!(reference), json!(purpose)])
+            .await?;
         // After the call, so that it counts each navigation that came before the answer.
         let identity = self.read(|tab| tab.identity(&document.frame_id))?;
-        Ok(Target { document, reference, identity, facts, evidence: None })
+        Ok(Target {
+            document,
+            reference,
+            identity,
+            facts,
+            evidence: None,
+        })
     }
 
     async fn focused(&self) -> Result<(Document, String), Stop> {
@@ -135,16 +185,25 @@ impl Page {
     async fn examine(&self, plan: &mut Plan, seen_dialog: Option<String>) -> Result<(), Stop> {
         match &plan.action {
             Action::Back(_) | Action::Forward(_) => {
-                let (entry, resubmits) = self.neighbour_in_history(matches!(plan.action, Action::Back(_))).await?;
+                let (entry, resubmits) = self
+                    .neighbour_in_history(matches!(plan.action, Action::Back(_)))
+                    .await?;
                 (plan.history_entry, plan.binding.resubmits) = (Some(entry), resubmits);
             }
-            Action::Reload(_) => plan.binding.resubmits = self.read(|tab| tab.traffic.loads.shows_post())?,
+            Action::Reload(_) => {
+                plan.binding.resubmits = self.read(|tab| tab.traffic.loads.shows_post())?
+            }
             Action::Dialog(_) => {
                 let mask = self.driver.mask();
-                let dialog = self.read(|tab| tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)))?;
-                let dialog = dialog.ok_or_else(|| rejected("No dialog is open in the selected tab."))?;
+                let dialog =
+                    self.read(|tab| tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)))?;
+                let dialog =
+                    dialog.ok_or_else(|| rejected("No dialog is open in the selected tab."))?;
                 if seen_dialog.is_some_and(|seen| seen != dialog.dialog_id) {
-                    return Err(stale("Another dialog has taken the place of the one in that snapshot.").into());
+                    return Err(stale(
+                        "Another dialog has taken the place of the one in that snapshot.",
+                    )
+                    .into());
                 }
                 plan.binding.dialog = Some(dialog);
             }
@@ -155,8 +214,10 @@ impl Page {
                         self.examine_fill(fill, Some(target))?;
                     }
                     if matches!(target.facts.kind, Kind::Submit | Kind::Button | Kind::Other) {
-                        let message =
-                            format!("{} may do more than set a field. Act on it separately.", target.reference);
+                        let message = format!(
+                            "{} may do more than set a field. Act on it separately.",
+                            target.reference
+                        );
                         return Err(Failure::invalid(message).into());
                     }
                 }
@@ -164,7 +225,11 @@ impl Page {
             Action::Press(_) => self.protect_echoes(&mut plan.targets).await?,
             Action::Upload(_) => self.examine_upload(plan).await?,
             Action::Download(_) if self.driver.0.tabs.download_folder().is_none() => {
-                return Err(Failure::new(Reason::DriverIncompatible, "This browser cannot hand over downloads.").into());
+                return Err(Failure::new(
+                    Reason::DriverIncompatible,
+                    "This browser cannot hand over downloads.",
+                )
+                .into());
             }
             Action::Navigate(_)
             | Action::Click(_)
@@ -184,22 +249,37 @@ impl Page {
 
     fn examine_fill(&self, fill: &Fill, target: Option<&Target>) -> Result<(), Failure> {
         match target {
-            Some(target) if !fill.secret.is_empty() => {
-                drop(self.driver.0.secrets.reveal(&fill.secret, &target.facts.origin)?)
-            }
-            Some(target) if target.facts.secret => self.driver.update(|state| state.redactor.add_filled(&fill.text)),
+            Some(target) if !fill.secret.is_empty() => drop(
+                self.driver
+                    .0
+                    .secrets
+                    .reveal(&fill.secret, &target.facts.origin)?,
+            ),
+            Some(target) if target.facts.secret => self
+                .driver
+                .update(|state| state.redactor.add_filled(&fill.text)),
             _ => {}
         }
         Ok(())
     }
 
-    /// Keys could cut a secret that a page has copied into an ordinary field down to a part that is not recognised.
+    /// Keys could cut a secret that a page has copied into an ordinary field down to a part that is
+    /// not recognised.
     async fn protect_echoes(&self, targets: &mut [Target]) -> Result<(), Stop> {
         let mask = self.driver.mask();
         for target in targets.iter_mut().filter(|_| !mask.is_empty()) {
-            let present = mask.within(&self.call::<String>(&target.document, "exposure", &[]).await?);
+            let present = mask.within(
+                &self
+                    .call::<String>(&target.document, "exposure", &[])
+                    .await?,
+            );
             if !present.is_empty() {
-                self.call::<()>(&target.document, "markSecrets", &[json!(present.spellings())]).await?;
+                self.call::<()>(
+                    &target.document,
+                    "markSecrets",
+                    &[json!(present.spellings())],
+                )
+                .await?;
                 *target = self.bind(&target.reference, "any").await?;
             }
         }
@@ -208,7 +288,9 @@ impl Page {
 
     async fn gather_evidence(&self, plan: &mut Plan, pins: &[String]) -> Result<(), Stop> {
         for pin in pins {
-            plan.scope.pins.push((self.document_of(pin).await?, pin.clone()));
+            plan.scope
+                .pins
+                .push((self.document_of(pin).await?, pin.clone()));
         }
         if let Some(first) = plan.targets.first() {
             self.compose_for_approver(first).await?;
@@ -217,7 +299,11 @@ impl Page {
             }
         }
         // The fields of a form are all in the evidence of the first.
-        let judged = if matches!(plan.action, Action::FillForm(_)) { 1 } else { plan.targets.len() };
+        let judged = if matches!(plan.action, Action::FillForm(_)) {
+            1
+        } else {
+            plan.targets.len()
+        };
         for target in plan.targets.iter_mut().take(judged) {
             let reading = self.read_evidence(target, &plan.scope).await?;
             (target.facts, target.evidence) = (reading.facts, reading.evidence);
@@ -229,28 +315,41 @@ impl Page {
         Ok(match &plan.action {
             Action::Click(_) | Action::Download(_) | Action::Drag(_) => true,
             Action::Check(check) => {
-                !self.call::<bool>(&first.document, "isSet", &[json!(first.reference), json!(check.checked)]).await?
+                !self
+                    .call::<bool>(
+                        &first.document,
+                        "isSet",
+                        &[json!(first.reference), json!(check.checked)],
+                    )
+                    .await?
             }
             Action::Upload(_) => plan.chooser.is_none() && !self.is_file_input(first).await?,
             _ => false,
         })
     }
 
-    /// Lets the page do now what it would otherwise do as the action runs: tidy the field that loses the focus, and
-    /// load what scrolls into view.
+    /// Lets the page do now what it would otherwise do as the action runs: tidy the field that
+    /// loses the focus, and load what scrolls into view.
     async fn compose_for_approver(&self, target: &Target) -> Result<(), Stop> {
         let reference = json!(target.reference);
         self.update(|tab| tab.traffic.begin(true));
         let composed = async {
             let (holder, _) = self.focused().await?;
-            let within = if holder.frame_id == target.document.frame_id { reference.clone() } else { Value::Null };
+            let within = if holder.frame_id == target.document.frame_id {
+                reference.clone()
+            } else {
+                Value::Null
+            };
             let left = self.call::<bool>(&holder, "leaveField", &[within]).await?;
-            self.driver.update(|state| state.fields_left += u64::from(left));
-            self.call::<bool>(&target.document, "reveal", &[reference]).await?;
+            self.driver
+                .update(|state| state.fields_left += u64::from(left));
+            self.call::<bool>(&target.document, "reveal", &[reference])
+                .await?;
             if left {
                 self.call::<Stir>(&holder, "digest", &[]).await?;
                 self.update(|tab| tab.traffic.input_handled());
-                self.settle(Some(&holder), Stir::default(), Patience::None).await?;
+                self.settle(Some(&holder), Stir::default(), Patience::None)
+                    .await?;
             }
             Ok(())
         };
@@ -263,10 +362,20 @@ impl Page {
     fn describe(&self, plan: &mut Plan) -> Result<(), Stop> {
         let (mask, key) = (self.driver.mask(), &self.driver.0.digest_key);
         let (tab, origin) = self.read(|tab| {
-            let asking = tab.dialog.as_ref().filter(|_| plan.binding.dialog.is_some());
-            (tab.describe(true, &mask), asking.map_or_else(|| origin_of(tab.url()), |dialog| dialog.origin.clone()))
+            let asking = tab
+                .dialog
+                .as_ref()
+                .filter(|_| plan.binding.dialog.is_some());
+            (
+                tab.describe(true, &mask),
+                asking.map_or_else(|| origin_of(tab.url()), |dialog| dialog.origin.clone()),
+            )
         })?;
-        let evidence: Vec<_> = plan.targets.iter().filter_map(|target| target.evidence.as_ref()).collect();
+        let evidence: Vec<_> = plan
+            .targets
+            .iter()
+            .filter_map(|target| target.evidence.as_ref())
+            .collect();
         let facts: Vec<_> = plan.targets.iter().map(|target| &target.facts).collect();
         let seen = serde_json::to_vec(&(facts, &evidence)).unwrap_or_default();
         let (action, shortened) = shown_action(plan, &mask);
@@ -277,7 +386,11 @@ impl Page {
             origin,
             url: without_query(&tab.url),
             title: tab.title,
-            elements: plan.targets.iter().map(|target| target.facts.display(&target.reference, &mask)).collect(),
+            elements: plan
+                .targets
+                .iter()
+                .map(|target| target.facts.display(&target.reference, &mask))
+                .collect(),
             evidence: Evidence::display(&evidence, &mask),
             evidence_digest: key.digest(&[&seen]),
             driver_revision: REVISION.into(),
@@ -287,10 +400,18 @@ impl Page {
             plan.binding.evidence.get_or_insert_default().truncated = true;
         }
         if let Some(chooser) = &plan.chooser {
-            let origin = self.read(|tab| tab.frames.get(&chooser.frame_id).map(|frame| origin_of(&frame.url)))?;
+            let origin = self.read(|tab| {
+                tab.frames
+                    .get(&chooser.frame_id)
+                    .map(|frame| origin_of(&frame.url))
+            })?;
             let (role, name) = ("dialog".into(), "File chooser".into());
-            plan.binding.elements =
-                vec![v1::Element { role, name, origin: origin.unwrap_or_default(), ..Default::default() }];
+            plan.binding.elements = vec![v1::Element {
+                role,
+                name,
+                origin: origin.unwrap_or_default(),
+                ..Default::default()
+            }];
         }
         Ok(())
     }

@@ -31,7 +31,8 @@ pub(super) enum Patience {
 
 /// Longer than the usual debounce.
 const TIMER_PATIENCE: Duration = Duration::from_millis(650);
-/// After a click that has already changed the page, its timer is more likely to be for an animation.
+/// After a click that has already changed the page, its timer is more likely to be for an
+/// animation.
 const SHORT_TIMER_PATIENCE: Duration = Duration::from_millis(400);
 /// For a timer that an answer to the action's request has set.
 const ANSWER_TIMER_PATIENCE: Duration = Duration::from_millis(250);
@@ -39,17 +40,31 @@ const ANSWER_TIMER_PATIENCE: Duration = Duration::from_millis(250);
 const TOO_SOON: Duration = Duration::from_millis(60);
 
 impl Driver {
-    /// Call this before a held request is continued or failed, and await it afterwards: it waits for what follows.
-    pub fn release(&self, network_id: &str, budget: &Budget) -> impl Future<Output = ()> + Send + use<> {
+    /// Call this before a held request is continued or failed, and await it afterwards: it waits
+    /// for what follows.
+    pub fn release(
+        &self,
+        network_id: &str,
+        budget: &Budget,
+    ) -> impl Future<Output = ()> + Send + use<> {
         let tab = self.update(|state| {
             let network_id = &*state.let_go(network_id);
-            let holder = state.tabs.iter().find(|tab| tab.traffic.has_request(network_id)).map(|tab| tab.id);
+            let holder = state
+                .tabs
+                .iter()
+                .find(|tab| tab.traffic.has_request(network_id))
+                .map(|tab| tab.id);
             let tab = state.tab_mut(holder.or(state.selected)?)?;
             tab.traffic.begin(false);
             tab.traffic.resume(network_id);
             for frame in tab.frames.values_mut() {
-                if let Some(navigation) = frame.pending.as_mut().filter(|it| it.loader.as_deref() == Some(network_id)) {
-                    (navigation.since, frame.awaited_until) = (Instant::now(), tab.traffic.frame_patience(true));
+                if let Some(navigation) = frame
+                    .pending
+                    .as_mut()
+                    .filter(|it| it.loader.as_deref() == Some(network_id))
+                {
+                    (navigation.since, frame.awaited_until) =
+                        (Instant::now(), tab.traffic.frame_patience(true));
                 }
             }
             Some(tab.id)
@@ -65,7 +80,8 @@ impl Driver {
         }
     }
 
-    /// The downloads that have finished outside any action, such as one that a released request brought.
+    /// The downloads that have finished outside any action, such as one that a released request
+    /// brought.
     pub fn take_downloads(&self) -> Vec<crate::driver::Download> {
         self.update(|state| {
             let (files, lost) = state.collect_downloads(self.0.tabs.as_ref());
@@ -85,18 +101,37 @@ impl Drop for Release {
 }
 
 impl Page {
-    /// Fails only if the page hangs or crashes. An action that has run is not undone by a page that is slow.
-    pub(super) async fn settle(&self, document: Option<&Document>, stir: Stir, patience: Patience) -> Result<(), Stop> {
-        match timeout_at(self.budget.within(Duration::MAX), self.await_rest(document, stir, patience)).await {
+    /// Fails only if the page hangs or crashes. An action that has run is not undone by a page that
+    /// is slow.
+    pub(super) async fn settle(
+        &self,
+        document: Option<&Document>,
+        stir: Stir,
+        patience: Patience,
+    ) -> Result<(), Stop> {
+        match timeout_at(
+            self.budget.within(Duration::MAX),
+            self.await_rest(document, stir, patience),
+        )
+        .await
+        {
             Ok(Err(Stop::Failed(failure))) if !only_ends_waiting(&failure) => Err(failure.into()),
             _ => Ok(()),
         }
     }
 
-    async fn await_rest(&self, document: Option<&Document>, stir: Stir, patience: Patience) -> Result<(), Stop> {
+    async fn await_rest(
+        &self,
+        document: Option<&Document>,
+        stir: Stir,
+        patience: Patience,
+    ) -> Result<(), Stop> {
         let mut started = Instant::now();
-        let mut grace =
-            if patience == Patience::Pointing && stir.changed { SHORT_TIMER_PATIENCE } else { TIMER_PATIENCE };
+        let mut grace = if patience == Patience::Pointing && stir.changed {
+            SHORT_TIMER_PATIENCE
+        } else {
+            TIMER_PATIENCE
+        };
         let mut timer = document.filter(|_| stir.timers && patience != Patience::None);
         let mut may_defer = true;
         let stirs = || self.read(|tab| tab.traffic.stirs);
@@ -118,8 +153,12 @@ impl Page {
                 continue;
             }
             let left = grace.saturating_sub(started.elapsed());
-            let Some(waiting) = timer.filter(|_| !left.is_zero()) else { return Ok(()) };
-            let began = self.driver.until(|state| state.busy_until(self.tab).map(drop));
+            let Some(waiting) = timer.filter(|_| !left.is_zero()) else {
+                return Ok(());
+            };
+            let began = self
+                .driver
+                .until(|state| state.busy_until(self.tab).map(drop));
             let done = tokio::select! {
                 stir = self.call::<Stir>(waiting, "awaitChange", &[json!(left.as_millis())]) => match stir {
                     Ok(stir) => !stir.timers && (patience != Patience::Typing || started.elapsed() > TOO_SOON),
@@ -133,11 +172,19 @@ impl Page {
     }
 
     async fn digest(&self, document: Option<&Document>) -> Result<Stir, Stop> {
-        let current = self.read(|tab| tab.document(document.map_or(&tab.main_frame, |document| &document.frame_id)))?;
-        let Some(current) = current else { return Ok(Stir::default()) };
+        let current = self.read(|tab| {
+            tab.document(document.map_or(&tab.main_frame, |document| &document.frame_id))
+        })?;
+        let Some(current) = current else {
+            return Ok(Stir::default());
+        };
         match self.call::<Stir>(&current, "digest", &[]).await {
             // The timers of a new document are not the action's.
-            Ok(stir) if document.is_some_and(|own| own.world.unique_id == current.world.unique_id) => Ok(stir),
+            Ok(stir)
+                if document.is_some_and(|own| own.world.unique_id == current.world.unique_id) =>
+            {
+                Ok(stir)
+            }
             Ok(_) | Err(Stop::Replaced | Stop::Navigating) => Ok(Stir::default()),
             Err(stop) => Err(stop),
         }
@@ -156,16 +203,26 @@ impl Driver {
 }
 
 impl State {
-    /// The next moment at which something that the action waits for is given up on; `None` if there is nothing.
+    /// The next moment at which something that the action waits for is given up on; `None` if there
+    /// is nothing.
     fn busy_until(&self, tab: TabId) -> Option<Instant> {
         let now = Instant::now();
-        let tabs =
-            self.tabs.iter().filter(|other| other.id == tab || (other.traffic.is_acting() && other.dialog.is_none()));
-        let waits = tabs.flat_map(|tab| {
-            let frames = tab.frames.values().filter_map(|frame| frame.busy_until(&self.held));
-            frames.chain(tab.traffic.awaited(&self.held)).chain(tab.popup.as_ref().map(|popup| popup.until))
+        let tabs = self.tabs.iter().filter(|other| {
+            other.id == tab || (other.traffic.is_acting() && other.dialog.is_none())
         });
-        waits.chain(self.downloads.busy_until()).filter(|until| *until > now).min()
+        let waits = tabs.flat_map(|tab| {
+            let frames = tab
+                .frames
+                .values()
+                .filter_map(|frame| frame.busy_until(&self.held));
+            frames
+                .chain(tab.traffic.awaited(&self.held))
+                .chain(tab.popup.as_ref().map(|popup| popup.until))
+        });
+        waits
+            .chain(self.downloads.busy_until())
+            .filter(|until| *until > now)
+            .min()
     }
 }
 

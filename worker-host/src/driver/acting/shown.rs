@@ -12,11 +12,19 @@ const SHOWN_TEXT_BYTES: usize = 4000;
 
 /// Also says whether a text was too long to be shown whole.
 pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
-    let secret = |index: usize| plan.targets.get(index).is_some_and(|target| target.facts.secret);
+    let secret = |index: usize| {
+        plan.targets
+            .get(index)
+            .is_some_and(|target| target.facts.secret)
+    };
     let mut shortened = false;
     let mut hide = |text: &mut String, secret: bool| {
         shortened |= !secret && text.len() > SHOWN_TEXT_BYTES;
-        *text = if secret && !text.is_empty() { MASK.into() } else { mask.clip(text, SHOWN_TEXT_BYTES) };
+        *text = if secret && !text.is_empty() {
+            MASK.into()
+        } else {
+            mask.clip(text, SHOWN_TEXT_BYTES)
+        };
     };
     let mut action = plan.action.clone();
     match &mut action {
@@ -25,7 +33,12 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
         }
         Action::Fill(fill) => hide(&mut fill.text, secret(0)),
         Action::FillForm(form) => {
-            for (index, field) in form.fields.iter_mut().filter_map(|field| field.kind.as_mut()).enumerate() {
+            for (index, field) in form
+                .fields
+                .iter_mut()
+                .filter_map(|field| field.kind.as_mut())
+                .enumerate()
+            {
                 if let form_field::Kind::Fill(fill) = field {
                     hide(&mut fill.text, secret(index));
                 }
@@ -33,16 +46,27 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
         }
         Action::Press(press) => {
             // Another character, so that the key's effect stays the same.
-            let types = |chord: Chord| matches!(chord.key, Key::Character(_)) && chord.modifiers & !SHIFT == 0;
+            let types = |chord: Chord| {
+                matches!(chord.key, Key::Character(_)) && chord.modifiers & !SHIFT == 0
+            };
             if secret(0) && press.key.parse().is_ok_and(types) {
                 press.key = "*".into();
             }
         }
         Action::Dialog(answer) => {
-            let asks_password = plan.binding.dialog.as_ref().is_some_and(|dialog| asks_for_password(&dialog.message));
-            answer.prompt_text.iter_mut().for_each(|text| hide(text, asks_password));
+            let asks_password = plan
+                .binding
+                .dialog
+                .as_ref()
+                .is_some_and(|dialog| asks_for_password(&dialog.message));
+            answer
+                .prompt_text
+                .iter_mut()
+                .for_each(|text| hide(text, asks_password));
         }
-        Action::Wait(wait) => [&mut wait.text, &mut wait.text_gone].into_iter().for_each(|text| hide(text, false)),
+        Action::Wait(wait) => [&mut wait.text, &mut wait.text_gone]
+            .into_iter()
+            .for_each(|text| hide(text, false)),
         Action::Back(_)
         | Action::Forward(_)
         | Action::Reload(_)
@@ -61,5 +85,7 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
 }
 
 pub(super) fn asks_for_password(message: &str) -> bool {
-    ["password", "passcode", "passphrase"].iter().any(|word| message.to_lowercase().contains(word))
+    ["password", "passcode", "passphrase"]
+        .iter()
+        .any(|word| message.to_lowercase().contains(word))
 }

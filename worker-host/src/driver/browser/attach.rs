@@ -1,5 +1,6 @@
-//! Sets up each new tab, out-of-process frame and worker while it is still paused, so that none runs unguarded. One
-//! that was running already, as in a person's own browser, keeps its tab from use until the hook holds in it.
+//! Sets up each new tab, out-of-process frame and worker while it is still paused, so that none
+//! runs unguarded. One that was running already, as in a person's own browser, keeps its tab from
+//! use until the hook holds in it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use crate::cdp::protocol::{Emulation, Runtime};
 use crate::cdp::{Event, Ignored, Reply, Session, SessionId};
 use crate::driver::{Budget, Driver, TargetHook, script};
 
-/// How long a tab waits for a running target that does not answer. Whatever is asked of that target later waits too.
+/// How long a tab waits for a running target that does not answer. Whatever is asked of that target
+/// later waits too.
 const HOOK_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -52,11 +54,25 @@ pub fn on_event(driver: &Driver, state: &mut State, event: &Event<'_>) -> Option
     }
 }
 
-fn attached(driver: &Driver, state: &mut State, parent: &Session, attachment: Attachment) -> Option<()> {
-    let (session, target) = (parent.connection().session(attachment.session_id), attachment.target_info?);
+fn attached(
+    driver: &Driver,
+    state: &mut State,
+    parent: &Session,
+    attachment: Attachment,
+) -> Option<()> {
+    let (session, target) = (
+        parent.connection().session(attachment.session_id),
+        attachment.target_info?,
+    );
     let tab = match state.owners.get(parent.id()) {
         Some(&tab) => Some(tab),
-        None if target.kind == "page" => add_tab(driver, state, &session, &target, !attachment.waiting_for_debugger),
+        None if target.kind == "page" => add_tab(
+            driver,
+            state,
+            &session,
+            &target,
+            !attachment.waiting_for_debugger,
+        ),
         // It belongs to no tab, and is put down to the one that most likely started it.
         None if target.kind == "shared_worker" => state.selected,
         None => return None,
@@ -65,15 +81,24 @@ fn attached(driver: &Driver, state: &mut State, parent: &Session, attachment: At
     if let Some(tab) = tab {
         state.owners.insert(session.id().clone(), tab);
         // Bodies are not read here, so Chromium need not keep them.
-        let buffers = json!({"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1});
+        let buffers =
+            json!({"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1});
         session.send_raw("Network.enable", buffers);
         if target.kind == "iframe" {
             let frames = &mut state.tab_mut(tab)?.frames;
             let new = || Frame::new(session.clone(), target.parent_frame_id.clone());
-            frames.entry(target.target_id.clone()).or_insert_with(new).session = session.clone();
+            frames
+                .entry(target.target_id.clone())
+                .or_insert_with(new)
+                .session = session.clone();
         }
         if matches!(target.kind.as_str(), "page" | "iframe") {
-            tokio::spawn(learn_frames(driver.clone(), tab, session.clone(), set_up_documents(&session)));
+            tokio::spawn(learn_frames(
+                driver.clone(),
+                tab,
+                session.clone(),
+                set_up_documents(&session),
+            ));
         }
         if matches!(target.kind.as_str(), "page" | "iframe" | "worker") {
             let all = json!({"autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true});
@@ -87,7 +112,13 @@ fn attached(driver: &Driver, state: &mut State, parent: &Session, attachment: At
     let hooked = tokio::spawn(apply(hook, session.clone(), target.kind));
     let running = state.tab_mut(tab.filter(|_| !attachment.waiting_for_debugger)?)?;
     running.unhooked += 1;
-    tokio::spawn(catch_up(driver.clone(), running.id, session, hooked, children));
+    tokio::spawn(catch_up(
+        driver.clone(),
+        running.id,
+        session,
+        hooked,
+        children,
+    ));
     Some(())
 }
 
@@ -98,8 +129,8 @@ async fn apply(hook: Arc<dyn TargetHook>, session: Session, kind: String) {
     }
 }
 
-/// Counts a running target as hooked. Its children are announced before `children` is answered, so a tab's count
-/// reaches zero only after the last of them.
+/// Counts a running target as hooked. Its children are announced before `children` is answered, so
+/// a tab's count reaches zero only after the last of them.
 async fn catch_up(
     driver: Driver,
     tab: TabId,
@@ -107,37 +138,63 @@ async fn catch_up(
     hooked: JoinHandle<()>,
     children: Option<Reply<Ignored>>,
 ) -> Option<()> {
-    let page = driver.page(tab, &Budget::new(HOOK_PATIENCE, Default::default())).ok()?;
+    let page = driver
+        .page(tab, &Budget::new(HOOK_PATIENCE, Default::default()))
+        .ok()?;
     let holds = async {
         hooked.await.ok()?;
         // The browser answers for the hook before the target's own process has heard of it.
-        session.send_raw("Runtime.evaluate", json!({"expression": "0"})).await.ok()?;
+        session
+            .send_raw("Runtime.evaluate", json!({"expression": "0"}))
+            .await
+            .ok()?;
         children?.await.ok()
     };
     let _ = page.watch(holds).await;
     page.update(|tab| tab.unhooked -= 1)
 }
 
-fn add_tab(driver: &Driver, state: &mut State, session: &Session, target: &TargetInfo, running: bool) -> Option<TabId> {
-    let named = state.tabs.iter().position(|tab| Some(&tab.main_frame) == target.opener_id.as_ref());
+fn add_tab(
+    driver: &Driver,
+    state: &mut State,
+    session: &Session,
+    target: &TargetInfo,
+    running: bool,
+) -> Option<TabId> {
+    let named = state
+        .tabs
+        .iter()
+        .position(|tab| Some(&tab.main_frame) == target.opener_id.as_ref());
     let opener = named.or_else(|| state.tabs.iter().position(|tab| tab.popup.is_some()));
     let opener = opener.and_then(|index| state.tabs.get_mut(index));
-    let (opener, expected, caused) =
-        opener.map_or((None, None, false), |tab| (Some(tab.id), tab.popup.take(), tab.traffic.is_acting()));
+    let (opener, expected, caused) = opener.map_or((None, None, false), |tab| {
+        (Some(tab.id), tab.popup.take(), tab.traffic.is_acting())
+    });
     if state.tabs.len() >= state.limits.tabs + usize::from(state.replacing_tab) {
         driver.0.tabs.close(&target.target_id);
-        state.note(format!("The page opened a tab beyond the limit of {}, so it was closed.", state.limits.tabs));
+        state.note(format!(
+            "The page opened a tab beyond the limit of {}, so it was closed.",
+            state.limits.tabs
+        ));
         return None;
     }
     state.tabs_opened += 1;
     let id = TabId(state.tabs_opened);
-    let mut tab = Tab::new(id, session.clone(), target.target_id.clone(), target.url.clone(), opener);
+    let mut tab = Tab::new(
+        id,
+        session.clone(),
+        target.target_id.clone(),
+        target.url.clone(),
+        opener,
+    );
     if running && target.url.starts_with("http") {
         tab.traffic.loads = Loads::inherited();
     }
     if let Some(main) = tab.frames.get_mut(&target.target_id).filter(|_| caused) {
         tab.traffic.begin(false);
-        main.pending = expected.is_some_and(|popup| !popup.blank).then(Navigation::requested);
+        main.pending = expected
+            .is_some_and(|popup| !popup.blank)
+            .then(Navigation::requested);
         main.awaited_until = Some(tokio::time::Instant::now() + POPUP_PATIENCE);
     }
     state.tabs.push(tab);
@@ -146,7 +203,8 @@ fn add_tab(driver: &Driver, state: &mut State, session: &Session, target: &Targe
         state.selected = Some(id);
     }
     let (width, height) = state.viewport;
-    let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+    let metrics =
+        json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
     session.send_raw("Emulation.setDeviceMetricsOverride", metrics);
     // Every tab behaves as if it were in front, and so keeps drawing.
     session.send(Emulation::SetFocusEmulationEnabled { enabled: true });
@@ -157,7 +215,12 @@ fn add_tab(driver: &Driver, state: &mut State, session: &Session, target: &Targe
 fn set_up_documents(session: &Session) -> Reply<FrameTree> {
     session.send_raw("Page.enable", json!({}));
     let frames = session.call_raw("Page.getFrameTree", json!({}));
-    for method in ["Runtime.enable", "Log.enable", "DOM.enable", "Performance.enable"] {
+    for method in [
+        "Runtime.enable",
+        "Log.enable",
+        "DOM.enable",
+        "Performance.enable",
+    ] {
         session.send_raw(method, json!({}));
     }
     session.send(Runtime::AddBinding {
@@ -165,19 +228,35 @@ fn set_up_documents(session: &Session) -> Reply<FrameTree> {
         execution_context_id: None,
         execution_context_name: Some(script::WORLD_NAME.into()),
     });
-    let script = json!({"source": *script::SOURCE, "worldName": script::WORLD_NAME, "runImmediately": true});
+    let script =
+        json!({"source": *script::SOURCE, "worldName": script::WORLD_NAME, "runImmediately": true});
     session.send_raw("Page.addScriptToEvaluateOnNewDocument", script);
-    session.send_raw("Page.setInterceptFileChooserDialog", json!({"enabled": true}));
+    session.send_raw(
+        "Page.setInterceptFileChooserDialog",
+        json!({"enabled": true}),
+    );
     frames
 }
 
 /// Fills in what happened before we attached. Events that have arrived since are newer, and stand.
-async fn learn_frames(driver: Driver, tab: TabId, session: Session, tree: Reply<FrameTree>) -> Option<()> {
+async fn learn_frames(
+    driver: Driver,
+    tab: TabId,
+    session: Session,
+    tree: Reply<FrameTree>,
+) -> Option<()> {
     let mut branches = vec![tree.await.ok()?.frame_tree];
     driver.update(|state| {
         let tab = state.tab_mut(tab)?;
-        while let Some(Branch { frame: info, child_frames }) = branches.pop() {
-            let frame = tab.frames.entry(info.id.clone()).or_insert_with(|| Frame::new(session.clone(), None));
+        while let Some(Branch {
+            frame: info,
+            child_frames,
+        }) = branches.pop()
+        {
+            let frame = tab
+                .frames
+                .entry(info.id.clone())
+                .or_insert_with(|| Frame::new(session.clone(), None));
             if frame.navigations == 0 {
                 frame.parent = frame.parent.take().or(info.parent_id.clone());
                 frame.url = info.address();
@@ -204,7 +283,10 @@ fn detached(state: &mut State, session: &SessionId) -> Option<()> {
     state.owners.retain(|_, owner| *owner != id);
     state.snapshots.forget_tab(id);
     if state.selected.take_if(|selected| *selected == id).is_some() {
-        let next = opener.and_then(|opener| state.tab(opener)).or(state.tabs.last())?.id;
+        let next = opener
+            .and_then(|opener| state.tab(opener))
+            .or(state.tabs.last())?
+            .id;
         state.select(next);
         state.note(format!("Tab {id} has closed, and {next} is now selected."));
     }

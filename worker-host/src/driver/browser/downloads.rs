@@ -54,10 +54,15 @@ pub fn on_event(state: &mut State, tabs: &dyn Tabs, event: &Event<'_>) -> Option
     let details: DownloadEvent = event.parse()?;
     let downloads = &mut state.downloads;
     match event.method {
-        "Browser.downloadWillBegin" if downloads.transfers.len() >= UNCOLLECTED => tabs.cancel_download(&details.guid),
+        "Browser.downloadWillBegin" if downloads.transfers.len() >= UNCOLLECTED => {
+            tabs.cancel_download(&details.guid)
+        }
         "Browser.downloadWillBegin" => {
             let name = safe_file_name(&state.redactor.mask().apply(&details.suggested_filename));
-            let file = Download { path: tabs.download_folder()?.join(safe_file_name(&details.guid)), name };
+            let file = Download {
+                path: tabs.download_folder()?.join(safe_file_name(&details.guid)),
+                name,
+            };
             downloads.transfers.push(Transfer {
                 id: details.guid,
                 file,
@@ -68,7 +73,10 @@ pub fn on_event(state: &mut State, tabs: &dyn Tabs, event: &Event<'_>) -> Option
             downloads.expected_until = None;
         }
         "Browser.downloadProgress" => {
-            let transfer = downloads.transfers.iter_mut().find(|transfer| transfer.id == details.guid)?;
+            let transfer = downloads
+                .transfers
+                .iter_mut()
+                .find(|transfer| transfer.id == details.guid)?;
             let (name, limit) = (quoted(&transfer.file.name), state.limits.file_bytes);
             let end = if details.total_bytes.max(details.received_bytes) > limit as f64 {
                 tabs.cancel_download(&details.guid);
@@ -78,7 +86,9 @@ pub fn on_event(state: &mut State, tabs: &dyn Tabs, event: &Event<'_>) -> Option
             } else {
                 match details.state.as_str() {
                     "completed" => Ok(()),
-                    "canceled" => Err(rejected(format!("The download {name} broke off, or the site refused it."))),
+                    "canceled" => Err(rejected(format!(
+                        "The download {name} broke off, or the site refused it."
+                    ))),
                     _ => return None,
                 }
             };
@@ -98,7 +108,9 @@ impl Downloads {
     }
 
     pub fn begin_action(&mut self) {
-        self.transfers.iter_mut().for_each(|transfer| transfer.earlier = true);
+        self.transfers
+            .iter_mut()
+            .for_each(|transfer| transfer.earlier = true);
     }
 
     pub fn has_new(&self) -> bool {
@@ -107,23 +119,44 @@ impl Downloads {
 
     /// Until when an action should wait for downloads.
     pub fn busy_until(&self) -> Option<Instant> {
-        let running = self.transfers.iter().filter(|transfer| transfer.end.is_none());
-        running.map(|transfer| transfer.began + time::LONGEST).chain(self.expected_until).max()
+        let running = self
+            .transfers
+            .iter()
+            .filter(|transfer| transfer.end.is_none());
+        running
+            .map(|transfer| transfer.began + time::LONGEST)
+            .chain(self.expected_until)
+            .max()
     }
 }
 
 impl State {
-    /// Hands over the complete files, the action's own first, and gives up on the rest. The failure is that of the
-    /// first of its own; what became of earlier ones is left as a warning.
+    /// Hands over the complete files, the action's own first, and gives up on the rest. The failure
+    /// is that of the first of its own; what became of earlier ones is left as a warning.
     pub fn collect_downloads(&mut self, tabs: &dyn Tabs) -> (Vec<Download>, Option<Failure>) {
         let (mut files, mut failure) = (Vec::new(), None);
         let mut transfers = std::mem::take(&mut self.downloads).transfers;
         transfers.sort_by_key(|transfer| transfer.earlier);
-        for Transfer { id, file, end, earlier, .. } in transfers {
-            let late = || Err(rejected(format!("The download {} did not finish in time.", quoted(&file.name))));
+        for Transfer {
+            id,
+            file,
+            end,
+            earlier,
+            ..
+        } in transfers
+        {
+            let late = || {
+                Err(rejected(format!(
+                    "The download {} did not finish in time.",
+                    quoted(&file.name)
+                )))
+            };
             let Err(cause) = end.unwrap_or_else(late) else {
                 if earlier {
-                    self.note(format!("The download {} began before this action.", quoted(&file.name)));
+                    self.note(format!(
+                        "The download {} began before this action.",
+                        quoted(&file.name)
+                    ));
                 }
                 files.push(file);
                 continue;

@@ -62,9 +62,15 @@ impl Frame {
         let until = self.awaited_until?;
         match &self.pending {
             Some(navigation) if navigation.is_held(held) => None,
-            Some(Navigation { loader: Some(_), .. }) => Some(until),
+            Some(Navigation {
+                loader: Some(_), ..
+            }) => Some(until),
             _ if self.loading => Some(until),
-            Some(Navigation { since, start_patience, .. }) => Some(until.min(*since + *start_patience)),
+            Some(Navigation {
+                since,
+                start_patience,
+                ..
+            }) => Some(until.min(*since + *start_patience)),
             None => None,
         }
     }
@@ -76,11 +82,18 @@ impl Navigation {
     }
 
     pub fn commanded() -> Self {
-        Self { start_patience: COMMAND_PATIENCE, ..Self::requested() }
+        Self {
+            start_patience: COMMAND_PATIENCE,
+            ..Self::requested()
+        }
     }
 
     pub fn started(loader: Option<String>) -> Self {
-        Self { since: Instant::now(), loader, start_patience: START_PATIENCE }
+        Self {
+            since: Instant::now(),
+            loader,
+            start_patience: START_PATIENCE,
+        }
     }
 
     /// It may never start.
@@ -89,7 +102,9 @@ impl Navigation {
     }
 
     pub fn is_held(&self, held: &HashSet<String>) -> bool {
-        self.loader.as_ref().is_some_and(|loader| held.contains(loader))
+        self.loader
+            .as_ref()
+            .is_some_and(|loader| held.contains(loader))
     }
 }
 
@@ -100,24 +115,36 @@ impl Tab {
 
     /// The main frame's navigation, if one has started.
     pub fn navigation(&self) -> Option<&Navigation> {
-        self.main()?.pending.as_ref().filter(|navigation| navigation.loader.is_some())
+        self.main()?
+            .pending
+            .as_ref()
+            .filter(|navigation| navigation.loader.is_some())
     }
 
     /// A frame and its ancestors, innermost first.
-    pub fn lineage<'a>(&'a self, frame_id: &str) -> impl Iterator<Item = (&'a String, &'a Frame)> + use<'a> {
+    pub fn lineage<'a>(
+        &'a self,
+        frame_id: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a Frame)> + use<'a> {
         let parent = |(_, frame): &(_, &Frame)| self.frames.get_key_value(frame.parent.as_ref()?);
         std::iter::successors(self.frames.get_key_value(frame_id), parent).take(self.frames.len())
     }
 
     pub fn identity(&self, frame_id: &str) -> Identity {
         Identity(
-            self.lineage(frame_id).map(|(id, frame)| (id.clone(), frame.loader.clone(), frame.navigations)).collect(),
+            self.lineage(frame_id)
+                .map(|(id, frame)| (id.clone(), frame.loader.clone(), frame.navigations))
+                .collect(),
         )
     }
 
     pub(in crate::driver) fn document(&self, frame_id: &str) -> Option<Document> {
         let frame = self.frames.get(frame_id)?;
-        Some(Document { frame_id: frame_id.to_owned(), parent_id: frame.parent.clone(), world: frame.world.clone()? })
+        Some(Document {
+            frame_id: frame_id.to_owned(),
+            parent_id: frame.parent.clone(),
+            world: frame.world.clone()?,
+        })
     }
 
     /// The frames, each after its parent.
@@ -128,14 +155,28 @@ impl Tab {
     }
 
     pub(in crate::driver) fn documents(&self) -> Vec<Document> {
-        self.frame_ids().iter().filter_map(|id| self.document(id)).collect()
+        self.frame_ids()
+            .iter()
+            .filter_map(|id| self.document(id))
+            .collect()
     }
 
     pub fn remove_frames_under(&mut self, frame_id: &str) {
-        let under = |id: &&String| self.lineage(id).skip(1).any(|(ancestor, _)| ancestor == frame_id);
-        for id in self.frames.keys().filter(under).cloned().collect::<Vec<_>>() {
+        let under = |id: &&String| {
+            self.lineage(id)
+                .skip(1)
+                .any(|(ancestor, _)| ancestor == frame_id)
+        };
+        for id in self
+            .frames
+            .keys()
+            .filter(under)
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             self.frames.remove(&id);
         }
-        self.traffic.forget_frames(|id| self.frames.contains_key(id));
+        self.traffic
+            .forget_frames(|id| self.frames.contains_key(id));
     }
 }

@@ -15,8 +15,16 @@ use crate::driver::redact::{MASK, Mask};
 const ENTRIES: usize = 500;
 const MESSAGE_BYTES: usize = 2000;
 /// A word that ends in one of these announces a credential.
-const CREDENTIAL_WORDS: [&str; 8] =
-    ["password", "passwd", "secret", "token", "apikey", "api_key", "authorization", "cookie"];
+const CREDENTIAL_WORDS: [&str; 8] = [
+    "password",
+    "passwd",
+    "secret",
+    "token",
+    "apikey",
+    "api_key",
+    "authorization",
+    "cookie",
+];
 
 #[derive(Default)]
 pub struct Logs {
@@ -78,15 +86,33 @@ impl Logs {
             "debug" | "verbose" => "debug",
             _ => "info",
         };
-        let parts = record.args.iter().chain(&record.exception).map(Object::text);
-        let text = [record.text.clone()].into_iter().chain(parts).collect::<Vec<_>>().join(" ");
-        let place = record.stack_trace.as_ref().and_then(|stack| stack.call_frames.first()).unwrap_or(&record);
-        let line = place.line_number.map(|line| format!(":{}", line.saturating_add(1))).unwrap_or_default();
+        let parts = record
+            .args
+            .iter()
+            .chain(&record.exception)
+            .map(Object::text);
+        let text = [record.text.clone()]
+            .into_iter()
+            .chain(parts)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let place = record
+            .stack_trace
+            .as_ref()
+            .and_then(|stack| stack.call_frames.first())
+            .unwrap_or(&record);
+        let line = place
+            .line_number
+            .map(|line| format!(":{}", line.saturating_add(1)))
+            .unwrap_or_default();
         self.messages.push(v1::ConsoleMessage {
             time: Some(time::timestamp(SystemTime::now())),
             tab_id: tab.to_string(),
             level: level.into(),
-            text: mask.clip(&without_credentials(&mask.clip(text.trim(), 2 * MESSAGE_BYTES)), MESSAGE_BYTES),
+            text: mask.clip(
+                &without_credentials(&mask.clip(text.trim(), 2 * MESSAGE_BYTES)),
+                MESSAGE_BYTES,
+            ),
             source: mask.clip(&without_query(&place.url), 500) + &line,
         });
         Some(())
@@ -105,7 +131,9 @@ impl Logs {
     }
 
     pub fn amend_request(&mut self, number: u64, amend: impl FnOnce(&mut v1::NetworkRequest)) {
-        let index = number.checked_sub(self.requests.dropped).and_then(|index| usize::try_from(index).ok());
+        let index = number
+            .checked_sub(self.requests.dropped)
+            .and_then(|index| usize::try_from(index).ok());
         if let Some(entry) = index.and_then(|index| self.requests.entries.get_mut(index)) {
             amend(entry);
         }
@@ -113,10 +141,14 @@ impl Logs {
 
     /// Masks again, since a secret may have been logged before it was known to be one.
     pub fn report(&self, mask: &Mask) -> v1::Logs {
-        let message =
-            |entry: &v1::ConsoleMessage| v1::ConsoleMessage { text: mask.apply(&entry.text).into(), ..entry.clone() };
-        let request =
-            |entry: &v1::NetworkRequest| v1::NetworkRequest { url: mask.apply(&entry.url).into(), ..entry.clone() };
+        let message = |entry: &v1::ConsoleMessage| v1::ConsoleMessage {
+            text: mask.apply(&entry.text).into(),
+            ..entry.clone()
+        };
+        let request = |entry: &v1::NetworkRequest| v1::NetworkRequest {
+            url: mask.apply(&entry.url).into(),
+            ..entry.clone()
+        };
         v1::Logs {
             messages: self.messages.entries.iter().map(message).collect(),
             dropped_messages: self.messages.dropped,
@@ -138,10 +170,15 @@ impl<T> Ring<T> {
 }
 
 impl Object {
-    /// Chromium cuts the middle out of a long text in a preview, and a secret that it has cut would not be recognised.
+    /// Chromium cuts the middle out of a long text in a preview, and a secret that it has cut would
+    /// not be recognised.
     fn previewed(&self) -> String {
         let text = self.text();
-        if text.encode_utf16().count() >= 99 && text.contains('…') { "(a long text)".into() } else { text }
+        if text.encode_utf16().count() >= 99 && text.contains('…') {
+            "(a long text)".into()
+        } else {
+            text
+        }
     }
 
     fn text(&self) -> String {
@@ -149,13 +186,33 @@ impl Object {
             (Some(Value::String(text)), _) => text.clone(),
             (Some(value), _) => value.to_string(),
             (None, Some(preview)) if self.subtype == "array" => {
-                format!("[{}]", preview.properties.iter().map(Self::previewed).collect::<Vec<_>>().join(", "))
+                format!(
+                    "[{}]",
+                    preview
+                        .properties
+                        .iter()
+                        .map(Self::previewed)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
             (None, Some(preview)) if self.subtype.is_empty() => {
-                let property = |property: &Self| format!("{}: {}", property.name, property.previewed());
-                format!("{{{}}}", preview.properties.iter().map(property).collect::<Vec<_>>().join(", "))
+                let property =
+                    |property: &Self| format!("{}: {}", property.name, property.previewed());
+                format!(
+                    "{{{}}}",
+                    preview
+                        .properties
+                        .iter()
+                        .map(property)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
-            (None, _) => self.description.clone().unwrap_or_else(|| self.kind.clone()),
+            (None, _) => self
+                .description
+                .clone()
+                .unwrap_or_else(|| self.kind.clone()),
         }
     }
 }
@@ -163,27 +220,37 @@ impl Object {
 /// Takes the queries out of URLs, and the values out of the likes of `token=…` and `Bearer …`.
 fn without_credentials(text: &str) -> String {
     const SEPARATORS: [char; 10] = [' ', '\n', '\t', '"', '\'', ',', '(', ')', '{', '}'];
-    let names_credential = |name: &str| CREDENTIAL_WORDS.iter().any(|word| name.to_lowercase().ends_with(word));
+    let names_credential = |name: &str| {
+        CREDENTIAL_WORDS
+            .iter()
+            .any(|word| name.to_lowercase().ends_with(word))
+    };
     let (mut clean, mut named, mut announced) = (String::new(), false, false);
     for piece in text.split_inclusive(SEPARATORS) {
         let word = piece.trim_end_matches(SEPARATORS);
-        let assignment =
-            word.split_once(['=', ':']).filter(|(name, _)| names_credential(name) || (named && name.is_empty()));
+        let assignment = word
+            .split_once(['=', ':'])
+            .filter(|(name, _)| names_credential(name) || (named && name.is_empty()));
         let scheme = matches!(word, "Bearer" | "Basic");
         match (assignment, word.find("://")) {
             _ if word.is_empty() || scheme => clean += word,
             _ if announced || word.starts_with("eyJ") => clean += MASK,
             (_, Some(at)) => {
-                let start = word[..at].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
+                let start = word[..at]
+                    .trim_end_matches(|c: char| c.is_ascii_alphabetic())
+                    .len();
                 clean.extend([&word[..start], &without_query(&word[start..])]);
             }
-            (Some((name, value)), None) if !value.is_empty() => clean.extend([&word[..=name.len()], MASK]),
+            (Some((name, value)), None) if !value.is_empty() => {
+                clean.extend([&word[..=name.len()], MASK])
+            }
             _ => clean += word,
         }
         clean += &piece[word.len()..];
         if !word.is_empty() {
-            announced =
-                word == "Bearer" || (scheme && announced) || assignment.is_some_and(|(_, value)| value.is_empty());
+            announced = word == "Bearer"
+                || (scheme && announced)
+                || assignment.is_some_and(|(_, value)| value.is_empty());
             named = names_credential(word);
         }
     }
@@ -197,11 +264,23 @@ mod tests {
     #[test]
     fn credentials_leave_a_message_and_its_sense_stays() {
         for (message, clean) in [
-            ("GET https://ann:pw@a.example/x?key=1 failed", "GET https://a.example/x failed"),
-            ("Authorization: Bearer abc.def sent", "Authorization: Bearer [secret] sent"),
-            (r#"{"user":"ann","accessToken":"abc"}"#, r#"{"user":"ann","accessToken":"[secret]"}"#),
+            (
+                "GET https://ann:pw@a.example/x?key=1 failed",
+                "GET https://a.example/x failed",
+            ),
+            (
+                "Authorization: Bearer abc.def sent",
+                "Authorization: Bearer [secret] sent",
+            ),
+            (
+                r#"{"user":"ann","accessToken":"abc"}"#,
+                r#"{"user":"ann","accessToken":"[secret]"}"#,
+            ),
             ("retry with token=abc now", "retry with token=[secret] now"),
-            ("Unexpected token in JSON: line 3", "Unexpected token in JSON: line 3"),
+            (
+                "Unexpected token in JSON: line 3",
+                "Unexpected token in JSON: line 3",
+            ),
         ] {
             assert_eq!(without_credentials(message), clean);
         }

@@ -120,14 +120,21 @@ pub struct ExpectedPopup {
 
 impl State {
     pub fn new(policy: v1::SessionPolicy) -> Self {
-        let mut state = Self { next_ref: 1, ..Self::default() };
+        let mut state = Self {
+            next_ref: 1,
+            ..Self::default()
+        };
         state.set_policy(policy);
         state
     }
 
     pub fn set_policy(&mut self, policy: v1::SessionPolicy) {
         fn or<T: Default + PartialEq>(given: T, default: T) -> T {
-            if given == T::default() { default } else { given }
+            if given == T::default() {
+                default
+            } else {
+                given
+            }
         }
         let limits = policy.limits.unwrap_or_default();
         self.limits = Limits {
@@ -135,10 +142,14 @@ impl State {
             element_wait: or(time::from_wire(limits.element_wait), Duration::from_secs(5)),
             tabs: or(limits.tabs, 16) as usize,
             snapshot_characters: or(limits.snapshot_characters, 24_000) as usize,
-            screenshot_bytes: usize::try_from(or(limits.screenshot_bytes, 8 << 20)).unwrap_or(usize::MAX),
+            screenshot_bytes: usize::try_from(or(limits.screenshot_bytes, 8 << 20))
+                .unwrap_or(usize::MAX),
             file_bytes: or(limits.file_bytes, 32 << 20),
         };
-        self.viewport = (or(policy.viewport_width, 1280), or(policy.viewport_height, 720));
+        self.viewport = (
+            or(policy.viewport_width, 1280),
+            or(policy.viewport_height, 720),
+        );
         self.ignore_selectors = policy.ignore_selectors;
     }
 
@@ -151,13 +162,18 @@ impl State {
     }
 
     pub fn guard_report(&self, id: TabId) -> Option<&GuardReport> {
-        let parting = self.parting_report.as_ref().filter(|(closed, _)| *closed == id).map(|(_, report)| report);
+        let parting = self
+            .parting_report
+            .as_ref()
+            .filter(|(closed, _)| *closed == id)
+            .map(|(_, report)| report);
         self.tab(id).map(|tab| &tab.guard).or(parting)
     }
 
     pub fn select(&mut self, id: TabId) {
         if let Some(tab) = self.tab(id) {
-            tab.session.send_raw("Page.bringToFront", serde_json::json!({}));
+            tab.session
+                .send_raw("Page.bringToFront", serde_json::json!({}));
             self.selected = Some(id);
         }
     }
@@ -170,7 +186,13 @@ impl State {
 }
 
 impl Tab {
-    pub fn new(id: TabId, session: Session, target: String, url: String, opener: Option<TabId>) -> Self {
+    pub fn new(
+        id: TabId,
+        session: Session,
+        target: String,
+        url: String,
+        opener: Option<TabId>,
+    ) -> Self {
         let mut main = Frame::new(session.clone(), None);
         main.url = url;
         Self {
@@ -195,12 +217,23 @@ impl Tab {
     }
 
     pub fn url(&self) -> &str {
-        self.main().map(|frame| frame.url.as_str()).filter(|url| !url.is_empty()).unwrap_or("about:blank")
+        self.main()
+            .map(|frame| frame.url.as_str())
+            .filter(|url| !url.is_empty())
+            .unwrap_or("about:blank")
     }
 
     pub fn describe(&self, selected: bool, mask: &Mask) -> v1::Tab {
-        let (url, title) = (mask.clip(self.url(), URL_BYTES), mask.clip(&self.title, TITLE_BYTES));
-        v1::Tab { tab_id: self.id.to_string(), url, title, selected }
+        let (url, title) = (
+            mask.clip(self.url(), URL_BYTES),
+            mask.clip(&self.title, TITLE_BYTES),
+        );
+        v1::Tab {
+            tab_id: self.id.to_string(),
+            url,
+            title,
+            selected,
+        }
     }
 }
 

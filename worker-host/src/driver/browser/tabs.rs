@@ -1,5 +1,5 @@
-//! Where tabs and downloads come from. Only this module uses the browser's own session: all else needs no more than a
-//! channel to each tab, which an extension can also supply.
+//! Where tabs and downloads come from. Only this module uses the browser's own session: all else
+//! needs no more than a channel to each tab, which an extension can also supply.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,8 @@ use serde_json::json;
 use crate::cdp::protocol::{Browser, Target};
 use crate::cdp::{Error, Session};
 
-/// A source of tabs. It announces each with `Target.attachedToTarget`, and its end with `Target.detachedFromTarget`.
+/// A source of tabs. It announces each with `Target.attachedToTarget`, and its end with
+/// `Target.detachedFromTarget`.
 #[async_trait]
 pub trait Tabs: Send + Sync {
     async fn start(&self) -> Result<(), Error>;
@@ -67,16 +68,24 @@ impl Tabs for OwnBrowser {
             "flatten": true,
             "filter": [{"type": "page"}, {"type": "shared_worker"}],
         });
-        tokio::try_join!(downloads, self.browser.send_raw("Target.setAutoAttach", pages)).map(drop)
+        tokio::try_join!(
+            downloads,
+            self.browser.send_raw("Target.setAutoAttach", pages)
+        )
+        .map(drop)
     }
 
     async fn open(&self) -> Result<String, Error> {
-        let created = self.browser.call_raw::<TargetInfo>("Target.createTarget", json!({"url": "about:blank"}));
+        let created = self
+            .browser
+            .call_raw::<TargetInfo>("Target.createTarget", json!({"url": "about:blank"}));
         Ok(created.await?.target_id)
     }
 
     fn close(&self, target: &str) {
-        self.browser.send(Target::CloseTarget { target_id: target.to_owned() });
+        self.browser.send(Target::CloseTarget {
+            target_id: target.to_owned(),
+        });
     }
 
     async fn titles(&self) -> Result<HashMap<String, String>, Error> {
@@ -85,8 +94,15 @@ impl Tabs for OwnBrowser {
         struct Targets {
             target_infos: Vec<TargetInfo>,
         }
-        let targets: Targets = self.browser.call(Target::GetTargets { filter: None }).await?;
-        Ok(targets.target_infos.into_iter().map(|target| (target.target_id, target.title)).collect())
+        let targets: Targets = self
+            .browser
+            .call(Target::GetTargets { filter: None })
+            .await?;
+        Ok(targets
+            .target_infos
+            .into_iter()
+            .map(|target| (target.target_id, target.title))
+            .collect())
     }
 
     fn download_folder(&self) -> Option<&Path> {
@@ -94,6 +110,9 @@ impl Tabs for OwnBrowser {
     }
 
     fn cancel_download(&self, id: &str) {
-        self.browser.send(Browser::CancelDownload { guid: id.to_owned(), browser_context_id: None });
+        self.browser.send(Browser::CancelDownload {
+            guid: id.to_owned(),
+            browser_context_id: None,
+        });
     }
 }

@@ -1,4 +1,5 @@
-//! Follows a tab's requests, and tells those that an action caused from those that the page makes anyway.
+//! Follows a tab's requests, and tells those that an action caused from those that the page makes
+//! anyway.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -24,9 +25,11 @@ const DIRECT_PATIENCE: Duration = Duration::from_secs(10);
 /// For a request made later, after a timer or another request.
 const FOLLOW_UP_PATIENCE: Duration = Duration::from_secs(5);
 pub const POPUP_PATIENCE: Duration = Duration::from_secs(5);
-/// A request that starts later than this after the input, its direct requests or a load is not the action's.
+/// A request that starts later than this after the input, its direct requests or a load is not the
+/// action's.
 const CAUSAL_WINDOW: Duration = Duration::from_secs(2);
-/// Chromium never reports the end of a response that the page does not read, so silence must stand for it.
+/// Chromium never reports the end of a response that the page does not read, so silence must stand
+/// for it.
 const BODY_SILENCE: Duration = Duration::from_millis(500);
 const AFTER_LAST_BYTE: Duration = Duration::from_millis(15);
 /// So many like requests in a row may be the pages of one list. More are a poll.
@@ -115,10 +118,15 @@ pub fn on_event(state: &mut State, event: &Event<'_>) -> Option<()> {
     let request_id = &details.request_id;
     match event.method {
         "Network.requestWillBeSent" if details.request.url.starts_with("http") => {
-            if let (Some(hop), Some(response)) = (traffic.requests.get(request_id), &details.redirect_response) {
+            if let (Some(hop), Some(response)) =
+                (traffic.requests.get(request_id), &details.redirect_response)
+            {
                 logs.amend_request(hop.log_entry, |entry| entry.status = response.status);
             }
-            let url = state.redactor.mask().clip(&without_query(&details.request.url), 500);
+            let url = state
+                .redactor
+                .mask()
+                .clip(&without_query(&details.request.url), 500);
             let entry = logs.add_request(id, &details.request.method, url, &details.kind);
             let page = details.kind == "Document" && details.frame_id == tab.main_frame;
             traffic.started(event.session.id(), details, page, entry);
@@ -126,30 +134,48 @@ pub fn on_event(state: &mut State, event: &Event<'_>) -> Option<()> {
         }
         "Network.responseReceived" => {
             let request = traffic.requests.get_mut(request_id)?;
-            logs.amend_request(request.log_entry, |entry| entry.status = details.response.status);
+            logs.amend_request(request.log_entry, |entry| {
+                entry.status = details.response.status
+            });
             request.answered(&details.response);
             if request.status >= 400 && (request.page || request.direct) {
-                let trouble = format!("The site answered {} with status {}.", request.describe(), request.status);
+                let trouble = format!(
+                    "The site answered {} with status {}.",
+                    request.describe(),
+                    request.status
+                );
                 traffic.trouble.get_or_insert(trouble);
             }
         }
-        "Network.dataReceived" => traffic.requests.get_mut(request_id)?.received(details.data_length),
+        "Network.dataReceived" => traffic
+            .requests
+            .get_mut(request_id)?
+            .received(details.data_length),
         "Network.loadingFinished" => drop(traffic.ended(request_id)),
         "Network.loadingFailed" => {
             state.held.remove(request_id);
             let request = traffic.ended(request_id)?;
-            logs.amend_request(request.log_entry, |entry| entry.error.clone_from(&details.error_text));
+            logs.amend_request(request.log_entry, |entry| {
+                entry.error.clone_from(&details.error_text)
+            });
             if details.canceled && details.kind == "Document" {
                 let frame = tab.frames.get_mut(&request.frame)?;
-                frame.pending.take_if(|navigation| navigation.loader.as_ref() == Some(request_id));
+                frame
+                    .pending
+                    .take_if(|navigation| navigation.loader.as_ref() == Some(request_id));
                 if request.status == 200 {
-                    // A navigation that turns into a download ends before the download is announced.
+                    // A navigation that turns into a download ends before the download is
+                    // announced.
                     state.downloads.expect(Duration::from_secs(1));
                 }
             } else if request.page {
                 traffic.load_error = Some((request.url, details.error_text));
             } else if request.direct && !details.canceled {
-                traffic.trouble.get_or_insert(format!("{} failed: {}.", request.describe(), details.error_text));
+                traffic.trouble.get_or_insert(format!(
+                    "{} failed: {}.",
+                    request.describe(),
+                    details.error_text
+                ));
             }
         }
         "Network.webSocketCreated" if traffic.sockets.len() < TRACKED => {
@@ -163,10 +189,20 @@ pub fn on_event(state: &mut State, event: &Event<'_>) -> Option<()> {
 }
 
 impl Traffic {
-    /// An action begins. With `direct`, all that starts until [`Traffic::input_handled`] is its doing.
+    /// An action begins. With `direct`, all that starts until [`Traffic::input_handled`] is its
+    /// doing.
     pub fn begin(&mut self, direct: bool) {
-        let finished = self.cause.take().map(|cause| cause.finished).unwrap_or_default();
-        self.cause = Some(Cause { direct, loaded: false, anchor: Instant::now(), finished });
+        let finished = self
+            .cause
+            .take()
+            .map(|cause| cause.finished)
+            .unwrap_or_default();
+        self.cause = Some(Cause {
+            direct,
+            loaded: false,
+            anchor: Instant::now(),
+            finished,
+        });
     }
 
     pub fn input_handled(&mut self) {
@@ -178,7 +214,8 @@ impl Traffic {
     pub fn end(&mut self) {
         (self.cause, self.trouble, self.load_error) = (None, None, None);
         for request in self.requests.values_mut() {
-            if request.limit.take().is_some() && request.status == 0 && self.habits.len() < TRACKED {
+            if request.limit.take().is_some() && request.status == 0 && self.habits.len() < TRACKED
+            {
                 *self.habits.entry(request.habit.clone()).or_default() = 1;
             }
             request.direct = false;
@@ -195,26 +232,41 @@ impl Traffic {
 
     /// A worker's request has no frame.
     pub fn is_a_documents(&self, network_id: &str) -> bool {
-        self.requests.get(network_id).is_some_and(|request| !request.frame.is_empty())
+        self.requests
+            .get(network_id)
+            .is_some_and(|request| !request.frame.is_empty())
     }
 
     /// The oldest that a document has made.
     pub fn unanswered_write_to(&self, url: &str, held: &HashSet<String>) -> Option<String> {
         let url = bounded_url(url);
         let waiting = self.requests.iter().filter(|(id, request)| {
-            request.url == url && request.method != "GET" && request.status == 0 && !held.contains(*id)
+            request.url == url
+                && request.method != "GET"
+                && request.status == 0
+                && !held.contains(*id)
         });
         let of_documents = waiting.filter(|(_, request)| !request.frame.is_empty());
-        of_documents.min_by_key(|(_, request)| request.log_entry).map(|(id, _)| id.clone())
+        of_documents
+            .min_by_key(|(_, request)| request.log_entry)
+            .map(|(id, _)| id.clone())
     }
 
     pub fn is_blocked_by(&self, held: &HashSet<String>) -> bool {
-        held.iter().any(|id| self.requests.get(id).is_some_and(|request| request.synchronous))
+        held.iter().any(|id| {
+            self.requests
+                .get(id)
+                .is_some_and(|request| request.synchronous)
+        })
     }
 
     /// A request that was held is let go, and is waited for as if the action had just made it.
     pub fn resume(&mut self, network_id: &str) {
-        if let Some(request) = self.requests.get_mut(network_id).filter(|request| !request.page) {
+        if let Some(request) = self
+            .requests
+            .get_mut(network_id)
+            .filter(|request| !request.page)
+        {
             (request.direct, request.limit) = (true, Some(Instant::now() + DIRECT_PATIENCE));
         }
     }
@@ -245,13 +297,20 @@ impl Traffic {
     /// For each request that the action still waits for, until when.
     pub fn awaited<'a>(&'a self, held: &'a HashSet<String>) -> impl Iterator<Item = Instant> + 'a {
         let unheld = self.requests.iter().filter(|(id, _)| !held.contains(*id));
-        unheld.filter_map(|(_, request)| Some(request.limit?.min(request.quiet_at.or(request.limit)?)))
+        unheld.filter_map(|(_, request)| {
+            Some(request.limit?.min(request.quiet_at.or(request.limit)?))
+        })
     }
 
     /// A request of the action to which the site has not begun to answer.
     pub fn unanswered(&self, held: &HashSet<String>) -> Option<String> {
-        let mut awaited = self.requests.iter().filter(|(id, request)| request.limit.is_some() && !held.contains(*id));
-        awaited.find(|(_, request)| request.status == 0).map(|(_, request)| request.describe())
+        let mut awaited = self
+            .requests
+            .iter()
+            .filter(|(id, request)| request.limit.is_some() && !held.contains(*id));
+        awaited
+            .find(|(_, request)| request.status == 0)
+            .map(|(_, request)| request.describe())
     }
 
     pub fn has_socket(&self) -> bool {
@@ -260,38 +319,62 @@ impl Traffic {
 
     /// A frame has a new document, and the requests of its old one will never be heard of again.
     pub fn committed(&mut self, frame: &str, loader: &str, main: bool) {
-        self.requests
-            .retain(|_, request| request.loader == loader || request.page || !(main || request.frame == frame));
+        self.requests.retain(|_, request| {
+            request.loader == loader || request.page || !(main || request.frame == frame)
+        });
         self.stirred();
         if main {
             self.loads.commit(loader);
             self.habits.clear();
             self.sockets.retain(|_, opener| opener.is_some());
             if let Some(cause) = &mut self.cause {
-                *cause = Cause { direct: false, loaded: true, anchor: Instant::now(), finished: HashMap::new() };
+                *cause = Cause {
+                    direct: false,
+                    loaded: true,
+                    anchor: Instant::now(),
+                    finished: HashMap::new(),
+                };
             }
         }
     }
 
     pub fn forget_frames(&mut self, exists: impl Fn(&str) -> bool) {
-        self.requests.retain(|_, request| request.frame.is_empty() || exists(&request.frame));
+        self.requests
+            .retain(|_, request| request.frame.is_empty() || exists(&request.frame));
     }
 
     pub fn forget_session(&mut self, session: &SessionId) {
-        self.requests.retain(|_, request| request.session != *session);
-        self.sockets.retain(|_, opener| opener.as_ref() != Some(session));
+        self.requests
+            .retain(|_, request| request.session != *session);
+        self.sockets
+            .retain(|_, opener| opener.as_ref() != Some(session));
     }
 
     fn started(&mut self, session: &SessionId, event: NetworkEvent, page: bool, log_entry: u64) {
-        let Message { url, method, initial_priority, .. } = event.request;
+        let Message {
+            url,
+            method,
+            initial_priority,
+            ..
+        } = event.request;
         let (url, method) = (bounded_url(&url), clip(&method, 32));
         // CDP does not say so, but only a synchronous XHR gets the highest priority.
-        let synchronous = event.kind == "XHR" && initial_priority == "VeryHigh" && !event.frame_id.is_empty();
-        let habit = format!("{method} {}", without_query(&url).replace(|c: char| c.is_ascii_digit(), ""));
-        let brings_content = matches!(event.kind.as_str(), "Fetch" | "XHR" | "Script" | "Stylesheet");
+        let synchronous =
+            event.kind == "XHR" && initial_priority == "VeryHigh" && !event.frame_id.is_empty();
+        let habit = format!(
+            "{method} {}",
+            without_query(&url).replace(|c: char| c.is_ascii_digit(), "")
+        );
+        let brings_content = matches!(
+            event.kind.as_str(),
+            "Fetch" | "XHR" | "Script" | "Stylesheet"
+        );
         let (direct, limit) = match self.requests.remove(&event.request_id) {
             Some(earlier_hop) => (earlier_hop.direct, earlier_hop.limit),
-            None if brings_content => (self.cause.as_ref().is_some_and(|cause| cause.direct), self.patience(&habit)),
+            None if brings_content => (
+                self.cause.as_ref().is_some_and(|cause| cause.direct),
+                self.patience(&habit),
+            ),
             None => (false, None),
         };
         if limit.is_some() {
@@ -306,7 +389,8 @@ impl Traffic {
         }
         if self.requests.len() >= TRACKED {
             let newest = log_entry.saturating_sub(TRACKED as u64 / 2);
-            self.requests.retain(|_, request| request.log_entry > newest);
+            self.requests
+                .retain(|_, request| request.log_entry > newest);
         }
         let request = Request {
             session: session.clone(),
@@ -327,7 +411,8 @@ impl Traffic {
         self.requests.insert(event.request_id, request);
     }
 
-    /// Until when to wait for a request that starts now. A poll is one that the page makes again and again.
+    /// Until when to wait for a request that starts now. A poll is one that the page makes again
+    /// and again.
     fn patience(&self, habit: &str) -> Option<Instant> {
         let cause = self.cause.as_ref()?;
         let repeats = |counts: &HashMap<String, u8>| counts.get(habit).copied().unwrap_or_default();
@@ -346,7 +431,11 @@ impl Traffic {
         if request.limit.is_some() {
             self.stirred();
         }
-        if let Some(cause) = self.cause.as_mut().filter(|cause| cause.finished.len() < TRACKED) {
+        if let Some(cause) = self
+            .cause
+            .as_mut()
+            .filter(|cause| cause.finished.len() < TRACKED)
+        {
             let count = cause.finished.entry(request.habit.clone()).or_default();
             *count = count.saturating_add(1);
         }
@@ -357,12 +446,17 @@ impl Traffic {
     }
 }
 
-/// A URL as it is kept. Of a long one that is its digest and its origin: a cut could fall within a secret.
+/// A URL as it is kept. Of a long one that is its digest and its origin: a cut could fall within a
+/// secret.
 pub fn bounded_url(url: &str) -> String {
     if url.len() <= URL_BYTES {
         return url.to_owned();
     }
-    format!("{}/…?{}", clip(&super::state::origin_of(url), 300), sha256_hex(url.as_bytes()))
+    format!(
+        "{}/…?{}",
+        clip(&super::state::origin_of(url), 300),
+        sha256_hex(url.as_bytes())
+    )
 }
 
 impl Request {
@@ -371,7 +465,12 @@ impl Request {
     }
 
     fn answered(&mut self, response: &Message) {
-        let header = |name: &str| response.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+        let header = |name: &str| {
+            response
+                .headers
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        };
         self.status = response.status;
         let length = header("content-length").filter(|_| header("content-encoding").is_none());
         self.missing_bytes = length.and_then(|(_, length)| length.parse().ok());
@@ -387,9 +486,17 @@ impl Request {
     }
 
     fn received(&mut self, bytes: u64) {
-        self.missing_bytes = self.missing_bytes.map(|missing| missing.saturating_sub(bytes));
-        self.quiet_at =
-            Some(Instant::now() + if self.missing_bytes == Some(0) { AFTER_LAST_BYTE } else { BODY_SILENCE });
+        self.missing_bytes = self
+            .missing_bytes
+            .map(|missing| missing.saturating_sub(bytes));
+        self.quiet_at = Some(
+            Instant::now()
+                + if self.missing_bytes == Some(0) {
+                    AFTER_LAST_BYTE
+                } else {
+                    BODY_SILENCE
+                },
+        );
     }
 }
 
@@ -399,8 +506,11 @@ mod tests {
 
     #[test]
     fn a_long_url_is_kept_short_and_still_told_from_another() {
-        let [one, other] =
-            ["a", "b"].map(|end| bounded_url(&format!("https://shop.test/{}{end}", "x".repeat(1 << 20))));
-        assert!(one != other && one.len() < 200 && one.starts_with("https://shop.test/"), "{one}");
+        let [one, other] = ["a", "b"]
+            .map(|end| bounded_url(&format!("https://shop.test/{}{end}", "x".repeat(1 << 20))));
+        assert!(
+            one != other && one.len() < 200 && one.starts_with("https://shop.test/"),
+            "{one}"
+        );
     }
 }

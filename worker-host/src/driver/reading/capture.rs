@@ -31,7 +31,13 @@ impl Page {
     pub(super) async fn outline(&self) -> Result<Vec<Line>, Stop> {
         let mut outlines = self.read_frames(Reading::Outline).await?;
         let mut lines = Vec::new();
-        compose(&self.read(|tab| tab.main_frame.clone())?, 0, &mut outlines, &self.driver.mask(), &mut lines);
+        compose(
+            &self.read(|tab| tab.main_frame.clone())?,
+            0,
+            &mut outlines,
+            &self.driver.mask(),
+            &mut lines,
+        );
         Ok(lines)
     }
 
@@ -45,8 +51,14 @@ impl Page {
                 }
             }
         }
-        let top = if reference.is_empty() { self.main_document().await? } else { self.document_of(reference).await? };
-        let mut texts = self.read_frames(Reading::Text(&top.frame_id, reference)).await?;
+        let top = if reference.is_empty() {
+            self.main_document().await?
+        } else {
+            self.document_of(reference).await?
+        };
+        let mut texts = self
+            .read_frames(Reading::Text(&top.frame_id, reference))
+            .await?;
         let mut whole = String::new();
         splice(&top.frame_id, &mut texts, &mut whole);
         Ok(defuse(&self.driver.mask().apply(&whole)).into_owned())
@@ -60,8 +72,15 @@ impl Page {
     async fn read_frames(&self, reading: Reading<'_>) -> Result<HashMap<String, String>, Stop> {
         let mut processes: HashMap<SessionId, Vec<String>> = HashMap::new();
         self.read(|tab| {
-            for (id, frame) in tab.frame_ids().into_iter().filter_map(|id| tab.frames.get_key_value(&id)) {
-                processes.entry(frame.session.id().clone()).or_default().push(id.clone());
+            for (id, frame) in tab
+                .frame_ids()
+                .into_iter()
+                .filter_map(|id| tab.frames.get_key_value(&id))
+            {
+                processes
+                    .entry(frame.session.id().clone())
+                    .or_default()
+                    .push(id.clone());
             }
         })?;
         let read_process = async |(session, frame_ids): (&SessionId, &Vec<String>)| {
@@ -70,8 +89,18 @@ impl Page {
                 return texts.await;
             }
             let root = self.read(|tab| tab.document(frame_ids.first()?))?;
-            let slow = root.as_ref().is_some_and(|root| root.world.notes.lock().unresponsive);
-            let texts = timeout(if slow { UNRESPONSIVE_PATIENCE } else { FRAME_PATIENCE }, texts).await;
+            let slow = root
+                .as_ref()
+                .is_some_and(|root| root.world.notes.lock().unresponsive);
+            let texts = timeout(
+                if slow {
+                    UNRESPONSIVE_PATIENCE
+                } else {
+                    FRAME_PATIENCE
+                },
+                texts,
+            )
+            .await;
             root.inspect(|root| root.world.notes.lock().unresponsive = texts.is_err());
             Ok(texts.ok().and_then(Result::ok).unwrap_or_default())
         };
@@ -84,7 +113,11 @@ impl Page {
     }
 
     /// Reads the frames of one process, given from the top down.
-    async fn read_process(&self, frame_ids: &[String], reading: Reading<'_>) -> Result<Vec<(String, String)>, Stop> {
+    async fn read_process(
+        &self,
+        frame_ids: &[String],
+        reading: Reading<'_>,
+    ) -> Result<Vec<(String, String)>, Stop> {
         let mut documents = Vec::new();
         for id in frame_ids {
             match self.document(id).await {
@@ -93,18 +126,34 @@ impl Page {
                 Err(stop) => return Err(stop),
             }
         }
-        let Some(top) = documents.first() else { return Ok(Vec::new()) };
-        let is_small = || top.world.notes.lock().nodes.is_some_and(|nodes| nodes < FEW_NODES);
+        let Some(top) = documents.first() else {
+            return Ok(Vec::new());
+        };
+        let is_small = || {
+            top.world
+                .notes
+                .lock()
+                .nodes
+                .is_some_and(|nodes| nodes < FEW_NODES)
+        };
         if is_small() {
-            // Discovery seldom finds news in a document that it has seen before, so reading need not wait for it.
-            let (news, texts) = tokio::join!(self.discover(&documents), self.read_documents(&documents, reading, None));
+            // Discovery seldom finds news in a document that it has seen before, so reading need
+            // not wait for it.
+            let (news, texts) = tokio::join!(
+                self.discover(&documents),
+                self.read_documents(&documents, reading, None)
+            );
             if !news? {
                 return texts;
             }
         } else {
             self.discover(&documents).await?;
         }
-        let renderings = if is_small() { None } else { self.count_renderings(top).await? };
+        let renderings = if is_small() {
+            None
+        } else {
+            self.count_renderings(top).await?
+        };
         self.read_documents(&documents, reading, renderings).await
     }
 
@@ -121,7 +170,11 @@ impl Page {
             let text = match reading {
                 Reading::Outline => self.call_numbering(document, "outline", &renderings).await,
                 Reading::Text(frame_id, reference) => {
-                    let top = Value::from(if frame_id == document.frame_id { reference } else { "" });
+                    let top = Value::from(if frame_id == document.frame_id {
+                        reference
+                    } else {
+                        ""
+                    });
                     self.call(document, "readable", &[top]).await
                 }
                 Reading::Exposure => self.call(document, "exposure", &[]).await,

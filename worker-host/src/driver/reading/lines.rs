@@ -18,16 +18,22 @@ pub struct Line {
 
 impl Line {
     pub fn reference(&self) -> Option<&str> {
-        self.text.get(self.reference.0..self.reference.1).filter(|reference| !reference.is_empty())
+        self.text
+            .get(self.reference.0..self.reference.1)
+            .filter(|reference| !reference.is_empty())
     }
 
     /// The line without its ref, for an element that is gone.
     pub fn without_reference(&self) -> String {
-        self.reference().map_or_else(|| self.text.clone(), |own| self.text.replacen(&format!(" [ref={own}]"), "", 1))
+        self.reference().map_or_else(
+            || self.text.clone(),
+            |own| self.text.replacen(&format!(" [ref={own}]"), "", 1),
+        )
     }
 }
 
-/// The lines of a frame, with those of each child frame under its element. Each outline is taken as it is used.
+/// The lines of a frame, with those of each child frame under its element. Each outline is taken as
+/// it is used.
 pub fn compose(
     frame_id: &str,
     depth: usize,
@@ -37,19 +43,28 @@ pub fn compose(
 ) {
     let Some(outline) = outlines.remove(frame_id) else {
         let text = "text: (This frame has not loaded, or does not answer.)".into();
-        return lines.push(Line { depth, interactive: false, text, reference: (0, 0) });
+        return lines.push(Line {
+            depth,
+            interactive: false,
+            text,
+            reference: (0, 0),
+        });
     };
     let present = mask.within(&outline);
     for record in outline.lines() {
         let mut fields = record.splitn(7, '\t');
-        let [mark, level, role, name, states, reference, content] = [(); 7].map(|()| fields.next().unwrap_or_default());
+        let [mark, level, role, name, states, reference, content] =
+            [(); 7].map(|()| fields.next().unwrap_or_default());
         let depth = depth + usize::from(level.parse::<u16>().unwrap_or_default());
         let mut text = String::with_capacity(record.len() + 12);
         text += role;
         if !name.is_empty() {
             let name = present.apply(name);
-            let escaped =
-                if name.contains(['\\', '"']) { name.replace('\\', "\\\\").replace('"', "\\\"").into() } else { name };
+            let escaped = if name.contains(['\\', '"']) {
+                name.replace('\\', "\\\\").replace('"', "\\\"").into()
+            } else {
+                name
+            };
             text.extend([" \"", &defuse(&escaped), "\""]);
         }
         text += states;
@@ -61,7 +76,12 @@ pub fn compose(
         if mark != "f" && !content.is_empty() {
             text.extend([": ", &defuse(&present.apply(content))]);
         }
-        lines.push(Line { depth, interactive: mark == "i", text, reference: span });
+        lines.push(Line {
+            depth,
+            interactive: mark == "i",
+            text,
+            reference: span,
+        });
         if mark == "f" {
             compose(content, depth + 1, outlines, mask, lines);
         }
@@ -70,5 +90,9 @@ pub fn compose(
 
 /// Keeps page text from passing for a ref.
 pub fn defuse(text: &str) -> Cow<'_, str> {
-    if text.contains("[ref=") { text.replace("[ref=", "[ref\\=").into() } else { text.into() }
+    if text.contains("[ref=") {
+        text.replace("[ref=", "[ref\\=").into()
+    } else {
+        text.into()
+    }
 }

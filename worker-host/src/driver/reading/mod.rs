@@ -27,9 +27,14 @@ const SOCKET_WARNING: &str =
     "The page has a WebSocket open. What it sends there passes no request gate and no dry run.";
 
 impl Driver {
-    /// Reads the selected tab. While a dialog or a pending navigation blocks it, the answer has no snapshot.
+    /// Reads the selected tab. While a dialog or a pending navigation blocks it, the answer has no
+    /// snapshot.
     #[tracing::instrument(name = "page.observe", skip_all)]
-    pub async fn observe(&self, options: &ObserveOptions, budget: &Budget) -> Result<Observation, Failure> {
+    pub async fn observe(
+        &self,
+        options: &ObserveOptions,
+        budget: &Budget,
+    ) -> Result<Observation, Failure> {
         if !options.cursor.is_empty() {
             let (listing, offset) = self.read(|state| state.snapshots.resume(&options.cursor))?;
             return Ok(self.turn_page(listing, offset, options));
@@ -56,7 +61,8 @@ impl Driver {
             }
         };
         if self.read(|state| state.tabs.len() > 1)
-            && let Ok(Ok(mut titles)) = tokio::time::timeout(Duration::from_secs(1), self.0.tabs.titles()).await
+            && let Ok(Ok(mut titles)) =
+                tokio::time::timeout(Duration::from_secs(1), self.0.tabs.titles()).await
         {
             self.update(|state| {
                 for tab in state.tabs.iter_mut().filter(|tab| tab.id != page.tab) {
@@ -76,11 +82,25 @@ impl Driver {
         failure
     }
 
-    fn turn_page(&self, listing: Arc<Listing>, offset: usize, options: &ObserveOptions) -> Observation {
+    fn turn_page(
+        &self,
+        listing: Arc<Listing>,
+        offset: usize,
+        options: &ObserveOptions,
+    ) -> Observation {
         self.update(|state| {
-            let asked = Some(options.max_characters as usize).filter(|&asked| asked > 0).unwrap_or(usize::MAX);
-            let (text, next) = views::page_of(&listing.text, offset, asked.min(state.limits.snapshot_characters));
-            let mut observation = Observation { snapshot: text.to_owned(), ..listing.heading.clone() };
+            let asked = Some(options.max_characters as usize)
+                .filter(|&asked| asked > 0)
+                .unwrap_or(usize::MAX);
+            let (text, next) = views::page_of(
+                &listing.text,
+                offset,
+                asked.min(state.limits.snapshot_characters),
+            );
+            let mut observation = Observation {
+                snapshot: text.to_owned(),
+                ..listing.heading.clone()
+            };
             observation.generation = state.snapshots.next_generation();
             if let Some(next) = next {
                 observation.truncated = true;
@@ -121,7 +141,8 @@ impl Page {
             let title = title.await?;
             self.update(|tab| (tab.title, tab.hung) = (title, false));
             attempts += 1;
-            // A page that changes its address without pause is shown all the same, and actions on it are stale.
+            // A page that changes its address without pause is shown all the same, and actions on
+            // it are stale.
             if attempts == 3 || self.read(|tab| sighting.shows(tab, &main.frame_id))? {
                 if !options.r#ref.is_empty() {
                     self.document_of(&options.r#ref).await?;
@@ -140,18 +161,30 @@ impl Page {
         let _ = tokio::time::timeout(Duration::from_millis(500), self.watch(loaded)).await;
     }
 
-    fn list(&self, content: Option<Content>, options: &ObserveOptions) -> Result<Arc<Listing>, Failure> {
+    fn list(
+        &self,
+        content: Option<Content>,
+        options: &ObserveOptions,
+    ) -> Result<Arc<Listing>, Failure> {
         let Content { sighting, body } = match content {
             Some(content) => content,
-            None => Content { sighting: self.read(Sighting::of)?, body: Body::None },
+            None => Content {
+                sighting: self.read(Sighting::of)?,
+                body: Body::None,
+            },
         };
         let (view, text) = match &body {
             Body::None => (View::Summary, String::new()),
             Body::Text(text) => (View::Text, views::find_in_text(text, &options.find)),
             Body::Outline(lines) => {
-                let earlier = self.driver.read(|state| state.snapshots.baseline(&sighting));
+                let earlier = self
+                    .driver
+                    .read(|state| state.snapshots.baseline(&sighting));
                 views::render(lines, earlier.as_deref(), options).ok_or_else(|| {
-                    stale(format!("The element {} is not in the page's snapshot.", quoted(&options.r#ref)))
+                    stale(format!(
+                        "The element {} is not in the page's snapshot.",
+                        quoted(&options.r#ref)
+                    ))
                 })?
             }
         };
@@ -164,14 +197,29 @@ impl Page {
                 state.snapshots.set_baseline(&sighting, lines);
             }
             let snapshot_id = state.snapshots.record(sighting);
-            let mut warnings: Vec<_> = state.notes.drain(..).map(|note| mask.clip(&note, 500)).collect();
+            let mut warnings: Vec<_> = state
+                .notes
+                .drain(..)
+                .map(|note| mask.clip(&note, 500))
+                .collect();
             let tab = state.tab(self.tab).ok_or(Stop::TabClosed)?;
             let standing = [
-                (tab.main().is_some_and(|main| main.loading) && view != View::Summary, "The page is still loading."),
-                (tab.chooser.is_some(), "A file chooser is open. Upload files to answer it."),
+                (
+                    tab.main().is_some_and(|main| main.loading) && view != View::Summary,
+                    "The page is still loading.",
+                ),
+                (
+                    tab.chooser.is_some(),
+                    "A file chooser is open. Upload files to answer it.",
+                ),
                 (tab.traffic.has_socket(), SOCKET_WARNING),
             ];
-            warnings.extend(standing.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning.to_owned()));
+            warnings.extend(
+                standing
+                    .into_iter()
+                    .filter(|(holds, _)| *holds)
+                    .map(|(_, warning)| warning.to_owned()),
+            );
             let selected = tab.describe(true, &mask);
             let heading = Observation {
                 snapshot_id,
@@ -180,7 +228,11 @@ impl Page {
                 url: selected.url,
                 title: selected.title,
                 view: view.into(),
-                tabs: state.tabs.iter().map(|tab| tab.describe(tab.id == self.tab, &mask)).collect(),
+                tabs: state
+                    .tabs
+                    .iter()
+                    .map(|tab| tab.describe(tab.id == self.tab, &mask))
+                    .collect(),
                 dialog: tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)),
                 warnings,
                 ..Default::default()

@@ -51,14 +51,20 @@ struct Veil(Vec<World>);
 
 impl Driver {
     #[tracing::instrument(name = "page.screenshot", skip_all)]
-    pub async fn screenshot(&self, options: &ScreenshotOptions, budget: &Budget) -> Result<Picture, Failure> {
+    pub async fn screenshot(
+        &self,
+        options: &ScreenshotOptions,
+        budget: &Budget,
+    ) -> Result<Picture, Failure> {
         let page = self.selected_page(budget).await?;
         let _camera = budget.limit(self.0.camera.lock()).await?;
-        page.screenshot(options).await.map_err(|stop| self.masked(stop.into()))
+        page.screenshot(options)
+            .await
+            .map_err(|stop| self.masked(stop.into()))
     }
 
-    /// A JPEG of the viewport and where the action's element is in it. The viewer draws the mark, since the headless
-    /// shell has no overlay and the page must not be touched.
+    /// A JPEG of the viewport and where the action's element is in it. The viewer draws the mark,
+    /// since the headless shell has no overlay and the page must not be touched.
     pub async fn preview(&self, prepared: &Prepared, budget: &Budget) -> Result<Preview, Failure> {
         let page = self.page(prepared.tab(), budget)?;
         let _camera = budget.limit(self.0.camera.lock()).await?;
@@ -68,7 +74,9 @@ impl Driver {
             None => None,
         };
         for quality in [70, 30, 5] {
-            let jpeg = page.photograph(json!({"format": "jpeg", "quality": quality})).await?;
+            let jpeg = page
+                .photograph(json!({"format": "jpeg", "quality": quality}))
+                .await?;
             if jpeg.len() <= PREVIEW_BYTES {
                 return Ok(Preview { jpeg, element });
             }
@@ -80,8 +88,11 @@ impl Driver {
 impl Page {
     async fn screenshot(&self, options: &ScreenshotOptions) -> Result<Picture, Stop> {
         self.check()?;
-        let mut request =
-            if options.jpeg { json!({"format": "jpeg", "quality": 80}) } else { json!({"format": "png"}) };
+        let mut request = if options.jpeg {
+            json!({"format": "jpeg", "quality": 80})
+        } else {
+            json!({"format": "png"})
+        };
         if let Some((clip, beyond_viewport)) = self.frame_picture(options).await? {
             request["clip"] = clip;
             request["captureBeyondViewport"] = beyond_viewport.into();
@@ -101,37 +112,67 @@ impl Page {
             .into());
         }
         let snapshot_id = self.driver.update(|state| {
-            let unchanged = state.snapshots.baseline(&sighting).is_some_and(|earlier| *earlier == *lines);
+            let unchanged = state
+                .snapshots
+                .baseline(&sighting)
+                .is_some_and(|earlier| *earlier == *lines);
             match state.snapshots.find("") {
                 Ok((id, newest)) if unchanged && *newest == sighting => id,
                 _ => state.snapshots.record(sighting),
             }
         });
-        Ok(Picture { bytes, media_type: if options.jpeg { "image/jpeg" } else { "image/png" }, snapshot_id })
+        Ok(Picture {
+            bytes,
+            media_type: if options.jpeg {
+                "image/jpeg"
+            } else {
+                "image/png"
+            },
+            snapshot_id,
+        })
     }
 
-    /// The part of the page to take, unless that is the viewport, and whether it reaches beyond the viewport.
-    async fn frame_picture(&self, options: &ScreenshotOptions) -> Result<Option<(Value, bool)>, Stop> {
+    /// The part of the page to take, unless that is the viewport, and whether it reaches beyond the
+    /// viewport.
+    async fn frame_picture(
+        &self,
+        options: &ScreenshotOptions,
+    ) -> Result<Option<(Value, bool)>, Stop> {
         let bounds = match options.r#ref.as_str() {
             "" if !options.full_page => return Ok(None),
             "" => None,
-            reference => Some(self.bounds(&self.document_of(reference).await?, reference).await?),
+            reference => Some(
+                self.bounds(&self.document_of(reference).await?, reference)
+                    .await?,
+            ),
         };
-        let metrics: Metrics = self.ask(self.session.call_raw("Page.getLayoutMetrics", json!({}))).await?;
+        let metrics: Metrics = self
+            .ask(self.session.call_raw("Page.getLayoutMetrics", json!({})))
+            .await?;
         let (view, page) = (metrics.css_layout_viewport, metrics.css_content_size);
-        let [left, top, right, bottom] =
-            bounds.unwrap_or([-view.page_x, -view.page_y, page.width - view.page_x, page.height - view.page_y]);
-        let beyond = left < 0.0 || top < 0.0 || right > view.client_width || bottom > view.client_height;
+        let [left, top, right, bottom] = bounds.unwrap_or([
+            -view.page_x,
+            -view.page_y,
+            page.width - view.page_x,
+            page.height - view.page_y,
+        ]);
+        let beyond =
+            left < 0.0 || top < 0.0 || right > view.client_width || bottom > view.client_height;
         if right - left > MAX_SIDE || bottom - top > MAX_SIDE {
-            self.note(format!("The screenshot was cut off after {MAX_SIDE} pixels."));
+            self.note(format!(
+                "The screenshot was cut off after {MAX_SIDE} pixels."
+            ));
         }
-        let (width, height) = ((right - left).clamp(1.0, MAX_SIDE), (bottom - top).clamp(1.0, MAX_SIDE));
-        let clip =
-            json!({"x": left + view.page_x, "y": top + view.page_y, "width": width, "height": height, "scale": 1});
+        let (width, height) = (
+            (right - left).clamp(1.0, MAX_SIDE),
+            (bottom - top).clamp(1.0, MAX_SIDE),
+        );
+        let clip = json!({"x": left + view.page_x, "y": top + view.page_y, "width": width, "height": height, "scale": 1});
         Ok(Some((clip, beyond)))
     }
 
-    /// Takes a picture with the parameters of `Page.captureScreenshot`, or none if a secret might show in it.
+    /// Takes a picture with the parameters of `Page.captureScreenshot`, or none if a secret might
+    /// show in it.
     pub(in crate::driver) async fn photograph(&self, request: Value) -> Result<Bytes, Stop> {
         #[derive(Deserialize)]
         struct Captured {
@@ -143,7 +184,8 @@ impl Page {
             let hidden = match exposure.get(&document.frame_id) {
                 Some(shown) => {
                     veil.0.push(document.world.clone());
-                    self.call(&document, "veil", &[json!(mask.within(shown).spellings())]).await?
+                    self.call(&document, "veil", &[json!(mask.within(shown).spellings())])
+                        .await?
                 }
                 None => mask.is_empty(),
             };
@@ -152,8 +194,13 @@ impl Page {
                 return Err(Failure::new(Reason::Denied, message).into());
             }
         }
-        let captured: Captured = self.ask(self.session.call_raw("Page.captureScreenshot", request)).await?;
-        Ok(STANDARD.decode(captured.data).map_err(|_| Failure::internal("The browser's picture is damaged."))?.into())
+        let captured: Captured = self
+            .ask(self.session.call_raw("Page.captureScreenshot", request))
+            .await?;
+        Ok(STANDARD
+            .decode(captured.data)
+            .map_err(|_| Failure::internal("The browser's picture is damaged."))?
+            .into())
     }
 }
 

@@ -1,4 +1,5 @@
-//! What the driver remembers of its observations: what each one saw, what to compare the next with, and unread pages.
+//! What the driver remembers of its observations: what each one saw, what to compare the next with,
+//! and unread pages.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -48,9 +49,19 @@ impl Sighting {
     pub fn of(tab: &Tab) -> Self {
         Self {
             tab: tab.id,
-            dialog_id: tab.dialog.as_ref().map(|dialog| dialog.shown.dialog_id.clone()),
-            loader: tab.main().map(|main| main.loader.clone()).unwrap_or_default(),
-            frames: tab.frames.keys().map(|id| (id.clone(), tab.identity(id))).collect(),
+            dialog_id: tab
+                .dialog
+                .as_ref()
+                .map(|dialog| dialog.shown.dialog_id.clone()),
+            loader: tab
+                .main()
+                .map(|main| main.loader.clone())
+                .unwrap_or_default(),
+            frames: tab
+                .frames
+                .keys()
+                .map(|id| (id.clone(), tab.identity(id)))
+                .collect(),
         }
     }
 
@@ -77,13 +88,19 @@ impl Snapshots {
 
     /// The snapshot with this id, or the newest if the id is empty.
     pub fn find(&self, id: &str) -> Result<(String, Arc<Sighting>), Failure> {
-        self.sightings.iter().find(|(known, _)| id.is_empty() || known == id).cloned().ok_or_else(|| match id {
-            "" => stale("The page has not been observed since the session opened or a person had it."),
-            _ => stale(format!(
-                "The snapshot {} is unknown, too old, or from before a person had the browser.",
-                quoted(id)
-            )),
-        })
+        self.sightings
+            .iter()
+            .find(|(known, _)| id.is_empty() || known == id)
+            .cloned()
+            .ok_or_else(|| match id {
+                "" => stale(
+                    "The page has not been observed since the session opened or a person had it.",
+                ),
+                _ => stale(format!(
+                    "The snapshot {} is unknown, too old, or from before a person had the browser.",
+                    quoted(id)
+                )),
+            })
     }
 
     /// The tab's previous snapshot, if it was of the same document.
@@ -95,7 +112,13 @@ impl Snapshots {
     }
 
     pub(super) fn set_baseline(&mut self, sighting: &Sighting, lines: Arc<[Line]>) {
-        self.baselines.insert(sighting.tab, Baseline { loader: sighting.loader.clone(), lines });
+        self.baselines.insert(
+            sighting.tab,
+            Baseline {
+                loader: sighting.loader.clone(),
+                lines,
+            },
+        );
     }
 
     /// Keeps a listing, and gives the cursor for reading on at `offset`.
@@ -109,10 +132,24 @@ impl Snapshots {
 
     pub fn resume(&self, cursor: &str) -> Result<(Arc<Listing>, usize), Failure> {
         let found = cursor.split_once('-').and_then(|(id, offset)| {
-            let listing = self.listings.iter().find(|listing| listing.heading.snapshot_id == id)?;
-            Some((listing.clone(), offset.parse().ok().filter(|&offset| listing.text.is_char_boundary(offset))?))
+            let listing = self
+                .listings
+                .iter()
+                .find(|listing| listing.heading.snapshot_id == id)?;
+            Some((
+                listing.clone(),
+                offset
+                    .parse()
+                    .ok()
+                    .filter(|&offset| listing.text.is_char_boundary(offset))?,
+            ))
         });
-        found.ok_or_else(|| stale(format!("The cursor {} is unknown or too old.", quoted(cursor))))
+        found.ok_or_else(|| {
+            stale(format!(
+                "The cursor {} is unknown or too old.",
+                quoted(cursor)
+            ))
+        })
     }
 
     pub fn forget_tab(&mut self, tab: TabId) {
@@ -120,6 +157,10 @@ impl Snapshots {
     }
 
     pub fn forget(&mut self) {
-        *self = Self { taken: self.taken, generation: self.generation, ..Self::default() };
+        *self = Self {
+            taken: self.taken,
+            generation: self.generation,
+            ..Self::default()
+        };
     }
 }

@@ -1,4 +1,5 @@
-//! The views of a snapshot: whole, a subtree, interactive elements, matches and changes; and paging.
+//! The views of a snapshot: whole, a subtree, interactive elements, matches and changes; and
+//! paging.
 
 use std::collections::HashSet;
 use std::iter::repeat_n;
@@ -13,61 +14,122 @@ use super::lines::Line;
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// The view that was made and its text, or `None` if no line has the ref that `options` names.
-pub fn render(lines: &[Line], earlier: Option<&[Line]>, options: &ObserveOptions) -> Option<(View, String)> {
+pub fn render(
+    lines: &[Line],
+    earlier: Option<&[Line]>,
+    options: &ObserveOptions,
+) -> Option<(View, String)> {
     let whole = options.r#ref.is_empty() && options.find.is_empty();
     if let (View::Changes, true, Some(earlier)) = (options.view(), whole, earlier)
         && let Some(changes) = changes(earlier, lines)
     {
         return Some((View::Changes, changes));
     }
-    let lines = if options.r#ref.is_empty() { lines } else { subtree(lines, &options.r#ref)? };
-    let mut shown = if options.find.is_empty() { vec![true; lines.len()] } else { matches(lines, &options.find) };
+    let lines = if options.r#ref.is_empty() {
+        lines
+    } else {
+        subtree(lines, &options.r#ref)?
+    };
+    let mut shown = if options.find.is_empty() {
+        vec![true; lines.len()]
+    } else {
+        matches(lines, &options.find)
+    };
     let interactive = options.view() == View::Interactive;
     if interactive {
-        shown.iter_mut().zip(lines).for_each(|(shown, line)| *shown &= line.interactive);
+        shown
+            .iter_mut()
+            .zip(lines)
+            .for_each(|(shown, line)| *shown &= line.interactive);
     }
     let top = lines.first().map_or(0, |line| line.depth);
     let mut text = String::new();
     for (index, line) in lines.iter().enumerate().filter(|(index, _)| shown[*index]) {
-        let depth = if interactive { 0 } else { line.depth.saturating_sub(top) };
-        write(&mut text, "", depth, &line.text, !interactive && opens(lines, index));
+        let depth = if interactive {
+            0
+        } else {
+            line.depth.saturating_sub(top)
+        };
+        write(
+            &mut text,
+            "",
+            depth,
+            &line.text,
+            !interactive && opens(lines, index),
+        );
     }
-    Some((if interactive { View::Interactive } else { View::Full }, text))
+    Some((
+        if interactive {
+            View::Interactive
+        } else {
+            View::Full
+        },
+        text,
+    ))
 }
 
 pub fn find_in_text(text: &str, wanted: &str) -> String {
     let wanted = fold(wanted);
-    text.lines().filter(|line| line.to_lowercase().contains(&wanted)).flat_map(|line| [line, "\n"]).collect()
+    text.lines()
+        .filter(|line| line.to_lowercase().contains(&wanted))
+        .flat_map(|line| [line, "\n"])
+        .collect()
 }
 
-/// At most `characters` from `offset` on, ending at a line's end where it can, and the offset of what follows.
+/// At most `characters` from `offset` on, ending at a line's end where it can, and the offset of
+/// what follows.
 pub fn page_of(text: &str, offset: usize, characters: usize) -> (&str, Option<usize>) {
     let rest = text.get(offset..).unwrap_or_default();
-    let Some((limit, _)) = rest.char_indices().nth(characters.max(1)) else { return (rest, None) };
-    let end = rest[..limit].rfind('\n').map_or(limit, |newline| newline + 1);
+    let Some((limit, _)) = rest.char_indices().nth(characters.max(1)) else {
+        return (rest, None);
+    };
+    let end = rest[..limit]
+        .rfind('\n')
+        .map_or(limit, |newline| newline + 1);
     (&rest[..end], Some(offset + end))
 }
 
 pub fn fold(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+    text.split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .to_lowercase()
 }
 
 fn write(text: &mut String, mark: &str, depth: usize, line: &str, opens: bool) {
-    text.extend([mark].into_iter().chain(repeat_n("  ", depth)).chain(["- ", line]));
+    text.extend(
+        [mark]
+            .into_iter()
+            .chain(repeat_n("  ", depth))
+            .chain(["- ", line]),
+    );
     // A line that has a value already has its colon.
-    *text += if opens && line.ends_with(['"', ']']) && !line.contains("]: ") { ":\n" } else { "\n" };
+    *text += if opens && line.ends_with(['"', ']']) && !line.contains("]: ") {
+        ":\n"
+    } else {
+        "\n"
+    };
 }
 
 fn opens(lines: &[Line], index: usize) -> bool {
-    lines.get(index + 1).is_some_and(|next| next.depth > lines[index].depth)
+    lines
+        .get(index + 1)
+        .is_some_and(|next| next.depth > lines[index].depth)
 }
 
 fn end_of(lines: &[Line], index: usize) -> usize {
-    index + 1 + lines[index + 1..].iter().take_while(|line| line.depth > lines[index].depth).count()
+    index
+        + 1
+        + lines[index + 1..]
+            .iter()
+            .take_while(|line| line.depth > lines[index].depth)
+            .count()
 }
 
 fn subtree<'a>(lines: &'a [Line], reference: &str) -> Option<&'a [Line]> {
-    let index = lines.iter().position(|line| line.reference() == Some(reference))?;
+    let index = lines
+        .iter()
+        .position(|line| line.reference() == Some(reference))?;
     Some(&lines[index..end_of(lines, index)])
 }
 
@@ -75,7 +137,10 @@ fn subtree<'a>(lines: &'a [Line], reference: &str) -> Option<&'a [Line]> {
 fn parents(lines: &[Line]) -> Vec<Option<usize>> {
     let mut open: Vec<usize> = Vec::new();
     let parent = |(index, line): (usize, &Line)| {
-        while open.pop_if(|above| lines[*above].depth >= line.depth).is_some() {}
+        while open
+            .pop_if(|above| lines[*above].depth >= line.depth)
+            .is_some()
+        {}
         let parent = open.last().copied();
         open.push(index);
         parent
@@ -83,7 +148,8 @@ fn parents(lines: &[Line]) -> Vec<Option<usize>> {
     lines.iter().enumerate().map(parent).collect()
 }
 
-/// The matching lines with those above them. A match brings its row or list item, whose buttons are what it is for.
+/// The matching lines with those above them. A match brings its row or list item, whose buttons are
+/// what it is for.
 fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
     const RECORD_LINES: usize = 30;
     let (wanted, parents) = (fold(wanted), parents(lines));
@@ -91,11 +157,19 @@ fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
     let has_text = |line: &Line| {
         let text = line.text.to_lowercase();
         text.contains(&wanted)
-            || (text.contains('\\') && text.replace("\\\"", "\"").replace("\\\\", "\\").contains(&wanted))
+            || (text.contains('\\')
+                && text
+                    .replace("\\\"", "\"")
+                    .replace("\\\\", "\\")
+                    .contains(&wanted))
     };
     for index in (0..lines.len()).filter(|&index| has_text(&lines[index])) {
         let lineage = std::iter::successors(Some(index), |&at| parents[at]);
-        let is_record = |at: &usize| ["row ", "listitem "].iter().any(|role| lines[*at].text.starts_with(role));
+        let is_record = |at: &usize| {
+            ["row ", "listitem "]
+                .iter()
+                .any(|role| lines[*at].text.starts_with(role))
+        };
         for start in lineage.clone().find(is_record).into_iter().chain([index]) {
             let nearby = &lines[..lines.len().min(start + RECORD_LINES + 1)];
             let end = end_of(nearby, start);
@@ -108,13 +182,24 @@ fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
     shown
 }
 
-/// New and changed lines after "+", lines that are gone after "-", and the lines that contain them after a space.
-/// `None` if so much has changed that the whole snapshot is easier to read.
+/// New and changed lines after "+", lines that are gone after "-", and the lines that contain them
+/// after a space. `None` if so much has changed that the whole snapshot is easier to read.
 fn changes(earlier: &[Line], lines: &[Line]) -> Option<String> {
-    let differences =
-        similar::capture_diff_slices_deadline(Algorithm::Myers, earlier, lines, Some(Instant::now() + DIFF_TIME));
-    let differences: Vec<_> = differences.iter().filter(|difference| difference.tag() != DiffTag::Equal).collect();
-    let added = || differences.iter().flat_map(|difference| &lines[difference.new_range()]);
+    let differences = similar::capture_diff_slices_deadline(
+        Algorithm::Myers,
+        earlier,
+        lines,
+        Some(Instant::now() + DIFF_TIME),
+    );
+    let differences: Vec<_> = differences
+        .iter()
+        .filter(|difference| difference.tag() != DiffTag::Equal)
+        .collect();
+    let added = || {
+        differences
+            .iter()
+            .flat_map(|difference| &lines[difference.new_range()])
+    };
     if added().count() > 20 && added().count() * 4 > lines.len() * 3 {
         return None;
     }
@@ -124,7 +209,9 @@ fn changes(earlier: &[Line], lines: &[Line]) -> Option<String> {
     // Writes the lines that would contain one of this depth if it stood at `index`.
     let place = |text: &mut String, written: &mut [bool], index: usize, depth: usize| {
         let lineage = std::iter::successors(index.checked_sub(1), |&at| parents[at]);
-        let above: Vec<_> = lineage.filter(|&at| lines[at].depth < depth && !written[at]).collect();
+        let above: Vec<_> = lineage
+            .filter(|&at| lines[at].depth < depth && !written[at])
+            .collect();
         for at in above.into_iter().rev() {
             write(text, "  ", lines[at].depth, &lines[at].text, true);
             written[at] = true;
@@ -135,7 +222,10 @@ fn changes(earlier: &[Line], lines: &[Line]) -> Option<String> {
         let mut index = old.start;
         while index < old.end {
             let line = &earlier[index];
-            if line.reference().is_some_and(|reference| still_there.contains(reference)) {
+            if line
+                .reference()
+                .is_some_and(|reference| still_there.contains(reference))
+            {
                 index += 1;
                 continue;
             }
@@ -143,13 +233,25 @@ fn changes(earlier: &[Line], lines: &[Line]) -> Option<String> {
             let end = end_of(&earlier[..old.end], index);
             place(&mut text, &mut written, new.start, line.depth);
             for gone in earlier[index..end].iter().take(3) {
-                write(&mut text, "- ", gone.depth, &gone.without_reference(), false);
+                write(
+                    &mut text,
+                    "- ",
+                    gone.depth,
+                    &gone.without_reference(),
+                    false,
+                );
             }
             index = end;
         }
         for index in new {
             place(&mut text, &mut written, index, lines[index].depth);
-            write(&mut text, "+ ", lines[index].depth, &lines[index].text, opens(lines, index));
+            write(
+                &mut text,
+                "+ ",
+                lines[index].depth,
+                &lines[index].text,
+                opens(lines, index),
+            );
             written[index] = true;
         }
     }
