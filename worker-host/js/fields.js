@@ -1,5 +1,6 @@
 // Form fields: their labels, their values, and which of them hold secrets.
 
+import { namesSecret } from "./credentials.js";
 import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
 import { CHECKABLE, TEXT_ROLES, checkedState, isEditor, setOf } from "./roles.js";
 import { plainText } from "./text.js";
@@ -10,8 +11,6 @@ const TYPED_INPUTS = setOf("text search email tel url password number");
 export const STEPPED_INPUTS = setOf("date time datetime-local month week range color");
 
 const SECRET_AUTOCOMPLETE = /password|one-time-code|cc-(number|csc|exp)/i;
-const SECRET_WORDS =
-  /pass(word|wd|code|phrase)|\b(pwd|pin(?! ?code)|t?otp|[2m]fa|cv[cv]2?|csc)\b|\b(card|cc) ?(number|num|no)\b|\b(credit|debit|payment) ?card$|^card$|\b(one ?time|security|verification|authentication|authenticator|recovery|backup) ?code/i;
 
 /** Once secret, always secret: "show password" only changes the type. */
 export const secretFields = /** @type {WeakSet<Element>} */ (new WeakSet());
@@ -74,18 +73,10 @@ export function isSecret(element) {
   if (!isTextControl(element)) return false;
   const hints = ["name", "id", "aria-label", "placeholder"].map((name) => attribute(element, name) ?? "");
   const labels = [...labelsOf(element), ...(element.ariaLabelledByElements ?? [])].map((label) => label.textContent);
-  /** @type {(hint: string) => boolean} */
-  const tells = (hint) =>
-    SECRET_WORDS.test(
-      hint
-        .replace(/([a-z])([A-Z])/g, "$1 $2")
-        .replace(/[_\W]+/g, " ")
-        .trim(),
-    );
   const secret =
     element.type === "password" ||
     SECRET_AUTOCOMPLETE.test(attribute(element, "autocomplete") ?? "") ||
-    (tagOf(element) === "input" && [...hints, ...labels].some(tells)) ||
+    (tagOf(element) === "input" && [...hints, ...labels].some(namesSecret)) ||
     /disc|circle|square/.test(getComputedStyle(element).getPropertyValue("-webkit-text-security"));
   if (secret) keepSecret(element);
   return secret;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cdp::{Ignored, Reply, Session};
+use crate::secrets::names;
 
 pub const WORLD_NAME: &str = "countersign";
 pub const BINDING_NAME: &str = "countersignReport";
@@ -18,6 +19,7 @@ const MODULES: &[&str] = &[
     include_str!("../../js/refs.js"),
     include_str!("../../js/text.js"),
     include_str!("../../js/roles.js"),
+    include_str!("../../js/credentials.js"),
     include_str!("../../js/fields.js"),
     include_str!("../../js/names.js"),
     include_str!("../../js/activity.js"),
@@ -40,6 +42,7 @@ const MODULES: &[&str] = &[
 /// The modules as one classic script, which is all that an isolated world runs.
 pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let mut source = String::from("(() => {\"use strict\";\n");
+    source.extend(["const credentialNames = ", names::LIST, ";\n"]);
     let mut importing = false;
     for line in MODULES.iter().flat_map(|module| module.lines()) {
         if importing || line.starts_with("import ") {

@@ -6,11 +6,14 @@ use countersign_proto::text::clip;
 use countersign_proto::v1::{EvidenceField, RequestSummary};
 
 use super::request::Request;
+use crate::secrets::names::is_credential;
 
 const FIELDS: usize = 200;
 const NAME_BYTES: usize = 200;
-const VALUE_BYTES: usize = 2000;
-const TOTAL_BYTES: usize = 16 << 10;
+const URL_BYTES: usize = 2000;
+/// Room for a long article. A card folds what does not fit on a screen.
+const VALUE_BYTES: usize = 64 << 10;
+const TOTAL_BYTES: usize = 128 << 10;
 const MASK: &str = "••••";
 /// Headers that name the function which a request calls.
 const ROUTING: [&str; 3] = ["next-action", "soapaction", "x-amz-target"];
@@ -26,7 +29,7 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
     };
     let mut summary = RequestSummary {
         method: shown(&request.method(), 32),
-        url: shown(&without_query(request.url.as_str()), VALUE_BYTES),
+        url: shown(&without_query(request.url.as_str()), URL_BYTES),
         media_type: shown(&request.media_type, NAME_BYTES),
         ..RequestSummary::default()
     };
@@ -37,7 +40,7 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
         .filter(|(name, _)| ROUTING.contains(&name.as_str()));
     let all: Vec<_> = routing.chain(request.all_fields()).collect();
     for (name, value) in all.iter().take(FIELDS) {
-        let value = if is_credential(name) && !value.is_empty() {
+        let value = if is_credential(name, value) {
             MASK.into()
         } else {
             shown(value, VALUE_BYTES)
@@ -55,7 +58,7 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
     }
     if request.fields.is_none() {
         summary.body = match std::str::from_utf8(&request.body) {
-            Ok(text) => shown(text, TOTAL_BYTES / 2),
+            Ok(text) => shown(text, VALUE_BYTES),
             Err(_) => format!(
                 "{} bytes that are not text, SHA-256 {}",
                 request.body.len(),
@@ -65,34 +68,6 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
     }
     summary.truncated = truncated || summary.fields.len() < all.len();
     summary
-}
-
-/// Whether a field's name says that it holds a credential, which the page may have put there
-/// itself.
-fn is_credential(name: &str) -> bool {
-    const WORDS: &[&str] = &[
-        "pwd", "pass", "pin", "otp", "totp", "cvv", "cvc", "csc", "jwt",
-    ];
-    const ENDINGS: &[&str] = &[
-        "password",
-        "passwd",
-        "passphrase",
-        "passcode",
-        "secret",
-        "token",
-        "apikey",
-        "authorization",
-        "cardnumber",
-        "ccnumber",
-        "sessionid",
-    ];
-    let name = name.to_ascii_lowercase();
-    let last_word = name
-        .rsplit(|c: char| !c.is_ascii_alphabetic())
-        .find(|word| !word.is_empty())
-        .unwrap_or_default();
-    let letters: String = name.chars().filter(char::is_ascii_alphabetic).collect();
-    WORDS.contains(&last_word) || ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 #[cfg(test)]
@@ -132,10 +107,21 @@ mod tests {
     }
 
     #[test]
+    fn a_field_is_masked_by_its_name_and_value_and_a_long_one_is_whole() {
+        let letter = "word ".repeat(2000);
+        let body = serde_json::json!({"token": "USDC", "private_key": "k", "text": letter});
+        let summary = summary("application/json", &body.to_string());
+
+        let values: Vec<_> = summary.fields.iter().map(|field| &field.value).collect();
+        assert_eq!(values, [MASK, "USDC", MASK, &letter]);
+        assert!(!summary.truncated);
+    }
+
+    #[test]
     fn whatever_is_left_out_is_flagged_and_no_cut_reveals_a_secret() {
         let long = summary(
             "text/plain",
-            &format!("{}tulip 93", "x".repeat(TOTAL_BYTES / 2 - 7)),
+            &format!("{}tulip 93", "x".repeat(VALUE_BYTES - 7)),
         );
         assert!(long.truncated && !long.body.contains("tu"));
         let many = summary("application/json", &format!("[{}0]", "0,".repeat(FIELDS)));

@@ -11,20 +11,10 @@ use serde_json::Value;
 use super::state::TabId;
 use crate::cdp::Event;
 use crate::driver::redact::{MASK, Mask};
+use crate::secrets::names::may_name_credential;
 
 const ENTRIES: usize = 500;
 const MESSAGE_BYTES: usize = 2000;
-/// A word that ends in one of these announces a credential.
-const CREDENTIAL_WORDS: [&str; 8] = [
-    "password",
-    "passwd",
-    "secret",
-    "token",
-    "apikey",
-    "api_key",
-    "authorization",
-    "cookie",
-];
 
 #[derive(Default)]
 pub struct Logs {
@@ -220,17 +210,12 @@ impl Object {
 /// Takes the queries out of URLs, and the values out of the likes of `token=…` and `Bearer …`.
 fn without_credentials(text: &str) -> String {
     const SEPARATORS: [char; 10] = [' ', '\n', '\t', '"', '\'', ',', '(', ')', '{', '}'];
-    let names_credential = |name: &str| {
-        CREDENTIAL_WORDS
-            .iter()
-            .any(|word| name.to_lowercase().ends_with(word))
-    };
     let (mut clean, mut named, mut announced) = (String::new(), false, false);
     for piece in text.split_inclusive(SEPARATORS) {
         let word = piece.trim_end_matches(SEPARATORS);
         let assignment = word
             .split_once(['=', ':'])
-            .filter(|(name, _)| names_credential(name) || (named && name.is_empty()));
+            .filter(|(name, _)| may_name_credential(name) || (named && name.is_empty()));
         let scheme = matches!(word, "Bearer" | "Basic");
         match (assignment, word.find("://")) {
             _ if word.is_empty() || scheme => clean += word,
@@ -251,7 +236,7 @@ fn without_credentials(text: &str) -> String {
             announced = word == "Bearer"
                 || (scheme && announced)
                 || assignment.is_some_and(|(_, value)| value.is_empty());
-            named = names_credential(word);
+            named = may_name_credential(word);
         }
     }
     clean
