@@ -272,10 +272,9 @@ impl BrowserService for Api {
             .as_ref()
             .is_some_and(|invocation| invocation.state() == InvocationState::Prepared)
         {
-            let why = format!(
-                "The action awaits approval and has not run. A person decides with `countersign approve {id}`; execute \
-                 it again then."
-            );
+            // Agents read this, so it does not name the command that approves.
+            let why = "The action awaits approval and has not run. Execute it again once a person \
+                       has decided.";
             return Err(Failure::new(Reason::ApprovalRequired, why)
                 .with("action_id", id)
                 .into());

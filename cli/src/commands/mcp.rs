@@ -87,7 +87,9 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
         let connector = connector.clone();
         Box::pin(async move { connector.connect().await })
     });
-    mcp::serve(options, connect, stop.requested())
+
+    let transport = rmcp::transport::stdio_pipes();
+    mcp::serve_on(transport, options, connect, stop.requested())
         .await
         .map(|()| Exit::Done)
 }

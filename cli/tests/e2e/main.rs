@@ -17,6 +17,7 @@ mod files;
 mod fleet;
 mod killed_host;
 mod mcp;
+mod mcp_clients;
 mod operations;
 mod recovery;
 mod replicas;

@@ -1,7 +1,7 @@
 //! The MCP server, as a model meets it.
 
 use countersign_client::Home;
-use countersign_client::v1::{Control, InvocationState};
+use countersign_client::v1::Control;
 use serde_json::json;
 
 use crate::harness::{
@@ -9,7 +9,7 @@ use crate::harness::{
     is_running, kill,
 };
 
-async fn visit(mcp: &mut Mcp, site: &Site, html: &str) -> Reply {
+pub async fn visit(mcp: &mut Mcp, site: &Site, html: &str) -> Reply {
     mcp.ok(
         "browser_navigate",
         json!({ "url": site.page("/page", html) }),
@@ -40,12 +40,6 @@ async fn a_gated_click_waits_for_a_person_and_continuing_gives_one_outcome() {
 
     let asked = mcp.ok("browser_click", pay).await;
     let id = json!({ "action_id": asked.action_id() });
-    assert!(
-        asked
-            .text
-            .contains(&format!("countersign approve {}", asked.action_id())),
-        "{asked:?}"
-    );
     assert_eq!(
         [
             asked.status(),
@@ -119,51 +113,21 @@ async fn a_model_that_repeats_an_approved_call_runs_it_once_and_is_then_asked_an
 }
 
 #[tokio::test]
-async fn a_call_waits_for_the_decision_and_canceling_it_withdraws_the_action() {
+async fn a_call_waits_for_the_decision() {
     let world = Deployment::start("").await;
     let (mut mcp, approver) = (world.mcp("2m").await, world.approver().await);
     let pay =
         json!({ "target": visit(&mut mcp, &world.site, CHECKOUT).await.ref_of("button", "Pay") });
-    let waiting = async || {
-        eventually("the click waited", async || {
-            approver.pending().await.unwrap().pop()
-        })
-        .await
-    };
-
-    let call = mcp.begin("browser_click", pay.clone()).await;
-    let first = waiting().await;
-    mcp.notify("notifications/cancelled", json!({ "requestId": call }))
-        .await;
-    let canceled = async || {
-        (approver.action(&first.action_id).await.unwrap().state() == InvocationState::Canceled)
-            .then_some(())
-    };
-    eventually("the click was withdrawn", canceled).await;
 
     let call = mcp.begin("browser_click", pay).await;
-    approver.approve(&waiting().await).await.unwrap();
+    let card = eventually("the click waited", async || {
+        approver.pending().await.unwrap().pop()
+    })
+    .await;
+    approver.approve(&card).await.unwrap();
+
     assert_eq!(mcp.finish(call).await.status(), "succeeded");
     assert_eq!(world.site.records(), ["paid"]);
-}
-
-#[tokio::test]
-async fn a_click_that_is_canceled_while_it_is_prepared_asks_nobody() {
-    let world = Deployment::start("").await;
-    let (mut mcp, approver) = (world.mcp("2m").await, world.approver().await);
-    let pay =
-        json!({ "target": visit(&mut mcp, &world.site, CHECKOUT).await.ref_of("button", "Pay") });
-    for pause in [0, 2, 5, 10, 20] {
-        let call = mcp.begin("browser_click", pay.clone()).await;
-        tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
-        mcp.notify("notifications/cancelled", json!({ "requestId": call }))
-            .await;
-        mcp.ok("browser_snapshot", json!({})).await;
-        eventually("nothing waited", async || {
-            approver.pending().await.unwrap().is_empty().then_some(())
-        })
-        .await;
-    }
 }
 
 #[tokio::test]

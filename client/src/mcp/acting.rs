@@ -1,16 +1,16 @@
 //! Runs a tool's action through approval to its outcome, and words that outcome for the model.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::convert::Infallible;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use countersign_proto::text::{printable, safe_file_name};
-use rmcp::model::ProgressNotificationParam;
 
 use super::answer::Answer;
-use super::calls::Turn;
-use crate::step::is_request;
-use crate::v1::{self, InvocationState, View};
+use super::locked;
+use super::turn::{Turn, canceled};
+use crate::v1::{self, View};
 use crate::{Act, Agent, Failure, Reason, Result, Session, Status, Step, may_have_run, report};
 
 const REMEMBERED: usize = 32;
@@ -19,8 +19,6 @@ const REMEMBERED: usize = 32;
 #[derive(Default)]
 pub(super) struct Memory {
     recent: Mutex<VecDeque<(String, Recalled)>>,
-    /// The last action, if it was left waiting for approval, and the id of the record that waits.
-    waiting: Mutex<Option<(v1::Action, String)>>,
 }
 
 #[derive(Clone)]
@@ -36,33 +34,14 @@ enum Recalled {
 
 impl Memory {
     fn keep(&self, id: &str, recalled: Recalled) {
-        let mut entries = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = locked(&self.recent);
         entries.retain(|(known, _)| known != id);
         entries.push_front((id.into(), recalled));
         entries.truncate(REMEMBERED);
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Option<(v1::Action, String)>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Keeps up with a step that the model is told of, if it is the one that waited.
-    fn follow(&self, step: &Step) {
-        let mut waiting = self.waiting();
-        let own = |id: &str| {
-            step.requests
-                .iter()
-                .chain([&step.invocation])
-                .any(|record| record.action_id == id)
-        };
-        if let Some((action, _)) = waiting.take_if(|(_, id)| own(id)) {
-            *waiting = (step.status() == Status::AwaitingApproval)
-                .then(|| (action, step.action_id().to_owned()));
-        }
-    }
-
     fn recall(&self, id: &str) -> Option<Recalled> {
-        let entries = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = locked(&self.recent);
         entries
             .iter()
             .find(|(known, _)| known == id)
@@ -82,39 +61,19 @@ impl Turn<'_> {
         action: v1::Action,
         save_as: Option<String>,
     ) -> Result<Answer> {
-        // A model that is told "I have approved it" often repeats its call, and must not start the
-        // asking anew.
-        let waiting = self
-            .server
-            .memory
-            .waiting()
-            .take()
-            .filter(|(waiting, _)| *waiting == action);
-        if let Some((_, id)) = waiting {
-            let record = session.agent().action(&id).await.unwrap_or_default();
-            // Approval alone sends a held request, so that one has ended by now.
-            if record.approval.is_some()
-                && (is_request(&record) || record.state() == InvocationState::Prepared)
-            {
-                *self.server.memory.waiting() = Some((action, id.clone()));
-                return self.carry_on(&id).await;
-            }
-        }
         if self.context.ct.is_cancelled() {
             return Err(canceled());
         }
-        let act = session.act(action.clone());
+
+        let act = session.act(action);
         let request_id = act.id().to_owned();
-        let mut sending = act.clone().into_future();
         let sent = tokio::select! {
-            sent = &mut sending => sent,
-            () = self.context.ct.cancelled() => return Err(withdraw(session, &request_id, sending).await),
+            sent = act.clone().into_future() => sent,
+            never = self.stop_if_unwanted(session, &request_id) => match never {},
         };
+
         match sent {
-            Ok(step) => {
-                *self.server.memory.waiting() = Some((action, step.action_id().to_owned()));
-                self.decided(session.agent(), step, save_as).await
-            }
+            Ok(step) => self.decided(session.agent(), step, save_as).await,
             Err(failure) if may_have_run(&failure) => {
                 self.server
                     .memory
@@ -158,20 +117,16 @@ impl Turn<'_> {
         mut step: Step,
         save_as: Option<String>,
     ) -> Result<Answer> {
-        let wait = self.server.options.wait_approval;
         let id = step.invocation.action_id.clone();
+        let wait = self.wait_for_person();
+        if step.status() == Status::AwaitingApproval {
+            self.tell_person(how_to_decide(agent, step.action_id()).await);
+        }
         if step.status() == Status::AwaitingApproval && !wait.is_zero() {
-            let waiting = step.action_id().to_owned();
-            let notice = format!(
-                "Waiting for approval: {}",
-                where_to_decide(agent, &waiting).await
-            );
             let later = tokio::select! {
                 later = agent.execute(&id).wait_for_approval(wait).into_future() => later,
-                () = self.until_canceled(notice) => {
-                    let _ = agent.cancel(&waiting).await;
-                    return Err(canceled());
-                }
+                // The card stays. Asking once more covers a decision at this very moment.
+                () = self.abandoned() => agent.execute(&id).await,
             };
             match later {
                 Ok(later) => step.continued(later),
@@ -189,7 +144,7 @@ impl Turn<'_> {
                 step.observations.extend(session.view(View::Changes).await);
             }
         }
-        self.server.memory.follow(&step);
+
         let answer = self.word(agent, &step, save_as.as_deref()).await;
         match (step.status(), save_as) {
             (Status::AwaitingApproval, Some(name)) => self
@@ -212,7 +167,8 @@ impl Turn<'_> {
         let mut notes = report::side_effects(step);
         let mut answer = Answer::default()
             .fact("action_id", id)
-            .status(step.status());
+            .status(step.status())
+            .committing(may_commit(step));
         answer = match step.status() {
             Status::Succeeded if report::unchanged(&step.observations) => {
                 answer.say("Done. The page did not change.")
@@ -223,12 +179,17 @@ impl Turn<'_> {
                     0,
                     format!("Waiting: {}", printable(&step.decisive().summary)),
                 );
-                answer.say(format!("awaiting_approval: a person must decide on {id}. {}", report::fate(step))).say(
-                    format!(
-                        "Ask the user to {}. Then call browser_continue with this action_id; other input cancels it.",
-                        where_to_decide(agent, id).await
-                    ),
-                )
+                let place = console_url(agent).await.map(|url| format!(" at {url}"));
+                answer
+                    .say(format!(
+                        "awaiting_approval: a person must decide on {id}. {}",
+                        report::fate(step)
+                    ))
+                    .say(format!(
+                        "Tell the user that it waits for them in Countersign{}. Then call \
+                         browser_continue with this action_id; other input cancels it.",
+                        place.unwrap_or_default()
+                    ))
             }
             status @ (Status::Failed | Status::Canceled | Status::Unknown) => {
                 let answer = answer.fact("dispatch", report::dispatch_name(step.dispatch()));
@@ -284,6 +245,7 @@ impl Turn<'_> {
         Answer::default()
             .fact("action_id", id)
             .status(Status::Unknown)
+            .committing(true)
             .fact("dispatch", "maybe_dispatched")
             .say("unknown: the outcome could not be learnt, and the action may have run.")
             .failure(failure)
@@ -292,34 +254,34 @@ impl Turn<'_> {
             ))
     }
 
-    /// Shows `notice` as the call's progress, often enough to keep a client from giving up, until
-    /// the client cancels.
-    pub async fn until_canceled(&self, notice: String) {
-        let Some(token) = self.context.meta.get_progress_token() else {
-            return self.context.ct.cancelled().await;
-        };
-        for round in 1u32.. {
-            let mut progress = ProgressNotificationParam::new(token.clone(), round.into());
-            progress.message = Some(notice.clone());
-            let _ = self.context.peer.notify_progress(progress).await;
-            if tokio::time::timeout(Duration::from_secs(10), self.context.ct.cancelled())
-                .await
-                .is_ok()
-            {
-                return;
-            }
+    async fn stop_if_unwanted(&self, session: &Session, request_id: &str) -> Infallible {
+        self.unwanted().await;
+        // The action may not have reached the host yet.
+        loop {
+            stop_running(session, request_id).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 }
 
-async fn where_to_decide(agent: &Agent, id: &str) -> String {
-    let terminal =
-        format!("run `countersign approvals` and `countersign approve {id}` in their own terminal");
+/// Whether doing the same again could commit something twice, or ask a person twice.
+fn may_commit(step: &Step) -> bool {
+    let prepared = step.invocation.prepared.as_ref();
+    let gated = prepared.is_some_and(|prepared| prepared.effect().is_gated());
+    gated
+        || step.invocation.approval.is_some()
+        || !step.requests.is_empty()
+        || step.status() == Status::AwaitingApproval
+}
+
+/// For the person only: a model with a shell could run these commands.
+async fn how_to_decide(agent: &Agent, id: &str) -> String {
+    let terminal = format!("run `countersign approvals` and `countersign approve {id}`");
     match console_url(agent).await {
-        Some(url) => {
-            format!("decide at {url} (`countersign console` signs them in), or {terminal}")
-        }
-        None => terminal,
+        Some(url) => format!(
+            "Waiting for approval: decide at {url} (`countersign console` signs you in), or {terminal}."
+        ),
+        None => format!("Waiting for approval: {terminal}."),
     }
 }
 
@@ -332,31 +294,7 @@ pub(super) async fn console_url(agent: &Agent) -> Option<String> {
         .filter(|url| !url.is_empty())
 }
 
-/// Follows a call that the client has canceled, which may be at any stage: the action is stopped if
-/// it runs, and withdrawn if it comes to await approval.
-async fn withdraw(
-    session: &Session,
-    request_id: &str,
-    sending: impl Future<Output = Result<Step>>,
-) -> Failure {
-    let stopping = async {
-        loop {
-            stop_running(session, request_id).await;
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
-    let answered = tokio::select! {
-        sent = sending => sent.ok(),
-        _ = tokio::time::timeout(Duration::from_secs(10), stopping) => None,
-    };
-    if let Some(step) = answered.filter(|step| step.status() == Status::AwaitingApproval) {
-        let _ = session.agent().cancel(step.action_id()).await;
-    }
-    canceled()
-}
-
-/// Passes a client's cancellation on to the host, if the action that runs is the one with this
-/// request id.
+/// Asks the host to stop the action that runs, if it is the one with this request id.
 async fn stop_running(session: &Session, request_id: &str) {
     let stop = async {
         let running = session
@@ -377,9 +315,4 @@ async fn stop_running(session: &Session, request_id: &str) {
         Ok::<_, Failure>(())
     };
     let _ = stop.await;
-}
-
-/// MCP has a client ignore the answer to a call that it canceled.
-pub(super) fn canceled() -> Failure {
-    Failure::new(Reason::Canceled, "The call was canceled.").with("dispatch", "maybe_dispatched")
 }

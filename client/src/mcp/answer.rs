@@ -8,12 +8,27 @@ use serde_json::{Map, Value};
 use crate::v1::Observation;
 use crate::{Failure, Reason, Status, report};
 
+pub(super) const AWAITING_HELP: &str = "awaiting_help";
+
+/// The largest picture in a result. Base64 makes it 8 MiB, and the TypeScript SDK ends the
+/// connection at a message of 10 MiB.
+pub(super) const IMAGE_BYTES: u64 = 6 << 20;
+/// The most text in a result, as JSON. It is sent twice, and must fit beside a picture.
+const TEXT_BYTES: usize = 900 << 10;
+
 #[derive(Clone, Default)]
 pub(super) struct Answer {
-    lines: Vec<String>,
+    parts: Vec<Part>,
     image: Option<ContentBlock>,
     facts: Map<String, Value>,
     failed: bool,
+    may_commit: bool,
+}
+
+#[derive(Clone)]
+enum Part {
+    Own(String),
+    Quoted { text: String, tag: String },
 }
 
 impl Answer {
@@ -27,24 +42,25 @@ impl Answer {
 
     /// Adds a line in the server's own voice.
     pub fn say(mut self, line: impl Into<String>) -> Self {
-        self.lines.push(line.into());
+        self.parts.push(Part::Own(line.into()));
         self
     }
 
     pub fn say_first(mut self, line: impl Into<String>) -> Self {
-        self.lines.insert(0, line.into());
+        self.parts.insert(0, Part::Own(line.into()));
         self
     }
 
     /// Adds text from the page. The tag is new each time, so the page cannot close it.
-    pub fn quote(self, text: &str) -> Self {
+    pub fn quote(mut self, text: &str) -> Self {
         if text.is_empty() {
             return self;
         }
-        let tag: String = random_token().chars().take(8).collect();
-        self.say(format!(
-            "<untrusted-page-{tag}>\n{text}\n</untrusted-page-{tag}>"
-        ))
+        self.parts.push(Part::Quoted {
+            text: text.into(),
+            tag: random_token().chars().take(8).collect(),
+        });
+        self
     }
 
     /// Adds the page, after `notes` that quote it too. `more` is the call that takes a cursor.
@@ -106,18 +122,88 @@ impl Answer {
         self.failed = !matches!(status, Status::Succeeded | Status::AwaitingApproval);
         self.fact("status", status.as_str())
     }
+
+    /// Says whether the same call again could commit something twice, or ask a person twice.
+    pub fn committing(mut self, may_commit: bool) -> Self {
+        self.may_commit = may_commit;
+        self
+    }
+
+    pub fn may_commit(&self) -> bool {
+        self.may_commit
+    }
+
+    pub fn status_name(&self) -> &str {
+        let status = self.facts.get("status").and_then(Value::as_str);
+        status.unwrap_or(Status::Succeeded.as_str())
+    }
+
+    pub fn awaits_help(&self) -> bool {
+        self.status_name() == AWAITING_HELP
+    }
+
+    pub fn action_id(&self) -> Option<&str> {
+        self.facts.get("action_id")?.as_str()
+    }
+
+    /// The action that it leaves waiting for approval.
+    pub fn awaited_action(&self) -> Option<&str> {
+        let waits = self.status_name() == Status::AwaitingApproval.as_str();
+        self.action_id().filter(|_| waits)
+    }
+
+    /// The action of which a later answer may tell more.
+    pub fn open_action(&self) -> Option<&str> {
+        let unknown = self.status_name() == Status::Unknown.as_str();
+        self.awaited_action()
+            .or(self.action_id().filter(|_| unknown))
+    }
+
+    /// All parts, with the long ones cut as far as it takes to fit.
+    fn text(&self) -> String {
+        let mut part_bytes = TEXT_BYTES;
+        loop {
+            let parts: Vec<_> = self.parts.iter().map(|it| it.text(part_bytes)).collect();
+            let text = parts.join("\n");
+            if part_bytes == 0 || Value::from(text.as_str()).to_string().len() <= TEXT_BYTES {
+                return text;
+            }
+            part_bytes = part_bytes * 3 / 4;
+        }
+    }
+}
+
+impl Part {
+    fn text(&self, most_bytes: usize) -> String {
+        let (Self::Own(whole) | Self::Quoted { text: whole, .. }) = self;
+        let kept = &whole[..whole.floor_char_boundary(most_bytes)];
+
+        let text = match self {
+            Self::Own(_) => kept.to_owned(),
+            Self::Quoted { tag, .. } => {
+                format!("<untrusted-page-{tag}>\n{kept}\n</untrusted-page-{tag}>")
+            }
+        };
+        match whole.len() - kept.len() {
+            0 => text,
+            cut => format!(
+                "{text}\n{cut} more bytes did not fit in one result, and a cursor leads past them. \
+                 Read a part of the page with `target`, or use browser_find."
+            ),
+        }
+    }
 }
 
 impl From<Answer> for CallToolResult {
-    fn from(
-        Answer {
-            lines,
+    fn from(answer: Answer) -> Self {
+        let text = answer.text();
+        let Answer {
             image,
             mut facts,
             failed,
-        }: Answer,
-    ) -> Self {
-        let text = lines.join("\n");
+            ..
+        } = answer;
+
         let content = [ContentBlock::text(text.clone())]
             .into_iter()
             .chain(image)
@@ -133,5 +219,27 @@ impl From<Answer> for CallToolResult {
             result.structured_content = Some(Value::Object(facts));
         }
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_result_fits_the_typescript_sdk_and_keeps_its_fence() {
+        for unit in ["a", "\u{1}", "\"", "\u{1F600}"] {
+            let answer = Answer::default()
+                .status(Status::Succeeded)
+                .quote(&unit.repeat(3 << 20))
+                .say("The end.")
+                .image(&vec![0; IMAGE_BYTES as usize], "image/png");
+            let text = answer.text();
+            assert!(text.contains("\n</untrusted-page-") && text.contains("did not fit"));
+            assert!(text.ends_with("The end."));
+
+            let message = serde_json::to_string(&CallToolResult::from(answer)).unwrap();
+            assert!(message.len() < (10 << 20) - (128 << 10), "{unit:?}");
+        }
     }
 }

@@ -1,17 +1,12 @@
 //! What each tool does.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use rmcp::RoleServer;
-use rmcp::model::CallToolResult;
-use rmcp::service::RequestContext;
-
-use super::Server;
 use super::answer::Answer;
-use super::roots::Roots;
-use super::tools::{self, Button, Call, FieldKind, ImageFormat, Level, Ref, TabAction};
+use super::history::PROMPT;
+use super::tools::{self, Button, Call, FieldKind, Level, Ref, TabAction};
+use super::turn::Turn;
 use crate::v1::action::Kind;
 use crate::v1::{self, MouseButton, ObserveOptions, View, form_field};
 use crate::{Failure, Reason, Result, action, report};
@@ -21,33 +16,10 @@ const SCROLL_PIXELS: i32 = 600;
 /// The most of a log or a search that one result holds.
 pub(super) const RESULT_BYTES: usize = 24_000;
 
-/// One call of a tool.
-pub(super) struct Turn<'a> {
-    pub server: &'a Server,
-    pub context: RequestContext<RoleServer>,
-}
-
 impl Turn<'_> {
-    pub async fn answer(self, call: Result<Call>) -> CallToolResult {
-        let done = match call {
-            Ok(call) => self.run(call).await,
-            Err(failure) => Err(failure),
-        };
-        let mut answer = match done {
-            Ok(answer) => answer,
-            Err(failure) => self.refused(failure).await,
-        };
-        if self.server.browser.take_replaced() {
-            answer = answer.say_first(
-                "This is a new browser session: the tabs and refs of the one that ended are gone.",
-            );
-        }
-        answer.into()
-    }
-
-    async fn run(&self, call: Call) -> Result<Answer> {
+    pub async fn run(&self) -> Result<Answer> {
         let browser = &self.server.browser;
-        let action = match call {
+        let action = match self.call.clone() {
             Call::Navigate(to) => {
                 let action = action::navigate(action::complete_url(&to.url));
                 return self
@@ -201,7 +173,7 @@ impl Turn<'_> {
         self.act(action).await
     }
 
-    async fn refused(&self, failure: Failure) -> Answer {
+    pub async fn refused(&self, failure: Failure) -> Answer {
         let browser = &self.server.browser;
         match failure.reason() {
             Reason::NotInControl => return self.not_in_control(&failure).await,
@@ -277,44 +249,6 @@ impl Turn<'_> {
             );
         }
         Ok(action::upload(or_none(target), &stored))
-    }
-
-    async fn screenshot(&self, arguments: tools::Screenshot) -> Result<Answer> {
-        let tools::Screenshot {
-            target,
-            full_page,
-            format,
-            filename,
-        } = arguments;
-        if let Some(name) = &filename {
-            self.roots().await?.admit_file(name)?;
-        }
-        let named_jpeg = filename
-            .as_ref()
-            .is_some_and(|name| name.ends_with(".jpg") || name.ends_with(".jpeg"));
-        let jpeg = format.map_or(named_jpeg, |format| format == ImageFormat::Jpeg);
-        let session = self.server.browser.session().await?;
-        let options = v1::ScreenshotOptions {
-            r#ref: or_none(target),
-            full_page: full_page == Some(true),
-            jpeg,
-        };
-        let picture = session
-            .screenshot(options)
-            .await?
-            .artifact
-            .unwrap_or_default();
-        let mut answer = Answer::default().say("What the picture shows is untrusted page content.");
-        if let Some(name) = &filename {
-            answer = answer.say(format!(
-                "Saved as {}",
-                self.save(session.agent(), &picture, Some(name)).await?
-            ));
-        }
-        Ok(answer.image(
-            &session.agent().read(&picture.artifact_id).await?,
-            &picture.media_type,
-        ))
     }
 
     async fn console(&self, tools::Console { level }: tools::Console) -> Result<Answer> {
@@ -399,42 +333,6 @@ impl Turn<'_> {
             ),
         })
     }
-
-    pub async fn roots(&self) -> Result<Roots> {
-        let options = &self.server.options;
-        let mut allowed = options.roots.clone();
-        if allowed.is_empty() {
-            // Desktop clients start their servers in `/`, which nobody means as a permission.
-            allowed.extend(
-                std::env::current_dir()
-                    .ok()
-                    .filter(|folder| folder.parent().is_some()),
-            );
-            allowed.extend(self.roots_of_client().await);
-        }
-        Roots::new(&allowed, &options.forbidden)
-    }
-
-    #[allow(
-        deprecated,
-        reason = "clients on protocol revisions before 2026 name their folders this way"
-    )]
-    async fn roots_of_client(&self) -> Vec<PathBuf> {
-        if self
-            .context
-            .client_capabilities()
-            .is_none_or(|capabilities| capabilities.roots.is_none())
-        {
-            return Vec::new();
-        }
-        let listed =
-            tokio::time::timeout(Duration::from_secs(3), self.context.peer.list_roots()).await;
-        let roots = listed.into_iter().flatten().flat_map(|answer| answer.roots);
-        roots
-            .filter_map(|root| url::Url::parse(&root.uri).ok()?.to_file_path().ok())
-            .filter(|path| path.exists())
-            .collect()
-    }
 }
 
 fn or_none(target: Option<Ref>) -> String {
@@ -510,7 +408,9 @@ fn wait(
     if limit.is_none() && text.is_empty() && gone.is_empty() {
         return Err(Failure::invalid("Give `text`, `textGone` or `time`."));
     }
-    Ok(action::wait(text, gone, limit))
+
+    // Playwright MCP gives up after 5 s. So do some clients, which must get the answer first.
+    Ok(action::wait(text, gone, limit.or(Some(PROMPT))))
 }
 
 /// The end of a log, as much as fits.

@@ -1,9 +1,9 @@
 //! Handing the browser to a person, and taking it back.
 
-use super::acting::{canceled, console_url};
-use super::answer::Answer;
-use super::calls::Turn;
+use super::acting::console_url;
+use super::answer::{AWAITING_HELP, Answer};
 use super::tools::Help;
+use super::turn::Turn;
 use crate::v1::{Controller, SessionState};
 use crate::{Failure, Reason, Result, Session, Status};
 
@@ -30,16 +30,22 @@ impl Turn<'_> {
             .await
             .map(|url| format!(" at {url}"))
             .unwrap_or_default();
-        let how = match record.activity.and_then(|activity| activity.attached) {
-            Some(_) => "go to their browser and answer in the Countersign extension".into(),
-            None => format!(
-                "take over in the console{place}; `countersign console {}` opens it",
-                session.id()
+        // The command signs its caller in as an approver, so the model is not told of it.
+        let (how, command) = match record.activity.and_then(|activity| activity.attached) {
+            Some(_) => (
+                "go to their browser and answer in the Countersign extension".into(),
+                String::new(),
+            ),
+            None => (
+                format!("take over in Countersign's console{place}"),
+                format!("; `countersign console {}` opens it", session.id()),
             ),
         };
+        self.tell_person(format!("Waiting for a person to {how}{command}."));
+
         let record = tokio::select! {
-            record = session.wait_for_release(self.server.options.wait_approval) => record?,
-            () = self.until_canceled(format!("Waiting for a person to {how}")) => return Err(canceled()),
+            record = session.wait_for_release(self.wait_for_person()) => record?,
+            () = self.abandoned() => session.record().await?,
         };
         let news = match (record.state(), record.controller()) {
             (SessionState::Ready, Controller::Agent) => return take_back(&session, true).await,
@@ -56,7 +62,7 @@ impl Turn<'_> {
             _ => return Err(Failure::new(Reason::SessionEnded, "The session has ended.")),
         };
         let answer = Answer::default()
-            .fact("status", "awaiting_help")
+            .fact("status", AWAITING_HELP)
             .say(format!("awaiting_help: {news}"));
         Ok(answer.say(
             "Call browser_request_help again to keep waiting; other tools are refused until then.",
@@ -91,6 +97,8 @@ async fn take_back(session: &Session, already: bool) -> Result<Answer> {
     let page = session.snapshot().await?;
     Ok(Answer::default()
         .status(Status::Succeeded)
+        // Asking again would call the person back.
+        .committing(true)
         .say(RETURNED)
         .page(Vec::new(), &[page], "browser_snapshot"))
 }

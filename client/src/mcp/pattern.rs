@@ -4,7 +4,8 @@
 use regex::{Regex, RegexBuilder};
 
 use super::answer::Answer;
-use super::calls::{RESULT_BYTES, Turn};
+use super::calls::RESULT_BYTES;
+use super::turn::Turn;
 use crate::v1::ObserveOptions;
 use crate::{Failure, Result};
 

@@ -13,7 +13,18 @@ use crate::{Failure, Result};
 /// Declares each tool once, as a variant of `Call`, an entry of `list` and an arm of `parse`.
 macro_rules! tools {
     ($($name:literal $variant:ident($arguments:ty) $access:ident $description:literal)*) => {
+        #[derive(Clone, PartialEq)]
         pub(super) enum Call { $($variant($arguments)),* }
+
+        impl Call {
+            pub fn tool(&self) -> &'static str {
+                match self { $(Self::$variant(_) => $name),* }
+            }
+
+            fn access(&self) -> Access {
+                match self { $(Self::$variant(_) => Access::$access),* }
+            }
+        }
 
         pub(super) fn list() -> Vec<Tool> {
             vec![$(describe::<$arguments>($name, $description, Access::$access)),*]
@@ -63,6 +74,25 @@ tools! {
     "browser_request_help" Help(Help) Acts
         "Hand the browser to a person, for a sign-in, a second factor or a CAPTCHA. Call it again to keep waiting."
     "browser_close" Close(Nothing) Acts "Close the browser."
+}
+
+impl Call {
+    /// Whether it can start something in the browser, so that making it twice may differ from once.
+    pub fn acts(&self) -> bool {
+        match self {
+            Self::Tabs(tabs) => tabs.action != TabAction::List,
+            Self::Continue(_) => false,
+            _ => matches!(self.access(), Access::Acts),
+        }
+    }
+
+    /// Whether it reads or writes a local file by design.
+    pub fn names_files(&self) -> bool {
+        match self {
+            Self::Screenshot(screenshot) => screenshot.filename.is_some(),
+            _ => matches!(self, Self::Upload(_) | Self::Download(_)),
+        }
+    }
 }
 
 enum Access {
@@ -118,7 +148,7 @@ fn schema<T: JsonSchema>() -> JsonObject {
 }
 
 /// A ref, however the model copied it.
-#[derive(Default, JsonSchema)]
+#[derive(Clone, Default, JsonSchema, PartialEq)]
 #[schemars(description = "An element's ref from a snapshot, such as e7")]
 pub(super) struct Ref(pub String);
 
@@ -131,7 +161,7 @@ impl<'de> Deserialize<'de> for Ref {
 /// Declares the arguments of tools, and the closed sets of words among them.
 macro_rules! arguments {
     (@ struct $name:ident { $($(#[$meta:meta])* $field:ident: $kind:ty),* $(,)? }) => {
-        #[derive(Deserialize, JsonSchema)]
+        #[derive(Clone, Deserialize, JsonSchema, PartialEq)]
         #[serde(rename_all = "camelCase")]
         pub(super) struct $name { $($(#[$meta])* pub $field: $kind),* }
     };
@@ -273,7 +303,7 @@ arguments! {
     }
     enum TabAction { List, New, Close, Select }
     struct Wait {
-        /// Seconds to wait; with a text, the longest to wait for it
+        /// Seconds to wait; with a text, the longest to wait for it. Default: about 5
         time: Option<f64>,
         /// Text that should appear
         text: Option<String>,

@@ -1,5 +1,6 @@
 //! An MCP client that speaks the wire format itself, so that it shares no code with the server.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -10,12 +11,20 @@ use tokio::time::timeout;
 
 use super::PATIENCE;
 
+/// The TypeScript SDK ends the connection at a longer message.
+const MESSAGE_BYTES: usize = 10 << 20;
+
 pub struct Mcp {
     child: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
     last_id: u64,
     roots: Vec<Value>,
+    /// What each request carries in `_meta`.
+    meta: Value,
+    /// Answers that came while another was awaited.
+    answers: HashMap<u64, Value>,
+    progress: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -33,12 +42,35 @@ impl Mcp {
     }
 
     /// A client that names these folders as its roots, when the server asks.
-    pub async fn start_with_roots(mut command: Command, roots: &[&Path]) -> Self {
+    pub async fn start_with_roots(command: Command, roots: &[&Path]) -> Self {
         let capabilities = if roots.is_empty() {
             json!({})
         } else {
             json!({ "roots": {} })
         };
+        let hello = json!({
+            "protocolVersion": "2025-06-18",
+            "capabilities": capabilities,
+            "clientInfo": { "name": "test", "version": "1" },
+        });
+
+        let mut mcp = Self::spawn(command, roots, json!({}));
+        mcp.request("initialize", hello).await;
+        mcp.notify("notifications/initialized", json!({})).await;
+        mcp
+    }
+
+    /// A client of revision 2026-07-28, which has no handshake and takes no requests.
+    pub fn start_stateless(command: Command) -> Self {
+        let meta = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": { "roots": {} },
+            "io.modelcontextprotocol/clientInfo": { "name": "test", "version": "1" },
+        });
+        Self::spawn(command, &[], meta)
+    }
+
+    fn spawn(mut command: Command, roots: &[&Path], meta: Value) -> Self {
         let roots = roots
             .iter()
             .map(|root| json!({ "uri": format!("file://{}", root.display()) }))
@@ -52,17 +84,16 @@ impl Mcp {
             child.stdin.take().unwrap(),
             BufReader::new(child.stdout.take().unwrap()).lines(),
         );
-        let mut mcp = Self {
+        Self {
             child,
             input,
             output,
             last_id: 0,
             roots,
-        };
-        let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": { "name": "test", "version": "1" } });
-        mcp.request("initialize", hello).await;
-        mcp.notify("notifications/initialized", json!({})).await;
-        mcp
+            meta,
+            answers: HashMap::new(),
+            progress: Vec::new(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -90,11 +121,23 @@ impl Mcp {
 
     /// Sends a call without waiting for its answer.
     pub async fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
-        self.send_request(
-            "tools/call",
-            json!({ "name": tool, "arguments": arguments }),
-        )
-        .await
+        let meta = json!({ "progressToken": self.last_id + 1 });
+        let call = json!({ "name": tool, "arguments": arguments, "_meta": meta });
+        self.send_request("tools/call", call).await
+    }
+
+    /// Gives up on a call, as a client does at its time-out.
+    pub async fn cancel(&mut self, id: u64) {
+        self.notify("notifications/cancelled", json!({ "requestId": id }))
+            .await;
+    }
+
+    /// Waits until this many progress notifications have come in all, and gives their messages.
+    pub async fn progress(&mut self, count: usize) -> &[String] {
+        while self.progress.len() < count {
+            self.receive().await;
+        }
+        &self.progress
     }
 
     pub async fn finish(&mut self, id: u64) -> Reply {
@@ -129,7 +172,10 @@ impl Mcp {
         );
     }
 
-    async fn send_request(&mut self, method: &str, parameters: Value) -> u64 {
+    pub async fn send_request(&mut self, method: &str, mut parameters: Value) -> u64 {
+        for (key, value) in self.meta.as_object().unwrap() {
+            parameters["_meta"][key] = value.clone();
+        }
         self.last_id += 1;
         self.send(
             json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": parameters }),
@@ -145,20 +191,40 @@ impl Mcp {
             .unwrap();
     }
 
-    async fn result(&mut self, id: u64) -> Value {
+    pub async fn result(&mut self, id: u64) -> Value {
         loop {
-            let line = timeout(PATIENCE, self.output.next_line())
-                .await
-                .expect("the call hung")
-                .unwrap();
-            let mut message: Value =
-                serde_json::from_str(&line.expect("the server ended")).unwrap();
-            if message["method"] == "roots/list" {
-                self.send(json!({ "jsonrpc": "2.0", "id": message["id"], "result": { "roots": self.roots } })).await;
-            } else if message["id"] == id {
+            if let Some(mut message) = self.answers.remove(&id) {
                 assert!(message["error"].is_null(), "{message}");
                 return message["result"].take();
             }
+            self.receive().await;
+        }
+    }
+
+    async fn receive(&mut self) {
+        let line = timeout(PATIENCE, self.output.next_line()).await;
+        let line = line
+            .expect("the call hung")
+            .unwrap()
+            .expect("the server ended");
+        assert!(line.len() < MESSAGE_BYTES, "a message of {}", line.len());
+
+        let message: Value = serde_json::from_str(&line).unwrap();
+        match message["method"].as_str() {
+            Some("roots/list") => {
+                let result = json!({ "roots": self.roots });
+                self.send(json!({ "jsonrpc": "2.0", "id": message["id"], "result": result }))
+                    .await;
+            }
+            Some("notifications/progress") => {
+                let text = message["params"]["message"].as_str().unwrap();
+                self.progress.push(text.into());
+            }
+            Some(other) => panic!("the server sent {other}"),
+            None => drop(
+                self.answers
+                    .insert(message["id"].as_u64().unwrap(), message),
+            ),
         }
     }
 }
