@@ -11,6 +11,11 @@ use crate::text::{clip, printable};
 const MAX_BYTES: u64 = 1 << 20;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
+    parse(&read_text(path)?, &path.display().to_string())
+}
+
+/// The text of a configuration file that sets something.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
     let refuse = |why: &str| {
         Failure::invalid(format!(
             "Cannot read the configuration {}: {why}.",
@@ -25,7 +30,15 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
         return Err(refuse("it is larger than 1 MiB"));
     }
     let text = decode(bytes).ok_or_else(|| refuse("it is not Unicode text. Save it as UTF-8"))?;
-    parse(&text, &path.display().to_string())
+
+    // An editor or a full disk can leave a file empty, and the defaults allow the whole web.
+    if parse::<toml::Table>(&text, &path.display().to_string())?.is_empty() {
+        return Err(Failure::invalid(format!(
+            "{} is empty. To mean the defaults, write [profiles.default] in it.",
+            path.display()
+        )));
+    }
+    Ok(text)
 }
 
 /// Parses `text`; an error names `source` and the line.

@@ -30,7 +30,7 @@ pub struct Config {
     /// Keep one unused browser ready for the next ephemeral session.
     pub warm_spare: bool,
     /// How long the journal remembers an invocation.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub retention: Duration,
     pub limits: ResourceLimits,
     pub policy: LocalPolicy,
@@ -73,7 +73,7 @@ pub struct LocalPolicy {
     /// Refuse gated actions and block state-changing requests.
     pub dry_run: bool,
     /// The longest life of a browser.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub session: Option<Duration>,
 }
 

@@ -13,31 +13,31 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub session: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub idle: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub prepared: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub handoff: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub action: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub element_wait: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub queue: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub heartbeat: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub grace: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub artifact: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub retention: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub console_link: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub console_sign_in: Duration,
     pub tabs: u32,
     pub snapshot_characters: u32,

@@ -2,6 +2,7 @@
 
 mod console;
 mod limits;
+mod profile_names;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -60,7 +61,7 @@ pub struct BrokerConfig {
     /// broker's own CA.
     pub identity: Option<PathBuf>,
     /// How long a certificate lasts that is issued by enrolment or renewal.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub certificate_lifetime: Duration,
     /// Where Prometheus metrics and a health probe are served over plain HTTP, if anywhere.
     pub metrics: Option<SocketAddr>,
@@ -72,7 +73,7 @@ pub struct BrokerConfig {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        let mut loaded: Self = config::read(path)?;
+        let mut loaded = Self::from_text(&config::read_text(path)?, &path.display().to_string())?;
         let folder = path.parent().unwrap_or(Path::new(""));
         loaded.broker.identity = loaded.broker.identity.map(|identity| folder.join(identity));
         let console_files = loaded
@@ -86,12 +87,11 @@ impl Config {
             .iter_mut()
             .for_each(|webhook| webhook.resolve_paths(folder));
         loaded.source = Some(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
-        loaded.checked(&path.display().to_string())
+        Ok(loaded)
     }
 
     pub fn parse(text: &str) -> Result<Self, Failure> {
-        const SOURCE: &str = "the configuration";
-        config::parse::<Self>(text, SOURCE)?.checked(SOURCE)
+        Self::from_text(text, "the configuration")
     }
 
     /// Adds an origin to the default profile.
@@ -111,15 +111,6 @@ impl Config {
         let source = self.source.as_ref().ok_or_else(|| {
             Failure::invalid("The broker was started without a configuration file. Restart it with --config FILE.")
         })?;
-        // An editor empties a file before it writes it, and an empty one would open `default` to
-        // the whole web.
-        if config::read::<toml::Table>(source)?.is_empty() {
-            let why = format!(
-                "{} is empty. To mean the defaults, write [profiles.default] in it.",
-                source.display()
-            );
-            return Err(Failure::invalid(why));
-        }
         let mut fresh = Self::load(source)?;
         self.allowed
             .iter()
@@ -138,6 +129,13 @@ impl Config {
                 "The policy in the ledger is not one that this version reads ({error}). Upgrade."
             ))
         })
+    }
+
+    fn from_text(text: &str, source: &str) -> Result<Self, Failure> {
+        let parsed = config::parse::<Self>(text, source)?.checked(source)?;
+        profile_names::check(text)
+            .map_err(|failure| Failure::invalid(format!("{source}, {failure}")))?;
+        Ok(parsed)
     }
 
     fn add_origin(&mut self, origin: OriginPattern) {
@@ -295,13 +293,19 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_has_become_empty_is_not_reloaded() {
+    fn a_file_that_has_become_empty_is_neither_reloaded_nor_started_with() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "[profiles.default]\nnetwork = \"origins\"").unwrap();
         let config = Config::load(file.path()).unwrap();
         for text in ["", "\u{feff}\r\n", "# Shop policy\n"] {
             std::fs::write(&file, text).unwrap();
             assert!(config.reread().unwrap_err().message.contains("is empty"));
+            assert!(
+                Config::load(file.path())
+                    .unwrap_err()
+                    .message
+                    .contains("is empty")
+            );
         }
     }
 

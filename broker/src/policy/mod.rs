@@ -1,6 +1,7 @@
 //! Profiles, and what each lets an agent do.
 
 mod explain;
+mod matchable;
 mod profile;
 mod rules;
 mod suggest;

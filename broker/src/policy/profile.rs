@@ -10,8 +10,8 @@ use countersign_proto::origin::{Origin, OriginPattern, page_url};
 use countersign_proto::v1::{self, BackgroundRequests, GateRules, NetworkRules, SessionPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::DEFAULT;
 use super::rules::Rule;
+use super::{DEFAULT, matchable};
 use crate::Limits;
 
 /// `docs/configuration.md` says what each key means.
@@ -145,6 +145,25 @@ impl Profile {
             return Err(Failure::invalid(
                 "`viewport` is [width, height], each between 100 and 8192.",
             ));
+        }
+        self.check_patterns()
+    }
+
+    fn check_patterns(&self) -> Result<(), Failure> {
+        for (rule, number) in self.rules.iter().zip(1..) {
+            matchable::check_rule(rule)
+                .map_err(|why| Failure::invalid(format!("Rule {number} can never match: {why}")))?;
+        }
+
+        for (key, patterns) in [
+            ("safe_requests", &self.safe_requests),
+            ("drop_requests", &self.drop_requests),
+        ] {
+            for (pattern, number) in patterns.iter().zip(1..) {
+                matchable::check_request(&pattern.method, &pattern.url).map_err(|why| {
+                    Failure::invalid(format!("Entry {number} of `{key}` can never match: {why}"))
+                })?;
+            }
         }
         Ok(())
     }

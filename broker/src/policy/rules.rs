@@ -139,9 +139,6 @@ impl Revised {
 impl Rule {
     fn matches(&self, verb: Verb, place: &str, element: Option<&Element>) -> bool {
         let origin = || url::Url::parse(place).ok().as_ref().and_then(Origin::of);
-        let like = |pattern: &str, text: &str| {
-            WildMatch::new_case_insensitive(&as_read(pattern)).matches(&as_read(text))
-        };
         self.action.is_none_or(|action| action == verb)
             && self
                 .origin
@@ -156,6 +153,11 @@ impl Rule {
                 .as_ref()
                 .is_none_or(|name| element.is_some_and(|element| like(name, &element.name)))
     }
+}
+
+/// Whether a rule's `role` or `name` matches the element's.
+pub(super) fn like(pattern: &str, text: &str) -> bool {
+    WildMatch::new_case_insensitive(&as_read(pattern)).matches(&as_read(text))
 }
 
 /// One spelling for texts that a person reads alike, so that no rule misses its element over how

@@ -54,7 +54,13 @@ impl Rig {
         self.folder.path().join("broker")
     }
 
+    /// No text means the defaults.
     pub fn configure(&self, text: &str) {
+        let text = if text.is_empty() {
+            "[profiles.default]"
+        } else {
+            text
+        };
         std::fs::write(self.folder.path().join("config.toml"), text).unwrap();
     }
 

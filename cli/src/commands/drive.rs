@@ -145,7 +145,7 @@ pub enum Command {
         #[arg(long, group = "until", value_name = "TEXT")]
         gone: Option<String>,
         /// How long; with a text, how long at most
-        #[arg(long, group = "until", value_parser = humantime::parse_duration, value_name = "DURATION")]
+        #[arg(long, group = "until", value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
         time: Option<Duration>,
         #[command(flatten)]
         act: ActArgs,

@@ -28,7 +28,7 @@ pub enum Command {
     Drain {
         host: String,
         /// Wait this long for its last session to end, and fail if one is left
-        #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
+        #[arg(long, value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
         wait: Option<Duration>,
         /// Give it sessions again
         #[arg(long, conflicts_with = "wait")]

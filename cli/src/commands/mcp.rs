@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, default_value = "default")]
     profile: String,
     /// How long a call waits for a person before it answers awaiting_approval
-    #[arg(long, default_value = "45s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "45s", value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
     wait_approval: Duration,
     /// A folder for uploads and downloads. May be repeated [default: the working folder and the
     /// client's roots]

@@ -36,7 +36,7 @@ pub struct ActArgs {
 #[derive(clap::Args, Clone, Copy)]
 pub struct Waiting {
     /// If a person must approve, wait this long for the decision
-    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration, value_name = "DURATION", display_order = 89)]
+    #[arg(long, default_value = "0s", value_parser = countersign_proto::duration::parse, value_name = "DURATION", display_order = 89)]
     wait_approval: Duration,
 }
 

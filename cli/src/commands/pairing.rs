@@ -50,7 +50,7 @@ pub struct PairArgs {
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     uses: u32,
     /// How long it can be used
-    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "5m", value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
     lifetime: Duration,
     /// Make a token useless instead. `countersign identities` lists the ids
     #[arg(long, value_name = "TOKEN_ID", conflicts_with_all = ["role", "name", "address", "uses", "lifetime"])]

@@ -58,7 +58,7 @@ pub enum Command {
     /// Take the browser back after a person has let go of it
     Resume {
         /// Wait this long for the person to let go
-        #[arg(long, default_value = "0s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+        #[arg(long, default_value = "0s", value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
         wait: Duration,
         #[command(flatten)]
         which: Which,
@@ -67,14 +67,18 @@ pub enum Command {
 
 impl Which {
     pub async fn session(&self, context: &Context<'_>) -> Result<Session> {
-        let id = self.session.clone().or_else(|| remembered(&context.access));
-        let none = || {
-            Failure::new(
-                Reason::NotFound,
-                "No session is open. Start one with `countersign open URL`.",
-            )
+        // First, so that an unusable identity or an absent broker is what the caller hears of.
+        let agent = context.access.agent().await?;
+        let id = match &self.session {
+            Some(id) => id.clone(),
+            None => remembered(&context.access)?.ok_or_else(|| {
+                Failure::new(
+                    Reason::NotFound,
+                    "No session is open. Start one with `countersign open URL`.",
+                )
+            })?,
         };
-        Ok(context.access.agent().await?.session(id.ok_or_else(none)?))
+        Ok(agent.session(id))
     }
 }
 
@@ -106,7 +110,7 @@ impl Command {
             Self::Close(which) => {
                 let session = which.session(context).await?;
                 let record = session.close().await?;
-                if remembered(access).as_deref() == Some(session.id()) {
+                if remembered(access).is_ok_and(|id| id.as_deref() == Some(session.id())) {
                     let _ = std::fs::remove_file(access.session_file()?);
                 }
                 show(&record, out)?;
@@ -153,10 +157,8 @@ async fn current_or_new(
 ) -> Result<Session> {
     let Context { out, access } = context;
     let mut profile = profile;
-    if let Some(current) = remembered(access)
-        .filter(|_| !new)
-        .map(|id| agent.session(id))
-    {
+    let current = if new { None } else { remembered(access)? };
+    if let Some(current) = current.map(|id| agent.session(id)) {
         match current.record().await {
             Ok(record)
                 if profile
@@ -183,10 +185,16 @@ async fn current_or_new(
     Ok(session)
 }
 
-fn remembered(access: &Access) -> Option<String> {
-    std::fs::read_to_string(access.session_file().ok()?)
-        .ok()
-        .map(|id| id.trim().to_owned())
+fn remembered(access: &Access) -> Result<Option<String>> {
+    let path = access.session_file()?;
+    match std::fs::read_to_string(&path) {
+        Ok(id) => Ok(Some(id.trim().to_owned())),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Failure::internal(format!(
+            "Cannot read which session is open from {}: {error}. Name one with --session.",
+            path.display()
+        ))),
+    }
 }
 
 /// The state of a session in a word or two.

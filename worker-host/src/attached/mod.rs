@@ -45,10 +45,10 @@ pub struct Config {
     /// On 127.0.0.1. With 0, a free one is picked at the first start and kept.
     pub port: u16,
     /// A token of this age is replaced.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub rotate: Duration,
     /// How long a replaced token still works.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
     pub grace: Duration,
 }
 
