@@ -1,5 +1,6 @@
 //! The artifact store: one file for each record in the ledger, named by its id.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -28,8 +29,25 @@ const LEAST_BYTES: u64 = 64 << 10;
 
 pub struct Artifacts {
     folder: PathBuf,
-    /// The bytes that each agent has stored or is storing, by tenant and name.
-    used: Mutex<HashMap<(String, String), u64>>,
+    stock: Mutex<Stock>,
+}
+
+/// The files that are stored or being stored.
+#[derive(Default)]
+struct Stock {
+    files: HashMap<String, Charge>,
+    /// The sum of their weights for each agent.
+    used: HashMap<Account, u64>,
+}
+
+/// A tenant and the name of one of its agents.
+type Account = (String, String);
+
+struct Charge {
+    account: Account,
+    weight: u64,
+    /// `None` while the file is being received.
+    expires: Option<SystemTime>,
 }
 
 /// A durable file that the ledger does not know yet. Dropping it removes the file.
@@ -55,28 +73,43 @@ impl Artifacts {
         }
         Ok(Self {
             folder,
-            used: Mutex::default(),
+            stock: Mutex::default(),
         })
     }
 
     /// Counts what `records` take up, and removes the files that have none and were last written
     /// over `grace` ago.
     pub fn take_stock(&self, records: &[ArtifactRecord], grace: Duration) -> Result<(), Failure> {
-        let known: HashSet<&str> = records
+        let recorded: HashSet<&str> = records
             .iter()
             .map(|record| record.artifact.artifact_id.as_str())
             .collect();
-        self.remove_older(grace, &known)?;
-        let mut used = HashMap::new();
-        records
-            .iter()
-            .for_each(|record| *used.entry(account(record)).or_default() += weight(record));
-        *self.used.lock() = used;
+        self.remove_older(grace, &recorded)?;
+
+        // A file that `records` lacks may be on its way in, or have been committed since they were
+        // read. So it counts for as long as it is being received or is on the disk.
+        let mut stock = self.stock.lock();
+        records.iter().for_each(|record| stock.charge(record));
+        let unrecorded = stock.ids(|id, charge| charge.expires.is_some() && !recorded.contains(id));
+        drop(stock);
+
+        for id in unrecorded {
+            if !self.folder.join(&id).exists() {
+                self.stock.lock().release(&id);
+            }
+        }
         Ok(())
     }
 
+    /// Removes the files whose records are known to have expired, without asking the ledger.
+    pub fn remove_expired(&self, now: SystemTime) {
+        let has_expired = |_: &str, charge: &Charge| charge.expires.is_some_and(|time| time <= now);
+        let expired = self.stock.lock().ids(has_expired);
+        expired.iter().for_each(|id| self.remove_file(id));
+    }
+
     /// Removes the files that were last written over `age` ago, but for those named in `kept`.
-    pub fn remove_older(&self, age: Duration, kept: &HashSet<&str>) -> Result<(), Failure> {
+    fn remove_older(&self, age: Duration, kept: &HashSet<&str>) -> Result<(), Failure> {
         let spare = |name: &str| name.parse::<ArtifactId>().is_ok() && !kept.contains(name);
         for entry in std::fs::read_dir(&self.folder)
             .map_err(|error| unwritable(&self.folder, &error))?
@@ -111,6 +144,7 @@ impl Artifacts {
             artifact_id: ArtifactId::generate().to_string(),
             name: safe_file_name(&record.artifact.name),
             media_type: media_type(&record.artifact.media_type),
+            expire_time: None,
             ..record.artifact
         };
         let mut received = self.reserve(record, limits.artifact_bytes_per_agent)?;
@@ -153,6 +187,7 @@ impl Artifacts {
             .map_err(failed)?;
         received.record.artifact.sha256 = digest.hex();
         received.record.artifact.expire_time = Some(timestamp(SystemTime::now() + limits.artifact));
+        self.stock.lock().charge(&received.record);
         Ok(received)
     }
 
@@ -174,22 +209,28 @@ impl Artifacts {
     }
 
     pub fn remove(&self, record: &ArtifactRecord) {
-        let _ = std::fs::remove_file(self.path(record));
-        if let Some(used) = self.used.lock().get_mut(&account(record)) {
-            *used = used.saturating_sub(weight(record));
-        }
+        self.remove_file(&record.artifact.artifact_id);
+    }
+
+    fn remove_file(&self, id: &str) {
+        let _ = std::fs::remove_file(self.folder.join(id));
+        self.stock.lock().release(id);
     }
 
     fn reserve(&self, record: ArtifactRecord, quota: u64) -> Result<Received<'_>, Failure> {
-        let mut accounts = self.used.lock();
-        let used = accounts.entry(account(&record)).or_default();
+        let mut stock = self.stock.lock();
+        let used = stock
+            .used
+            .get(&account(&record))
+            .copied()
+            .unwrap_or_default();
         if used.saturating_add(weight(&record)) > quota {
             let why = format!(
                 "This agent's files would exceed {quota} bytes (`artifact_bytes_per_agent`). Wait until some expire."
             );
             return Err(Failure::new(Reason::StoreFull, why));
         }
-        *used += weight(&record);
+        stock.charge(&record);
         Ok(Received {
             store: self,
             record,
@@ -199,6 +240,42 @@ impl Artifacts {
 
     fn path(&self, record: &ArtifactRecord) -> PathBuf {
         self.folder.join(&record.artifact.artifact_id)
+    }
+}
+
+impl Stock {
+    /// Counts the file once, however often it is charged.
+    fn charge(&mut self, record: &ArtifactRecord) {
+        let id = &record.artifact.artifact_id;
+        self.release(id);
+
+        let charge = Charge {
+            account: account(record),
+            weight: weight(record),
+            expires: record
+                .artifact
+                .expire_time
+                .map(|time| system_time(Some(time))),
+        };
+        *self.used.entry(charge.account.clone()).or_default() += charge.weight;
+        self.files.insert(id.clone(), charge);
+    }
+
+    fn release(&mut self, id: &str) {
+        let Some(charge) = self.files.remove(id) else {
+            return;
+        };
+        if let Entry::Occupied(mut used) = self.used.entry(charge.account) {
+            *used.get_mut() -= charge.weight;
+            if *used.get() == 0 {
+                used.remove();
+            }
+        }
+    }
+
+    fn ids(&self, wanted: impl Fn(&str, &Charge) -> bool) -> Vec<String> {
+        let found = self.files.iter().filter(|(id, charge)| wanted(id, charge));
+        found.map(|(id, _)| id.clone()).collect()
     }
 }
 
@@ -235,7 +312,7 @@ pub async fn find(
     }
 }
 
-fn account(record: &ArtifactRecord) -> (String, String) {
+fn account(record: &ArtifactRecord) -> Account {
     (record.tenant.clone(), record.agent.clone())
 }
 
@@ -259,5 +336,63 @@ fn media_type(given: &str) -> String {
         essence.to_ascii_lowercase()
     } else {
         "application/octet-stream".to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_hours(1);
+
+    #[test]
+    fn taking_stock_keeps_the_reservation_of_a_file_on_its_way_in() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Artifacts::open(folder.path().into()).unwrap();
+        let reserve = || {
+            let mut record = ArtifactRecord::default();
+            record.artifact.artifact_id = ArtifactId::generate().to_string();
+            store.reserve(record, LEAST_BYTES)
+        };
+
+        let first = reserve().unwrap();
+        store.take_stock(&[], HOUR).unwrap();
+        assert_eq!(reserve().err().unwrap().reason(), Reason::StoreFull);
+
+        drop(first);
+        reserve().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_stored_file_counts_once_whether_or_not_the_ledger_showed_it_yet() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Artifacts::open(folder.path().into()).unwrap();
+        let limits = Limits {
+            artifact_bytes_per_agent: 2 * LEAST_BYTES,
+            ..Default::default()
+        };
+        let receive = || {
+            store.receive(
+                Default::default(),
+                &limits,
+                1,
+                futures_util::stream::empty(),
+            )
+        };
+
+        let first = receive().await.unwrap().keep();
+        store
+            .take_stock(std::slice::from_ref(&first), HOUR)
+            .unwrap();
+        let second = receive().await.unwrap().keep();
+        store
+            .take_stock(std::slice::from_ref(&first), HOUR)
+            .unwrap();
+        assert_eq!(receive().await.err().unwrap().reason(), Reason::StoreFull);
+
+        // As when another replica has pruned it.
+        std::fs::remove_file(store.path(&second)).unwrap();
+        store.take_stock(&[first], HOUR).unwrap();
+        receive().await.unwrap();
     }
 }

@@ -1,8 +1,9 @@
 //! Prometheus metrics, and the plain HTTP listener that serves them and a health probe.
 //!
 //! No label holds anything that a page or an agent chooses, so the number of series stays bounded.
+//! Each series starts at zero, since Prometheus sees no rise in one that first appears at 1.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -20,6 +21,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use prost::Message;
+use prost_types::FileDescriptorSet;
 use tokio::net::TcpListener;
 use tonic::Code;
 
@@ -32,12 +35,27 @@ use crate::state::State;
 const PREFIX: &str = "countersign";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// The states in which an accepted action ends.
+const OUTCOMES: [&str; 3] = ["succeeded", "failed", "unknown"];
+/// The events of the audit log.
+const EVENTS: &str = "action.accepted action.approval_requested action.approved action.canceled \
+    action.denied action.failed action.granted action.late_receipt action.succeeded action.unknown \
+    connection.blocked console.signed_in console.signed_out host.draining host.undrained \
+    identity.enrolled identity.reinstated identity.renewed identity.revoked ledger.backed_up \
+    navigation.refused policy.reloaded request.noted session.closed session.closing \
+    session.expired session.handoff_expired session.help_requested session.interrupted \
+    session.lost session.notes_capped session.opened session.paused session.reattached \
+    session.released session.resumed session.taken_over session.unpaused tenant.resumed \
+    tenant.suspended token.created token.withdrawn";
+
 type Labels = Vec<(&'static str, String)>;
 type Timings = Family<Labels, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     registry: Registry,
-    /// The paths that have been answered by a real method, each with its label.
+    /// The tenants whose series exist.
+    tenants: Mutex<BTreeSet<String>>,
+    /// The paths of the protocol's methods, and of others that have been answered, with their labels.
     methods: Mutex<BTreeMap<String, String>>,
     calls: Family<Labels, Counter>,
     call_time: Timings,
@@ -51,7 +69,8 @@ pub struct Metrics {
 
 /// What a change adds to the metrics, once it is committed.
 pub struct Tally {
-    events: Vec<Labels>,
+    /// Each with its tenant first.
+    events: Vec<(String, String)>,
     actions: Vec<(Labels, Duration)>,
 }
 
@@ -73,7 +92,8 @@ impl Default for Metrics {
         let (counters, timings) = (Family::<Labels, Counter>::default, || {
             Timings::new_with_constructor(timing)
         });
-        Self {
+        let metrics = Self {
+            tenants: Mutex::default(),
             methods: Mutex::default(),
             calls: add!("calls", "gRPC calls, by method and status code", counters()),
             call_time: add!(
@@ -112,11 +132,57 @@ impl Default for Metrics {
                 Family::<Labels, Gauge>::default()
             ),
             registry,
+        };
+
+        for state in OUTCOMES {
+            drop(
+                metrics
+                    .action_time
+                    .get_or_create(&vec![("state", state.into())]),
+            );
         }
+        metrics.declare_methods();
+        metrics
     }
 }
 
 impl Metrics {
+    fn declare_methods(&self) {
+        let protocol =
+            FileDescriptorSet::decode(countersign_proto::DESCRIPTORS).unwrap_or_default();
+        let mut methods = self.methods.lock();
+        for file in &protocol.file {
+            for service in &file.service {
+                for method in &service.method {
+                    let label = format!("{}/{}", service.name(), method.name());
+                    methods.insert(format!("/{}.{label}", file.package()), label);
+                }
+            }
+        }
+
+        for method in methods.values().map(String::as_str).chain(["other"]) {
+            let label = ("method", method.to_owned());
+            drop(self.call_time.get_or_create(&vec![label.clone()]));
+            for code in (Code::Ok as i32..=Code::Unauthenticated as i32).map(Code::from_i32) {
+                let labels = vec![label.clone(), ("code", format!("{code:?}"))];
+                drop(self.calls.get_or_create(&labels));
+            }
+        }
+    }
+
+    fn declare_tenant(&self, tenant: &str) {
+        let mut tenants = self.tenants.lock();
+        if tenants.contains(tenant) {
+            return;
+        }
+
+        tenants.insert(tenant.to_owned());
+        for event in EVENTS.split(' ') {
+            let labels = vec![("tenant", tenant.into()), ("event", event.into())];
+            drop(self.events.get_or_create(&labels));
+        }
+    }
+
     pub fn called(&self, path: &str, code: Code, took: Duration) {
         let mut methods = self.methods.lock();
         // These three can be the answer to any path at all.
@@ -163,8 +229,10 @@ impl Metrics {
             self.failed_commits.inc();
             return;
         }
-        for labels in &tally.events {
-            self.events.get_or_create(labels).inc();
+        for (tenant, event) in tally.events {
+            self.declare_tenant(&tenant);
+            let labels = vec![("tenant", tenant), ("event", event)];
+            self.events.get_or_create(&labels).inc();
         }
         for (labels, took) in &tally.actions {
             self.action_time
@@ -179,7 +247,7 @@ impl Tally {
         let events = change
             .audit
             .iter()
-            .map(|e| vec![("tenant", e.tenant.clone()), ("event", e.event.clone())]);
+            .map(|entry| (entry.tenant.clone(), entry.event.clone()));
         let ended = change.invocations.iter().filter(|record| record.is_final());
         // A late receipt changes a record that was counted when it ended.
         let actions = ended
@@ -206,6 +274,15 @@ impl Drop for Queued {
     fn drop(&mut self) {
         self.0.dec();
     }
+}
+
+/// Starts the series of each tenant that the ledger knows, those begun on other replicas included.
+pub async fn declare_tenants(state: &State) -> Result<(), Failure> {
+    state.metrics.declare_tenant(&state.principal.tenant);
+    for tenant in state.ledger.tenants().await? {
+        state.metrics.declare_tenant(&tenant.name);
+    }
+    Ok(())
 }
 
 pub async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Failure> {
@@ -241,10 +318,11 @@ pub async fn serve(state: Arc<State>, listener: TcpListener) {
 }
 
 fn render(state: &State) -> String {
+    let readings = readings(state);
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = encode_registry(&mut text, &state.metrics.registry)
-        .and_then(|()| encode(&mut text, &readings(state)));
+        .and_then(|()| encode(&mut text, &readings));
     text
 }
 
@@ -262,6 +340,22 @@ fn readings(state: &State) -> Registry {
         gauge("sessions", "Open sessions"),
         gauge("pending_approvals", "Actions awaiting a person"),
     );
+    let (tenants, policy) = (state.metrics.tenants.lock().clone(), state.policy());
+    for tenant in &tenants {
+        for profile in policy.profiles() {
+            let labels = vec![
+                ("tenant", tenant.clone()),
+                ("profile", profile.name.clone()),
+            ];
+            open(&labels, 0);
+            pending(&labels, 0);
+
+            let target = profile.settings.target.clone();
+            let labels = vec![("tenant", tenant.clone()), ("target", target)];
+            drop(state.metrics.queued.get_or_create(&labels));
+        }
+    }
+
     for handle in state
         .sessions
         .matching(|handle| !handle.view().record.has_ended())

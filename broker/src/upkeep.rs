@@ -1,6 +1,5 @@
 //! Work that no caller asks for: retention, late receipts, and the health status.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -27,13 +26,12 @@ pub async fn run(state: Arc<State>, health: HealthReporter, services: Vec<&'stat
             if let Err(failure) = prune(&state).await {
                 tracing::warn!(%failure, "retention could not prune");
                 // The ledger may lack just the room that expired files take.
-                let _ = state
-                    .artifacts
-                    .remove_older(state.limits.artifact, &HashSet::new());
+                state.artifacts.remove_expired(SystemTime::now());
             }
             // A commit that failed leaves its file behind, and other replicas store and prune files
             // too.
             let _ = take_stock(&state, false).await;
+            let _ = crate::metrics::declare_tenants(&state).await;
             let links = state.hosts.links();
             futures_util::future::join_all(
                 links.iter().map(|link| collect_late_receipts(&state, link)),

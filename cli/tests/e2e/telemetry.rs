@@ -102,6 +102,13 @@ async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
         ("COUNTERSIGN_LOG", "trace"),
     ];
     let mut world = Deployment::start_with("[broker]\nmetrics = \"127.0.0.1:0\"", &settings).await;
+    let serving = entries(&world.broker.log())
+        .into_iter()
+        .find(|entry| entry["message"] == "serving metrics")
+        .unwrap();
+    let address = serving["address"].as_str().unwrap();
+    let at_start = get(address, "/metrics").await;
+
     let page = world
         .run(&["open", &world.site.page("/page", CHECKOUT)])
         .await
@@ -116,11 +123,6 @@ async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
         .await
         .exited(3);
 
-    let serving = entries(&world.broker.log())
-        .into_iter()
-        .find(|entry| entry["message"] == "serving metrics")
-        .unwrap();
-    let address = serving["address"].as_str().unwrap();
     assert!(get(address, "/healthz").await.starts_with("HTTP/1.0 200"));
     let metrics = get(address, "/metrics").await;
     for series in [
@@ -136,6 +138,21 @@ async fn every_line_of_a_log_is_json_and_the_metrics_count_what_happened() {
             "no {series} in\n{metrics}"
         );
     }
+
+    // Prometheus sees no rise in a series that first appears at 1.
+    let unknown = r#"countersign_action_duration_seconds_count{state="unknown"} 0"#;
+    assert!(at_start.lines().any(|line| line == unknown), "{at_start}");
+    for line in metrics
+        .lines()
+        .filter(|line| line.starts_with("countersign_"))
+    {
+        let (series, _) = line.rsplit_once(' ').unwrap();
+        assert!(
+            at_start.contains(series),
+            "{series} was missing at the start"
+        );
+    }
+
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/fleet.md")).unwrap();
     for name in metrics
