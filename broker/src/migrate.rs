@@ -9,6 +9,7 @@ use countersign_proto::files::unwritable;
 use crate::audit::verify_stored;
 use crate::ledger::{DatabaseUrl, EmbeddedLedger, Ledger, PostgresLedger};
 use crate::server::{LEDGER_FILE, lock_folder};
+use crate::state_folder;
 
 /// What the ledger's file is called once it has moved. A broker on redb refuses to start beside it.
 const MOVED_FILE: &str = "ledger.redb.moved";
@@ -28,13 +29,10 @@ pub async fn migrate(
             path.display()
         )));
     }
-    let (target, source) = (
-        PostgresLedger::connect(to).await?,
-        EmbeddedLedger::open(&path)?,
-    );
-    let copied = copy(&source, &target).await;
+    // The source first: if it is damaged, the database stays untouched.
+    let source = EmbeddedLedger::open_existing(&path)?;
+    let copied = copy(&source, to, state_dir).await;
     source.close().await;
-    target.close().await;
     let counts = copied?;
     // Two ledgers that both hold an approval could each spend it.
     let retire =
@@ -69,10 +67,14 @@ pub(crate) fn refuse_if_unmoved(state_dir: &Path) -> Result<(), Failure> {
 
 async fn copy(
     source: &EmbeddedLedger,
-    target: &PostgresLedger,
+    to: &DatabaseUrl,
+    state_dir: &Path,
 ) -> Result<BTreeMap<&'static str, u64>, Failure> {
+    let target = &PostgresLedger::connect(to).await?;
+    let mark = state_folder::mark(state_dir)?;
+
     let (sink, records) = tokio::sync::mpsc::channel(1000);
-    let (exported, imported) = tokio::join!(source.export(sink), target.import(records));
+    let (exported, imported) = tokio::join!(source.export(sink), target.import(records, &mark));
     let counts = imported?;
     exported?;
     for tenant in source.tenants().await? {

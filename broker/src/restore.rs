@@ -9,8 +9,8 @@ use countersign_proto::files::unwritable;
 use countersign_proto::identity::DEFAULT_TENANT;
 
 use crate::ledger::{
-    Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, TenantRecord,
-    TokenRecord, Unsettled,
+    Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, Purpose,
+    TenantRecord, TokenRecord, Unsettled,
 };
 use crate::machine::{Context, Event, LinkState, Machine};
 use crate::migrate::refuse_if_moved;
@@ -41,7 +41,7 @@ pub async fn restore(backup: &Path, state_dir: &Path) -> Result<(), Failure> {
         return Err(unreadable(&"it is empty"));
     }
     EmbeddedLedger::check(draft.path()).map_err(|why| unreadable(&why))?;
-    let ledger = EmbeddedLedger::open(draft.path())?;
+    let ledger = EmbeddedLedger::open_existing(draft.path())?;
     let path = state_dir.join(LEDGER_FILE);
     let ended = end_sessions(&ledger)
         .await
@@ -70,7 +70,7 @@ pub async fn restore(backup: &Path, state_dir: &Path) -> Result<(), Failure> {
 /// Does for a database that was put back from a backup what [`restore`] does for a file. No replica
 /// may be running.
 pub async fn mark_restored(url: &DatabaseUrl) -> Result<(), Failure> {
-    let ledger = PostgresLedger::connect(url).await?;
+    let ledger = PostgresLedger::connect_for(url, Purpose::Restored).await?;
     end_sessions(&ledger).await
 }
 
@@ -134,10 +134,7 @@ async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
 /// who that is.
 async fn keep_restrictions(replaced: &Path, ledger: &dyn Ledger) -> Result<(), Failure> {
     let read = async || {
-        let old = replaced
-            .exists()
-            .then(|| EmbeddedLedger::open(replaced))?
-            .ok()?;
+        let old = EmbeddedLedger::open_existing(replaced).ok()?;
         let restrictions = old.restrictions().await;
         old.close().await;
         restrictions.ok()

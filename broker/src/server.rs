@@ -15,12 +15,12 @@ use tokio_util::sync::DropGuard;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use crate::ledger::{EmbeddedLedger, Ledger, PostgresLedger};
+use crate::ledger::{Ledger, PostgresLedger, Purpose};
 use crate::migrate::{refuse_if_moved, refuse_if_unmoved};
 use crate::replicas::{self, Cluster};
 use crate::state::State;
 use crate::tls::{self, Tls};
-use crate::{Config, api, console, fleet, metrics, sessions, upkeep, webhooks};
+use crate::{Config, api, console, fleet, metrics, sessions, state_folder, upkeep, webhooks};
 
 pub(crate) const LEDGER_FILE: &str = "ledger.redb";
 /// Starts the names of copies of the ledger that are being made; a crash may leave one behind.
@@ -44,13 +44,10 @@ impl Broker {
         let folder = state_dir.as_ref();
         let Some(url) = &config.broker.ledger else {
             refuse_if_moved(folder)?;
-            return Self::start_on(config, folder, || {
-                EmbeddedLedger::open(&folder.join(LEDGER_FILE))
-            })
-            .await;
+            return Self::start_on(config, folder, || state_folder::open_ledger(folder)).await;
         };
         refuse_if_unmoved(folder)?;
-        let ledger = Arc::new(PostgresLedger::connect(url).await?);
+        let ledger = Arc::new(PostgresLedger::connect_for(url, Purpose::Serve(folder)).await?);
         Self::serve(
             config,
             folder,
@@ -124,6 +121,7 @@ impl Broker {
             ),
         }
         upkeep::take_stock(&state, true).await?;
+        metrics::declare_tenants(&state).await?;
         fleet::refresh(&state).await?;
         state
             .tasks

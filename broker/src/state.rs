@@ -81,7 +81,9 @@ impl State {
             artifacts,
             ledger,
             cluster,
-            digest_key: DigestKey::load_or_create(&folder.join("digest.key"))?,
+            digest_key: DigestKey::load_or_create(
+                &folder.join(crate::state_folder::DIGEST_KEY_FILE),
+            )?,
             folder,
             hosts: Roster::default(),
             sessions: Registry::default(),

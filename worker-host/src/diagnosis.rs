@@ -1,10 +1,15 @@
 //! Tells whether this machine can run a host, and what would mend it.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use crate::browsers::{Installation, Scratch};
 use crate::config::Config;
 use crate::launch::chromium_sandbox_possible;
+
+/// redb grows a file by more than it needs at once.
+const LEAST_FREE_BYTES: u64 = 4 << 20;
 
 /// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -63,6 +68,16 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
         ),
     };
     vec![browser, isolation, own]
+}
+
+/// Whether the file system that holds `path` has next to no room or no free inode.
+pub fn disk_is_full(path: &Path) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|disk| {
+        // A file system without such a limit reports a total of 0.
+        let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+        (disk.f_blocks > 0 && free_bytes < LEAST_FREE_BYTES)
+            || (disk.f_files > 0 && disk.f_favail == 0)
+    })
 }
 
 fn working(name: &'static str, detail: impl Into<String>, remedy: &str) -> Finding {

@@ -20,7 +20,7 @@ mod transfer;
 mod vault;
 
 pub use config::Config;
-pub use diagnosis::{Finding, diagnose};
+pub use diagnosis::{Finding, diagnose, disk_is_full};
 pub use host::{BrowserCheck, Host, Options};
 pub use profiles::Profiles;
 pub use secrets::{SecretInfo, SecretKind, Secrets};

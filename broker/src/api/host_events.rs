@@ -23,7 +23,7 @@ pub async fn serve(state: &State, link: &Arc<Link>, inbound: Streaming<LinkReque
     let beating = async {
         loop {
             tokio::time::sleep(state.limits.heartbeat).await;
-            link.post(link_response::Message::Heartbeat(Heartbeat {}));
+            link.post(link_response::Message::Heartbeat(Heartbeat::default()));
         }
     };
     let why = tokio::select! {
@@ -46,8 +46,10 @@ async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -
                     // Awaited here, so that the session hears of it before the reply that follows.
                     Some(link_request::Message::Event(event)) => pass_on(state, link, event).await,
                     Some(link_request::Message::Attached(browser)) => link.set_attached(browser),
-                    Some(link_request::Message::Hello(_) | link_request::Message::Heartbeat(_))
-                    | None => {}
+                    Some(link_request::Message::Heartbeat(beat)) => {
+                        link.set_storage_full(beat.storage_full)
+                    }
+                    Some(link_request::Message::Hello(_)) | None => {}
                 }
                 continue;
             }

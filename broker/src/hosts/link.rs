@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use countersign_proto::identity::Principal;
@@ -32,6 +33,7 @@ pub struct Link {
     outbox: mpsc::Sender<LinkResponse>,
     calls: Mutex<Calls>,
     attached: Mutex<Option<v1::AttachedBrowser>>,
+    storage_full: AtomicBool,
     closed: CancellationToken,
 }
 
@@ -68,6 +70,7 @@ impl Link {
             outbox,
             calls: Mutex::default(),
             attached: Mutex::default(),
+            storage_full: AtomicBool::default(),
             closed: CancellationToken::new(),
         };
         (Arc::new(link), messages)
@@ -126,8 +129,13 @@ impl Link {
             name: self.name.clone(),
             info,
             connect_time,
+            storage_full: self.storage_full.load(Ordering::Relaxed),
             ..Default::default()
         }
+    }
+
+    pub fn set_storage_full(&self, full: bool) {
+        self.storage_full.store(full, Ordering::Relaxed);
     }
 
     /// The person's browser that is paired with the host, if one is.

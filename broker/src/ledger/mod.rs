@@ -17,7 +17,7 @@ use prost_types::Timestamp;
 pub use self::embedded::{EmbeddedLedger, FORMAT};
 pub use self::members::{IdentityRecord, Restrictions, TenantRecord, TokenRecord};
 pub use self::postgres::{DatabaseUrl, PostgresLedger};
-pub(crate) use self::postgres::{Holder, LEASE, Presence, PresenceRecord};
+pub(crate) use self::postgres::{Holder, LEASE, Presence, PresenceRecord, Purpose};
 pub use self::records::{
     ArtifactRecord, AuditChain, AuditMark, Grant, InvocationRecord, Lease, SessionRecord,
 };

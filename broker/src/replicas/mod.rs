@@ -113,17 +113,6 @@ pub fn presence(link: &Link) -> PresenceRecord {
 
 /// Takes the policy that the replicas follow, or gives them their first, and starts the rounds.
 pub async fn join(state: &Arc<State>, cluster: &Cluster, own_policy: &str) -> Result<(), Failure> {
-    if !cluster
-        .ledger
-        .belongs_with(&state.digest_key.digest(&[b"state folder"]))
-        .await?
-    {
-        return Err(Failure::invalid(format!(
-            "The ledger belongs with another state folder than {}. All replicas must share one: it holds their CA, \
-             their digest key and the artifacts.",
-            state.folder.display()
-        )));
-    }
     let own = state.policy();
     cluster.ledger.publish_policy(own_policy, false).await?;
     follow_policy(state, cluster).await?;

@@ -119,7 +119,7 @@ pub fn targets(state: &State, caller: &Principal) -> Vec<Target> {
                 "The database is away.".to_owned()
             }
             _ if !state.ledger.is_writable() => {
-                "The ledger cannot be written. Free some space on its disk.".to_owned()
+                "The ledger cannot be written: its disk is full, or its file damaged. The broker's log says which.".to_owned()
             }
             hosts if hosts.is_empty() => no_host(state, &caller.tenant, &name).message,
             hosts if !hosts.iter().any(room) => full(&name).message,

@@ -105,7 +105,7 @@ impl FakeHost {
             let mut calls = tokio::task::JoinSet::new();
             loop {
                 tokio::select! {
-                    _ = beats.tick() => send(&replies, Message::Heartbeat(Heartbeat {})),
+                    _ = beats.tick() => send(&replies, Message::Heartbeat(Heartbeat::default())),
                     Some(_) = calls.join_next() => {}
                     message = inbound.message() => match message {
                         Ok(Some(LinkResponse { message: Some(link_response::Message::Call(call)) })) => {

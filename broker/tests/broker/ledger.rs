@@ -29,6 +29,14 @@ macro_rules! conformance {
                 super::$case(&super::PostgresLedger::connect(&database.url().parse().unwrap()).await.unwrap()).await;
             })*
         }
+        mod pgbouncer {
+            $(#[tokio::test]
+            async fn $case() {
+                let database = crate::postgres::Postgres::start();
+                let pooler = database.pooler("transaction");
+                super::$case(&super::PostgresLedger::connect(&pooler.url().parse().unwrap()).await.unwrap()).await;
+            })*
+        }
     };
 }
 

@@ -1,4 +1,5 @@
-//! A PostgreSQL server of the test's own, from Debian's packages, on a free loopback port.
+//! A PostgreSQL server and a PgBouncer of the test's own, from Debian's packages, on free loopback
+//! ports.
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,12 @@ pub struct Postgres {
     folder: TempDir,
     port: u16,
     server: Option<Child>,
+}
+
+/// PgBouncer with its default settings, but for the mode.
+pub struct Pooler {
+    port: u16,
+    process: Child,
 }
 
 impl Postgres {
@@ -112,7 +119,34 @@ impl Postgres {
         }
     }
 
-    fn program(&self, name: &str) -> Command {
+    /// `mode` is "session" or "transaction".
+    pub fn pooler(&self, mode: &str) -> Pooler {
+        let port = unused_port();
+        // Few connections to the server, so that clients really share them.
+        let size = if mode == "transaction" { 4 } else { 60 };
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=countersign\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = any\npool_mode = {mode}\ndefault_pool_size = {size}\n",
+            self.port
+        );
+        let file = self.folder.path().join(format!("pgbouncer-{port}.ini"));
+        std::fs::write(&file, settings).unwrap();
+
+        let mut command = self.program("/usr/sbin/pgbouncer");
+        let process = command.arg("--quiet").arg(file).spawn().unwrap();
+        let pooler = Pooler { port, process };
+
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while std::net::TcpStream::connect(("127.0.0.1", port)).is_err() {
+            assert!(Instant::now() < deadline, "PgBouncer did not start");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        pooler
+    }
+
+    /// One of PostgreSQL's programs, such as `pg_dump`.
+    pub fn program(&self, name: &str) -> Command {
         let versions = std::fs::read_dir("/usr/lib/postgresql")
             .into_iter()
             .flatten()
@@ -133,6 +167,19 @@ impl Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.crash();
+    }
+}
+
+impl Pooler {
+    pub fn url(&self) -> String {
+        format!("postgres://countersign@127.0.0.1:{}/postgres", self.port)
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 

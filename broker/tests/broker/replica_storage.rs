@@ -294,3 +294,39 @@ async fn the_databases_certificate_is_verified() {
             .contains("invalid peer certificate")
     );
 }
+
+#[tokio::test]
+async fn an_outage_deletes_only_the_files_that_have_expired() {
+    let mut database = Postgres::start();
+    let settings = format!("[broker]\n{}", database.config());
+    let mut rig = Rig::new(&settings).await;
+    let upload = async |rig: &Rig| {
+        let stored = crate::files::upload(rig.channel(Role::Agent).await, 5, "hello").await;
+        rig.state_dir()
+            .join("artifacts")
+            .join(stored.unwrap().artifact_id)
+    };
+    let lasting = upload(&rig).await;
+    rig.stop().await;
+
+    // The first file keeps its two hours, though it is older than what files get from now on.
+    rig.configure(&format!("{settings}\n[limits]\nartifact = \"2s\""));
+    rig.start().await;
+    let brief = upload(&rig).await;
+    database.crash();
+
+    until("the expired file is gone", async || !brief.exists()).await;
+    assert!(lasting.exists());
+}
+
+#[tokio::test]
+async fn replicas_that_start_together_on_a_new_database_all_start() {
+    let database = Postgres::start();
+    let pooler = database.pooler("transaction");
+    let rig = Rig::stopped(&format!("[broker]\nledger = \"{}\"", pooler.url()));
+
+    let starts = [(); 3].map(|()| Broker::start(rig.config(), rig.state_dir()));
+    for started in futures_util::future::join_all(starts).await {
+        started.unwrap().shutdown().await;
+    }
+}

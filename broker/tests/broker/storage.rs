@@ -138,13 +138,13 @@ async fn an_outcome_is_recorded_once_there_is_room_however_long_that_takes() {
 
 #[tokio::test]
 async fn expired_files_go_even_when_the_ledger_has_no_room_to_say_so() {
-    let (rig, disk) = on_a_failing_disk("[limits]\nartifact = \"100ms\"").await;
+    let (rig, disk) = on_a_failing_disk("[limits]\nartifact = \"2s\"").await;
+    let stored = crate::files::upload(rig.channel(Role::Agent).await, 3, "old").await;
     disk.store(FULL, Ordering::SeqCst);
     let file = rig
         .state_dir()
         .join("artifacts")
-        .join(countersign_proto::ids::ArtifactId::generate().as_str());
-    std::fs::write(&file, "old").unwrap();
+        .join(stored.unwrap().artifact_id);
     until("the file is gone", async || !file.exists()).await;
     assert!(rig.state_dir().join("artifacts/FORMAT").exists());
 }
@@ -376,6 +376,7 @@ async fn a_newer_format_is_refused_by_name() {
             .unwrap()
             .message
     };
+    let whole = std::fs::read(rig.state_dir().join("ledger.redb")).unwrap();
     let database = redb::Database::open(rig.state_dir().join("ledger.redb")).unwrap();
     let transaction = database.begin_write().unwrap();
     transaction
@@ -387,7 +388,7 @@ async fn a_newer_format_is_refused_by_name() {
     drop(database);
     assert!(refused().await.contains("ledger.redb has format 9"));
 
-    std::fs::remove_file(rig.state_dir().join("ledger.redb")).unwrap();
+    std::fs::write(rig.state_dir().join("ledger.redb"), whole).unwrap();
     std::fs::write(rig.state_dir().join("artifacts/FORMAT"), "7\n").unwrap();
     assert!(refused().await.contains("artifacts has format 7"));
 }

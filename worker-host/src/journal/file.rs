@@ -1,6 +1,8 @@
 //! The journal's redb file.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use countersign_proto::ids::{ActionId, random_token};
@@ -49,6 +51,8 @@ pub(super) struct FileStore {
     id: String,
     /// `None` after an error: redb refuses all work until the file is opened again.
     database: Option<Database>,
+    /// Whether the last commit failed.
+    pub(super) failing: Arc<AtomicBool>,
 }
 
 impl FileStore {
@@ -60,14 +64,16 @@ impl FileStore {
                 path.display()
             ))
         };
-        files::private_file()
-            .create(true)
-            .open(path)
-            .map_err(|error| files::unwritable(path, &error))?;
+        if path.symlink_metadata().is_err() {
+            create(path)?;
+        }
+
+        // redb trusts a page that it reads, and panics on a damaged one.
         let database = builder()
-            .create(path)
+            .set_check_integrity_on_open(true)
+            .open(path)
             .map_err(|error| unreadable(error.into()))?;
-        let header = initialise(&database).map_err(unreadable)?;
+        let header = header_of(&database).map_err(unreadable)?;
         if header.format > FORMAT {
             let message = format!(
                 "The journal {} has format {}, and this Countersign reads format {FORMAT}. Upgrade Countersign.",
@@ -80,6 +86,7 @@ impl FileStore {
             path: path.into(),
             id: header.id,
             database: Some(database),
+            failing: Arc::default(),
         })
     }
 
@@ -127,8 +134,7 @@ impl Store for FileStore {
 
     fn watermark(&mut self) -> Result<Option<SystemTime>, Failure> {
         self.with(|database| {
-            let header = header_in(&database.begin_read()?.open_table(META)?)?
-                .ok_or("its header is missing")?;
+            let header = header_of(database)?;
             Ok(header.watermark.map(|time| system_time(Some(time))))
         })
     }
@@ -154,8 +160,12 @@ impl Store for FileStore {
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Failure> {
         let id = self.id.clone();
-        self.with(|database| {
-            let transaction = database.begin_write()?;
+        let committed = self.with(|database| {
+            let mut transaction = database.begin_write()?;
+            // Otherwise redb takes a damaged commit for an unfinished one and falls back to the one
+            // before, and the journal would vouch that an action which ran had never started.
+            transaction.set_two_phase_commit(true);
+
             let mut entries = transaction.open_table(ENTRIES)?;
             for (id, entry) in &changes.entries {
                 match entry {
@@ -181,7 +191,9 @@ impl Store for FileStore {
                     .insert(HEADER, header.encode_to_vec().as_slice())?;
             }
             Ok(transaction.commit()?)
-        })
+        });
+        self.failing.store(committed.is_err(), Ordering::Relaxed);
+        committed
     }
 }
 
@@ -191,21 +203,36 @@ fn builder() -> redb::Builder {
     builder
 }
 
-fn header_in(
-    meta: &impl ReadableTable<&'static str, &'static [u8]>,
-) -> Result<Option<Header>, Error> {
-    Ok(meta
-        .get(HEADER)?
-        .map(|bytes| Header::decode(bytes.value()))
-        .transpose()?)
+fn header_of(database: &Database) -> Result<Header, Error> {
+    let meta = database.begin_read()?.open_table(META)?;
+    let bytes = meta.get(HEADER)?.ok_or("its header is missing")?;
+    Ok(Header::decode(bytes.value())?)
 }
 
-/// Gives the header, and writes only if there is none yet.
-fn initialise(database: &Database) -> Result<Header, Error> {
+/// Puts a new journal at `path` whole or not at all, so that an empty file there is always damage.
+fn create(path: &Path) -> Result<(), Failure> {
+    let draft = path.with_extension("draft");
+    let make = || -> Result<(), Error> {
+        files::private_file()
+            .create(true)
+            .truncate(true)
+            .open(&draft)?;
+        initialise(builder().create(&draft)?)?;
+        std::fs::rename(&draft, path)?;
+
+        let whole = std::path::absolute(path)?;
+        Ok(std::fs::File::open(whole.parent().unwrap_or(&whole))?.sync_all()?)
+    };
+
+    tracing::info!(path = %path.display(), "starting a new journal");
+    make().map_err(|error| match error.downcast::<std::io::Error>() {
+        Ok(error) => files::unwritable(path, &error),
+        Err(error) => files::unwritable(path, &std::io::Error::other(error.to_string())),
+    })
+}
+
+fn initialise(database: Database) -> Result<(), Error> {
     let transaction = database.begin_write()?;
-    if let Some(header) = header_in(&transaction.open_table(META)?)? {
-        return Ok(header);
-    }
     let header = Header {
         format: FORMAT,
         id: random_token(),
@@ -216,7 +243,7 @@ fn initialise(database: &Database) -> Result<Header, Error> {
         .insert(HEADER, header.encode_to_vec().as_slice())?;
     transaction.open_table(ENTRIES)?;
     transaction.commit()?;
-    Ok(header)
+    Ok(database.close()?)
 }
 
 #[cfg(test)]
@@ -246,6 +273,43 @@ mod tests {
             message.contains("journal.redb has format 2") && message.contains("Upgrade"),
             "{message}"
         );
+    }
+
+    #[test]
+    fn no_damaged_page_makes_the_journal_forget_that_an_action_started() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal.redb");
+        let mut store = FileStore::open(&path).unwrap();
+        let id = ActionId::generate();
+        let started = Entry {
+            expires: SystemTime::now(),
+            receipt: None,
+        };
+        let changes = Changes {
+            entries: [(id.clone(), Some(started))].into(),
+            watermark: None,
+        };
+        store.commit(&changes).unwrap();
+
+        // The file as a killed host leaves it.
+        let whole = std::fs::read(&path).unwrap();
+        drop(store);
+
+        let mut refused = 0;
+        for (number, page) in whole.chunks(4096).enumerate() {
+            if page.iter().all(|byte| *byte == 0) {
+                continue;
+            }
+            let mut damaged = whole.clone();
+            damaged[number * 4096..][..page.len()].fill(0);
+            std::fs::write(&path, damaged).unwrap();
+
+            match FileStore::open(&path) {
+                Ok(mut store) => assert!(store.get(&id).unwrap().is_some(), "page {number}"),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 0);
     }
 
     #[test]

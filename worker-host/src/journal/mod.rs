@@ -12,6 +12,7 @@ mod tests;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use countersign_proto::ids::ActionId;
@@ -35,6 +36,8 @@ enum Message {
 #[derive(Clone, Debug)]
 pub struct Journal {
     id: Arc<str>,
+    path: Arc<Path>,
+    failing: Arc<AtomicBool>,
     /// Bounded by the calls that the link admits: each sends two requests at most.
     messages: mpsc::UnboundedSender<Message>,
 }
@@ -42,7 +45,7 @@ pub struct Journal {
 impl Journal {
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let store = file::FileStore::open(path)?;
-        let id = store.id().into();
+        let (id, failing) = (store.id().into(), Arc::clone(&store.failing));
         let (messages, inbox) = mpsc::unbounded_channel();
         let thread = std::thread::Builder::new()
             .name("journal".into())
@@ -50,12 +53,22 @@ impl Journal {
         thread.map_err(|error| {
             Failure::internal(format!("Cannot start the journal's thread: {error}."))
         })?;
-        Ok(Self { id, messages })
+        Ok(Self {
+            id,
+            path: path.into(),
+            failing,
+            messages,
+        })
     }
 
     /// Random, and made with the file.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Whether its last commit failed, or its disk has next to no room for another.
+    pub(crate) fn lacks_room(&self) -> bool {
+        self.failing.load(Ordering::Relaxed) || crate::disk_is_full(&self.path)
     }
 
     /// Runs `work` unless the invocation is already known, and gives its one receipt.

@@ -106,7 +106,8 @@ impl Link {
                     Effect::Dial(attempt) => line = Some(self.dial(attempt)),
                     // A full queue means that the broker has other messages to hear.
                     Effect::SendHeartbeat => line.iter().for_each(|line| {
-                        line.try_send(link_request::Message::Heartbeat(Heartbeat {}))
+                        let storage_full = self.sessions.services().journal.lacks_room();
+                        line.try_send(link_request::Message::Heartbeat(Heartbeat { storage_full }))
                     }),
                     Effect::HangUp(cause) => {
                         line = None;

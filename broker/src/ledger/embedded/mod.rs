@@ -7,6 +7,7 @@ mod read;
 mod requests;
 mod store;
 mod tables;
+mod watch;
 mod write;
 
 use std::path::Path;
@@ -21,7 +22,7 @@ use redb::backends::FileBackend;
 use redb::{Database, DatabaseError, ReadTransaction, ReadableTable, StorageBackend};
 use tokio::sync::{mpsc, oneshot};
 
-use self::store::{Job, Store};
+use self::store::{Job, Store, Unused};
 pub use self::tables::FORMAT;
 use self::tables::*;
 use self::write::{Group, Staged};
@@ -41,14 +42,17 @@ pub struct EmbeddedLedger {
 impl EmbeddedLedger {
     /// Opens the file, and makes it on first use.
     pub fn open(path: &Path) -> Result<Self, Failure> {
-        let file = path.to_owned();
-        Self::open_with(path.display().to_string(), move || file_backend(&file))
+        Self::open_file(path, Unused::Initialise)
+    }
+
+    /// Opens a file that must hold a ledger already.
+    pub(crate) fn open_existing(path: &Path) -> Result<Self, Failure> {
+        Self::open_file(path, Unused::Refuse)
     }
 
     /// Verifies every checksum of a file that nobody has open.
     pub fn check(path: &Path) -> Result<(), DatabaseError> {
-        Database::builder()
-            .set_cache_size(CACHE_BYTES)
+        builder()
             .set_check_integrity_on_open(true)
             .open(path)?
             .close()
@@ -59,7 +63,32 @@ impl EmbeddedLedger {
         name: String,
         backend: impl Fn() -> Result<B, DatabaseError> + Send + Sync + 'static,
     ) -> Result<Self, Failure> {
-        let store = Arc::new(Store::open(name, Box::new(move || database(backend()?)))?);
+        let open = move || database(backend()?);
+        let first = open().map_err(|fault| store::unusable(&name, &fault))?;
+        Self::start(Store::new(name, first, Box::new(open), Unused::Initialise)?)
+    }
+
+    /// Verifies every checksum first: redb trusts a page that it reads, and panics on a damaged one.
+    fn open_file(path: &Path, unused: Unused) -> Result<Self, Failure> {
+        let name = path.display().to_string();
+        let mut verifying = builder();
+        verifying.set_check_integrity_on_open(true);
+        let first = match unused {
+            Unused::Initialise => {
+                file_backend(path).and_then(|file| verifying.create_with_backend(file))
+            }
+            Unused::Refuse => verifying.open(path),
+        };
+        let first = first.map_err(|fault| store::unusable(&name, &fault))?;
+
+        // After a failed commit the file is opened again, but never made anew.
+        let file = path.to_owned();
+        let reopen = Box::new(move || builder().open(&file));
+        Self::start(Store::new(name, first, reopen, unused)?.watching(path)?)
+    }
+
+    fn start(store: Store) -> Result<Self, Failure> {
+        let store = Arc::new(store);
         let (jobs, queue) = mpsc::channel(4096);
         let writer = Arc::clone(&store);
         std::thread::Builder::new()
@@ -239,6 +268,8 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure> {
+        // The cache would vouch for a chain that is no longer on the disk.
+        self.store.check_file()?;
         self.store
             .read(|view| Ok(get(&view.open_table(AUDIT_CHAINS)?, tenant)?.unwrap_or_default()))
     }
@@ -291,7 +322,11 @@ fn file_backend(path: &Path) -> Result<FileBackend, DatabaseError> {
 }
 
 fn database(backend: impl StorageBackend) -> Result<Database, DatabaseError> {
-    Database::builder()
-        .set_cache_size(CACHE_BYTES)
-        .create_with_backend(backend)
+    builder().create_with_backend(backend)
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
 }

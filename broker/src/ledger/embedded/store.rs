@@ -2,6 +2,7 @@
 //! failure.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableErro
 use tokio::sync::{mpsc, oneshot};
 
 use super::tables::{self, FORMAT, META};
+use super::watch::FileWatch;
 use super::write::Group;
 use crate::ledger::Fault;
 
@@ -31,6 +33,13 @@ pub enum Job {
     Close(oneshot::Sender<()>),
 }
 
+/// What to do with a file that holds no tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unused {
+    Initialise,
+    Refuse,
+}
+
 pub struct Store {
     name: String,
     open: Opener,
@@ -38,17 +47,18 @@ pub struct Store {
     database: RwLock<Option<Database>>,
     closed: AtomicBool,
     last_fault: RwLock<Option<String>>,
+    watch: Option<FileWatch>,
 }
 
 impl Store {
-    pub fn open(name: String, open: Opener) -> Result<Self, Failure> {
-        let unusable = |fault: &dyn std::fmt::Display| {
-            Failure::internal(format!(
-                "Cannot open the ledger {name}: {fault}. `countersign restore` puts a backup in place."
-            ))
-        };
-        let database = open().map_err(|fault| unusable(&fault))?;
-        match format(&database).map_err(|fault| unusable(&fault))? {
+    /// `open` opens the file again after a failure.
+    pub fn new(
+        name: String,
+        database: Database,
+        open: Opener,
+        unused: Unused,
+    ) -> Result<Self, Failure> {
+        match format(&database, unused).map_err(|fault| unusable(&name, &fault))? {
             FORMAT => {}
             found => {
                 return Err(Failure::invalid(format!(
@@ -62,7 +72,27 @@ impl Store {
             database: Some(database).into(),
             closed: false.into(),
             last_fault: None.into(),
+            watch: None,
         })
+    }
+
+    /// Refuses all writes once the file at `path` is no longer the one that was opened.
+    pub fn watching(mut self, path: &Path) -> Result<Self, Failure> {
+        let watch = FileWatch::new(path).map_err(|error| unusable(&self.name, &error))?;
+        self.watch = Some(watch);
+        Ok(self)
+    }
+
+    pub fn check_file(&self) -> Result<(), Failure> {
+        let Some(damage) = self.watch.as_ref().and_then(FileWatch::damage) else {
+            return Ok(());
+        };
+        let message = format!(
+            "The ledger {} was {damage} while the broker ran. Stop the broker, and put a backup \
+             in place with `countersign restore FILE`.",
+            self.name
+        );
+        Err(Failure::new(Reason::BrokerUnavailable, message))
     }
 
     pub fn read<T>(
@@ -112,15 +142,19 @@ impl Store {
             }
         }
         self.closed.store(true, Ordering::SeqCst);
+        self.watch.iter().for_each(FileWatch::allow_shrinking);
         self.database.write().take();
     }
 
     pub fn is_writable(&self) -> bool {
-        self.last_fault.read().is_none()
+        self.last_fault.read().is_none() && self.check_file().is_ok()
     }
 
     /// The answer to a write whose commit did not report success.
     pub fn write_failure(&self) -> Failure {
+        if let Err(damaged) = self.check_file() {
+            return damaged;
+        }
         match self.last_fault.read().as_deref() {
             None if self.closed.load(Ordering::SeqCst) => Failure::new(
                 Reason::BrokerUnavailable,
@@ -138,11 +172,16 @@ impl Store {
     }
 
     fn commit(&self, mut writes: impl Iterator<Item = Work>) {
+        if self.check_file().is_err() {
+            return;
+        }
+        self.watch.iter().for_each(FileWatch::allow_shrinking);
+
         let mut answers = Vec::new();
         let result = self.with_database(|database| {
             let mut transaction = database.begin_write()?;
-            // Costs a second sync, and makes a restart after a crash independent of the ledger's
-            // size.
+            // Costs a second sync. With it, redb never takes a damaged commit for an unfinished one
+            // and falls back to the one before, and reopening does not depend on the file's size.
             transaction.set_quick_repair(true);
             let mut group = Group::new(&transaction);
             for work in writes.by_ref() {
@@ -154,6 +193,7 @@ impl Store {
         });
         match result {
             Ok(()) => {
+                self.watch.iter().for_each(FileWatch::note_length);
                 self.last_fault.write().take();
                 answers.into_iter().for_each(|answer| answer());
             }
@@ -193,14 +233,25 @@ pub fn job<T: Send + 'static>(
     (Job::Write(work), answered)
 }
 
-/// The file's format. An empty file is given the current one.
-fn format(database: &Database) -> Result<u64, Fault> {
+pub fn unusable(name: &str, fault: &dyn std::fmt::Display) -> Failure {
+    Failure::internal(format!(
+        "Cannot open the ledger {name}: {fault}. If it is damaged, put a backup in place with \
+         `countersign restore FILE`."
+    ))
+}
+
+/// The file's format. One that is initialised is given the current one.
+fn format(database: &Database, unused: Unused) -> Result<u64, Fault> {
     let view = database.begin_read()?;
     match view.open_table(META) {
         Ok(meta) => return Ok(meta.get("format")?.ok_or("it names no format")?.value()),
         Err(TableError::TableDoesNotExist(_)) if view.list_tables()?.next().is_none() => {}
         Err(_) => return Err("it is not a Countersign ledger".into()),
     }
+    if unused == Unused::Refuse {
+        return Err("it holds nothing".into());
+    }
+
     let transaction = database.begin_write()?;
     tables::create_all(&transaction, None)?;
     transaction.open_table(META)?.insert("format", FORMAT)?;

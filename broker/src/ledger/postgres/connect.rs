@@ -1,31 +1,28 @@
-//! The database's URL, the pool of connections to it, and its schema.
+//! The database's URL, and the pool of connections to it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::credentials::crypto;
 use deadpool_postgres::{Manager, Pool, Runtime};
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Fault;
 
-/// Each is a released format: add one, and never change one.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 const CONNECTIONS: usize = 16;
-/// A replica that freezes within a transaction holds its locks, and so all others up, for no longer
-/// than this.
-const SETTINGS: &str = "-c search_path=countersign -c idle_in_transaction_session_timeout=3s \
-                        -c default_transaction_isolation=read\\ committed";
 
 /// A `postgres://` URL. It may hold a password, so it is shown only by [`Self::name`].
 #[derive(Clone)]
 pub struct DatabaseUrl {
     config: tokio_postgres::Config,
+    /// `None`: the system's.
     root_certificate: Option<PathBuf>,
+    /// The files of the certificate and key that the broker shows the server.
+    client_identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl DatabaseUrl {
@@ -47,29 +44,7 @@ impl DatabaseUrl {
     }
 
     pub(super) fn pool(&self) -> Result<Pool, Fault> {
-        let mut roots = rustls::RootCertStore::empty();
-        match &self.root_certificate {
-            Some(file) => {
-                let unreadable =
-                    |error| format!("sslrootcert {} is unreadable: {error}", file.display());
-                for certificate in CertificateDer::pem_file_iter(file).map_err(unreadable)? {
-                    roots.add(certificate.map_err(unreadable)?)?;
-                }
-            }
-            None if self.config.get_ssl_mode() == SslMode::Disable => {}
-            None => drop(
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-            ),
-        }
-        let tls = rustls::ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
         let mut config = self.config.clone();
-        config.options(format!(
-            "{} {SETTINGS}",
-            self.config.get_options().unwrap_or_default()
-        ));
         config
             .application_name("countersign")
             .connect_timeout(Duration::from_secs(3));
@@ -79,23 +54,44 @@ impl DatabaseUrl {
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
-        let durable = deadpool_postgres::Hook::async_fn(|client, _| {
-            // An acceptance that a crash can take back could be accepted, and run, a second time.
-            let sql = "SELECT set_config('synchronous_commit', 'on', false) \
-                       WHERE current_setting('synchronous_commit') IN ('off', 'local')";
-            Box::pin(async move {
-                client
-                    .batch_execute(sql)
-                    .await
-                    .map_err(deadpool_postgres::HookError::Backend)
-            })
-        });
-        let manager = Manager::new(config, MakeRustlsConnect::new(tls));
+
+        let manager = Manager::new(config, MakeRustlsConnect::new(self.tls()?));
         Ok(Pool::builder(manager)
             .max_size(CONNECTIONS)
             .runtime(Runtime::Tokio1)
-            .post_create(durable)
             .build()?)
+    }
+
+    fn tls(&self) -> Result<rustls::ClientConfig, Fault> {
+        let mut roots = rustls::RootCertStore::empty();
+        match &self.root_certificate {
+            Some(file) => {
+                for certificate in certificates("sslrootcert", file)? {
+                    roots.add(certificate)?;
+                }
+            }
+            None if self.config.get_ssl_mode() == SslMode::Disable => {}
+            None => {
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            }
+        }
+        let builder = rustls::ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+
+        let Some((certificate_file, key_file)) = &self.client_identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let chain = certificates("sslcert", certificate_file)?;
+        let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| {
+            format!(
+                "sslkey {} holds no unencrypted PEM key: {error}",
+                key_file.display()
+            )
+        })?;
+        builder
+            .with_client_auth_cert(chain, key)
+            .map_err(|error| format!("sslcert and sslkey cannot be used: {error}").into())
     }
 }
 
@@ -114,17 +110,32 @@ impl std::str::FromStr for DatabaseUrl {
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
             return Err(refuse("does not start with postgres://"));
         }
-        let (mut mode, mut root_certificate, mut rest) = (None, None, Vec::new());
+
+        // The driver knows none of these but `sslmode`, and reads that in its own way.
+        let (mut mode, mut roots, mut certificate, mut key) = (None, None, None, None);
+        let mut rest = Vec::new();
         for pair in query.split('&') {
-            match url::form_urlencoded::parse(pair.as_bytes()).next() {
-                Some((key, value)) if key == "sslmode" => mode = Some(value.into_owned()),
-                Some((key, value)) if key == "sslrootcert" => {
-                    root_certificate = Some(PathBuf::from(value.as_ref()))
-                }
-                Some(_) => rest.push(pair),
-                None => {}
+            let Some((name, value)) = url::form_urlencoded::parse(pair.as_bytes()).next() else {
+                continue;
+            };
+            match name.as_ref() {
+                "sslmode" => mode = Some(value),
+                "sslrootcert" => roots = Some(value),
+                "sslcert" => certificate = Some(PathBuf::from(value.as_ref())),
+                "sslkey" => key = Some(PathBuf::from(value.as_ref())),
+                _ => rest.push(pair),
             }
         }
+        let client_identity = match (certificate, key) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(refuse("needs both sslcert and sslkey, or neither")),
+        };
+        let asks_for_tls = roots.is_some() || client_identity.is_some();
+        let root_certificate = roots
+            .filter(|roots| roots != "system")
+            .map(|file| PathBuf::from(file.as_ref()));
+
         let mut config: tokio_postgres::Config = format!("{base}?{}", rest.join("&"))
             .parse()
             .map_err(|error| refuse(&format!("is {}", super::causes(&error))))?;
@@ -138,9 +149,7 @@ impl std::str::FromStr for DatabaseUrl {
             Host::Unix(_) => true,
         };
         config.ssl_mode(match mode.as_deref() {
-            None if root_certificate.is_none() && config.get_hosts().iter().all(local) => {
-                SslMode::Disable
-            }
+            None if !asks_for_tls && config.get_hosts().iter().all(local) => SslMode::Disable,
             Some("disable") => SslMode::Disable,
             None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
             Some(_) => return Err(refuse("has an sslmode other than verify-full or disable")),
@@ -148,6 +157,7 @@ impl std::str::FromStr for DatabaseUrl {
         Ok(Self {
             config,
             root_certificate,
+            client_identity,
         })
     }
 }
@@ -166,38 +176,15 @@ impl std::fmt::Debug for DatabaseUrl {
     }
 }
 
-/// Brings the schema up to date. Replicas that start together take turns.
-pub(super) async fn migrate(client: &mut deadpool_postgres::Client) -> Result<(), Fault> {
-    let transaction = client.transaction().await?;
-    transaction
-        .batch_execute(
-            "SET LOCAL client_min_messages = warning;
-             SELECT pg_advisory_xact_lock(hashtext('countersign'));
-             CREATE SCHEMA IF NOT EXISTS countersign;
-             CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)",
-        )
-        .await?;
-    let found: i32 = transaction
-        .query_one("SELECT coalesce(max(version), 0) FROM migrations", &[])
-        .await?
-        .try_get(0)?;
-    let known = MIGRATIONS.len();
-    if found as usize > known {
-        return Err(format!(
-            "it has format {found}, and this Countersign reads format {known}. Upgrade Countersign"
-        )
-        .into());
+fn certificates(key: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    let read: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    match read {
+        Ok(found) if found.is_empty() => {
+            Err(format!("{key} {} holds no PEM certificate", file.display()).into())
+        }
+        Ok(found) => Ok(found),
+        Err(error) => Err(format!("{key} {} is unreadable: {error}", file.display()).into()),
     }
-    for (version, sql) in (1..)
-        .zip(MIGRATIONS)
-        .filter(|(version, _)| *version > found)
-    {
-        transaction.batch_execute(sql).await?;
-        transaction
-            .execute("INSERT INTO migrations VALUES ($1)", &[&version])
-            .await?;
-    }
-    Ok(transaction.commit().await?)
 }
 
 #[cfg(test)]

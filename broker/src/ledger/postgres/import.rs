@@ -7,17 +7,19 @@ use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 
 use super::rows::Row;
+use super::sql::{execute, exists};
 use super::{Fault, PostgresLedger, causes};
 use crate::ledger::Exported;
 
 impl PostgresLedger {
     /// Stores `records` once the source has sent [`Exported::End`], and returns how many of each
-    /// kind there were.
+    /// kind there were. `mark` is that of the state folder which they come from.
     pub(crate) async fn import(
         &self,
         records: mpsc::Receiver<Exported>,
+        mark: &str,
     ) -> Result<BTreeMap<&'static str, u64>, Failure> {
-        self.copy(records).await.map_err(|fault| {
+        self.copy(records, mark).await.map_err(|fault| {
             Failure::invalid(format!(
                 "Cannot move the ledger to {}: {}. Nothing was changed.",
                 self.name,
@@ -29,15 +31,23 @@ impl PostgresLedger {
     async fn copy(
         &self,
         mut records: mpsc::Receiver<Exported>,
+        mark: &str,
     ) -> Result<BTreeMap<&'static str, u64>, Fault> {
         let mut client = self.pool.get().await?;
         let transaction = client.transaction().await?;
+        transaction.batch_execute(&self.preamble).await?;
         let sql = "SET LOCAL idle_in_transaction_session_timeout = 0; LOCK sessions, audit_chains, links IN EXCLUSIVE MODE";
         transaction.batch_execute(sql).await?;
         let sql = "SELECT FROM sessions UNION ALL SELECT FROM audit_chains UNION ALL SELECT FROM links LIMIT 1";
-        if transaction.execute(sql, &[]).await? > 0 {
+        if exists(&transaction, sql, &[]).await? {
             return Err("it already holds a ledger".into());
         }
+        let sql = "INSERT INTO state_folder VALUES (true, $1) ON CONFLICT (one)
+                   DO UPDATE SET mark = $1 WHERE state_folder.mark = $1";
+        if execute(&transaction, sql, &[&mark]).await? == 0 {
+            return Err("it already holds a ledger, of another state folder".into());
+        }
+
         let (mut counts, mut batch) = (BTreeMap::new(), Vec::new());
         while records.recv_many(&mut batch, 500).await > 0 {
             let complete = matches!(batch.last(), Some(Exported::End));

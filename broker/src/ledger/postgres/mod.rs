@@ -5,6 +5,8 @@ mod import;
 mod prune;
 mod replicas;
 mod rows;
+mod schema;
+mod sql;
 mod write;
 
 use std::path::Path;
@@ -15,15 +17,15 @@ use async_trait::async_trait;
 use countersign_proto::ids::random_token;
 use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
-use deadpool_postgres::{Client, GenericClient, Pool};
+use deadpool_postgres::{Client, Pool};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::ToSql;
 
 pub use self::connect::DatabaseUrl;
 pub(crate) use self::replicas::{Holder, LEASE, Presence, PresenceRecord};
+use self::sql::{Values, after_preamble, decode};
 use super::{
     ArtifactRecord, AuditChain, Change, Fault, IdentityRecord, InvocationRecord, Lease, Ledger,
     Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
@@ -32,11 +34,24 @@ use super::{
 /// How long an operation waits for a connection, and then for the database.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-type Values<'a> = &'a [&'a (dyn ToSql + Sync)];
+/// What a connection is for, which says what the database must already hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// Nothing.
+    Any,
+    /// To be the ledger of the replicas with this state folder.
+    Serve(&'a Path),
+    /// To find out whether `Serve` would work. It changes nothing.
+    Check(&'a Path),
+    /// To look after a ledger that was loaded from a dump.
+    Restored,
+}
 
 pub struct PostgresLedger {
     name: String,
     pool: Pool,
+    /// What each transaction starts with.
+    preamble: String,
     /// Names this process in the leases that it holds. A restarted replica is another.
     replica: String,
     /// Where the other replicas reach this one.
@@ -47,21 +62,55 @@ pub struct PostgresLedger {
 impl PostgresLedger {
     /// Connects, and brings the schema up to date.
     pub async fn connect(url: &DatabaseUrl) -> Result<Self, Failure> {
+        Self::connect_for(url, Purpose::Any).await
+    }
+
+    /// A refusal leaves the database as it was, so that a dump can still be loaded into it.
+    pub(crate) async fn connect_for(
+        url: &DatabaseUrl,
+        purpose: Purpose<'_>,
+    ) -> Result<Self, Failure> {
         let name = url.name();
         let connect = async || -> Result<Pool, Fault> {
             let pool = url.pool()?;
-            connect::migrate(&mut timeout(PATIENCE, pool.get()).await??).await?;
+            let mut client = timeout(PATIENCE, pool.get()).await??;
+            let transaction = client.transaction().await?;
+            schema::migrate(&transaction).await?;
+
+            match purpose {
+                Purpose::Serve(folder) | Purpose::Check(folder) => {
+                    schema::claim(&transaction, folder).await?
+                }
+                Purpose::Restored if schema::is_blank(&transaction).await? => {
+                    return Err("it holds no ledger. Load the dump into it first".into());
+                }
+                Purpose::Restored | Purpose::Any => {}
+            }
+
+            match purpose {
+                Purpose::Check(_) => transaction.rollback().await?,
+                _ => transaction.commit().await?,
+            }
             Ok(pool)
         };
-        let pool = connect().await.map_err(|fault| {
-            Failure::new(
-                Reason::BrokerUnavailable,
-                format!("Cannot open the ledger {name}: {}.", causes(&*fault)),
-            )
-        })?;
+        let pool = connect()
+            .await
+            .map_err(|fault| match fault.downcast::<Failure>() {
+                Ok(refusal) => *refusal,
+                Err(fault) => Failure::new(
+                    Reason::BrokerUnavailable,
+                    format!("Cannot open the ledger {name}: {}.", causes(&*fault)),
+                ),
+            })?;
+
+        let preamble = match purpose {
+            Purpose::Serve(_) => [sql::SETTINGS, sql::NOT_EMPTIED].concat(),
+            _ => sql::SETTINGS.to_owned(),
+        };
         Ok(Self {
             name,
             pool,
+            preamble,
             replica: random_token(),
             address: Mutex::default(),
             reachable: true.into(),
@@ -78,12 +127,8 @@ impl PostgresLedger {
         values: Values<'_>,
     ) -> Result<Vec<tokio_postgres::Row>, Failure> {
         let client = self.client().await?;
-        let result = timeout(PATIENCE, async {
-            Ok(client
-                .query(&client.prepare_cached(sql).await?, values)
-                .await?)
-        })
-        .await;
+        let work = sql::alone(&client, &self.preamble, sql, values);
+        let result = timeout(PATIENCE, work).await;
         self.outcome(client, result)
     }
 
@@ -127,13 +172,20 @@ impl PostgresLedger {
     }
 
     fn failure(&self, fault: &Fault) -> Failure {
-        let code = fault
-            .downcast_ref::<tokio_postgres::Error>()
-            .and_then(|error| error.code());
+        let code = sql::code_of(fault);
         if code == Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) {
             return Failure::invalid("A name or token holds a NUL character. Remove it.");
         }
-        let (name, why) = (&self.name, causes(&**fault));
+
+        let name = &self.name;
+        let why = match code {
+            Some(&SqlState::DIVISION_BY_ZERO | &SqlState::UNDEFINED_TABLE) => {
+                "its tables have been emptied or dropped. An operator must stop the replicas, \
+                 load a dump and run `countersign ledger restored`"
+                    .to_owned()
+            }
+            _ => causes(&**fault),
+        };
         if self.reachable.swap(false, Ordering::Relaxed) {
             tracing::error!(ledger = name, why, "the database failed");
         }
@@ -164,7 +216,8 @@ impl Ledger for PostgresLedger {
         let mut client = self.client().await?;
         let work = async {
             let transaction = client.transaction().await?;
-            let applied = write::apply(&transaction, change).await?;
+            let applying = write::apply(&transaction, change);
+            let applied = after_preamble(&transaction, &self.preamble, applying).await?;
             if applied.is_ok() {
                 transaction.commit().await?
             } else {
@@ -382,7 +435,8 @@ impl Ledger for PostgresLedger {
         let mut client = self.client().await?;
         let work = async {
             let transaction = client.transaction().await?;
-            let pruned = prune::prune(&transaction, cutoff, now).await?;
+            let pruning = prune::prune(&transaction, cutoff, now);
+            let pruned = after_preamble(&transaction, &self.preamble, pruning).await?;
             transaction.commit().await?;
             Ok(pruned)
         };
@@ -404,25 +458,6 @@ impl Ledger for PostgresLedger {
     async fn close(&self) {
         self.pool.close();
     }
-}
-
-/// The records in the first column of the result.
-async fn query<M: Message + Default>(
-    client: &impl GenericClient,
-    sql: &str,
-    values: Values<'_>,
-) -> Result<Vec<M>, Fault> {
-    decode(
-        &client
-            .query(&client.prepare_cached(sql).await?, values)
-            .await?,
-    )
-}
-
-fn decode<M: Message + Default>(rows: &[tokio_postgres::Row]) -> Result<Vec<M>, Fault> {
-    rows.iter()
-        .map(|row| Ok(M::decode(row.try_get::<_, &[u8]>(0)?)?))
-        .collect()
 }
 
 /// The driver keeps what went wrong in an error's sources.

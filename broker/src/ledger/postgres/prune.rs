@@ -3,10 +3,11 @@
 use std::time::SystemTime;
 
 use countersign_proto::v1::AuditEntry;
-use deadpool_postgres::Transaction;
+use tokio_postgres::Transaction;
 
-use super::write::{exists, lock_chain, store_chain};
-use super::{Fault, query};
+use super::Fault;
+use super::sql::{execute, exists, query, rows};
+use super::write::{lock_chain, store_chain};
 use crate::ledger::{AuditMark, PRUNE_BATCH, Pruned, millis, stamp_millis};
 
 /// Ended long enough ago, with no open invocation.
@@ -58,12 +59,12 @@ pub async fn prune(
     let sql = format!(
         "DELETE FROM invocations WHERE id IN (SELECT id FROM invocations WHERE session_id IN ({DUE}) LIMIT $2)"
     );
-    let invocations = transaction.execute(&sql, &[&cutoff, &batch]).await?;
+    let invocations = execute(transaction, &sql, &[&cutoff, &batch]).await?;
     // A session's record goes last, so that no invocation is ever left without one.
     let sql = format!(
         "DELETE FROM sessions d WHERE id IN ({DUE}) AND NOT EXISTS (SELECT FROM invocations WHERE session_id = d.id)"
     );
-    let sessions = transaction.execute(&sql, &[&cutoff, &batch]).await?;
+    let sessions = execute(transaction, &sql, &[&cutoff, &batch]).await?;
     let entries = prune_audit(transaction, cutoff as u64).await?;
     let more = [
         artifacts.len(),
@@ -78,10 +79,8 @@ pub async fn prune(
 
 async fn prune_audit(transaction: &Transaction<'_>, cutoff: u64) -> Result<usize, Fault> {
     let mut removed = 0;
-    for row in transaction
-        .query("SELECT tenant FROM audit_chains ORDER BY tenant", &[])
-        .await?
-    {
+    let sql = "SELECT tenant FROM audit_chains ORDER BY tenant";
+    for row in rows(transaction, sql, &[]).await? {
         let (tenant, room): (&str, i64) = (row.try_get(0)?, (PRUNE_BATCH - removed) as i64);
         let sql = "SELECT record FROM audit WHERE tenant = $1 ORDER BY sequence LIMIT $2";
         let mut old: Vec<AuditEntry> = query(transaction, sql, &[&tenant, &room]).await?;

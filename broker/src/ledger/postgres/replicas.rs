@@ -186,19 +186,6 @@ impl PostgresLedger {
         .await
     }
 
-    /// Whether `mark` is that of the state folder which the ledger was first used with.
-    pub(crate) async fn belongs_with(&self, mark: &str) -> Result<bool, Failure> {
-        self.rows(
-            "INSERT INTO state_folder VALUES (true, $1) ON CONFLICT DO NOTHING",
-            &[&mark],
-        )
-        .await?;
-        Ok(!self
-            .rows("SELECT FROM state_folder WHERE mark = $1", &[&mark])
-            .await?
-            .is_empty())
-    }
-
     pub(crate) async fn unfinished_on(
         &self,
         tenant: &str,

@@ -2,12 +2,12 @@
 //! next.
 
 use countersign_proto::v1::AuditEntry;
-use deadpool_postgres::Transaction;
 use prost::Message;
 use prost_types::Timestamp;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::Transaction;
 
 use super::Fault;
+use super::sql::{Value, execute};
 use crate::ledger::{
     ArtifactRecord, IdentityRecord, InvocationRecord, SessionRecord, TenantRecord, TokenRecord,
     stamp_millis,
@@ -16,7 +16,7 @@ use crate::ledger::{
 pub struct Row {
     table: &'static str,
     /// The primary key's come first.
-    columns: Vec<(&'static str, Box<dyn ToSql + Send + Sync>)>,
+    columns: Vec<(&'static str, Box<dyn Value + Send>)>,
     key_columns: usize,
     /// 0 for a record that never changes.
     revision: u64,
@@ -32,7 +32,7 @@ impl Row {
         }
     }
 
-    pub fn key(mut self, column: &'static str, value: impl ToSql + Send + Sync + 'static) -> Self {
+    pub fn key(mut self, column: &'static str, value: impl Value + Send + 'static) -> Self {
         self.key_columns += 1;
         self.with(column, value)
     }
@@ -82,7 +82,7 @@ impl Row {
         .await
     }
 
-    fn with(mut self, column: &'static str, value: impl ToSql + Send + Sync + 'static) -> Self {
+    fn with(mut self, column: &'static str, value: impl Value + Send + 'static) -> Self {
         self.columns.push((column, Box::new(value)));
         self
     }
@@ -93,15 +93,12 @@ impl Row {
     }
 
     async fn run(&self, transaction: &Transaction<'_>, sql: &str) -> Result<bool, Fault> {
-        let values: Vec<&(dyn ToSql + Sync)> = self
+        let values: Vec<&dyn Value> = self
             .columns
             .iter()
             .map(|(_, value)| value.as_ref() as _)
             .collect();
-        Ok(transaction
-            .execute(&transaction.prepare_cached(sql).await?, &values)
-            .await?
-            == 1)
+        Ok(execute(transaction, sql, &values).await? == 1)
     }
 }
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
-use deadpool_postgres::Transaction;
 use futures_util::future::try_join_all;
 use prost::Message;
+use tokio_postgres::Transaction;
 
+use super::Fault;
 use super::rows::Row;
-use super::{Fault, Values, query};
+use super::sql::{exists, query};
 use crate::audit;
 use crate::ledger::{AuditChain, Change, Lease, SessionRecord, conflict};
 
@@ -117,18 +118,6 @@ pub async fn store_chain(
         &[&tenant, &chain.encode_to_vec()],
     )
     .await
-}
-
-/// Whether the statement found or changed any row.
-pub async fn exists(
-    transaction: &Transaction<'_>,
-    sql: &str,
-    values: Values<'_>,
-) -> Result<bool, Fault> {
-    Ok(transaction
-        .execute(&transaction.prepare_cached(sql).await?, values)
-        .await?
-        > 0)
 }
 
 async fn move_lease(

@@ -1,6 +1,7 @@
 //! What the tests start: a broker and a host as separate processes that share no folder, and a site
 //! of their own.
 
+mod lone_broker;
 mod mcp;
 mod orders;
 mod process;
@@ -14,6 +15,7 @@ use countersign_client::{Admin, Agent, Approver, Connection, Credentials, Home, 
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use self::lone_broker::LoneBroker;
 pub use self::mcp::{Mcp, Reply};
 pub use self::orders::Orders;
 pub use self::process::{

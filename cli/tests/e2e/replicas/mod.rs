@@ -1,5 +1,6 @@
 //! Three broker processes on a real PostgreSQL, with a real host and browser.
 
+mod database;
 mod postgres;
 
 use std::time::{Duration, Instant};

@@ -1,5 +1,8 @@
 //! `countersign doctor`: what is wrong, and the command that mends it. It changes nothing.
 
+mod storage;
+
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use countersign_client::{Approver, Home, Reason, Result, v1};
@@ -57,6 +60,8 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
             (None, None) => check("configuration", true, "no file, so the defaults apply", ""),
         },
     );
+    let broker_config = args.config.for_broker(home).ok();
+    checks.extend(storage::check_all(home, broker_config.as_ref()).await);
     let findings = countersign_host::diagnose(&host_config.unwrap_or_default()).await;
     checks.extend(
         findings
@@ -153,6 +158,22 @@ async fn check_broker(access: &Access) -> Vec<Check> {
         access.address().unwrap_or_default(),
         "",
     )];
+    let full_hosts: BTreeSet<&String> = targets
+        .iter()
+        .flat_map(|target| &target.hosts)
+        .filter(|host| host.storage_full)
+        .map(|host| &host.name)
+        .collect();
+    checks.extend(full_hosts.into_iter().map(|name| {
+        let detail = "its disk is full, or the last write to its journal failed";
+        check(
+            &format!("host {name}"),
+            false,
+            detail,
+            "Free some space on that host.",
+        )
+    }));
+
     for target in targets {
         let hosts = target.hosts.into_iter().map(|host| {
             let info = host.info.unwrap_or_default();
