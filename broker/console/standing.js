@@ -23,7 +23,8 @@ export function awaitsApproval(action) {
  * @param {Invocation} action
  */
 export function ofAction(action) {
-  const { dispatch, failure } = action.outcome ?? {};
+  const { dispatch, failure, writes = [] } = action.outcome ?? {};
+  const refused = writes.find((write) => write.status >= 400);
   switch (action.state) {
     case "INVOCATION_STATE_PREPARED":
       if (awaitsApproval(action)) return standing("wary", "clock", "Awaiting approval");
@@ -31,6 +32,8 @@ export function ofAction(action) {
     case "INVOCATION_STATE_ACCEPTED":
       return standing("busy", "play", "Running");
     case "INVOCATION_STATE_SUCCEEDED":
+      if (refused) return standing("bad", "alert", `Ran once, and the site answered ${refused.status}`);
+      if (writes.some((write) => !write.status)) return standing("wary", "alert", "Ran once, and a write was not sent");
       return standing("good", "check", action.approval ? "Approved, ran once" : "Ran");
     case "INVOCATION_STATE_FAILED":
       if (dispatch === "DISPATCH_NOT_DISPATCHED") return standing("bad", "cross", "Refused, did not run");

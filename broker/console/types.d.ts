@@ -65,6 +65,7 @@ export interface Asker {
 export interface Outcome {
   dispatch: string;
   failure?: Failure;
+  writes: { method: string; url: string; state: string; status: number }[];
 }
 
 export interface Invocation {

@@ -67,7 +67,8 @@ pub fn tabs(tabs: &[v1::Tab]) -> String {
         .join("\n")
 }
 
-/// What else happened during a step: tabs opened, connections blocked, requests withheld.
+/// What else happened during a step: writes made, tabs opened, connections blocked, requests
+/// withheld.
 pub fn side_effects(step: &Step) -> Vec<String> {
     let tabs = step
         .observation()
@@ -75,6 +76,12 @@ pub fn side_effects(step: &Step) -> Vec<String> {
         .unwrap_or_default();
     let mut notes = Vec::new();
     for outcome in step.outcomes() {
+        for write in &outcome.writes {
+            notes.push(printable(&format!("Write: {write}")));
+        }
+        if outcome.writes_left_out > 0 {
+            notes.push(format!("And {} more writes.", outcome.writes_left_out));
+        }
         for id in &outcome.opened_tab_ids {
             notes.push(match tabs.iter().position(|tab| tab.tab_id == *id) {
                 Some(index) => format!("Opened tab {index}."),
@@ -121,6 +128,18 @@ pub fn side_effects(step: &Step) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// What keeps a step that succeeded from being a plain success, such as `the site answered 402`. It
+/// quotes nothing from the page.
+pub fn setback(step: &Step) -> Option<String> {
+    let mut setbacks = step.writes().filter(|write| !write.was_taken()).peekable();
+    setbacks.peek()?;
+    let refused = setbacks.find(|write| write.state() == v1::WriteState::Answered);
+    Some(match refused {
+        Some(write) => format!("the site answered {}", write.status),
+        None => "a write was not sent".to_owned(),
+    })
 }
 
 /// One sentence on whether a step that did not succeed had any effect.

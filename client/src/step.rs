@@ -6,7 +6,7 @@ use crate::{Failure, Reason, Result};
 /// Where a step stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// The action ran, and so did every request of it that was held.
+    /// The action ran, and each write that it sent was answered. [`Step::writes`] tells with what.
     Succeeded,
     /// The action, or a request that it caused, waits for a person. Pass [`Step::action_id`] to
     /// [`crate::Agent::execute`] to go on.
@@ -139,6 +139,11 @@ impl Step {
         std::iter::once(&self.invocation)
             .chain(&self.requests)
             .filter_map(|record| record.outcome.as_ref())
+    }
+
+    /// The writes that it made, each with the site's answer.
+    pub fn writes(&self) -> impl Iterator<Item = &v1::Write> {
+        self.outcomes().flat_map(|outcome| &outcome.writes)
     }
 
     /// The files that it downloaded. Fetch them with [`crate::Agent::download`].

@@ -24,6 +24,7 @@ pub mod renewal;
 pub mod text;
 pub mod time;
 pub mod trace;
+mod write;
 
 pub use v1::{Failure, Reason};
 

@@ -18,6 +18,7 @@ mod secrets;
 mod session;
 mod transfer;
 mod vault;
+mod writes;
 
 pub use config::Config;
 pub use diagnosis::{Finding, diagnose, disk_is_full};

@@ -206,7 +206,7 @@ impl Caller {
             effect: intent.options.effect(),
             parent: None,
             asked_under: Some((generation, profile.revision.clone())),
-            may_ask: !profile.may_ask() || has_room_to_ask(&self.state, handle),
+            may_ask: true,
             execute,
         };
         match handle
@@ -248,17 +248,6 @@ impl Caller {
         }
         Ok(files)
     }
-}
-
-/// Whether the session's agent is below its limit of pending approvals, over all its sessions.
-pub(super) fn has_room_to_ask(state: &State, session: &Handle) -> bool {
-    let own = state
-        .sessions
-        .matching(|other| other.agent == session.agent && other.tenant == session.tenant);
-    own.iter()
-        .map(|handle| handle.view().awaiting_approval)
-        .sum::<usize>()
-        < state.limits.approvals_per_agent
 }
 
 pub(super) fn checked_observe(options: Option<ObserveOptions>) -> Result<ObserveOptions, Failure> {

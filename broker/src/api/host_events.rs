@@ -11,7 +11,6 @@ use countersign_proto::v1::{
 use countersign_proto::{Failure, Reason};
 use tonic::Streaming;
 
-use super::actions::has_room_to_ask;
 use super::caller::shutting_down;
 use crate::hosts::Link;
 use crate::machine::{Event, Proposal};
@@ -71,13 +70,13 @@ async fn pass_on(state: &State, link: &Link, event: SessionEvent) {
     else {
         return;
     };
-    match translate(state, &handle, kind) {
+    match translate(kind) {
         Ok(event) => drop(handle.tell(Message::Fact(event)).await),
         Err(failure) => tracing::warn!(host = link.name, %failure, "a host's event is malformed"),
     }
 }
 
-fn translate(state: &State, handle: &Handle, kind: session_event::Kind) -> Result<Event, Failure> {
+fn translate(kind: session_event::Kind) -> Result<Event, Failure> {
     let note = |event, facts: &[(&str, &str)]| {
         Event::Note(
             event,
@@ -107,6 +106,9 @@ fn translate(state: &State, handle: &Handle, kind: session_event::Kind) -> Resul
                 ("verdict", &noted.verdict),
             ],
         ),
+        session_event::Kind::NotesDropped(count) => {
+            note("session.notes_dropped", &[("count", &count.to_string())])
+        }
         session_event::Kind::RequestHeld(held) => {
             let binding = held
                 .binding
@@ -121,7 +123,7 @@ fn translate(state: &State, handle: &Handle, kind: session_event::Kind) -> Resul
                 effect: Effect::Unspecified,
                 parent: held.parent_action_id.parse().ok(),
                 asked_under: None,
-                may_ask: has_room_to_ask(state, handle),
+                may_ask: true,
                 execute: None,
             }))
         }

@@ -405,6 +405,13 @@ fn describe(outcome: &Outcome, entry: &mut countersign_proto::v1::AuditEntry) {
         "dispatch".to_owned(),
         word(outcome.dispatch().as_str_name(), "DISPATCH_"),
     );
+    if !outcome.writes.is_empty() {
+        let mut writes: Vec<String> = outcome.writes.iter().map(ToString::to_string).collect();
+        if outcome.writes_left_out > 0 {
+            writes.push(format!("{} more", outcome.writes_left_out));
+        }
+        entry.details.insert("writes".to_owned(), writes.join("; "));
+    }
     if let Some(failure) = &outcome.failure {
         entry
             .details

@@ -4,6 +4,7 @@ mod attached;
 mod calls;
 mod handle;
 mod placement;
+mod quota;
 mod task;
 
 use std::collections::HashMap;
@@ -29,6 +30,7 @@ pub struct Registry {
     handles: Mutex<HashMap<String, Arc<Handle>>>,
     /// Wakes the callers that queue for a free place.
     pub vacancy: Notify,
+    approvals: quota::ApprovalQuotas,
 }
 
 impl Registry {

@@ -15,9 +15,10 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tracing::Instrument;
 
 use super::handle::{Executed, Handle, Message, View};
+use super::quota::Share;
 use crate::hosts::Link;
 use crate::ledger::{Change, InvocationRecord, Tenure, Unsettled};
-use crate::machine::{Context, Effect, Event, LinkState, Machine};
+use crate::machine::{Context, Effect, Event, LinkState, Machine, Step};
 use crate::state::State;
 
 const INBOX: usize = 128;
@@ -49,6 +50,7 @@ pub(super) struct Task {
     pub unsynced: bool,
     waiters: HashMap<String, Vec<Waiter>>,
     backlog: VecDeque<Event>,
+    approvals: Share,
 }
 
 impl Task {
@@ -64,7 +66,13 @@ impl Task {
             },
             None => LinkState::Down { since },
         };
+        let mut approvals = state
+            .sessions
+            .approvals
+            .share(&handle.tenant, &handle.agent);
+        approvals.settle(handle.view().awaiting_approval);
         let task = Self {
+            approvals,
             state: Arc::clone(state),
             handle: Arc::clone(&handle),
             machine,
@@ -261,10 +269,10 @@ impl Task {
             _ => None,
         };
         let is_use = !matches!(event, Event::Note(..));
-        let policy = self.state.policy();
+        let (state, policy) = (self.state.clone(), self.state.policy());
         let context = Context {
             now: SystemTime::now(),
-            limits: &self.state.limits,
+            limits: &state.limits,
             profile: policy
                 .get(&self.machine.record().session.profile)
                 .map(Arc::as_ref),
@@ -272,7 +280,7 @@ impl Task {
             since: self.since,
             last_used: self.handle.recent().used,
         };
-        let step = self.machine.step(event, &context)?;
+        let step = self.step(event, &context)?;
         if step.change.is_empty() {
             step.effects
                 .into_iter()
@@ -301,6 +309,27 @@ impl Task {
         self.report(&step.change, observed);
         self.publish();
         Ok(step.change.invocations)
+    }
+
+    /// A proposal that asks a person takes its place in the agent's limit before it is committed, so
+    /// that no burst and no other session gets past the limit meanwhile.
+    fn step(&mut self, event: Event, context: &Context<'_>) -> Result<Step, Failure> {
+        let Event::Propose(mut proposal) = event else {
+            return self.machine.step(event, context);
+        };
+        let step = self
+            .machine
+            .step(Event::Propose(proposal.clone()), context)?;
+
+        let mut changed = step.change.invocations.iter();
+        let asks =
+            changed.any(|record| record.id() == proposal.id.as_str() && record.awaits_approval());
+        if !asks || self.approvals.reserve(context.limits.approvals_per_agent) {
+            return Ok(step);
+        }
+
+        proposal.may_ask = false;
+        self.machine.step(Event::Propose(proposal), context)
     }
 
     async fn reload(&mut self) -> Result<(), Failure> {
@@ -391,12 +420,13 @@ impl Task {
         }
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
         let before = self
             .view
             .send_replace(view_of(&self.machine, self.link.clone()));
         let asks_for_help = |view: &View| view.record.session.handoff.clone();
         let after = self.view.borrow();
+        self.approvals.settle(after.awaiting_approval);
         if before.awaiting_approval + after.awaiting_approval > 0
             || asks_for_help(&before) != asks_for_help(&after)
         {

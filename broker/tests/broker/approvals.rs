@@ -279,6 +279,53 @@ async fn a_held_request_beyond_a_limit_is_recorded_as_canceled() {
 }
 
 #[tokio::test]
+async fn a_burst_of_held_requests_from_several_sessions_stays_within_the_agents_limit() {
+    let config = "[profiles.default]\napproval = \"request\"\n[limits]\napprovals_per_agent = 3";
+    let rig = Rig::new(config).await;
+    let sessions = [rig.open("").await.unwrap(), rig.open("").await.unwrap()];
+
+    let burst = sessions.iter().cycle().take(16);
+    let held: Vec<_> = burst
+        .map(|it| (it, rig.link().hold(&it.session_id)))
+        .collect();
+
+    let mut waiting = 0;
+    for (agent, id) in &held {
+        until("it is recorded", async || agent.get(id).await.is_ok()).await;
+        waiting += usize::from(agent.get(id).await.unwrap().state() == InvocationState::Prepared);
+    }
+    assert_eq!(waiting, 3);
+}
+
+#[tokio::test]
+async fn a_write_that_an_approval_covered_is_audited_past_the_cap_on_notes() {
+    let rig = Rig::new("").await;
+    let agent = rig.open("").await.unwrap();
+
+    for verdict in ["passed"; 1001].into_iter().chain(["covered"]) {
+        let noted = RequestNoted {
+            verdict: verdict.into(),
+            ..Default::default()
+        };
+        let event = session_event::Kind::RequestNoted(noted);
+        rig.link().report(&agent.session_id, event);
+    }
+
+    until("it is audited", async || {
+        let audit = rig.audit().await;
+        let [.., gap, last] = &audit[..] else {
+            return false;
+        };
+        gap.event == "session.notes_capped"
+            && last
+                .details
+                .get("verdict")
+                .is_some_and(|it| it == "covered")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_repeat_whose_caller_has_left_starts_nothing_after_the_first_was_refused() {
     let rig = Rig::new("").await;
     let agent = rig.open("").await.unwrap();

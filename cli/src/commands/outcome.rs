@@ -268,6 +268,7 @@ async fn conclude(
             "replayed": step.replayed,
             "error": step.failure().or(unsaved.as_ref()).map(failure_value),
             "files": saved,
+            "writes": step.writes().map(to_value).collect::<Result<Vec<_>>>()?,
             "observation": step.observation().map(to_value).transpose()?,
             "invocation": to_value(&step.invocation)?,
             "requests": step.requests.iter().map(to_value).collect::<Result<Vec<_>>>()?,
@@ -287,7 +288,9 @@ async fn conclude(
 }
 
 fn headline(step: &Step, continuing: &str, out: &Output) {
+    let setback = report::setback(step).map(|setback| format!("Ran, but {setback}: "));
     let (style, word) = match step.status() {
+        Status::Succeeded if let Some(setback) = &setback => (WARY, setback.as_str()),
         Status::Succeeded if step.replayed => (GOOD, "Done earlier: "),
         Status::Succeeded => (GOOD, "Done: "),
         Status::AwaitingApproval => (WARY, "Needs approval: "),

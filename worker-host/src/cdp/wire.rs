@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::io;
 
+use memchr::memmem;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 /// Room for the largest screenshot or request body, in base64.
 pub const MAX_MESSAGE: u64 = 128 << 20;
+/// Room for what follows a paused request's body, such as the headers of its response.
+const TAIL_BYTES: usize = 1 << 20;
 
 /// A reply or an event, with its payload still unparsed.
 #[derive(Deserialize)]
@@ -40,24 +43,44 @@ pub enum Read {
     End,
 }
 
-/// Reads the next message into `buffer`, without its terminator.
+/// Reads the next message into `buffer`, without its terminator. A paused request that is too large
+/// is given without its body, since it would wait for ever if it were skipped.
 pub async fn read(
     reader: &mut (impl AsyncBufRead + Unpin),
     buffer: &mut Vec<u8>,
     limit: u64,
 ) -> io::Result<Read> {
-    let mut skipped = None;
+    buffer.clear();
+    buffer.shrink_to(1 << 20);
+    let mut oversized = None;
     loop {
-        buffer.clear();
-        buffer.shrink_to(1 << 20);
         if (&mut *reader).take(limit).read_until(0, buffer).await? == 0 {
             return Ok(Read::End);
         }
         if buffer.pop_if(|last| *last == 0).is_some() {
-            return Ok(skipped.map_or(Read::Message, Read::TooLarge));
+            break;
         }
-        skipped.get_or_insert_with(|| leading_id(buffer));
+        oversized.get_or_insert_with(|| (leading_id(buffer), before_body(buffer)));
+        buffer.drain(..buffer.len().saturating_sub(TAIL_BYTES));
     }
+
+    let Some((id, head)) = oversized else {
+        return Ok(Read::Message);
+    };
+    let Some((head, tail)) = head.zip(memmem::rfind(buffer, br#""initialPriority":"#)) else {
+        return Ok(Read::TooLarge(id));
+    };
+    *buffer = [&head[..], br#","hasPostData":true,"#, &buffer[tail..]].concat();
+    Ok(Read::Message)
+}
+
+fn before_body(message: &[u8]) -> Option<Vec<u8>> {
+    let paused = message.starts_with(br#"{"method":"Fetch.requestPaused""#);
+    let starts = [&br#","postData":"#[..], br#","hasPostData":"#].into_iter();
+    let body = starts
+        .filter_map(|start| memmem::find(message, start))
+        .min();
+    Some(message[..body.filter(|_| paused)?].to_vec())
 }
 
 fn leading_id(message: &[u8]) -> Option<u64> {

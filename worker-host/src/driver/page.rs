@@ -81,6 +81,12 @@ impl Budget {
         }
     }
 
+    /// Returns when the call is stopped, or only has time left to report.
+    pub(crate) async fn spent(&self) {
+        let last_moment = sleep_until(self.within(Duration::MAX));
+        self.cancel.run_until_cancelled(last_moment).await;
+    }
+
     pub(super) fn check(&self) -> Result<(), Failure> {
         match (self.cancel.is_cancelled(), Instant::now() >= self.deadline) {
             (true, _) => Err(canceled()),

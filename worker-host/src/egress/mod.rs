@@ -1,11 +1,14 @@
 //! A session's only way to the network: a proxy that resolves a name once, requires every answer to
 //! be permitted, and dials those addresses itself.
 
+mod flights;
 mod network;
 mod policy;
+mod records;
 mod socks;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,6 +19,8 @@ use std::time::Duration;
 use countersign_proto::origin::Origin;
 use countersign_proto::v1::BlockedConnection;
 use countersign_proto::{Failure, Reason};
+use flights::Flights;
+pub(crate) use flights::ResendGuard;
 pub use network::{Network, Stream, SystemNetwork};
 use parking_lot::Mutex;
 pub use policy::{Blocked, Policy};
@@ -26,13 +31,13 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tunnel::Tunnel;
 use url::Host;
 
 const CONNECTIONS: usize = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const TROUBLES_KEPT: usize = 64;
-const BUFFER_BYTES: usize = 32 << 10;
 /// The first byte of every TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -41,6 +46,7 @@ pub struct Egress {
     policy: watch::Sender<Arc<Policy>>,
     /// The browser learns only that the proxy failed, so the causes are kept here.
     troubles: Mutex<VecDeque<(Destination, Trouble)>>,
+    flights: Flights,
     on_blocked: Box<dyn Fn(BlockedConnection) + Send + Sync>,
     closing: CancellationToken,
 }
@@ -61,6 +67,7 @@ impl Egress {
             network,
             policy: watch::Sender::new(policy.into()),
             troubles: Mutex::default(),
+            flights: Flights::default(),
             on_blocked: Box::new(on_blocked),
             closing: CancellationToken::new(),
         })
@@ -124,6 +131,16 @@ impl Egress {
         false
     }
 
+    /// Call this before the browser sends a write to `origin`.
+    pub(crate) fn guard_against_resend(&self, origin: &Origin) -> ResendGuard {
+        let mut guard = self.flights.begin(Destination {
+            host: origin.host.clone(),
+            port: origin.port,
+        });
+        guard.forbidden = self.policy().check(origin, &[]).is_err();
+        guard
+    }
+
     /// Why the last connection to this origin failed, if the proxy knows.
     pub fn explain(&self, origin: &Origin) -> Option<Failure> {
         let policy = self.policy();
@@ -159,7 +176,7 @@ impl Egress {
                 CONNECT_TIMEOUT.as_secs()
             )))
         };
-        let (mut server, addresses) = match timeout(CONNECT_TIMEOUT, self.connect(&to))
+        let (server, addresses) = match timeout(CONNECT_TIMEOUT, self.connect(&to))
             .await
             .unwrap_or_else(|_| timed_out())
         {
@@ -182,7 +199,7 @@ impl Egress {
         };
         let origin = Origin {
             secure: first == TLS_HANDSHAKE,
-            host: to.host,
+            host: to.host.clone(),
             port: to.port,
         };
         let mut policy = self.policy.subscribe();
@@ -194,12 +211,11 @@ impl Egress {
                 let _ = policy.changed().await;
             }
         };
+        let tunnel = Tunnel::new(&self.flights, &to, origin.secure);
         tokio::select! {
             biased;
             () = refused => Ok(()),
-            copied = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_BYTES, BUFFER_BYTES) => {
-                copied.map(drop)
-            }
+            carried = tunnel.run(client, server) => carried,
         }
     }
 

@@ -1,7 +1,8 @@
 //! The request gate: holds, blocks or passes each state-changing request before it leaves the
 //! browser.
 //!
-//! It intercepts at the browser's own session, which sees every frame and worker from their first
+//! It runs under every profile, since a write that is known before it leaves can be kept from being
+//! sent twice. It intercepts at the browser's own session, which sees every frame and worker from their first
 //! request on. It fails closed: a request goes on only when told to, and the proxy ends before the
 //! interception does.
 
@@ -24,7 +25,8 @@ use countersign_proto::v1::{
 };
 use countersign_proto::{Failure, Reason};
 use parking_lot::Mutex;
-use request::{BoundFile, Paused, Request};
+pub(crate) use request::changes_state;
+use request::{BoundFile, Paused, Request, Responded};
 pub(crate) use rules::Cause;
 use rules::{Rules, Verdict};
 use serde_json::json;
@@ -33,6 +35,7 @@ use crate::cdp::{self, Event, Session};
 use crate::driver::{Budget, Driver};
 use crate::egress::Egress;
 use crate::link::Reporter;
+use crate::writes::{self, Described, End, Outgoing, Writes};
 
 const HELD_LIMIT: usize = 32;
 const WITHHELD_LIMIT: usize = 16;
@@ -42,6 +45,7 @@ pub(crate) struct Gate {
     browser: Session,
     driver: Driver,
     egress: Arc<Egress>,
+    writes: Arc<Writes>,
     reporter: Reporter,
     key: DigestKey,
     state: Mutex<State>,
@@ -65,8 +69,8 @@ struct State {
 
 /// A request that waits in the browser.
 pub(crate) struct Held {
-    interception: String,
-    network_id: String,
+    outgoing: Outgoing,
+    to: Option<Origin>,
     since: Instant,
     report: RequestHeld,
 }
@@ -82,20 +86,21 @@ impl Held {
     }
 }
 
-/// Whether these rules need requests to be intercepted at all.
+/// Whether these rules stop any request.
 pub(crate) fn is_needed(rules: &GateRules) -> bool {
     rules.hold || rules.dry_run || !rules.drop_requests.is_empty()
 }
 
-/// Pauses every request of the documents and workers that are made from now on.
-pub(crate) async fn intercept(browser: &Session) -> Result<(), cdp::Error> {
-    browser
-        .send_raw(
-            "Fetch.enable",
-            json!({ "patterns": [{ "urlPattern": "*" }] }),
-        )
-        .await
-        .map(drop)
+/// Pauses the requests that these rules concern, in the documents and workers that are made after
+/// the first call. Images, scripts and the like are always GETs, and only a rule can drop those.
+pub(crate) fn intercept(browser: &Session, rules: &GateRules) -> cdp::Reply<cdp::Ignored> {
+    let patterns = if rules.drop_requests.is_empty() {
+        let kinds = ["Document", "XHR", "Ping", "CSPViolationReport", "Other"];
+        json!(kinds.map(|kind| json!({ "resourceType": kind })))
+    } else {
+        json!([{ "urlPattern": "*" }])
+    };
+    browser.send_raw("Fetch.enable", json!({ "patterns": patterns }))
 }
 
 impl Gate {
@@ -103,6 +108,7 @@ impl Gate {
         browser: Session,
         driver: Driver,
         egress: Arc<Egress>,
+        writes: Arc<Writes>,
         reporter: Reporter,
         key: DigestKey,
         rules: GateRules,
@@ -111,11 +117,12 @@ impl Gate {
             browser,
             driver,
             egress,
+            writes,
             reporter,
             key,
             state: Mutex::default(),
         });
-        gate.set_rules(rules, false);
+        gate.state.lock().rules.profile = rules;
         let listener = gate.clone();
         gate.browser
             .connection()
@@ -125,6 +132,9 @@ impl Gate {
 
     pub(crate) fn set_rules(&self, profile: GateRules, human: bool) {
         let rules = &mut self.state.lock().rules;
+        if rules.profile.drop_requests.is_empty() != profile.drop_requests.is_empty() {
+            intercept(&self.browser, &profile);
+        }
         (rules.profile, rules.human) = (profile, human);
     }
 
@@ -209,20 +219,27 @@ impl Gate {
 
     /// Sends the request, and waits for the page to settle.
     pub(crate) async fn release(&self, held: Held, budget: &Budget) -> Result<(), cdp::Error> {
-        let settled = self.driver.release(&held.network_id, budget);
-        self.proceed(&held.interception).await?;
-        settled.await;
-        // A browser that has died meanwhile may have done so before the request left it.
-        if self.browser.connection().is_closed() {
-            Err(cdp::Error::Closed)
-        } else {
-            Ok(())
+        let Held { outgoing, to, .. } = held;
+        let id = outgoing.id.clone();
+        let settled = self.driver.release(&outgoing.network_id, budget);
+
+        let released = Outgoing {
+            kind: writes::Kind::Released,
+            ..outgoing
+        };
+        let sent = self.send(released, to.as_ref()).await;
+        if let Err(cdp::Error::Refused { .. }) = sent {
+            self.writes.end(&id, End::NotSent);
         }
+
+        sent?;
+        settled.await;
+        Ok(())
     }
 
     pub(crate) fn abort(&self, held: &Held) {
-        self.fail(&held.interception);
-        self.driver.request_aborted(&held.network_id);
+        self.fail(&held.outgoing.id);
+        self.driver.request_aborted(&held.outgoing.network_id);
     }
 
     /// Aborts every held request, and lets no earlier approval cover another.
@@ -262,21 +279,12 @@ impl Gate {
         }
     }
 
-    /// Only the browser can tell: a page that leaves reports its beacons as failed too, yet they
-    /// are still there.
     fn void_if_withdrawn(self: &Arc<Self>, chosen: impl Fn(&Held) -> bool) {
         for held in self.state.lock().held.values().filter(|held| chosen(held)) {
-            let (gate, interception) = (self.clone(), held.interception.clone());
-            // Refused in any case, since there is no response, but in other words for a request
-            // that is gone.
-            let asked = self.browser.send_raw(
-                "Fetch.getResponseBody",
-                json!({ "requestId": interception }),
-            );
+            let (gate, interception) = (self.clone(), held.outgoing.id.clone());
+            let gone = writes::is_gone(&self.browser, &interception);
             tokio::spawn(async move {
-                if let Err(cdp::Error::Refused { message, .. }) = asked.await
-                    && message.contains("InterceptionId")
-                {
+                if gone.await {
                     gate.forget_withdrawn(&interception);
                 }
             });
@@ -288,7 +296,7 @@ impl Gate {
         let name = state
             .held
             .values()
-            .find(|held| held.interception == interception)
+            .find(|held| held.outgoing.id == interception)
             .and_then(Held::name);
         if let Some(name) = name.filter(|_| state.warnings.len() < WARNING_LIMIT) {
             state.warnings.push(format!(
@@ -296,7 +304,7 @@ impl Gate {
             ));
         }
         drop(state);
-        self.void(|held| held.interception == interception, &withdrawn());
+        self.void(|held| held.outgoing.id == interception, &withdrawn());
     }
 
     fn on_event(self: &Arc<Self>, event: &Event<'_>) {
@@ -306,17 +314,31 @@ impl Gate {
             request_id: String,
         }
         if event.method == "Fetch.requestPaused" && event.session.id() == self.browser.id() {
-            if let Some(paused) = event.parse() {
-                self.decide(paused);
-            }
+            self.on_paused(event);
         } else if event.method == "Network.loadingFailed"
             && let Some(Failed { request_id }) = event.parse()
         {
-            self.void_if_withdrawn(|held| held.network_id == request_id);
+            self.void_if_withdrawn(|held| held.outgoing.network_id == request_id);
+            self.writes.sweep(Some(&request_id));
         }
     }
 
-    fn decide(&self, paused: Paused) {
+    fn on_paused(&self, event: &Event<'_>) -> Option<()> {
+        let response: Responded = event.parse()?;
+        let error = response.response_error_reason.as_deref();
+        let end = match (response.response_status_code, error) {
+            (None, None) => return event.parse().map(|paused| self.decide(&paused)),
+            (Some(status), _) => End::Answered(status),
+            (None, Some("Aborted")) => End::Aborted,
+            (None, Some(_)) => End::Failed,
+        };
+
+        self.writes.end(&response.request_id, end);
+        self.proceed(&response.request_id);
+        Some(())
+    }
+
+    fn decide(&self, paused: &Paused) {
         let mut state = self.state.lock();
         let Some(request) = Request::read(&paused.request, &state.files) else {
             return self.fail(&paused.request_id);
@@ -326,55 +348,131 @@ impl Gate {
         let verdict = state
             .rules
             .judge(&request, &|text| redact(text) != text, Instant::now());
-        let (passes, word) = match verdict {
-            Verdict::Ignore => return drop(self.proceed(&paused.request_id)),
-            Verdict::Pass => (true, "passed"),
-            Verdict::Cover => (true, "covered"),
-            Verdict::Drop => (false, "dropped"),
+        if verdict == Verdict::Ignore {
+            return self.send_read(paused, &request);
+        }
+
+        let outgoing = self.describe(paused, &request);
+        let to = Origin::of(&request.url);
+        let note = |verdict: &str| {
+            Kind::RequestNoted(RequestNoted {
+                method: outgoing.method.clone(),
+                url: outgoing.url.clone(),
+                verdict: verdict.into(),
+            })
+        };
+        if let Some(cause) = self.obstacle(&state, &verdict, &outgoing, to.as_ref()) {
+            self.reporter.note(note("refused"));
+            return self.refuse(&mut state, &outgoing, cause);
+        }
+
+        match verdict {
+            Verdict::Hold { parent } => self.hold(&mut state, outgoing, &request, parent),
+            Verdict::Cover => {
+                // A person's approval let it go, so no flood of other notes may displace this one.
+                self.reporter.send(note("covered"));
+                self.send(outgoing, to.as_ref());
+            }
+            Verdict::Pass => {
+                if is_needed(&state.rules.profile) {
+                    self.reporter.note(note("passed"));
+                }
+                self.send(outgoing, to.as_ref());
+            }
             Verdict::Withhold => {
                 if state.withheld.len() < WITHHELD_LIMIT {
                     state.withheld.push(summary::summarise(&request, &redact));
                 }
-                (false, "withheld")
+                self.reporter.note(note("withheld"));
+                self.fail(&outgoing.id);
             }
-            // Nobody is asked about what the proxy would refuse anyway.
-            Verdict::Hold { .. }
-                if Origin::of(&request.url)
-                    .is_some_and(|origin| self.egress.admit(&origin).is_err()) =>
-            {
-                (false, "refused")
+            Verdict::Drop | Verdict::Refuse | Verdict::Ignore => {
+                self.reporter.note(note("dropped"));
+                self.fail(&outgoing.id);
             }
-            Verdict::Hold { parent } if state.held.len() < HELD_LIMIT => {
-                return self.hold(&mut state, paused, &request, parent);
-            }
-            Verdict::Hold { .. } | Verdict::Refuse => (false, "refused"),
-        };
-        let noted = RequestNoted {
-            method: clip(&request.method(), 32),
-            url: clip(&redact(&without_query(request.url.as_str())), 500),
-            verdict: word.into(),
-        };
-        if word == "refused" && state.warnings.len() < WARNING_LIMIT {
-            let why = match (request.unreadable, state.held.len()) {
-                (true, _) => "its body cannot be read, so nobody could approve it",
-                (false, HELD_LIMIT..) => "too many requests already wait for approval",
-                (false, _) => "the network policy does not allow it",
-            };
-            state.warnings.push(format!(
-                "{} {} was not sent: {why}.",
-                noted.method, noted.url
-            ));
         }
-        if passes {
-            drop(self.proceed(&paused.request_id))
-        } else {
-            self.fail(&paused.request_id)
-        }
-        self.reporter.note(Kind::RequestNoted(noted));
     }
 
-    fn hold(&self, state: &mut State, paused: Paused, request: &Request, parent: Option<ActionId>) {
-        let tab = self.driver.page_of(&paused.frame_id).unwrap_or_default();
+    /// Why a write can be neither sent nor put to a person.
+    fn obstacle(
+        &self,
+        state: &State,
+        verdict: &Verdict,
+        write: &Outgoing,
+        to: Option<&Origin>,
+    ) -> Option<Failure> {
+        let (reason, why) = match verdict {
+            Verdict::Refuse => (
+                Reason::DriverRejected,
+                "its body cannot be read, so nobody could approve it",
+            ),
+            Verdict::Hold { .. } if to.is_some_and(|to| self.egress.admit(to).is_err()) => {
+                (Reason::Denied, "the network policy does not allow it")
+            }
+            Verdict::Hold { .. } if state.held.len() >= HELD_LIMIT => {
+                (Reason::Busy, "too many requests already wait for approval")
+            }
+            Verdict::Pass | Verdict::Cover if !self.writes.has_room() => {
+                (Reason::Busy, "too many requests already wait for an answer")
+            }
+            _ => return None,
+        };
+        let message = format!("{} was not sent: {why}.", write.name());
+        Some(Failure::new(reason, message))
+    }
+
+    fn refuse(&self, state: &mut State, write: &Outgoing, cause: Failure) {
+        if state.warnings.len() < WARNING_LIMIT {
+            state.warnings.push(cause.message.clone());
+        }
+        // A tracker that the policy shuts out does not fail the action.
+        if write.same_site || cause.reason() != Reason::Denied {
+            self.writes.refused(write, cause);
+        }
+        self.fail(&write.id);
+    }
+
+    /// A site may act on the GET that an approved click makes, so that is not sent twice either.
+    fn send_read(&self, paused: &Paused, request: &Request) {
+        let approved = self.writes.follows_approval(&paused.frame_id);
+        let may_act = matches!(&*paused.resource_type, "Document" | "XHR" | "Fetch");
+        if approved && may_act && self.writes.has_room() {
+            let read = Outgoing {
+                kind: writes::Kind::Read,
+                ..self.describe(paused, request)
+            };
+            self.send(read, Origin::of(&request.url).as_ref());
+        } else {
+            self.proceed(&paused.request_id);
+        }
+    }
+
+    fn describe(&self, paused: &Paused, request: &Request) -> Outgoing {
+        self.writes.describe(&Described {
+            id: &paused.request_id,
+            network_id: paused.network_id.as_ref().unwrap_or(&paused.request_id),
+            frame_id: &paused.frame_id,
+            resource_type: &paused.resource_type,
+            method: &request.method(),
+            url: &request.url,
+        })
+    }
+
+    /// Lets the request go, and has the browser pause it again at the response.
+    fn send(&self, request: Outgoing, to: Option<&Origin>) -> cdp::Reply<cdp::Ignored> {
+        let order = json!({ "requestId": request.id, "interceptResponse": true });
+        self.writes.sending(request, to);
+        self.browser.send_raw("Fetch.continueRequest", order)
+    }
+
+    fn hold(
+        &self,
+        state: &mut State,
+        outgoing: Outgoing,
+        request: &Request,
+        parent: Option<ActionId>,
+    ) {
+        let tab = self.driver.page_of(&outgoing.frame_id).unwrap_or_default();
         // A worker has no tab, and then the request's own origin is all there is to show.
         let origin = tab
             .url
@@ -410,15 +508,13 @@ impl Gate {
             binding: Some(binding),
         };
         self.reporter.send(Kind::RequestHeld(report.clone()));
-        let network_id = paused
-            .network_id
-            .unwrap_or_else(|| paused.request_id.clone());
-        self.driver.request_held(&network_id, request.url.as_str());
+        self.driver
+            .request_held(&outgoing.network_id, request.url.as_str());
         state.held.insert(
             id,
             Held {
-                interception: paused.request_id,
-                network_id,
+                outgoing,
+                to: Origin::of(&request.url),
                 since: Instant::now(),
                 report,
             },

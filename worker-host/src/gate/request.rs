@@ -21,7 +21,18 @@ pub(super) struct Paused {
     pub network_id: Option<String>,
     #[serde(default)]
     pub frame_id: String,
+    #[serde(default)]
+    pub resource_type: String,
     pub request: Wire,
+}
+
+/// The same event, when the site has answered a request or the browser has given up on it.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Responded {
+    pub request_id: String,
+    pub response_status_code: Option<u32>,
+    pub response_error_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -167,7 +178,7 @@ impl Request {
     }
 }
 
-fn changes_state(method: &str) -> bool {
+pub(crate) fn changes_state(method: &str) -> bool {
     !["GET", "HEAD", "OPTIONS"]
         .iter()
         .any(|safe| method.trim().eq_ignore_ascii_case(safe))

@@ -19,6 +19,8 @@ const DISTINCTIVE_CHARACTERS: usize = 4;
 /// Longer typed text is recognised by its start.
 const TYPED_CHARACTERS: usize = 64;
 const TYPED_PIECES: usize = 4;
+/// Each write that an approval covers is audited, so their number is bounded. Further ones are held.
+const MOST_COVERED: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -56,6 +58,8 @@ pub(super) struct Rules {
     pub before_input: bool,
     running: Option<Cause>,
     lingering: Option<(Cause, Instant)>,
+    /// How many writes the last approval has covered.
+    covered: usize,
     typed: VecDeque<String>,
     habits: Habits,
 }
@@ -65,7 +69,7 @@ impl Rules {
     /// does.
     pub(super) fn begin(&mut self, cause: Cause) {
         self.withdraw_approvals();
-        self.running = Some(cause);
+        (self.running, self.covered) = (Some(cause), 0);
     }
 
     /// What has not `stirred` the page causes nothing later.
@@ -174,10 +178,12 @@ impl Rules {
             .lingering
             .as_ref()
             .filter(|(_, until)| now < *until && sent_unasked == 0);
+        let may_cover = self.profile.approved_actions_cover
+            && !self.before_input
+            && self.covered < MOST_COVERED;
         let parent = match running.or(lingering.map(|(cause, _)| cause)) {
-            Some(cause)
-                if cause.approved && !self.before_input && self.profile.approved_actions_cover =>
-            {
+            Some(cause) if cause.approved && may_cover => {
+                self.covered += 1;
                 return Verdict::Cover;
             }
             Some(cause) => Some(cause.id.clone()),
@@ -397,6 +403,19 @@ mod tests {
             judge(&mut rules, &post("[1]"), now),
             Verdict::Hold { .. }
         ));
+    }
+
+    #[test]
+    fn an_approval_covers_no_more_writes_than_can_be_audited() {
+        let mut rules = holding(GateRules {
+            approved_actions_cover: true,
+            ..GateRules::default()
+        });
+        rules.begin(click(true));
+
+        let verdicts = std::iter::repeat_with(|| judge(&mut rules, &post("[1]"), Instant::now()));
+        let covered = verdicts.take(1000).filter(|it| *it == Verdict::Cover);
+        assert_eq!(covered.count(), MOST_COVERED);
     }
 
     #[test]

@@ -53,7 +53,15 @@ pub(crate) struct Responder {
 pub(crate) struct Reporter {
     outbox: Arc<Outbox>,
     session: SessionId,
-    notes: Arc<Mutex<VecDeque<(Instant, session_event::Kind)>>>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+#[derive(Debug, Default)]
+struct Notes {
+    /// Those sent in the last period.
+    sent: VecDeque<(Instant, session_event::Kind)>,
+    /// How many were left out since the broker was last told, and when the first of them was.
+    dropped: Option<(u64, Instant)>,
 }
 
 /// `Ok(None)` is "done, with nothing to report".
@@ -174,33 +182,49 @@ impl Reporter {
         self.push(kind, EVENT_LIMIT);
     }
 
-    /// Sends an event for the audit log, unless the same was sent lately or too many were.
+    /// Sends an event for the audit log, unless the same was sent lately. If too many were, it is
+    /// only counted.
     pub(crate) fn note(&self, kind: session_event::Kind) {
         let mut notes = self.notes.lock();
-        while notes
-            .pop_front_if(|(time, _)| time.elapsed() > NOTE_PERIOD)
-            .is_some()
-        {}
+        let is_old = |(time, _): &mut (Instant, _)| time.elapsed() > NOTE_PERIOD;
+        while notes.sent.pop_front_if(is_old).is_some() {}
+
         // A request that was sent is worth an entry each time; one that was stopped again is not.
-        let was_sent = matches!(&kind, session_event::Kind::RequestNoted(noted) if matches!(&*noted.verdict, "passed" | "covered"));
-        if notes.len() < NOTES_PER_PERIOD
-            && (was_sent || notes.iter().all(|(_, earlier)| *earlier != kind))
-        {
-            notes.push_back((Instant::now(), kind.clone()));
-            self.push(kind, EVENT_LIMIT / 2);
+        let was_sent =
+            matches!(&kind, session_event::Kind::RequestNoted(noted) if noted.verdict == "passed");
+        if !was_sent && notes.sent.iter().any(|(_, earlier)| *earlier == kind) {
+            return;
+        }
+
+        if notes.sent.len() < NOTES_PER_PERIOD && self.push(kind.clone(), EVENT_LIMIT / 2) {
+            notes.sent.push_back((Instant::now(), kind));
+        } else {
+            notes.dropped.get_or_insert((0, Instant::now())).0 += 1;
         }
     }
 
-    fn push(&self, kind: session_event::Kind, limit: usize) {
+    /// Marks the gap in the audit log, if notes have been left out for as long as `delay`.
+    pub(crate) fn report_dropped_notes(&self, delay: Duration) {
+        let mut notes = self.notes.lock();
+        notes.dropped.take_if(|(count, since)| {
+            since.elapsed() >= delay
+                && self.push(session_event::Kind::NotesDropped(*count), EVENT_LIMIT)
+        });
+    }
+
+    fn push(&self, kind: session_event::Kind, limit: usize) -> bool {
         let mut queue = self.outbox.queue.lock();
-        if queue.messages.len() < limit {
-            let event = SessionEvent {
-                session_id: self.session.to_string(),
-                kind: Some(kind),
-            };
-            queue.messages.push_back((Message::Event(event), None));
-            self.outbox.filled.notify_one();
+        if queue.messages.len() >= limit {
+            return false;
         }
+
+        let event = SessionEvent {
+            session_id: self.session.to_string(),
+            kind: Some(kind),
+        };
+        queue.messages.push_back((Message::Event(event), None));
+        self.outbox.filled.notify_one();
+        true
     }
 }
 
@@ -228,7 +252,7 @@ mod tests {
     }
 
     #[test]
-    fn a_page_cannot_flood_the_audit_log() {
+    fn a_page_cannot_flood_the_audit_log_and_the_gap_is_marked() {
         let outbox = Arc::<Outbox>::default();
         let reporter = outbox.reporter(SessionId::generate());
         let blocked = |n: usize| {
@@ -244,5 +268,12 @@ mod tests {
             std::iter::from_fn(|| outbox.pop()).count(),
             NOTES_PER_PERIOD - 1
         );
+
+        reporter.report_dropped_notes(Duration::ZERO);
+        let Some(Message::Event(gap)) = outbox.pop() else {
+            panic!("the gap is not marked");
+        };
+        let dropped = (10_000 - NOTES_PER_PERIOD) as u64;
+        assert_eq!(gap.kind, Some(session_event::Kind::NotesDropped(dropped)));
     }
 }

@@ -14,12 +14,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::page::Page;
 use super::{Services, Session};
 use crate::driver::Prepared;
-use crate::{browsers, egress, gate};
+use crate::{browsers, egress};
 
 /// The broker's clock decides when things expire. The host's is a backstop, and runs this much
 /// later.
 pub(super) const MARGIN: Duration = Duration::from_secs(5);
 const DISCARDS_KEPT: usize = 64;
+/// A page that floods the audit log costs it one entry in this time.
+const GAP_REPORT_DELAY: Duration = Duration::from_secs(30);
 
 pub(super) struct Control {
     generation: u64,
@@ -178,19 +180,15 @@ impl Session {
             kept
         });
         page.gate.iter().for_each(|gate| gate.expire(limit));
+        page.writes.sweep(None);
+        self.reporter.report_dropped_notes(GAP_REPORT_DELAY);
     }
 
     /// Hands the policy to those who enforce it.
     pub(super) fn enforce(&self, page: &Page, control: &Control) -> Result<(), Failure> {
         let rules = control.policy.gate.clone().unwrap_or_default();
-        match &page.gate {
-            Some(gate) => gate.set_rules(rules, control.controller == Controller::Human),
-            None if gate::is_needed(&rules) => {
-                let message = "The profile now uses the request gate, which cannot be added to pages that are already \
-                               open, so the session was ended. Open a new one.";
-                return Err(Failure::new(Reason::SessionEnded, message));
-            }
-            None => {}
+        if let Some(gate) = &page.gate {
+            gate.set_rules(rules, control.controller == Controller::Human);
         }
         page.egress.set_policy(self.egress_policy(&control.policy)?);
         page.secrets.allow(control.policy.secrets.clone());

@@ -9,7 +9,8 @@ use countersign_proto::text::safe_file_name;
 use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
-    Binding, Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View,
+    Binding, Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View, Write,
+    WriteState,
 };
 use countersign_proto::{Failure, Reason, effect};
 use tokio::time::Instant;
@@ -20,6 +21,7 @@ use super::{Session, Terms};
 use crate::driver::{Budget, Download};
 use crate::gate::{self, Cause, Gate, Held};
 use crate::journal::Journal;
+use crate::writes::Gesture;
 use crate::{cdp, receipt};
 
 /// A download outlasts a broker's restart, since its click cannot be repeated.
@@ -96,7 +98,7 @@ impl Session {
         let mut receipt = match subject {
             Subject::Action(pending) => self.act(page, id, &pending, call.approved, &budget).await,
             Subject::Request(gate, held) => {
-                let mut receipt = release(gate, id, *held, &budget).await;
+                let mut receipt = release(page, gate, id, *held, &budget).await;
                 self.keep_downloads(
                     id,
                     page.driver.take_downloads(),
@@ -201,42 +203,45 @@ impl Session {
             .action
             .as_ref()
             .and_then(|action| action.kind.as_ref());
-        let gate = page
-            .gate
-            .as_ref()
-            .zip(as_cause(id, kind))
-            .map(|(gate, cause)| {
-                let cause = Cause {
-                    approved,
-                    evidence: binding.evidence.clone(),
-                    ..cause
-                };
-                gate.begin(cause, &pending.typed, &binding.artifacts);
-                gate
+        let cause = as_cause(id, kind).map(|cause| Cause {
+            approved,
+            evidence: binding.evidence.clone(),
+            ..cause
+        });
+        if let Some(cause) = &cause {
+            page.writes.begin(match (cause.lingers, approved) {
+                (true, true) => Gesture::ApprovedInput,
+                (true, false) => Gesture::Input,
+                (false, _) => Gesture::Browsing,
             });
+        }
+        let gate = page.gate.as_ref().zip(cause).map(|(gate, cause)| {
+            gate.begin(cause, &pending.typed, &binding.artifacts);
+            gate
+        });
+
         let executed = page
             .witness(page.driver.execute(&pending.prepared, approved, budget))
             .await;
         let mut outcome = executed.outcome;
-        if let Some(gate) = gate {
-            let changed = outcome
-                .failure
-                .as_ref()
-                .is_some_and(|failure| failure.reason() == Reason::Stale);
-            if changed || outcome.dispatch() == Dispatch::NotDispatched {
-                gate.withdraw_approvals();
-            }
-            // Even one that was refused may have moved the pointer or the focus.
-            gate.end(true);
+        let reason = outcome.failure.as_ref().map(Failure::reason);
+        if reason == Some(Reason::Stale) || outcome.dispatch() == Dispatch::NotDispatched {
+            gate.inspect(|gate| gate.withdraw_approvals());
         }
         outcome.failure = outcome.failure.map(|failure| page.explain_load(failure));
-        self.keep_downloads(id, executed.downloads, &mut outcome)
-            .await;
-        Receipt {
+
+        let mut receipt = Receipt {
             outcome: Some(outcome),
             unknown: executed.unknown,
             observation: None,
-        }
+        };
+        page.writes.conclude(&mut receipt, budget).await;
+        // Even one that was refused may have moved the pointer or the focus.
+        gate.inspect(|gate| gate.end(true));
+
+        let outcome = receipt.outcome.get_or_insert_default();
+        self.keep_downloads(id, executed.downloads, outcome).await;
+        receipt
     }
 
     async fn keep_downloads(&self, id: &ActionId, downloads: Vec<Download>, outcome: &mut Outcome) {
@@ -301,7 +306,7 @@ impl Page {
     }
 }
 
-async fn release(gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Receipt {
+async fn release(page: &Page, gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Receipt {
     // The approval is for this one request, so whatever follows from it is held in its turn.
     let evidence = held.binding().and_then(|binding| binding.evidence.clone());
     gate.begin(
@@ -314,9 +319,10 @@ async fn release(gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Rec
         &[],
         &[],
     );
+    page.writes.begin(Gesture::Input);
+
     let released = gate.release(held, budget).await;
-    gate.end(released.is_ok());
-    match released {
+    let mut receipt = match &released {
         Ok(()) => receipt::succeeded(),
         Err(cdp::Error::Refused { .. }) => receipt::refused(gate::withdrawn()),
         Err(error) => {
@@ -325,7 +331,17 @@ async fn release(gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Rec
             );
             receipt::unknown(Failure::new(Reason::BrowserCrashed, message))
         }
+    };
+    page.writes.conclude(&mut receipt, budget).await;
+    gate.end(released.is_ok());
+
+    // Here the request is the whole action.
+    let outcome = receipt.outcome.get_or_insert_default();
+    let is_unsent = |write: &Write| write.state() == WriteState::NotSent;
+    if !outcome.writes.is_empty() && outcome.writes.iter().all(is_unsent) && !receipt.unknown {
+        outcome.set_dispatch(Dispatch::NotDispatched);
     }
+    receipt
 }
 
 fn identify(call: &ExecuteCall) -> Result<(&PreparedAction, ActionId, SystemTime), Failure> {

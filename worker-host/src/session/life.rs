@@ -119,6 +119,7 @@ pub(super) async fn run(
     // Only now, so that the broker has the running action's receipt before it hears of the end.
     let cause = session.cause.get().cloned().unwrap_or_else(closed);
     tracing::info!(session = %session.id, reason = cause.reason().name(), "session ended");
+    session.reporter.report_dropped_notes(Duration::ZERO);
     if refusal.is_none() && cause != closed() {
         session.reporter.send(Kind::Ended(cause));
     }

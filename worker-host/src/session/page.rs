@@ -23,14 +23,16 @@ use crate::egress::{Egress, SystemNetwork};
 use crate::gate::{self, Gate};
 use crate::profiles::SavedState;
 use crate::secrets::Secrets;
+use crate::writes::Writes;
 
 const BLOCKED_LIMIT: usize = 20;
 const ORIGIN_BYTES: usize = 300;
 
 pub(super) struct Page {
     pub driver: Driver,
-    /// Absent where the profile needs none, since it costs every request a round trip.
+    /// Absent in a person's own browser.
     pub gate: Option<Arc<Gate>>,
+    pub writes: Arc<Writes>,
     pub egress: Arc<Egress>,
     pub secrets: Arc<PermittedSecrets>,
     pub blocked: Arc<Blocked>,
@@ -100,9 +102,10 @@ impl Session {
         if let Some(saved) = saved {
             saved.restore(connection).await.map_err(unfit)?;
         }
-        let gated = policy.gate.as_ref().is_some_and(gate::is_needed);
+        let rules = policy.gate.clone().unwrap_or_default();
+        let gated = !policy.attached;
         if gated {
-            gate::intercept(&connection.browser())
+            gate::intercept(&connection.browser(), &rules)
                 .await
                 .map_err(unfit)?;
         }
@@ -110,10 +113,7 @@ impl Session {
             store: self.services.secrets.clone(),
             names: Mutex::default(),
         });
-        let (key, rules) = (
-            DigestKey::generate(),
-            policy.gate.clone().unwrap_or_default(),
-        );
+        let key = DigestKey::generate();
         let hook = policy
             .attached
             .then(|| Fence::new(connection, egress.clone(), Arc::new(SystemNetwork)) as _);
@@ -126,11 +126,14 @@ impl Session {
         };
         let driver = Driver::start(connection.clone(), options).await?;
         let _ = blocked.redactor.set(driver.clone());
+        let proxy = gated.then(|| egress.clone());
+        let writes = Writes::start(connection.browser(), driver.clone(), proxy);
         let gate = gated.then(|| {
             Gate::start(
                 connection.browser(),
                 driver.clone(),
                 egress.clone(),
+                writes.clone(),
                 self.reporter.clone(),
                 key,
                 rules,
@@ -143,6 +146,7 @@ impl Session {
         Ok(Page {
             driver,
             gate,
+            writes,
             egress,
             secrets,
             blocked,

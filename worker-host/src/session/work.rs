@@ -118,6 +118,7 @@ impl Session {
             observation
                 .warnings
                 .extend(page.gate.iter().flat_map(|gate| gate.take_warnings()));
+            observation.warnings.extend(page.writes.take_warnings());
             Ok(observation)
         })
         .await

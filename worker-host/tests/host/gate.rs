@@ -12,7 +12,7 @@ fn gated(rig: &Rig, rules: GateRules) -> SessionPolicy {
     }
 }
 
-fn holding(rig: &Rig) -> SessionPolicy {
+pub fn holding(rig: &Rig) -> SessionPolicy {
     gated(
         rig,
         GateRules {
@@ -36,7 +36,7 @@ fn request(held: &RequestHeld) -> RequestSummary {
     held.binding.clone().unwrap().request.unwrap()
 }
 
-async fn held(session: &Remote, path: &str) -> RequestHeld {
+pub async fn held(session: &Remote, path: &str) -> RequestHeld {
     eventually(path, || {
         all_held(session)
             .into_iter()
@@ -55,7 +55,7 @@ async fn noted(session: &Remote, path: &str) -> String {
     eventually(path, || session.events(pick).pop()).await
 }
 
-fn approval(session: &Remote, held: &RequestHeld) -> ExecuteCall {
+pub fn approval(session: &Remote, held: &RequestHeld) -> ExecuteCall {
     ExecuteCall {
         approved: true,
         ..session.accept(held.action_id.clone(), held.binding.clone().unwrap())
@@ -63,7 +63,7 @@ fn approval(session: &Remote, held: &RequestHeld) -> ExecuteCall {
 }
 
 /// A page whose button sends a write by each route, and the paths that those go to.
-fn every_route(rig: &Rig) -> (String, Vec<String>) {
+pub fn every_route(rig: &Rig) -> (String, Vec<String>) {
     let post = |name: &str| {
         format!(
             "fetch('{}/did/{name}', {{method: 'POST', mode: 'no-cors'}})",
@@ -536,7 +536,13 @@ async fn an_uploaded_file_can_be_approved_however_it_is_sent_and_an_unreadable_b
             )
             .await,
     );
-    succeeded(session.click("Send").await);
+    let failure = session.click("Send").await.outcome.unwrap().failure;
+    assert!(
+        failure
+            .unwrap()
+            .message
+            .contains("/did/stream was not sent")
+    );
     assert_eq!(noted(&session, "/did/stream").await, "refused");
     assert_eq!(
         request(&held(&session, "/did/blob").await).body,
@@ -551,10 +557,65 @@ async fn an_uploaded_file_can_be_approved_however_it_is_sent_and_an_unreadable_b
 }
 
 #[tokio::test]
-async fn a_session_that_cannot_follow_its_new_policy_ends() {
+async fn the_gate_can_be_turned_on_in_a_page_that_is_open() {
     let rig = Rig::start("").await;
-    let mut session = rig.open(rig.policy(), "").await;
+    let html = "<button onclick=\"did('pay'); new Image().src = '/pixel'\">Pay</button>";
+    let mut session = rig.open(rig.policy(), html).await;
+
     session.policy = holding(&rig);
-    session.sync(Controller::Agent).await.unwrap_err();
-    assert!(session.end_cause().await.message.contains("request gate"));
+    session.policy.gate.as_mut().unwrap().drop_requests = vec![RequestPattern {
+        url: "/pixel".into(),
+        ..Default::default()
+    }];
+    session.sync(Controller::Agent).await.unwrap();
+    succeeded(session.click("Pay").await);
+
+    held(&session, "/did/pay").await;
+    assert_eq!(noted(&session, "/pixel").await, "dropped");
+    assert_eq!(rig.site.writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_click_whose_write_finds_no_room_among_the_held_has_failed() {
+    let rig = Rig::start("").await;
+    let html = "<button onclick=\"for (let n = 0; n < 32; n++) did('n' + n)\">Many</button>
+        <button onclick=did('pay')>Pay</button>";
+    let session = rig.open(holding(&rig), html).await;
+    succeeded(session.click("Many").await);
+
+    let outcome = session.click("Pay").await.outcome.unwrap();
+
+    assert_eq!(outcome.failure.unwrap().reason(), Reason::Busy);
+    assert_eq!(outcome.writes[0].state(), WriteState::NotSent);
+    assert_eq!(rig.site.writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn every_write_that_an_approval_covers_is_audited_however_many_notes_came_before() {
+    let rig = Rig::start("").await;
+    let mut policy = holding(&rig);
+    policy.gate.as_mut().unwrap().approved_actions_cover = true;
+    let html = "<button onclick=did('pay')>Pay</button><script>fetch('/wait').then(async () => {
+        for (let n = 0; n < 130; n++) await did('beat'); fetch('/beaten') })</script>";
+    let session = rig.open(policy, html).await;
+    rig.site.route("/wait", 200, &[], "");
+    rig.site.hit("/beaten").await;
+
+    let call = session.prepare_click("Pay").await;
+    succeeded(
+        session
+            .execute(&ExecuteCall {
+                approved: true,
+                ..call
+            })
+            .await,
+    );
+    assert_eq!(noted(&session, "/did/pay").await, "covered");
+
+    session.close().await;
+    let gaps = session.events(|event| match event {
+        session_event::Kind::NotesDropped(count) => Some(count),
+        _ => None,
+    });
+    assert_eq!(gaps.iter().sum::<u64>(), 10);
 }

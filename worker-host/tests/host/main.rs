@@ -5,6 +5,8 @@ mod broker;
 mod containment;
 mod gate;
 mod launch;
+mod lossy_site;
 mod profiles;
 mod rig;
 mod sessions;
+mod writes;

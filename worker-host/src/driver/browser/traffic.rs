@@ -32,6 +32,8 @@ const CAUSAL_WINDOW: Duration = Duration::from_secs(2);
 /// for it.
 const BODY_SILENCE: Duration = Duration::from_millis(500);
 const AFTER_LAST_BYTE: Duration = Duration::from_millis(15);
+/// For a beacon to get from the page to the gate, which decides whether to wait for its answer.
+const BEACON_DELAY: Duration = Duration::from_millis(50);
 /// So many like requests in a row may be the pages of one list. More are a poll.
 const CHAIN: u8 = 6;
 const TRACKED: usize = 2000;
@@ -138,7 +140,8 @@ pub fn on_event(state: &mut State, event: &Event<'_>) -> Option<()> {
                 entry.status = details.response.status
             });
             request.answered(&details.response);
-            if request.status >= 400 && (request.page || request.direct) {
+            let is_read = request.method == "GET";
+            if request.status >= 400 && is_read && (request.page || request.direct) {
                 let trouble = format!(
                     "The site answered {} with status {}.",
                     request.describe(),
@@ -302,14 +305,16 @@ impl Traffic {
         })
     }
 
-    /// A request of the action to which the site has not begun to answer.
+    /// A request of the action to which the site has not begun to answer. The outcome tells of the
+    /// action's own writes.
     pub fn unanswered(&self, held: &HashSet<String>) -> Option<String> {
+        let loaded = self.cause.as_ref().is_some_and(|cause| cause.loaded);
         let mut awaited = self
             .requests
             .iter()
             .filter(|(id, request)| request.limit.is_some() && !held.contains(*id));
         awaited
-            .find(|(_, request)| request.status == 0)
+            .find(|(_, request)| request.status == 0 && (loaded || request.method == "GET"))
             .map(|(_, request)| request.describe())
     }
 
@@ -375,6 +380,9 @@ impl Traffic {
                 self.cause.as_ref().is_some_and(|cause| cause.direct),
                 self.patience(&habit),
             ),
+            None if event.kind == "Ping" && self.cause.is_some() => {
+                (false, Some(Instant::now() + BEACON_DELAY))
+            }
             None => (false, None),
         };
         if limit.is_some() {

@@ -1,0 +1,234 @@
+//! Follows each write from the moment it leaves the browser to the site's answer.
+//!
+//! In the host's own browser the gate announces a write before it lets it go, so the proxy can keep
+//! it from being sent twice. In a person's browser `observed` learns of writes from the page.
+
+mod log;
+mod observed;
+
+use std::sync::Arc;
+
+use countersign_proto::Failure;
+use countersign_proto::origin::{Origin, without_query};
+use countersign_proto::text::clip;
+use countersign_proto::v1::{Dispatch, Receipt};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use url::{Host, Url};
+
+use self::log::{Account, Log};
+pub(crate) use self::log::{End, Gesture, Kind, Outgoing};
+use crate::cdp::{self, Event, Session};
+use crate::driver::{Budget, Driver};
+use crate::egress::Egress;
+
+const METHOD_BYTES: usize = 32;
+const URL_BYTES: usize = 300;
+
+pub(crate) struct Writes {
+    browser: Session,
+    driver: Driver,
+    /// Absent in a person's own browser.
+    proxy: Option<Arc<Egress>>,
+    log: Mutex<Log>,
+    changed: Notify,
+}
+
+/// How the browser describes a request, whichever event it does so in.
+pub(crate) struct Described<'a> {
+    pub id: &'a str,
+    pub network_id: &'a str,
+    pub frame_id: &'a str,
+    pub resource_type: &'a str,
+    pub method: &'a str,
+    pub url: &'a Url,
+}
+
+#[derive(Deserialize)]
+struct Navigated {
+    frame: Frame,
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    id: String,
+}
+
+impl Writes {
+    pub(crate) fn start(browser: Session, driver: Driver, proxy: Option<Arc<Egress>>) -> Arc<Self> {
+        let writes = Arc::new(Self {
+            browser,
+            driver,
+            proxy,
+            log: Mutex::default(),
+            changed: Notify::new(),
+        });
+
+        let listener = writes.clone();
+        let connection = writes.browser.connection();
+        connection.listen(move |event| listener.on_event(event));
+        writes
+    }
+
+    /// What is sent from now until [`Self::conclude`] may be the action's.
+    pub(crate) fn begin(&self, gesture: Gesture) {
+        self.log.lock().begin(gesture);
+    }
+
+    pub(crate) fn describe(&self, request: &Described<'_>) -> Outgoing {
+        let page = self.driver.page_of(request.frame_id);
+        let page = page.and_then(|tab| tab.url.parse::<Url>().ok());
+        let url = self.driver.redact(&without_query(request.url.as_str()));
+
+        Outgoing {
+            id: request.id.to_owned(),
+            network_id: request.network_id.to_owned(),
+            frame_id: request.frame_id.to_owned(),
+            method: clip(request.method, METHOD_BYTES),
+            url: clip(&url, URL_BYTES),
+            kind: match request.resource_type {
+                "Document" => Kind::Form,
+                "Ping" | "CSPViolationReport" => Kind::Beacon,
+                _ => Kind::Script,
+            },
+            // A worker has no page, and is taken to work for its own site.
+            same_site: page.is_none_or(|page| site_of(&page) == site_of(request.url)),
+        }
+    }
+
+    pub(crate) fn follows_approval(&self, frame_id: &str) -> bool {
+        self.log.lock().follows_approval(frame_id)
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.log.lock().has_room()
+    }
+
+    /// Call this before the request is let go.
+    pub(crate) fn sending(&self, request: Outgoing, to: Option<&Origin>) {
+        let proxy = self.proxy.as_ref().zip(to);
+        let guard = proxy.map(|(proxy, origin)| proxy.guard_against_resend(origin));
+        self.log.lock().sent(request, guard, Instant::now());
+    }
+
+    pub(crate) fn refused(&self, request: &Outgoing, cause: Failure) {
+        self.log.lock().refused(request, cause, Instant::now());
+    }
+
+    /// Waits for the answers to the action's writes, and makes its receipt say what they came to.
+    pub(crate) async fn conclude(&self, receipt: &mut Receipt, budget: &Budget) {
+        let outcome = receipt.outcome.get_or_insert_default();
+        let ran = outcome.dispatch() != Dispatch::NotDispatched;
+        if ran {
+            tokio::select! {
+                () = self.await_answers(budget) => {}
+                () = budget.spent() => {}
+                () = self.browser.connection().closed() => {}
+            }
+        }
+
+        let Account {
+            writes,
+            left_out,
+            doubt,
+            failure,
+        } = self.log.lock().finish();
+        (outcome.writes, outcome.writes_left_out) = (writes, left_out);
+
+        if let Some(doubt) = doubt.filter(|_| ran) {
+            tracing::warn!(cause = doubt.message, "an action's write has no answer");
+            outcome.failure = Some(doubt);
+            outcome.set_dispatch(Dispatch::MaybeDispatched);
+            receipt.unknown = true;
+        } else if outcome.failure.is_none() {
+            outcome.failure = failure;
+        }
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        self.log.lock().take_warnings()
+    }
+
+    /// Ends the writes that the browser has dropped without a word, as it does when a page leaves.
+    /// With a network id, only that one is looked for.
+    pub(crate) fn sweep(self: &Arc<Self>, network_id: Option<&str>) {
+        if self.proxy.is_none() {
+            return;
+        }
+        let chosen = |request: &&Outgoing| network_id.is_none_or(|id| id == request.network_id);
+        for request in self.log.lock().pending().filter(chosen) {
+            let (writes, id) = (self.clone(), request.id.clone());
+            let gone = is_gone(&self.browser, &id);
+            tokio::spawn(async move {
+                if gone.await {
+                    writes.end(&id, End::Aborted);
+                }
+            });
+        }
+    }
+
+    async fn await_answers(&self, budget: &Budget) {
+        let mut waited_for = None;
+        loop {
+            let changed = self.changed.notified();
+            let awaited = {
+                let log = self.log.lock();
+                let awaited = log.awaited();
+                awaited.map(|(request, until)| (request.network_id.clone(), until))
+            };
+
+            match (awaited, waited_for.take()) {
+                (Some((network_id, until)), _) => {
+                    if timeout_at(until, changed).await.is_err() {
+                        return;
+                    }
+                    waited_for = Some(network_id);
+                }
+                // The page gets its turn to show the answer, or to send the next write.
+                (None, Some(network_id)) => self.driver.release(&network_id, budget).await,
+                (None, None) => return,
+            }
+        }
+    }
+
+    pub(crate) fn end(&self, id: &str, end: End) {
+        self.log.lock().ended(id, end, Instant::now());
+        self.changed.notify_waiters();
+    }
+
+    fn on_event(&self, event: &Event<'_>) {
+        if event.method == "Page.frameNavigated"
+            && let Some(Navigated { frame }) = event.parse()
+        {
+            self.log.lock().frame_reloaded(&frame.id);
+        }
+        if self.proxy.is_none() {
+            self.observe(event);
+        }
+    }
+}
+
+/// Whether the browser has forgotten an intercepted request. No event tells: a page that leaves
+/// reports its beacons as failed too, yet they go on.
+pub(crate) fn is_gone(browser: &Session, interception: &str) -> impl Future<Output = bool> + use<> {
+    // There is no response yet, so this is refused either way, but in other words.
+    let request = json!({ "requestId": interception });
+    let asked = browser.send_raw("Fetch.getResponseBody", request);
+    async move {
+        matches!(
+            asked.await,
+            Err(cdp::Error::Refused { message, .. }) if message.contains("InterceptionId")
+        )
+    }
+}
+
+/// The registrable domain, or the address.
+fn site_of(url: &Url) -> Option<&str> {
+    match url.host()? {
+        Host::Domain(name) => psl::domain_str(name).or(Some(name)),
+        Host::Ipv4(_) | Host::Ipv6(_) => url.host_str(),
+    }
+}
