@@ -2,6 +2,7 @@
 
 use countersign_client::v1::{Dispatch, Invocation, Owner};
 use countersign_client::{Agent, Approver, Decision, Reason, Session, Status, action};
+use serde_json::json;
 
 use crate::harness::{CHECKOUT, Deployment, PATIENCE, Site, eventually};
 
@@ -53,6 +54,39 @@ async fn fifty_concurrent_executes_of_one_approval_reach_the_site_once() {
         .await
         .unwrap();
     world.site.expect(&["paid", "last"]).await;
+}
+
+#[tokio::test]
+async fn a_write_that_the_site_refuses_is_a_plain_success_to_nobody() {
+    let world = Deployment::start("").await;
+    let html = "<input aria-label=Name oninput=\"fetch('/gone', {method: 'PUT'})\">";
+    let url = world.site.page("/page", html);
+    let write = format!("PUT {}/gone => 404", world.site.origin);
+
+    let mut mcp = world.mcp("0s").await;
+    let page = mcp.ok("browser_navigate", json!({ "url": url })).await;
+    let fill = json!({ "target": page.ref_of("textbox", "Name"), "text": "Ann" });
+    let reply = mcp.ok("browser_type", fill).await;
+    assert!(
+        reply
+            .text
+            .starts_with("The action ran, but the site answered 404."),
+        "{}",
+        reply.text
+    );
+    assert_eq!(reply.facts["writes"][0]["status"], 404);
+
+    let session = world.open(html).await;
+    let field = session.locate("textbox", "Name").await.unwrap();
+    let fill = ["fill", &field, "Ann", "--session", session.id()];
+    let said = world.run(&fill).await.succeeded().stdout;
+    assert!(
+        said.starts_with("Ran, but the site answered 404") && said.contains(&write),
+        "{said}"
+    );
+
+    let audit = world.run(&["audit", "--json"]).await.succeeded().stdout;
+    assert_eq!(audit.matches(&write).count(), 2, "{audit}");
 }
 
 #[tokio::test]

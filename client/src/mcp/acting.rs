@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use countersign_proto::json::to_value;
 use countersign_proto::text::{printable, safe_file_name};
 
 use super::answer::Answer;
@@ -169,7 +170,14 @@ impl Turn<'_> {
             .fact("action_id", id)
             .status(step.status())
             .committing(may_commit(step));
+        if step.writes().next().is_some() {
+            let writes = step.writes().filter_map(|write| to_value(write).ok());
+            answer = answer.fact("writes", writes.collect::<Vec<_>>());
+        }
         answer = match step.status() {
+            Status::Succeeded if let Some(setback) = report::setback(step) => {
+                answer.say(format!("The action ran, but {setback}."))
+            }
             Status::Succeeded if report::unchanged(&step.observations) => {
                 answer.say("Done. The page did not change.")
             }

@@ -79,15 +79,9 @@ async fn an_approved_click_runs_once_in_the_granted_tab_and_no_other_tab_is_seen
     assert!(!logs.contains("dear"), "{logs}");
 
     let pay = desk.approved_click(&session, "Pay").await;
-    assert_eq!(
-        session
-            .agent()
-            .execute(&pay.action_id)
-            .await
-            .unwrap()
-            .status(),
-        Status::Succeeded
-    );
+    let step = session.agent().execute(&pay.action_id).await.unwrap();
+    let answers: Vec<u32> = step.writes().map(|write| write.status).collect();
+    assert_eq!((step.status(), answers), (Status::Succeeded, vec![200]));
     assert!(
         session
             .agent()
