@@ -279,6 +279,7 @@ fn may_commit(step: &Step) -> bool {
     gated
         || step.invocation.approval.is_some()
         || !step.requests.is_empty()
+        || step.writes().next().is_some()
         || step.status() == Status::AwaitingApproval
 }
 
