@@ -1,5 +1,6 @@
 //! Takes a command's action through approval, and reports what became of it.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -220,8 +221,7 @@ async fn conclude(
 ) -> Result<Exit> {
     let Context { out, access } = context;
     if step.status() == Status::AwaitingApproval && !waiting.wait_approval.is_zero() {
-        let approve = format!("countersign approve {}", step.action_id());
-        out.remark(styled(WARY, "Waiting for a decision: ").styled(COMMAND, approve));
+        out.remark(styled(WARY, "Waiting for a decision: ").styled(COMMAND, how_to_decide(&step)));
         let later = execute(
             agent,
             &step.invocation.action_id,
@@ -287,6 +287,15 @@ async fn conclude(
     })
 }
 
+/// Output that is captured may be an agent's, and an agent with a shell could run the command.
+fn how_to_decide(step: &Step) -> String {
+    if std::io::stdout().is_terminal() {
+        format!("countersign approve {}", step.action_id())
+    } else {
+        step.action_id().to_owned()
+    }
+}
+
 fn headline(step: &Step, continuing: &str, out: &Output) {
     let setback = report::setback(step).map(|setback| format!("Ran, but {setback}: "));
     let (style, word) = match step.status() {
@@ -300,7 +309,7 @@ fn headline(step: &Step, continuing: &str, out: &Output) {
     };
     out.line(styled(style, word).plain(&step.decisive().summary));
     if step.status() == Status::AwaitingApproval {
-        let approve = format!("countersign approve {}", step.action_id());
+        let approve = how_to_decide(step);
         for (label, command) in [
             ("A person decides ", approve.as_str()),
             ("Then run it with ", continuing),

@@ -90,6 +90,21 @@ async fn a_write_that_the_site_refuses_is_a_plain_success_to_nobody() {
 }
 
 #[tokio::test]
+async fn captured_output_does_not_say_how_to_approve() {
+    let world = Deployment::start("").await;
+    let session = world.open(CHECKOUT).await;
+    let pay = session.locate("button", "Pay").await.unwrap();
+
+    let said = world.run(&["click", &pay, "--session", session.id()]).await;
+
+    assert!(
+        said.stdout.contains("A person decides  act_"),
+        "{}",
+        said.stdout
+    );
+}
+
+#[tokio::test]
 async fn an_agent_cannot_approve_and_an_approver_cannot_act() {
     let world = Deployment::start("").await;
     let session = world.open(CHECKOUT).await;
