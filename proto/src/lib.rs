@@ -19,8 +19,12 @@ pub mod keys;
 pub mod limits;
 pub mod network;
 pub mod origin;
+#[doc(hidden)]
+pub mod policy;
 pub mod pool;
 pub mod renewal;
+#[doc(hidden)]
+pub mod subject;
 pub mod text;
 pub mod time;
 pub mod trace;

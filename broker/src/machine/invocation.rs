@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use countersign_proto::effect::classify;
 use countersign_proto::hash::action_hash;
+use countersign_proto::policy::{Decision, Ground};
 use countersign_proto::time::{system_time, timestamp};
 use countersign_proto::v1::InvocationState::{
     Accepted, Canceled, Failed, Prepared, Succeeded, Unknown,
@@ -21,7 +22,6 @@ use super::session::require_ready;
 use super::{Effect, LinkState, Proposal, require_agent_control};
 use crate::audit::{self, BROKER};
 use crate::ledger::{ArtifactRecord, Change, Fence, InvocationRecord};
-use crate::policy::Verdict;
 use crate::summary::summarize;
 
 /// The most invocations that one session has prepared or accepted at once.
@@ -47,7 +47,7 @@ impl Draft<'_> {
             .context
             .profile
             .ok_or_else(|| Failure::internal("A ready session has no profile."))?;
-        let verdict = profile.judge(
+        let decision = profile.judge(
             &proposal.binding,
             effect,
             proposal.effect.is_gated() && !found.is_gated(),
@@ -65,7 +65,7 @@ impl Draft<'_> {
             profile: session.profile.clone(),
             policy_revision: self.record.policy_revision.clone(),
             effect: effect.into(),
-            dry_run: verdict == Verdict::DryRun,
+            dry_run: decision == Decision::DryRun,
             expire_time: Some(timestamp(self.context.now + self.context.limits.prepared)),
             binding: Some(proposal.binding),
             parent_action_id: proposal
@@ -79,7 +79,7 @@ impl Draft<'_> {
             summary,
             action_hash: action_hash(&prepared)?,
             prepared: Some(prepared),
-            approval_required: matches!(verdict, Verdict::Ask | Verdict::AlwaysAsk),
+            approval_required: matches!(decision, Decision::Ask(_)),
             create_time: Some(timestamp(self.context.now)),
             ..Default::default()
         };
@@ -88,7 +88,8 @@ impl Draft<'_> {
             fingerprint: proposal.fingerprint,
             ..Default::default()
         };
-        if verdict == Verdict::Ask {
+        // No standing grant covers what a rule or the caller asks about.
+        if decision == Decision::Ask(Ground::Mode) {
             self.apply_grant(&mut record);
         }
         if record.awaits_approval() && !proposal.may_ask && refusal.is_none() {
@@ -108,22 +109,20 @@ impl Draft<'_> {
         }
         self.record.steps += 1;
         self.put(record);
-        match (verdict, proposal.execute) {
-            (Verdict::Deny(rule), _) => {
+        match (decision, proposal.execute) {
+            (Decision::Deny(rule), _) => {
                 let why = format!(
-                    "Rule {rule} of the profile {} forbids this action, so it did not run.",
+                    "{rule} of the profile {} forbids this action, so it did not run.",
                     profile.name
                 );
                 self.cancel(&id, BROKER, Failure::new(Reason::Denied, why));
             }
-            (Verdict::DryRun, _) => {
+            (Decision::DryRun, _) => {
                 let why = "The profile is a dry run, so the action was recorded and did not run.";
                 self.cancel(&id, BROKER, Failure::new(Reason::DryRun, why));
             }
-            (Verdict::Run | Verdict::Ask | Verdict::AlwaysAsk, Some(observe)) => {
-                self.execute(&id, observe)?
-            }
-            (Verdict::Run | Verdict::Ask | Verdict::AlwaysAsk, None) => {}
+            (Decision::Allow(_) | Decision::Ask(_), Some(observe)) => self.execute(&id, observe)?,
+            (Decision::Allow(_) | Decision::Ask(_), None) => {}
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! Says what a profile would do with a URL or an action, without a browser.
 
 use countersign_proto::effect::classify;
+use countersign_proto::policy::{Decision, Ground};
 use countersign_proto::text::quoted;
 use countersign_proto::v1::{Action, Binding, Element, ElementKind};
 use countersign_proto::{Failure, Reason, json};
 
+use super::Policy;
 use super::profile::Approval;
-use super::{Policy, Verdict};
 use crate::Config;
 
 /// An action, as a rule would name it.
@@ -74,14 +75,14 @@ impl Config {
         };
         let effect = classify(&binding);
         let (verdict, why) = match profile.judge(&binding, effect, false) {
-            Verdict::Run => ("allowed", "runs without asking".to_owned()),
-            Verdict::Ask => ("asks", "waits for approval".to_owned()),
-            Verdict::AlwaysAsk => (
+            Decision::Allow(_) => ("allowed", "runs without asking".to_owned()),
+            Decision::Ask(Ground::Rule(_)) => (
                 "asks",
                 "waits for approval, because a rule says so".to_owned(),
             ),
-            Verdict::DryRun => ("dry_run", "is canceled without asking".to_owned()),
-            Verdict::Deny(number) => ("denied", format!("is refused by rule {number}")),
+            Decision::Ask(_) => ("asks", "waits for approval".to_owned()),
+            Decision::DryRun => ("dry_run", "is canceled without asking".to_owned()),
+            Decision::Deny(rule) => ("denied", format!("is refused by {rule}").to_lowercase()),
         };
         let requests = match profile.settings.approval {
             _ if profile.settings.dry_run => "are blocked",

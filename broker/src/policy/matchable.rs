@@ -1,9 +1,10 @@
 //! Refuses a rule or request pattern that nothing can match. Its author believes it to be in force.
 
+use countersign_proto::policy::{Verb, like};
 use countersign_proto::text::quoted;
 use wildmatch::WildMatch;
 
-use super::rules::{Rule, Verb, like};
+use super::rules::Rule;
 
 /// Every role that a host gives an element.
 const ROLES: &str = "alert alertdialog application article audio banner blockquote button canvas \

@@ -3,6 +3,7 @@
 mod explain;
 mod matchable;
 mod profile;
+mod revision;
 mod rules;
 mod suggest;
 
@@ -14,7 +15,6 @@ use countersign_proto::{Failure, Reason};
 
 pub use self::explain::{ActionQuery, Explanation};
 pub use self::profile::{Profile, Revised};
-pub use self::rules::Verdict;
 pub use self::suggest::suggest_rules;
 use crate::Config;
 

@@ -1,17 +1,14 @@
 //! A `[profiles.NAME]` table.
 
-use std::collections::BTreeMap;
-
 use countersign_proto::Failure;
-use countersign_proto::digest::sha256_hex;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::network::NetworkPolicy;
 use countersign_proto::origin::{Origin, OriginPattern, page_url};
-use countersign_proto::v1::{self, BackgroundRequests, GateRules, NetworkRules, SessionPolicy};
+use countersign_proto::v1::{self, GateRules, NetworkRules, SessionPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::rules::Rule;
-use super::{DEFAULT, matchable};
+use super::rules::{Background, RequestPattern, Rule};
+use super::{DEFAULT, matchable, revision};
 use crate::Limits;
 
 /// `docs/configuration.md` says what each key means.
@@ -27,9 +24,9 @@ pub struct Profile {
     pub(super) approval: Approval,
     pub(super) dry_run: bool,
     pub(super) rules: Vec<Rule>,
-    safe_requests: Vec<RequestPattern>,
-    drop_requests: Vec<RequestPattern>,
-    background_requests: Background,
+    pub(super) safe_requests: Vec<RequestPattern>,
+    pub(super) drop_requests: Vec<RequestPattern>,
+    pub(super) background_requests: Background,
     ignore_selectors: Vec<String>,
     require_sandbox: bool,
     secrets: Vec<String>,
@@ -70,24 +67,6 @@ pub(super) enum Approval {
     Request,
     Both,
     None,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Background {
-    Pass,
-    Drop,
-    Hold,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct RequestPattern {
-    #[serde(default)]
-    method: String,
-    url: String,
-    #[serde(default)]
-    fields: BTreeMap<String, String>,
 }
 
 impl Default for Profile {
@@ -207,11 +186,9 @@ impl Revised {
             origins.sort_by_cached_key(ToString::to_string);
             origins.dedup();
         }
-        let mut revision = sha256_hex(serde_json::json!(settings).to_string().as_bytes());
-        revision.truncate(32);
         Self {
             name: name.to_owned(),
-            revision,
+            revision: revision::of(&settings),
             settings,
         }
     }
@@ -253,11 +230,6 @@ impl Revised {
 
     pub fn for_host(&self, limits: &Limits) -> SessionPolicy {
         let settings = &self.settings;
-        let background = match settings.background_requests {
-            Background::Pass => BackgroundRequests::Pass,
-            Background::Drop => BackgroundRequests::Drop,
-            Background::Hold => BackgroundRequests::Hold,
-        };
         SessionPolicy {
             profile: self.name.clone(),
             revision: self.revision.clone(),
@@ -265,22 +237,7 @@ impl Revised {
             persistent: self.is_persistent(),
             attached: self.is_attached(),
             start_from: settings.start_from.clone().unwrap_or_default(),
-            gate: Some(GateRules {
-                hold: matches!(settings.approval, Approval::Request | Approval::Both),
-                approved_actions_cover: settings.approval == Approval::Both,
-                dry_run: settings.dry_run,
-                safe_requests: settings
-                    .safe_requests
-                    .iter()
-                    .map(RequestPattern::for_host)
-                    .collect(),
-                drop_requests: settings
-                    .drop_requests
-                    .iter()
-                    .map(RequestPattern::for_host)
-                    .collect(),
-                background: background.into(),
-            }),
+            gate: Some(GateRules::from(&self.rules())),
             ignore_selectors: settings.ignore_selectors.clone(),
             require_sandbox: settings.require_sandbox,
             secrets: settings.secrets.clone(),
@@ -310,16 +267,6 @@ impl Revised {
             public: self.settings.network == Network::Public,
             origins: texts(&self.settings.origins),
             deny_origins: texts(&self.settings.deny_origins),
-        }
-    }
-}
-
-impl RequestPattern {
-    fn for_host(&self) -> v1::RequestPattern {
-        v1::RequestPattern {
-            method: self.method.to_uppercase(),
-            url: self.url.clone(),
-            fields: self.fields.clone(),
         }
     }
 }

@@ -1,0 +1,162 @@
+//! How a rule matches an action.
+
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+use wildmatch::WildMatch;
+
+use crate::origin::{Origin, OriginPattern};
+use crate::v1::action::Kind;
+use crate::v1::{Binding, Element, form_field};
+
+/// What is absent matches anything.
+#[derive(Clone, Debug)]
+pub struct ActionPattern {
+    pub origin: Option<OriginPattern>,
+    pub verb: Option<Verb>,
+    pub role: Option<String>,
+    pub name: Option<String>,
+}
+
+/// What is done to one element or page. Filling a form is a verb for each of its fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Navigate,
+    Back,
+    Forward,
+    Reload,
+    Click,
+    Fill,
+    Select,
+    Press,
+    Scroll,
+    Dialog,
+    Hover,
+    Check,
+    Drag,
+    Wait,
+    OpenTab,
+    SelectTab,
+    CloseTab,
+    Upload,
+    Download,
+}
+
+/// One thing that an action does.
+pub(super) struct Step<'a> {
+    verb: Verb,
+    /// Where it leads, or else where it is done.
+    place: &'a str,
+    element: Option<&'a Element>,
+}
+
+impl ActionPattern {
+    pub(super) fn matches(&self, step: &Step<'_>) -> bool {
+        let is_on = |pattern: &OriginPattern| {
+            let origin = step.place.parse().ok().as_ref().and_then(Origin::of);
+            origin.is_some_and(|origin| pattern.matches(&origin))
+        };
+        let has_role = |role: &String| step.element.is_some_and(|it| like(role, &it.role));
+        let has_name = |name: &String| step.element.is_some_and(|it| like(name, &it.name));
+
+        self.verb.is_none_or(|verb| verb == step.verb)
+            && self.origin.as_ref().is_none_or(is_on)
+            && self.role.as_ref().is_none_or(has_role)
+            && self.name.as_ref().is_none_or(has_name)
+    }
+}
+
+impl Step<'_> {
+    /// Another way to do the same thing.
+    pub(super) fn twin(&self) -> Option<Self> {
+        let verb = twin(self.verb)?;
+        Some(Self { verb, ..*self })
+    }
+}
+
+pub(super) fn steps<'a>(kind: &'a Kind, binding: &'a Binding) -> impl Iterator<Item = Step<'a>> {
+    verbs(kind).into_iter().map(|(verb, index)| {
+        let element = binding.elements.get(index);
+        let place = kind
+            .url()
+            .or(element.map(|element| element.origin.as_str()));
+        Step {
+            verb,
+            place: place.unwrap_or(&binding.origin),
+            element,
+        }
+    })
+}
+
+/// Whether a rule's `role` or `name` matches the element's.
+pub fn like(pattern: &str, text: &str) -> bool {
+    WildMatch::new_case_insensitive(&as_read(pattern)).matches(&as_read(text))
+}
+
+/// One spelling for texts that a person reads alike, so that no rule misses its element over how
+/// either was encoded.
+fn as_read(text: &str) -> String {
+    let invisible = |c: &char| {
+        matches!(
+            c,
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'
+        )
+    };
+    let text: String = text.chars().filter(|c| !invisible(c)).nfkc().collect();
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Each thing that the action does, with the index of the element that it does it to.
+fn verbs(kind: &Kind) -> Vec<(Verb, usize)> {
+    let verb = match kind {
+        Kind::FillForm(form) => {
+            let verb = |field: &form_field::Kind| match field {
+                form_field::Kind::Fill(_) => Verb::Fill,
+                form_field::Kind::Select(_) => Verb::Select,
+                form_field::Kind::Check(_) => Verb::Check,
+            };
+            return form
+                .fields
+                .iter()
+                .filter_map(|field| field.kind.as_ref())
+                .map(verb)
+                .zip(0..)
+                .collect();
+        }
+        Kind::Fill(fill) if fill.submit => return vec![(Verb::Fill, 0), (Verb::Press, 0)],
+        Kind::Drag(_) => return vec![(Verb::Drag, 0), (Verb::Drag, 1)],
+        Kind::Navigate(_) => Verb::Navigate,
+        Kind::Back(_) => Verb::Back,
+        Kind::Forward(_) => Verb::Forward,
+        Kind::Reload(_) => Verb::Reload,
+        Kind::Click(_) => Verb::Click,
+        Kind::Fill(_) => Verb::Fill,
+        Kind::Select(_) => Verb::Select,
+        Kind::Press(_) => Verb::Press,
+        Kind::Scroll(_) => Verb::Scroll,
+        Kind::Dialog(_) => Verb::Dialog,
+        Kind::Hover(_) => Verb::Hover,
+        Kind::Check(_) => Verb::Check,
+        Kind::Wait(_) => Verb::Wait,
+        Kind::OpenTab(_) => Verb::OpenTab,
+        Kind::SelectTab(_) => Verb::SelectTab,
+        Kind::CloseTab(_) => Verb::CloseTab,
+        Kind::Upload(_) => Verb::Upload,
+        Kind::Download(_) => Verb::Download,
+    };
+    vec![(verb, 0)]
+}
+
+fn twin(verb: Verb) -> Option<Verb> {
+    match verb {
+        Verb::Press | Verb::Check | Verb::Select | Verb::Drag | Verb::Upload | Verb::Download => {
+            Some(Verb::Click)
+        }
+        Verb::OpenTab => Some(Verb::Navigate),
+        Verb::Click => Some(Verb::Check),
+        Verb::Navigate | Verb::Back | Verb::Forward | Verb::Reload | Verb::Fill | Verb::Scroll => {
+            None
+        }
+        Verb::Dialog | Verb::Hover | Verb::Wait | Verb::SelectTab | Verb::CloseTab => None,
+    }
+}

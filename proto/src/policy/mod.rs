@@ -1,0 +1,271 @@
+//! The one rule language, and the one function that decides by it.
+//!
+//! The broker asks it about each prepared action and held write. The host asks it about each
+//! request, and again before it runs anything, under the broker's policy narrowed by its own.
+
+mod action;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::action::{ActionPattern, Verb, like};
+pub use self::request::{Request, Source, changes_state};
+use crate::subject::Subject;
+use crate::v1::{BackgroundRequests, Binding, Effect, GateRules, RequestPattern};
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// For each thing that is done, the first that matches counts.
+    pub rules: Vec<Rule>,
+    /// A person is asked about gated actions.
+    pub asks_about_actions: bool,
+    /// A person is asked about the agent's writes.
+    pub holds_writes: bool,
+    pub approvals_cover_writes: bool,
+    pub dry_run: bool,
+    /// For the writes that a page makes by itself, where writes are held.
+    pub background: Ruling,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub ruling: Ruling,
+    pub pattern: Pattern,
+}
+
+#[derive(Clone, Debug)]
+pub enum Pattern {
+    Action(ActionPattern),
+    Request(RequestPattern),
+}
+
+/// From the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    #[default]
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Copy)]
+pub enum Question<'a> {
+    /// May this action run, or this held write go?
+    Prepared {
+        binding: &'a Binding,
+        effect: Effect,
+        /// The caller made a free action gated, which no rule undoes.
+        raised: bool,
+    },
+    /// May this request leave the browser?
+    Request(&'a Request<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Allow(Ground),
+    Ask(Ground),
+    /// It is recorded, and neither runs nor is put to a person.
+    DryRun,
+    Deny(Ground),
+}
+
+/// Why a decision is what it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    /// The number of the rule, counting from 1.
+    Rule(usize),
+    /// The request is no write.
+    Read,
+    /// The profile's `approval`.
+    Mode,
+    /// The caller asked for it.
+    Caller,
+    /// A person approved the action that caused the write.
+    Approval,
+    /// The page made the write by itself.
+    Background,
+}
+
+impl Policy {
+    pub fn decide(&self, question: Question<'_>) -> Decision {
+        match question {
+            Question::Prepared {
+                binding,
+                effect,
+                raised,
+            } => self.decide_prepared(binding, effect, raised),
+            Question::Request(request) => self.decide_request(request),
+        }
+    }
+
+    /// Whether a rule might ask about an action whose effect is not gated.
+    pub fn has_ask_rules(&self) -> bool {
+        self.rules.iter().any(|rule| rule.ruling == Ruling::Ask)
+    }
+
+    /// Whether a person could be asked about anything at all.
+    pub fn may_ask(&self) -> bool {
+        self.asks_about_actions || self.holds_writes || self.has_ask_rules()
+    }
+
+    /// Whether a rule may stop a request that is no write.
+    pub fn drops_requests(&self) -> bool {
+        self.request_patterns(Ruling::Deny).next().is_some()
+    }
+
+    /// Whether any request may be stopped.
+    pub fn stops_requests(&self) -> bool {
+        self.holds_writes || self.dry_run || self.drops_requests()
+    }
+
+    fn decide_prepared(&self, binding: &Binding, effect: Effect, raised: bool) -> Decision {
+        let kind = match binding.subject() {
+            Some(Subject::Action(kind)) => kind,
+            // The host has held it, and what the host narrows stays narrow.
+            Some(Subject::Write(_)) | None if self.dry_run => return Decision::DryRun,
+            Some(Subject::Write(_)) | None => return Decision::Ask(Ground::Mode),
+        };
+
+        let mut matches = Vec::new();
+        for step in action::steps(kind, binding) {
+            let first = |step: &action::Step<'_>| {
+                self.first_rule(
+                    |pattern| matches!(pattern, Pattern::Action(it) if it.matches(step)),
+                )
+            };
+            matches.push(first(&step));
+
+            // A rule that holds an action back also holds back the other ways to do the same thing.
+            let twin = step.twin().and_then(|twin| first(&twin));
+            matches.extend(twin.filter(|(ruling, _)| *ruling > Ruling::Allow).map(Some));
+        }
+
+        match strictest(&matches) {
+            Some((Ruling::Deny, rule)) => Decision::Deny(rule),
+            _ if self.dry_run && effect.is_gated() => Decision::DryRun,
+            Some((Ruling::Ask, _)) if self.dry_run => Decision::DryRun,
+            Some((Ruling::Ask, rule)) => Decision::Ask(rule),
+            _ if self.asks_about_actions && raised => Decision::Ask(Ground::Caller),
+            Some((Ruling::Allow, rule)) => Decision::Allow(rule),
+            None if self.asks_about_actions && effect.is_gated() => Decision::Ask(Ground::Mode),
+            None => Decision::Allow(Ground::Mode),
+        }
+    }
+
+    fn decide_request(&self, request: &Request<'_>) -> Decision {
+        let first = |method: &String| {
+            self.first_rule(
+                |pattern| matches!(pattern, Pattern::Request(it) if request.matches(it, method)),
+            )
+        };
+        let matches: Vec<_> = request.methods.iter().map(first).collect();
+
+        match (strictest(&matches), request.source) {
+            (Some((Ruling::Deny, rule)), _) => Decision::Deny(rule),
+            _ if !request.is_write() => Decision::Allow(Ground::Read),
+            (Some((Ruling::Allow, rule)), _) => Decision::Allow(rule),
+            _ if self.dry_run => Decision::DryRun,
+            (_, Source::Person) => Decision::Allow(Ground::Mode),
+            (Some((Ruling::Ask, rule)), _) => Decision::Ask(rule),
+            _ if !self.holds_writes => Decision::Allow(Ground::Mode),
+            (None, Source::ApprovedAction) if self.approvals_cover_writes => {
+                Decision::Allow(Ground::Approval)
+            }
+            (None, Source::ApprovedAction | Source::Agent) => Decision::Ask(Ground::Mode),
+            (None, Source::Page) => match self.background {
+                // A body that cannot be read might carry what the agent typed.
+                Ruling::Allow if !request.unreadable => Decision::Allow(Ground::Background),
+                Ruling::Allow | Ruling::Ask => Decision::Ask(Ground::Background),
+                Ruling::Deny => Decision::Deny(Ground::Background),
+            },
+        }
+    }
+
+    fn first_rule(&self, matches: impl Fn(&Pattern) -> bool) -> Option<(Ruling, usize)> {
+        let mut rules = self.rules.iter().zip(1..);
+        let (rule, number) = rules.find(|(rule, _)| matches(&rule.pattern))?;
+        Some((rule.ruling, number))
+    }
+
+    fn request_patterns(&self, ruling: Ruling) -> impl Iterator<Item = &RequestPattern> {
+        self.rules
+            .iter()
+            .filter_map(move |rule| match &rule.pattern {
+                Pattern::Request(pattern) if rule.ruling == ruling => Some(pattern),
+                Pattern::Request(_) | Pattern::Action(_) => None,
+            })
+    }
+}
+
+/// What the rules make of something that has several parts. One part is enough to hold it back, and
+/// it takes all of them to let it go.
+fn strictest(matches: &[Option<(Ruling, usize)>]) -> Option<(Ruling, Ground)> {
+    let (ruling, number) = matches.iter().copied().max()??;
+    let decides = ruling > Ruling::Allow || !matches.contains(&None);
+    decides.then_some((ruling, Ground::Rule(number)))
+}
+
+impl fmt::Display for Ground {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Rule(number) => return write!(formatter, "Rule {number}"),
+            Self::Read => "The request's method",
+            Self::Mode => "The key `approval`",
+            Self::Caller => "The caller's `effect`",
+            Self::Approval => "An earlier approval",
+            Self::Background => "The key `background_requests`",
+        })
+    }
+}
+
+/// The part of a policy that a host enforces.
+impl From<&Policy> for GateRules {
+    fn from(policy: &Policy) -> Self {
+        let background = match policy.background {
+            Ruling::Allow => BackgroundRequests::Pass,
+            Ruling::Ask => BackgroundRequests::Hold,
+            Ruling::Deny => BackgroundRequests::Drop,
+        };
+        Self {
+            hold: policy.holds_writes,
+            approved_actions_cover: policy.approvals_cover_writes,
+            dry_run: policy.dry_run,
+            safe_requests: policy.request_patterns(Ruling::Allow).cloned().collect(),
+            drop_requests: policy.request_patterns(Ruling::Deny).cloned().collect(),
+            background: background.into(),
+        }
+    }
+}
+
+impl From<GateRules> for Policy {
+    fn from(gate: GateRules) -> Self {
+        let background = match gate.background() {
+            BackgroundRequests::Pass | BackgroundRequests::Unspecified => Ruling::Allow,
+            BackgroundRequests::Hold => Ruling::Ask,
+            BackgroundRequests::Drop => Ruling::Deny,
+        };
+        let rule = |ruling| {
+            move |pattern| Rule {
+                ruling,
+                pattern: Pattern::Request(pattern),
+            }
+        };
+        let dropped = gate.drop_requests.into_iter().map(rule(Ruling::Deny));
+        let safe = gate.safe_requests.into_iter().map(rule(Ruling::Allow));
+
+        Self {
+            rules: dropped.chain(safe).collect(),
+            asks_about_actions: false,
+            holds_writes: gate.hold,
+            approvals_cover_writes: gate.approved_actions_cover,
+            dry_run: gate.dry_run,
+            background,
+        }
+    }
+}
