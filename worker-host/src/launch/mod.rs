@@ -2,6 +2,7 @@
 
 mod executable;
 mod flags;
+pub(crate) mod preferences;
 pub(crate) mod process;
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -57,6 +58,11 @@ impl Launch {
             chromium_sandbox: chromium_sandbox_possible(),
             webgl: false,
         }
+    }
+
+    /// Holds the preferences for a profile that the sandbox keeps in memory.
+    pub(crate) fn profile_template(&self) -> PathBuf {
+        self.folder.join("template")
     }
 
     /// Whether the profile is empty, and goes with the browser's folder.
@@ -136,6 +142,12 @@ impl Browser {
         let home = launch.folder.join("home");
         let writable = [&home, &launch.profile, &launch.folder.join(DOWNLOADS)];
         writable.iter().try_for_each(std::fs::create_dir_all)?;
+        if launch.sandbox.is_some() && launch.has_blank_profile() {
+            preferences::write(&launch.profile_template())?;
+        } else {
+            preferences::write(&launch.profile)?;
+        }
+
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let channel = vec![theirs.try_clone()?.into(), theirs.into()];

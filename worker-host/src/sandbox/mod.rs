@@ -112,6 +112,10 @@ impl Sandbox {
                 // Chromium syncs dozens of new databases before its first page, and none of them is
                 // to be kept.
                 command.arg("--tmpfs").arg(own);
+                let file = crate::launch::preferences::FILE;
+                command
+                    .arg("--ro-bind")
+                    .args([launch.profile_template().join(file), own.join(file)]);
             } else {
                 command.arg("--bind").args([own, own]);
             }

@@ -7,6 +7,7 @@ mod gate;
 mod launch;
 mod lossy_site;
 mod profiles;
+mod quiet;
 mod rig;
 mod sessions;
 mod writes;
