@@ -28,9 +28,23 @@ const SLOP_PIXELS = 8;
  * @param {AbortSignal} signal
  */
 export function steer(session_id, surface, signal) {
-  const send = sender(session_id, signal);
+  const { send: enqueue, trustFocus } = sender(session_id, signal);
+  const { keyboard } = surface;
+
+  /** @type {Send} */
+  const send = (input) => {
+    // A phone's keyboard holds an unfinished word back. It must be sent before the focus moves.
+    const movesOn =
+      "pointer" in input ? input.pointer.phase === "POINTER_PHASE_DOWN" : "key" in input && input.key.down;
+    if (movesOn) finishComposing(keyboard, enqueue);
+    enqueue(input);
+  };
   followPointer(surface, send, signal);
   followKeys(surface, send, signal);
+  keyboard.addEventListener("focus", trustFocus, { signal });
+  // What is left of a word must not be sent in the next takeover.
+  signal.addEventListener("abort", () => (keyboard.value = ""));
+
   return {
     answerDialog: (/** @type {boolean} */ accept_dialog) => send({ accept_dialog }),
     goBack: () => send({ key: { down: true, key: "BrowserBack", code: "", key_code: 0, modifiers: 0 } }),
@@ -38,14 +52,21 @@ export function steer(session_id, surface, signal) {
 }
 
 /**
- * Keeps one call in flight, so that input arrives in order. Nothing is sent twice, and what was queued behind a
- * failure is dropped: the rest of a password must not land wherever the focus is by then.
- * @type {(session_id: string, signal: AbortSignal) => Send}
+ * Keeps one call in flight, so that input arrives in order. Nothing is sent twice. Once some input is lost, nothing is
+ * typed until the person has chosen a field again: the rest of a password must not land wherever the focus is by then.
+ * @type {(session_id: string, signal: AbortSignal) => { send: Send, trustFocus: () => void }}
  */
 function sender(session_id, signal) {
   /** @type {HumanInput[]} */
   const queue = [];
   let busy = false;
+  let focusInDoubt = false;
+
+  /** @param {string} why */
+  const lose = (why) => {
+    focusInDoubt = true;
+    if (!signal.aborted) toast(`${why} Click the field again before you type on.`);
+  };
   const drain = async () => {
     busy = true;
     try {
@@ -56,19 +77,46 @@ function sender(session_id, signal) {
       }
     } catch (error) {
       queue.length = 0;
-      if (!signal.aborted) toast(`Some of your input may not have reached the page. ${Refusal.from(error).message}`);
+      lose(`Some of your input may not have reached the page. ${Refusal.from(error).message}`);
     }
     busy = false;
   };
-  return (input) => {
+
+  /** @type {Send} */
+  const send = (input) => {
     const last = queue.at(-1);
     const [before, now] = [last, input].map((one) => (one && "pointer" in one ? one.pointer : undefined));
+    const types = "text" in input || ("key" in input && input.key.down && input.key.key !== "BrowserBack");
+    if (types && focusInDoubt) return lose("That was not typed, since earlier input was lost.");
+    if (now?.phase === "POINTER_PHASE_DOWN") focusInDoubt = false;
+
     const hovering = now?.phase === "POINTER_PHASE_MOVE" && before?.phase === now.phase && !now.buttons;
     if (hovering) queue.pop();
     if (queue.length < BACKLOG) queue.push(input);
-    else toast("The page is not keeping up, so some of your input was dropped.");
+    else lose("The page is not keeping up, so some of your input was dropped.");
     if (!busy) void drain();
   };
+  return { send, trustFocus: () => (focusInDoubt = false) };
+}
+
+/**
+ * Sends the text that an input method has put into the keyboard's field, and empties that.
+ * @type {(keyboard: HTMLTextAreaElement, send: Send, text?: string) => void}
+ */
+function sendText(keyboard, send, text = keyboard.value) {
+  keyboard.value = "";
+  if (text.length > PASTE_CHARACTERS) toast(`That is too long to paste. The most is ${PASTE_CHARACTERS} characters.`);
+  else if (text) send({ text: text.toWellFormed() });
+}
+
+/** @type {(keyboard: HTMLTextAreaElement, send: Send) => void} */
+function finishComposing(keyboard, send) {
+  if (!keyboard.value) return;
+  // Losing the focus makes the input method let go of the word, which it would else enter again.
+  const wasFocused = document.activeElement === keyboard;
+  keyboard.blur();
+  sendText(keyboard, send);
+  if (wasFocused) keyboard.focus({ preventScroll: true });
 }
 
 /** @type {(surface: Surface, send: Send, signal: AbortSignal) => void} */
@@ -149,12 +197,6 @@ function followKeys({ keyboard }, send, signal) {
   /** @type {(down: boolean, event: KeyboardEvent) => void} */
   const key = (down, event) =>
     send({ key: { down, key: event.key, code: event.code, key_code: event.keyCode, modifiers: modifiers(event) } });
-  /** @param {string} text */
-  const insert = (text) => {
-    if (text.length > PASTE_CHARACTERS) toast(`That is too long to paste. The most is ${PASTE_CHARACTERS} characters.`);
-    else if (text) send({ text: text.toWellFormed() });
-    keyboard.value = "";
-  };
 
   on("keydown", (event) => {
     const command = (event.ctrlKey || event.metaKey) && !event.altKey;
@@ -174,10 +216,10 @@ function followKeys({ keyboard }, send, signal) {
   });
   on("paste", (event) => {
     event.preventDefault();
-    insert(event.clipboardData?.getData("text/plain") ?? "");
+    sendText(keyboard, send, keyboard.value + (event.clipboardData?.getData("text/plain") ?? ""));
   });
-  on("input", (event) => (event instanceof InputEvent && event.isComposing) || insert(keyboard.value));
-  on("compositionend", () => insert(keyboard.value));
+  on("input", (event) => (event instanceof InputEvent && event.isComposing) || sendText(keyboard, send));
+  on("compositionend", () => sendText(keyboard, send));
 }
 
 /** @param {MouseEvent | KeyboardEvent} event */

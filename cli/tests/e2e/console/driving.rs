@@ -440,3 +440,29 @@ async fn keys_that_were_meant_for_the_page_work_nothing_once_the_takeover_has_en
     person.type_text("1").await;
     person.sees("Nothing is waiting for you").await;
 }
+
+#[tokio::test]
+async fn a_word_that_is_still_being_composed_stays_in_its_field_when_the_person_taps_another() {
+    let world = Deployment::start("").await;
+    let page = "<style>input { position: fixed; left: 0; width: 100%; background: #0f0 }</style>\
+        <input type=password style='top:0;height:55%' oninput=\"record('password-' + value)\">\
+        <input style='top:55%;height:45%' onfocus=\"record('left')\" oninput=\"record('name-' + value)\">";
+    let session = world.open(page).await;
+    let person = Person::signed_in(&world, &[session.id()]).await;
+    person.press("Take over").await;
+    person.sees("You drive").await;
+    person.sees_colour(1).await;
+
+    let (x, y) = person.middle_of_page().await;
+    person.click((x, y - 40.0)).await;
+    let composing = json!({ "text": "tulip", "selectionStart": 5, "selectionEnd": 5 });
+    person.send("Input.imeSetComposition", composing).await;
+    person.click((x, y + 100.0)).await;
+    person.type_text("d").await;
+
+    let heard = async || Some(world.site.records()).filter(|records| records.len() >= 3);
+    let mut records = eventually("both fields had their text", heard).await;
+    records.sort();
+    assert_eq!(records, ["left", "name-d", "password-tulip"]);
+    person.met_no_fault();
+}
