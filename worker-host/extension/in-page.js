@@ -22,7 +22,7 @@ export function watchdog() {
   };
   world.countersignLeave = () => {
     yieldToPerson(true);
-    world.countersign?.call("unveil", null);
+    world.countersign?.call("unmaskSecrets", null);
     world.countersign?.retire();
   };
   /** @param {Event} event */

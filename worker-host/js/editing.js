@@ -1,7 +1,9 @@
 // Gets fields ready for trusted input, and reads back what they made of it.
 
+import { spreadOver } from "./codes.js";
 import { Refusal, attribute, contains, findAll, focused, is, isShown, isTag, lineage, rootOf } from "./dom.js";
 import { STEPPED_INPUTS, boxesFrom, isFillable, isSecret, isTextControl, placeholders, valueOf } from "./fields.js";
+import { expectLines } from "./lines.js";
 import { describe, nameOf } from "./names.js";
 import { refOf } from "./refs.js";
 import { CHECKABLE, EDITABLE, checkedState, isDisabled, isDropDown, isEditor, roleOf } from "./roles.js";
@@ -139,6 +141,7 @@ export function beginFill(element, text) {
   }
   if (isTextControl(element)) element.select();
   else getSelection()?.selectAllChildren(element);
+  expectLines(element, text);
   return boxes > 1 && text.length > 1 ? "type" : "insert";
 }
 
@@ -181,7 +184,8 @@ export function acceptedValue(input, text) {
  * @returns {{held: "exactly" | "reformatted" | "no", shown: string, empty: boolean}}
  */
 export function compareValue(element, text, read) {
-  const boxes = text.length > 1 ? boxesFrom(element).slice(0, text.length) : [];
+  const spread = spreadOver(element, text);
+  const boxes = spread.length === 0 && text.length > 1 ? boxesFrom(element).slice(0, text.length) : spread;
   const value =
     boxes.length > 0 ? boxes.map((box) => box.value).join("") : (read ?? valueOf(element, roleOf(element)) ?? "");
   const wanted = isTag(element, "input") && STEPPED_INPUTS.has(element.type) ? acceptedValue(element, text) : text;

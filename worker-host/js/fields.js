@@ -1,5 +1,6 @@
 // Form fields: their labels, their values, and which of them hold secrets.
 
+import { isCodeBox } from "./codes.js";
 import { namesSecret } from "./credentials.js";
 import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
 import { CHECKABLE, TEXT_ROLES, checkedState, isEditor, setOf } from "./roles.js";
@@ -69,6 +70,12 @@ export function keepSecret(element) {
 
 /** @param {Element} element */
 export function isSecret(element) {
+  // Asked first, since it also takes note of the other boxes.
+  return isCodeBox(element) || isSecretByItself(element);
+}
+
+/** @param {Element} element */
+export function isSecretByItself(element) {
   if (secretFields.has(element)) return true;
   if (!isTextControl(element)) return false;
   const hints = ["name", "id", "aria-label", "placeholder"].map((name) => attribute(element, name) ?? "");

@@ -30,7 +30,7 @@ import { hasRef } from "./refs.js";
 import { roleOf, statesOf } from "./roles.js";
 import { editsSecretInPart, noteSecret } from "./secrets.js";
 import { quote } from "./text.js";
-import { selectsSecret } from "./veil.js";
+import { selectsSecret } from "./mask.js";
 
 /**
  * @typedef {object} Order What the worker host announces.

@@ -20,11 +20,11 @@ import { amounts, pinnedText } from "./evidence.js";
 import { blockingButton, boundFacts } from "./facts.js";
 import { keepSecret } from "./fields.js";
 import { arm, disarm, install, isDragging, read, retirement, yieldToPerson } from "./guard.js";
+import { exposure, markSecrets, maskSecrets, unmaskSecrets } from "./mask.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
 import { currentOutline, forgetOutline } from "./reuse.js";
-import { blotSpelledOut } from "./secrets.js";
+import { followSpreadSecrets } from "./secrets.js";
 import { readable } from "./snapshot.js";
-import { exposure, markSecrets, unveil, veil } from "./veil.js";
 
 /**
  * Lets a function of an element be called with a ref.
@@ -104,8 +104,8 @@ const methods = {
   yieldToPerson,
   exposure,
   markSecrets,
-  veil,
-  unveil,
+  maskSecrets,
+  unmaskSecrets,
 };
 
 export const entryPoint = {
@@ -118,7 +118,7 @@ export const entryPoint = {
     beginPass();
     // Most other calls hand in nodes, mark secrets or act.
     if (!["title", "census", "adoptListeners", "outline"].includes(method)) forgetOutline();
-    blotSpelledOut();
+    followSpreadSecrets();
     if (given) continueNumbering(given);
     try {
       const value = await /** @type {(...parameters: unknown[]) => unknown} */ (methods[method])(...parameters);

@@ -1,7 +1,8 @@
 // Follows what is typed into secret fields, so that no edit and no echo gives a part of it away.
 
+import { enteredCodes, spreadOver } from "./codes.js";
 import { isConnected, isTag, lineage } from "./dom.js";
-import { isSecret, isTextControl, valueOf } from "./fields.js";
+import { isSecret, isTextControl, secretFields, valueOf } from "./fields.js";
 import { roleOf } from "./roles.js";
 import { blottedText } from "./text.js";
 
@@ -9,8 +10,10 @@ import { blottedText } from "./text.js";
 const keyed = /** @type {WeakMap<Element, string>} */ (new WeakMap());
 /** @type {Element | null} The field that the current key may edit. */
 let editing = null;
-/** @type {WeakRef<Element> | undefined} */
+/** @type {{field: WeakRef<Element>, text: string} | undefined} The last secret, and where it went. */
 let lastTyped;
+/** @type {string[]} */
+let reportedCodes = [];
 
 /**
  * The value that the worker host must mask from now on, whoever typed it.
@@ -18,8 +21,32 @@ let lastTyped;
  */
 export function noteSecret(field) {
   if (!isSecret(field)) return undefined;
-  lastTyped = new WeakRef(field);
-  return valueOf(field, roleOf(field))?.slice(0, 16_384);
+
+  // The worker host lets a value replace the one it extends, which is right only within a field.
+  if (lastTyped?.field.deref() !== field) globalThis.countersignReport?.(JSON.stringify({ newSecret: true }));
+  reportCodes();
+
+  const text = valueOf(field, roleOf(field))?.slice(0, 16_384);
+  lastTyped = { field: new WeakRef(field), text: text ?? "" };
+  return text;
+}
+
+/** Follows a secret that the page has taken apart, where the worker host would not recognise it. */
+export function followSpreadSecrets() {
+  reportCodes();
+
+  const field = lastTyped?.field.deref();
+  if (!lastTyped || !field || !isConnected(field)) return;
+  for (const part of spreadOver(field, lastTyped.text)) secretFields.add(part);
+  blotSpelledOut(field);
+}
+
+/** No single box has the whole code, which the page may yet repeat or send. */
+function reportCodes() {
+  const codes = enteredCodes();
+  for (const secret of codes.filter((code) => !reportedCodes.includes(code)))
+    globalThis.countersignReport?.(JSON.stringify({ secret, newSecret: true }));
+  reportedCodes = codes;
 }
 
 /**
@@ -39,10 +66,12 @@ export function editsSecretInPart(event, field) {
   return editing === null;
 }
 
-/** A widget for a code may draw each character in a box of its own, where the worker host would not recognise it. */
-export function blotSpelledOut() {
-  const field = lastTyped?.deref();
-  const value = field && isConnected(field) && valueOf(field, "textbox");
+/**
+ * A widget for a code may draw each character as text in a box of its own.
+ * @param {Element} field
+ */
+function blotSpelledOut(field) {
+  const value = valueOf(field, "textbox");
   if (!value || value.length < 4) return;
   const walker = document.createTreeWalker(lineage(field).slice(0, 4).at(-1) ?? field, NodeFilter.SHOW_TEXT);
   const boxes = [];

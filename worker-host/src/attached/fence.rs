@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use countersign_proto::origin::Origin;
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use url::{Host, Url};
 
-use crate::cdp::{self, Connection, Session, SessionId};
+use crate::cdp::{self, Connection, Ignored, Reply, Session, SessionId};
 use crate::driver::TargetHook;
 use crate::egress::{Egress, Network};
 
@@ -144,13 +145,25 @@ impl TargetHook for Fence {
         if kind == "worker" {
             return Ok(());
         }
-        // A service worker would make the page's requests where they cannot be seen.
-        session.send_raw("Network.setBypassServiceWorker", json!({"bypass": true}));
-        if kind == "page" {
-            session.send_raw("Page.setPrerenderingAllowed", json!({"isAllowed": false}));
-        }
+        // A paused target does not answer these, so `confirm` asks again.
+        drop(close_detours(session, kind));
         session.send_raw("Fetch.enable", json!({})).await.map(drop)
     }
+
+    async fn confirm(&self, session: &Session, kind: &str) -> Result<(), cdp::Error> {
+        if kind == "worker" {
+            return Ok(());
+        }
+        try_join_all(close_detours(session, kind)).await.map(drop)
+    }
+}
+
+/// A service worker or a prerendered page would make requests where they cannot be seen.
+fn close_detours(session: &Session, kind: &str) -> Vec<Reply<Ignored>> {
+    let bypass = session.send_raw("Network.setBypassServiceWorker", json!({"bypass": true}));
+    let prerendering = (kind == "page")
+        .then(|| session.send_raw("Page.setPrerenderingAllowed", json!({"isAllowed": false})));
+    [bypass].into_iter().chain(prerendering).collect()
 }
 
 fn answer(session: &Session, request_id: &str, verdict: Result<(), &str>) {

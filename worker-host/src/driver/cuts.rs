@@ -38,12 +38,7 @@ pub(super) fn finish(text: &mut String, mask: &Mask) {
             finished += kept;
             break;
         };
-        match mask
-            .spellings()
-            .iter()
-            .filter_map(|secret| start_across(kept, overhang, secret))
-            .min()
-        {
+        match secret_across(kept, overhang, mask) {
             Some(start) => finished.extend([&kept[..start], MASK, "…"]),
             None => finished.extend([kept, "…"]),
         }
@@ -51,7 +46,21 @@ pub(super) fn finish(text: &mut String, mask: &Mask) {
     *text = finished;
 }
 
-/// Where in `kept` a secret starts that goes on in `overhang`.
+/// Where in `kept` the first secret starts that goes on in `overhang`.
+fn secret_across(kept: &str, overhang: &str, mask: &Mask) -> Option<usize> {
+    let joined = [kept, overhang].concat();
+    let whole = mask
+        .occurrences(&joined)
+        .filter(|found| found.start < kept.len() && kept.len() < found.end)
+        .map(|found| found.start);
+
+    // Only a long one can reach beyond the overhang, less a character that its end has split.
+    let long = mask.longer_than(OVERHANG - 4);
+    let unfinished = long.filter_map(|secret| start_across(kept, overhang, secret));
+    whole.chain(unfinished).min()
+}
+
+/// Where in `kept` this secret starts, if it goes on as far as `overhang` shows.
 fn start_across(kept: &str, overhang: &str, secret: &str) -> Option<usize> {
     // The overhang's own end may have split a character.
     let seen = overhang
@@ -78,7 +87,7 @@ mod tests {
         let (mut redactor, long) = (Redactor::default(), "key-".repeat(200));
         ["tulip 93 xq", &long]
             .iter()
-            .for_each(|secret| redactor.add_filled(secret));
+            .for_each(|secret| redactor.add_filled(secret).unwrap());
         for (kept, overhang, expected) in [
             ("It is tulip", " 93 xq, then", "It is [secret]… end"),
             ("It is tulip", " 93 x", "It is tulip… end"),

@@ -20,7 +20,7 @@ use crate::cdp::Session;
 /// at the agent's cost.
 const INTERVAL: Duration = Duration::from_millis(50);
 /// Between pictures that have to be taken one by one, with secrets blotted out.
-const VEILED_INTERVAL: Duration = Duration::from_millis(250);
+const MASKED_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none
 /// after this is dropped.
@@ -127,7 +127,10 @@ impl Screencast {
             ));
         }
         // A person who drives sees what they type. One who only watches sees no secret.
-        if self.driver.read(|state| state.human) || self.driver.mask().is_empty() {
+        if self
+            .driver
+            .read(|state| state.human || !state.redactor.is_in_use())
+        {
             self.owed = false;
             if let Some(frame) = &painted {
                 self.jpeg = STANDARD.decode(&frame.data).ok()?.into();
@@ -135,7 +138,7 @@ impl Screencast {
         } else {
             self.owed |= painted.is_some();
             if self.owed && !blocked {
-                self.jpeg = self.veiled_picture(subject.tab).await.unwrap_or_default();
+                self.jpeg = self.masked_picture(subject.tab).await.unwrap_or_default();
                 self.owed = self.jpeg.is_empty();
             }
         }
@@ -178,8 +181,8 @@ impl Screencast {
         self.caption = Caption::default();
     }
 
-    async fn veiled_picture(&self, tab: TabId) -> Option<Bytes> {
-        sleep(VEILED_INTERVAL).await;
+    async fn masked_picture(&self, tab: TabId) -> Option<Bytes> {
+        sleep(MASKED_INTERVAL).await;
         let page = self
             .driver
             .page(

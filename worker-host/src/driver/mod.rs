@@ -65,6 +65,12 @@ pub trait TargetHook: Send + Sync {
     /// Runs for each tab, out-of-process frame and worker, which stays paused unless this succeeds.
     /// A paused target answers only the commands that the browser process handles.
     async fn attached(&self, session: &cdp::Session, kind: &str) -> Result<(), cdp::Error>;
+
+    /// Runs once the target does, for what only its own process can answer. If either step fails,
+    /// the target's tab cannot be used for as long as the target lives.
+    async fn confirm(&self, _session: &cdp::Session, _kind: &str) -> Result<(), cdp::Error> {
+        Ok(())
+    }
 }
 
 struct Shared {
@@ -84,6 +90,13 @@ struct Shared {
 impl Driver {
     /// Takes over a browser. When this returns it has a tab, and the hook holds in every tab.
     pub async fn start(connection: cdp::Connection, options: Options) -> Result<Self, Failure> {
+        let driver = Self::listen(connection, options);
+        driver.attach().await?;
+        Ok(driver)
+    }
+
+    /// The first half of [`Driver::start`], which sends nothing to the browser.
+    pub(crate) fn listen(connection: cdp::Connection, options: Options) -> Self {
         let driver = Self(Arc::new(Shared {
             state: Mutex::new(State::new(options.policy)),
             changed: Notify::new(),
@@ -100,11 +113,15 @@ impl Driver {
                 browser::on_event(&Self(shared), event);
             }
         });
-        driver.0.tabs.start().await?;
-        let budget = Budget::new(driver.read(|state| state.limits.action), Default::default());
-        driver.selected_page(&budget).await?;
-        driver.hooked(&budget, |_| true).await?;
-        Ok(driver)
+        driver
+    }
+
+    /// The second half of [`Driver::start`].
+    pub(crate) async fn attach(&self) -> Result<(), Failure> {
+        self.0.tabs.start().await?;
+        let budget = Budget::new(self.read(|state| state.limits.action), Default::default());
+        self.selected_page(&budget).await?;
+        self.hooked(&budget, |_| true).await
     }
 
     pub fn set_policy(&self, policy: v1::SessionPolicy) {
@@ -117,6 +134,7 @@ impl Driver {
         self.update(|state| {
             state.controller_generation += 1;
             state.human = human;
+            state.redactor.finish_typing();
             state.snapshots.forget();
             let worlds = state
                 .tabs

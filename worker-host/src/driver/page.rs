@@ -118,27 +118,6 @@ impl Driver {
         Ok(self.page(tab, budget)?)
     }
 
-    /// Waits until the hook holds in all that was running in the chosen tabs when they were
-    /// attached.
-    pub(super) async fn hooked(
-        &self,
-        budget: &Budget,
-        chosen: impl Fn(TabId) -> bool,
-    ) -> Result<(), Failure> {
-        let hooked = self.until(|state| {
-            state
-                .tabs
-                .iter()
-                .all(|tab| tab.unhooked == 0 || !chosen(tab.id))
-                .then_some(())
-        });
-        tokio::select! {
-            biased;
-            hooked = budget.limit(hooked) => hooked,
-            () = self.0.connection.closed() => Err(cdp::Error::Closed.into()),
-        }
-    }
-
     pub(super) async fn open_tab(&self, budget: &Budget) -> Result<TabId, Failure> {
         let target = budget.limit(self.0.tabs.open()).await??;
         let attached = self.until(|state| {
@@ -148,16 +127,19 @@ impl Driver {
                 .find(|tab| tab.main_frame == target)
                 .map(|tab| tab.id)
         });
-        tokio::select! {
-            tab = budget.limit(attached) => tab,
-            () = self.0.connection.closed() => Err(cdp::Error::Closed.into()),
-        }
+        let tab = tokio::select! {
+            tab = budget.limit(attached) => tab?,
+            () = self.0.connection.closed() => return Err(cdp::Error::Closed.into()),
+        };
+        self.hooked(budget, |other| other == tab).await?;
+        Ok(tab)
     }
 
     pub(super) fn page(&self, tab: TabId, budget: &Budget) -> Result<Page, Stop> {
         if self.0.connection.is_closed() {
             return Err(cdp::Error::Closed.into());
         }
+        self.read(|state| state.redactor.check())?;
         let session = self
             .read(|state| state.tab(tab).map(|tab| tab.session.clone()))
             .ok_or(Stop::TabClosed)?;
@@ -389,6 +371,9 @@ impl Page {
         };
         if tab.crashed {
             return Some(cdp::Error::Crashed.into());
+        }
+        if let Some(failure) = tab.hook_failure() {
+            return Some(failure.into());
         }
         // Tabs that share a process are all blocked by a dialog in one of them.
         let others = state

@@ -30,12 +30,14 @@ const MODULES: &[&str] = &[
     include_str!("../../js/money.js"),
     include_str!("../../js/evidence.js"),
     include_str!("../../js/aim.js"),
+    include_str!("../../js/codes.js"),
+    include_str!("../../js/lines.js"),
     include_str!("../../js/editing.js"),
     include_str!("../../js/pickers.js"),
     include_str!("../../js/secrets.js"),
     include_str!("../../js/guard.js"),
     include_str!("../../js/chooser.js"),
-    include_str!("../../js/veil.js"),
+    include_str!("../../js/mask.js"),
     include_str!("../../js/main.js"),
 ];
 
@@ -190,5 +192,19 @@ mod tests {
             }
         }
         assert!(names.contains(&Some("outline")));
+    }
+
+    /// Each module passes the type checker alone, and the joined script would not load.
+    #[test]
+    fn no_variable_has_the_name_of_another_modules_variable_or_function() {
+        let mut names = HashSet::new();
+        for line in SOURCE.lines() {
+            let declared = ["const ", "let ", "function ", "async function "]
+                .iter()
+                .find_map(|keyword| line.strip_prefix(keyword)?.split([' ', '(', ';']).next());
+            if let Some(name) = declared.filter(|name| !name.starts_with(['[', '{'])) {
+                assert!(names.insert(name), "{name} is declared twice");
+            }
+        }
     }
 }

@@ -1,20 +1,44 @@
 //! The input of a person who has taken over.
+//!
+//! Chromium takes the pointer, keys and inserted text to a page by different routes, and picks the
+//! frame for a key as it is sent. So whatever types waits until all before it has been handled, or
+//! it could land in the field that had the focus before.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::keys::{CONTROL, META};
 use countersign_proto::v1::human_input::Kind;
 use countersign_proto::v1::{self, KeyInput, PointerInput, PointerPhase, Reason};
-use futures_util::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Driver;
 use super::page::{Budget, Page, Stop};
+use crate::cdp::{Ignored, Reply, Session};
 
-const INPUT_PATIENCE: Duration = Duration::from_secs(1);
-const YIELD_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a batch waits for its last input, which keeps input from piling up.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long frames in other processes may take to hear of the person, and of a new focus.
+const YIELD_TIMEOUT: Duration = Duration::from_secs(3);
+const FOCUS_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Resolves once the page has answered a command.
+type Answered = Shared<BoxFuture<'static, ()>>;
+
+/// What a tab may not have handled yet. It outlasts a batch, since the next may follow at once.
+#[derive(Clone, Default)]
+pub(super) struct InFlight {
+    /// The news that a person drives. Until it has that, the guard swallows their input.
+    handover: Option<Answered>,
+    button: Option<Answered>,
+    typing: Option<Answered>,
+    /// A click or Tab may have sent the focus to another frame.
+    focus_moved: bool,
+}
 
 impl Driver {
     /// Passes a person's input to the selected tab.
@@ -26,45 +50,36 @@ impl Driver {
             ));
         }
         let page = self.selected_page(budget).await?;
-        // Input takes another road into the page, and a guard that has not heard of the person
-        // would swallow it.
-        let yielded = join_all(self.update(|state| std::mem::take(&mut state.yielding)));
-        let _ = timeout(YIELD_PATIENCE, page.wait(yielded)).await;
-        let prompt = page.read(|tab| {
-            tab.dialog
-                .as_ref()
-                .map(|dialog| dialog.shown.default_prompt.clone())
-        })?;
+
+        let yielding = self.update(|state| std::mem::take(&mut state.yielding));
+        if !yielding.is_empty() {
+            let handover = answered(ping(&page.session));
+            page.update(|tab| tab.in_flight.handover = Some(handover));
+            let _ = timeout(YIELD_TIMEOUT, page.wait(join_all(yielding))).await;
+        }
+
         let mut last = None;
-        let mut pointing = false;
         for kind in inputs.iter().filter_map(|input| input.kind.as_ref()) {
-            // Chromium hit-tests the pointer first, so a key could overtake the click that gives it
-            // its field.
-            let was_pointing = std::mem::replace(&mut pointing, matches!(kind, Kind::Pointer(_)));
-            if let Some(reply) = last.take_if(|_| was_pointing && !pointing) {
-                let _ = timeout(INPUT_PATIENCE, page.wait(reply)).await;
-            }
-            let (method, parameters) = match kind {
-                Kind::Pointer(pointer) => ("Input.dispatchMouseEvent", pointer_event(pointer)),
+            budget.check()?;
+            last = match kind {
+                Kind::Pointer(pointer) => Some(page.point(pointer).await?),
                 Kind::Key(key) if key.key == "BrowserBack" => {
                     if key.down {
                         self.go_back(&page).await?;
                     }
-                    continue;
+                    None
                 }
-                Kind::Key(key) => ("Input.dispatchKeyEvent", key_event(key)),
-                Kind::Text(text) => ("Input.insertText", json!({ "text": text })),
+                Kind::Key(key) => Some(page.press_key(key).await?),
+                Kind::Text(text) => Some(page.insert_text(text).await?),
                 Kind::AcceptDialog(accept) => {
-                    let answer = json!({"accept": accept, "promptText": prompt.as_deref().unwrap_or_default()});
-                    ("Page.handleJavaScriptDialog", answer)
+                    page.close_dialog(*accept).await?;
+                    None
                 }
             };
-            last = Some(page.session.send_raw(method, parameters));
         }
-        // Only to keep input from piling up. A page that is busy or shows a dialog must not stop
-        // the person.
-        if let Some(reply) = last {
-            let _ = timeout(INPUT_PATIENCE, page.wait(reply)).await;
+
+        if let Some(last) = last {
+            let _ = timeout(BATCH_TIMEOUT, page.wait(last)).await;
         }
         Ok(())
     }
@@ -93,6 +108,119 @@ impl Driver {
         }
         Ok(())
     }
+}
+
+impl Page {
+    async fn point(&self, pointer: &PointerInput) -> Result<Answered, Stop> {
+        let clicks = matches!(pointer.phase(), PointerPhase::Down | PointerPhase::Up);
+        if clicks {
+            let handover = self.read(|tab| tab.in_flight.handover.clone())?;
+            self.await_handled([handover]).await?;
+        }
+
+        let event = pointer_event(pointer);
+        let sent = answered(self.session.send_raw("Input.dispatchMouseEvent", event));
+        if clicks {
+            self.update(|tab| {
+                tab.in_flight.button = Some(sent.clone());
+                tab.in_flight.focus_moved = true;
+            });
+        }
+        Ok(sent)
+    }
+
+    async fn press_key(&self, key: &KeyInput) -> Result<Answered, Stop> {
+        if key.down {
+            self.await_focus().await?;
+        }
+
+        let sent = answered(
+            self.session
+                .send_raw("Input.dispatchKeyEvent", key_event(key)),
+        );
+        if key.down {
+            self.update(|tab| {
+                tab.in_flight.typing = Some(sent.clone());
+                tab.in_flight.focus_moved = key.key == "Tab";
+            });
+        }
+        Ok(sent)
+    }
+
+    async fn insert_text(&self, text: &str) -> Result<Answered, Stop> {
+        self.await_focus().await?;
+        // Chromium ignores keys under a dialog, but keeps text for whatever has the focus next.
+        if self.read(|tab| tab.dialog.is_some())? {
+            let message =
+                "The text was not typed, since the page shows a dialog. Answer that first.";
+            return Err(Failure::new(Reason::DialogOpen, message).into());
+        }
+
+        let sent = answered(
+            self.session
+                .send_raw("Input.insertText", json!({ "text": text })),
+        );
+        self.update(|tab| {
+            tab.in_flight.typing = Some(sent.clone());
+            tab.in_flight.focus_moved = false;
+        });
+        Ok(sent)
+    }
+
+    async fn close_dialog(&self, accept: bool) -> Result<(), Stop> {
+        let prompt = self.read(|tab| Some(tab.dialog.as_ref()?.shown.default_prompt.clone()))?;
+        let answer = json!({"accept": accept, "promptText": prompt.unwrap_or_default()});
+        let closed = self.session.send_raw("Page.handleJavaScriptDialog", answer);
+        let _ = timeout(BATCH_TIMEOUT, closed).await;
+        Ok(())
+    }
+
+    /// Waits until the focus is where the earlier input has put it.
+    async fn await_focus(&self) -> Result<(), Stop> {
+        let earlier = self.read(|tab| tab.in_flight.clone())?;
+        self.await_handled([earlier.handover, earlier.button, earlier.typing])
+            .await?;
+
+        let processes: HashMap<_, _> = self.read(|tab| {
+            let sessions = tab.frames.values().map(|frame| frame.session.clone());
+            sessions
+                .map(|session| (session.id().clone(), session))
+                .collect()
+        })?;
+        if earlier.focus_moved && processes.len() > 1 {
+            // The focus passes from one process through the browser to another, which reports back.
+            for _ in 0..2 {
+                let answers = join_all(processes.values().map(ping));
+                let _ = timeout(FOCUS_TIMEOUT, self.wait(answers)).await;
+            }
+        }
+        Ok(self.budget.check()?)
+    }
+
+    async fn await_handled(
+        &self,
+        earlier: impl IntoIterator<Item = Option<Answered>>,
+    ) -> Result<(), Stop> {
+        match self.watch(join_all(earlier.into_iter().flatten())).await {
+            Err(Stop::Failed(failure)) if failure.reason() == Reason::Timeout => {
+                let message =
+                    "The page is still busy with earlier input, so the rest was not sent.";
+                Err(Failure::new(Reason::PageHung, message).into())
+            }
+            Err(stop @ (Stop::Failed(_) | Stop::TabClosed)) => Err(stop),
+            // No answer will come for now, and the person must be able to go on.
+            Ok(_) | Err(Stop::Dialog(_) | Stop::Navigating | Stop::Replaced) => Ok(()),
+        }
+    }
+}
+
+/// A command that a process answers once it has dealt with those before.
+fn ping(session: &Session) -> Reply<Ignored> {
+    session.send_raw("Runtime.evaluate", json!({"expression": "0"}))
+}
+
+fn answered(reply: Reply<Ignored>) -> Answered {
+    reply.map(drop).boxed().shared()
 }
 
 fn pointer_event(pointer: &PointerInput) -> Value {

@@ -6,6 +6,7 @@ use countersign_proto::text::clip;
 use countersign_proto::v1::{EvidenceField, RequestSummary};
 
 use super::request::Request;
+use crate::secrets::codes::spelled_out;
 use crate::secrets::names::is_credential;
 
 const FIELDS: usize = 200;
@@ -39,8 +40,10 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
         .iter()
         .filter(|(name, _)| ROUTING.contains(&name.as_str()));
     let all: Vec<_> = routing.chain(request.all_fields()).collect();
-    for (name, value) in all.iter().take(FIELDS) {
-        let value = if is_credential(name, value) {
+    let values = all.iter().take(FIELDS).map(|(_, value)| value.as_str());
+    let code = spelled_out(&values.collect::<Vec<_>>(), redact);
+    for (position, (name, value)) in all.iter().take(FIELDS).enumerate() {
+        let value = if is_credential(name, value) || code.contains(&position) {
             MASK.into()
         } else {
             shown(value, VALUE_BYTES)
@@ -104,6 +107,23 @@ mod tests {
             &str::to_owned,
         );
         assert_eq!(routed.fields[0].value, "Delete");
+    }
+
+    #[test]
+    fn a_code_that_is_sent_one_character_a_field_is_masked() {
+        let body = "item=tea&c1=4&c2=8&c3=1&c4=5&c5=1&c6=6&size=XL&count=2";
+        let request = Request::post(
+            "https://shop.test/",
+            "application/x-www-form-urlencoded",
+            body,
+        );
+        let summary = summarise(&request, &|text| text.replace("481516", MASK));
+
+        let values: Vec<_> = summary.fields.iter().map(|field| &field.value).collect();
+        assert_eq!(
+            values,
+            ["tea", MASK, MASK, MASK, MASK, MASK, MASK, "XL", "2"]
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Named secrets that the agent fills without seeing them. Each is encrypted together with the
 //! origins it is for.
 
+pub(crate) mod codes;
 pub(crate) mod names;
 mod totp;
 

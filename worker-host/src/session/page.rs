@@ -104,11 +104,6 @@ impl Session {
         }
         let rules = policy.gate.clone().unwrap_or_default();
         let gated = !policy.attached;
-        if gated {
-            gate::intercept(&connection.browser(), &rules)
-                .await
-                .map_err(unfit)?;
-        }
         let secrets = Arc::new(PermittedSecrets {
             store: self.services.secrets.clone(),
             names: Mutex::default(),
@@ -124,7 +119,7 @@ impl Session {
             secrets: secrets.clone(),
             hook,
         };
-        let driver = Driver::start(connection.clone(), options).await?;
+        let driver = Driver::listen(connection.clone(), options);
         let _ = blocked.redactor.set(driver.clone());
         let proxy = gated.then(|| egress.clone());
         let writes = Writes::start(connection.browser(), driver.clone(), proxy);
@@ -136,9 +131,19 @@ impl Session {
                 writes.clone(),
                 self.reporter.clone(),
                 key,
-                rules,
+                rules.clone(),
             )
         });
+
+        // The gate listens by now: a request that was paused unheard would wait for ever. And no
+        // tab is opened before this, so none has a request that is not paused.
+        if gated {
+            gate::intercept(&connection.browser(), &rules)
+                .await
+                .map_err(unfit)?;
+        }
+        driver.attach().await?;
+
         let uploads = Uploads {
             folder: scratch.uploads(),
             fetched: Mutex::default(),

@@ -29,7 +29,7 @@ pub async fn sandboxed(folder: &Path) -> Launch {
     }
 }
 
-fn script(folder: &Path, body: &str) -> Executable {
+pub fn script(folder: &Path, body: &str) -> Executable {
     let path = folder.join("browser");
     // Written by another process: a descriptor of ours could leak into a concurrent fork and make
     // the file busy.

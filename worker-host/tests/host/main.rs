@@ -4,6 +4,7 @@
 mod broker;
 mod containment;
 mod gate;
+mod interception;
 mod launch;
 mod lossy_site;
 mod profiles;

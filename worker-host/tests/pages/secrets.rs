@@ -9,7 +9,7 @@ use super::rig::*;
 const TYPED: &str = "orchid-71-zk";
 
 /// All that the driver will say about the page, and about a click on "Pay".
-async fn everything(rig: &Rig) -> String {
+pub async fn everything(rig: &Rig) -> String {
     let mut said = String::new();
     for view in [View::Full, View::Interactive, View::Text] {
         said += &format!("{:?}", rig.observe(view).await);
@@ -363,5 +363,53 @@ async fn a_picture_does_not_depend_on_the_secrets_in_it() {
         rig.driver.screenshot(&Default::default(), &budget()).await,
         Reason::Denied,
         "cannot be blotted",
+    );
+}
+
+#[tokio::test]
+async fn a_secret_stays_masked_however_many_others_follow() {
+    let rig = Rig::new().await;
+    rig.open(
+        "<input type=password aria-label=Word oninput=\"$('p').textContent = this.value\"><p></p>\
+         <input type=password aria-label=Other>",
+    )
+    .await;
+    rig.fill("Word", TYPED).await.unwrap();
+
+    // The last of these is typed, and the others only prepared, which is quicker and counts too.
+    let other = rig.find("Other").await;
+    for number in 0..300 {
+        let filler = Kind::Fill(fill(&other, &format!("filler-{number:04}")));
+        rig.prepare(filler).await.unwrap();
+    }
+    rig.open(&format!(
+        "<p>{TYPED}</p><input type=password><button onclick=\"const field = $('input');
+           for (let n = 0; n < 300; n++) {{
+             field.select(); document.execCommand('insertText', false, 'typed-' + n) }}\">Pay</button>"
+    ))
+    .await;
+    rig.click("Pay").await.unwrap();
+    assert_lacks(&everything(&rig).await, TYPED);
+}
+
+#[tokio::test]
+async fn a_session_that_cannot_remember_another_secret_refuses_it_and_shows_none() {
+    let rig = Rig::new().await;
+    rig.open(
+        "<input type=password aria-label=Word oninput=did('typed')><button onclick=\"const field = $('input');
+           field.oninput = null;
+           for (let n = 0; n < 40; n++) {
+             field.select(); document.execCommand('insertText', false, n + 'x'.repeat(16000)) }\">Flood</button>",
+    )
+    .await;
+    let huge = "long secret ".repeat(30_000);
+    assert_fails(rig.fill("Word", &huge).await, Reason::Busy, "new session");
+    rig.expect("nothing was typed", &[]).await;
+
+    let _ = rig.run(click(&rig.find("Flood").await)).await;
+    assert_fails(
+        rig.look(Default::default()).await,
+        Reason::Busy,
+        "new session",
     );
 }

@@ -304,7 +304,7 @@ async fn pictures_and_an_approvers_clicks_fit_the_persons_window_and_zoom() {
 }
 
 #[tokio::test]
-async fn input_is_not_held_up_by_a_frame_that_went_while_its_tab_was_attached() {
+async fn a_tab_with_a_stuck_frame_is_refused_and_takes_input_once_that_frame_has_gone() {
     let desk = Desk::start().await;
     let site = &desk.world.site;
     let cross_site = site.origin.replace("127.0.0.1", "localhost");
@@ -313,7 +313,7 @@ async fn input_is_not_held_up_by_a_frame_that_went_while_its_tab_was_attached() 
         "/frame",
         &format!("<body onload=\"setTimeout(() => {{ {stuck} }}, 100)\">"),
     );
-    let _shop = desk
+    let shop = desk
         .ann
         .visit(&site.page(
             "/shop",
@@ -322,10 +322,20 @@ async fn input_is_not_held_up_by_a_frame_that_went_while_its_tab_was_attached() 
         .await;
     site.expect(&["busy"]).await;
     desk.ann.grant("Shop").await;
-    let session = desk.open().await;
-    let _ = desk
-        .perform(&session, action::navigate(site.page("/next", SHOP)))
+    desk.status_when("a session can open", |status| status["ready"] == true)
         .await;
+    let refused = desk.agent_for("ann").await.open("default").await;
+    assert_eq!(refused.err().unwrap().reason(), Reason::PageHung);
+
+    // The tab has gone back to the person. Its frame goes while the second attempt waits for it.
+    desk.ann.grant("Shop").await;
+    let remove_frame = async {
+        let tab = "{tabId: (await chrome.tabs.query({title: 'Shop'}))[0].id}";
+        let attached = format!("!!(await chrome.debugger.sendCommand({tab}, 'Page.getFrameTree'))");
+        desk.ann.popup.until(&attached).await;
+        shop.eval("document.querySelector('iframe').remove()").await;
+    };
+    let (session, ()) = tokio::join!(desk.open(), remove_frame);
     let _ = desk
         .perform(
             &session,

@@ -16,7 +16,7 @@ use super::Target;
 use super::evidence::Kind;
 use super::execute::Run;
 use super::guard::Gesture;
-use super::keyboard::{end_of_typing, insertion, keystroke, keystrokes, named_key};
+use super::keyboard::{end_of_typing, insertion, keystroke, named_key};
 use super::pointer::Press;
 use super::settle::Patience;
 use crate::driver::page::{Stop, rejected, stale};
@@ -235,11 +235,13 @@ impl Run<'_> {
                 )
                 .await?;
             }
-            entry => {
-                let inputs = match (text, fill.slowly || entry == Entry::Type) {
-                    ("", _) => named_key("Delete").into(),
-                    (_, true) => keystrokes(text),
-                    (_, false) => vec![insertion(text), end_of_typing()],
+            entry if !text.is_empty() && (fill.slowly || entry == Entry::Type) => {
+                self.type_slowly(target, text).await?;
+            }
+            Entry::Insert | Entry::Type => {
+                let inputs = match text {
+                    "" => named_key("Delete").into(),
+                    _ => vec![insertion(text), end_of_typing()],
                 };
                 self.type_into(target, Gesture::Text, Value::Null, inputs)
                     .await?;
@@ -299,7 +301,7 @@ impl Run<'_> {
             .reveal(&fill.secret, &target.facts.origin)?;
         self.page
             .driver
-            .update(|state| state.redactor.add_filled(secret.expose_secret()));
+            .update(|state| state.redactor.add_filled(secret.expose_secret()))?;
         self.page
             .call::<()>(&target.document, "keepSecret", &[json!(target.reference)])
             .await?;

@@ -1,12 +1,12 @@
 //! Keys, as a US keyboard sends them.
 
 use countersign_proto::keys::{Chord, Key, SHIFT};
-use countersign_proto::v1;
+use countersign_proto::{Failure, v1};
 use serde_json::{Value, json};
 
 use super::Target;
 use super::execute::Run;
-use super::guard::{Delivery, Gesture, Input};
+use super::guard::{Armed, Delivery, Gesture, Input};
 use crate::driver::page::{Stop, rejected};
 
 /// The plain character, the shifted one, the DOM code and the key code of each key that is not a
@@ -52,6 +52,43 @@ impl Run<'_> {
         inputs: Vec<Input>,
     ) -> Result<(), Stop> {
         let armed = self.arm(target, gesture, step).await?;
+        self.finish_typing(target, armed, inputs).await
+    }
+
+    /// Types a key for each character, each only once the page has taken the one before. What has
+    /// been sent cannot be called back, and would go on arriving after a pause or takeover.
+    pub(super) async fn type_slowly(&mut self, target: &Target, text: &str) -> Result<(), Stop> {
+        let armed = self.arm(target, Gesture::Text, Value::Null).await?;
+        let mut characters = text.chars();
+        let last = characters.next_back().map(keystrokes).unwrap_or_default();
+
+        self.begin_input(true);
+        for character in characters {
+            let sent = self.send(keystrokes(character)).await;
+            let Err(stop) = sent.and_then(|()| self.page.check()) else {
+                continue;
+            };
+            let cause = Failure::from(stop);
+            let ended = Err(cause.clone().into());
+            let judged = self.judge(target, &armed, ended).await;
+            return Err(match judged {
+                Err(stop) if !self.delivered => stop,
+                _ => cut_short("holds only the beginning of the text", cause),
+            });
+        }
+        self.finish_typing(target, armed, last).await?;
+
+        // The guard swallows a key that a pause has overtaken.
+        let stopped = self.page.budget.check();
+        stopped.map_err(|cause| cut_short("may hold only the beginning of the text", cause))
+    }
+
+    async fn finish_typing(
+        &mut self,
+        target: &Target,
+        armed: Armed,
+        inputs: Vec<Input>,
+    ) -> Result<(), Stop> {
         match self.deliver(target, armed, inputs).await? {
             Delivery::Done => Ok(()),
             Delivery::Missed(obstacle) => {
@@ -59,6 +96,14 @@ impl Run<'_> {
             }
         }
     }
+}
+
+fn cut_short(result: &str, cause: Failure) -> Stop {
+    let message = format!(
+        "Typing ended early, and the field {result}. {}",
+        cause.message
+    );
+    Failure { message, ..cause }.into()
 }
 
 pub(super) fn named_key(name: &'static str) -> [Input; 2] {
@@ -81,20 +126,14 @@ pub(super) fn end_of_typing() -> Input {
     )
 }
 
-/// A key for each character. A line break or tab is inserted, since its key would submit or move
-/// on.
-pub(super) fn keystrokes(text: &str) -> Vec<Input> {
-    let strokes = |character: char| match character {
-        _ if character.is_control() || character.len_utf16() > 1 => {
-            vec![insertion(&character.to_string())]
-        }
-        _ => keystroke(Chord {
-            modifiers: 0,
-            key: Key::Character(character),
-        })
-        .into(),
-    };
-    text.chars().flat_map(strokes).collect()
+/// The events that type a character. A line break or tab is inserted, since its key would submit or
+/// move on.
+fn keystrokes(character: char) -> Vec<Input> {
+    if character.is_control() || character.len_utf16() > 1 {
+        return vec![insertion(&character.to_string())];
+    }
+    let key = Key::Character(character);
+    keystroke(Chord { modifiers: 0, key }).into()
 }
 
 pub(super) fn keystroke(Chord { modifiers, key }: Chord) -> [Input; 2] {

@@ -244,7 +244,8 @@ impl Run<'_> {
             .as_ref()
             .filter(|_| asks_for_password(&open.message))
         {
-            page.driver.update(|state| state.redactor.add_filled(text));
+            page.driver
+                .update(|state| state.redactor.add_filled(text))?;
         }
         self.begin_input(true);
         // The dialog may have interrupted a load, which now goes on.

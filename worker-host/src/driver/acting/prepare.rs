@@ -257,7 +257,7 @@ impl Page {
             ),
             Some(target) if target.facts.secret => self
                 .driver
-                .update(|state| state.redactor.add_filled(&fill.text)),
+                .update(|state| state.redactor.add_filled(&fill.text))?,
             _ => {}
         }
         Ok(())

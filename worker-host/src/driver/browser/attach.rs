@@ -2,26 +2,19 @@
 //! runs unguarded. One that was running already, as in a person's own browser, keeps its tab from
 //! use until the hook holds in it.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use serde::Deserialize;
 use serde_json::json;
-use tokio::task::JoinHandle;
 
 use super::frames::{Frame, Navigation};
+use super::hooks;
 use super::loads::Loads;
 use super::page_events::FrameInfo;
 use super::state::{State, Tab, TabId};
 use super::tabs::TargetInfo;
 use super::traffic::POPUP_PATIENCE;
 use crate::cdp::protocol::{Emulation, Runtime};
-use crate::cdp::{Event, Ignored, Reply, Session, SessionId};
-use crate::driver::{Budget, Driver, TargetHook, script};
-
-/// How long a tab waits for a running target that does not answer. Whatever is asked of that target
-/// later waits too.
-const HOOK_PATIENCE: Duration = Duration::from_secs(10);
+use crate::cdp::{Event, Reply, Session, SessionId};
+use crate::driver::{Driver, script};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -101,57 +94,22 @@ fn attached(
             ));
         }
         if matches!(target.kind.as_str(), "page" | "iframe" | "worker") {
-            let all = json!({"autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true});
-            children = Some(session.send_raw("Target.setAutoAttach", all));
+            children = Some(hooks::attach_children(&session));
         }
     }
     let Some(hook) = driver.0.hook.clone() else {
         session.send_raw("Runtime.runIfWaitingForDebugger", json!({}));
         return Some(());
     };
-    let hooked = tokio::spawn(apply(hook, session.clone(), target.kind));
-    let running = state.tab_mut(tab.filter(|_| !attachment.waiting_for_debugger)?)?;
-    running.unhooked += 1;
-    tokio::spawn(catch_up(
-        driver.clone(),
-        running.id,
+    let target = hooks::Target {
+        tab,
         session,
-        hooked,
-        children,
-    ));
-    Some(())
-}
-
-async fn apply(hook: Arc<dyn TargetHook>, session: Session, kind: String) {
-    match hook.attached(&session, &kind).await {
-        Ok(()) => drop(session.send_raw("Runtime.runIfWaitingForDebugger", json!({}))),
-        Err(error) => tracing::warn!(%error, kind, "left a target paused"),
-    }
-}
-
-/// Counts a running target as hooked. Its children are announced before `children` is answered, so
-/// a tab's count reaches zero only after the last of them.
-async fn catch_up(
-    driver: Driver,
-    tab: TabId,
-    session: Session,
-    hooked: JoinHandle<()>,
-    children: Option<Reply<Ignored>>,
-) -> Option<()> {
-    let page = driver
-        .page(tab, &Budget::new(HOOK_PATIENCE, Default::default()))
-        .ok()?;
-    let holds = async {
-        hooked.await.ok()?;
-        // The browser answers for the hook before the target's own process has heard of it.
-        session
-            .send_raw("Runtime.evaluate", json!({"expression": "0"}))
-            .await
-            .ok()?;
-        children?.await.ok()
+        parent: parent.id().clone(),
+        kind: target.kind,
+        paused: attachment.waiting_for_debugger,
     };
-    let _ = page.watch(holds).await;
-    page.update(|tab| tab.unhooked -= 1)
+    hooks::apply(driver, state, hook, target, children);
+    Some(())
 }
 
 fn add_tab(
@@ -275,6 +233,8 @@ fn detached(state: &mut State, session: &SessionId) -> Option<()> {
             frame.world.take_if(|world| world.session.id() == session);
         }
         tab.traffic.forget_session(session);
+        tab.unhooked
+            .retain(|own, target| own != session && target.parent != *session);
         return Some(());
     }
     let opener = tab.opener;

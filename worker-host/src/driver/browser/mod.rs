@@ -7,6 +7,7 @@ mod attach;
 pub mod downloads;
 pub mod frames;
 mod held;
+mod hooks;
 pub mod loads;
 pub mod logs;
 mod page_events;

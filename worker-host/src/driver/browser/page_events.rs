@@ -328,6 +328,9 @@ pub fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
             if call.payload.contains(cuts::MARK.as_str()) {
                 cuts::finish_all(&mut message, &state.redactor.mask());
             }
+            if message["newSecret"] == true {
+                state.redactor.finish_typing();
+            }
             let message: GuardMessage = serde_json::from_value(message).ok()?;
             match &message.secret {
                 Some(secret) => state.redactor.add_typed(secret),

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::downloads::Downloads;
 use super::frames::Frame;
+use super::hooks::Unhooked;
 use super::logs::Logs;
 use super::traffic::Traffic;
 use crate::cdp::{Reply, Session, SessionId};
@@ -17,6 +18,7 @@ use crate::driver::live::LiveFrame;
 use crate::driver::reading::Snapshots;
 use crate::driver::redact::{Mask, Redactor};
 use crate::driver::script::{Answer, Evaluated};
+use crate::driver::steering::InFlight;
 
 pub const URL_BYTES: usize = 2048;
 pub const TITLE_BYTES: usize = 300;
@@ -86,8 +88,10 @@ pub struct Tab {
     pub chooser: Option<Chooser>,
     pub crashed: bool,
     pub hung: bool,
-    /// How many of its targets were running when they were attached, and do not obey the hook yet.
-    pub unhooked: usize,
+    /// Those of its targets in which the hook does not hold, or not yet.
+    pub unhooked: HashMap<SessionId, Unhooked>,
+    /// The input of a person who drives.
+    pub in_flight: InFlight,
     /// Rises with each action that sends input, and so voids the actions prepared before it.
     pub inputs: u64,
     pub guard: GuardReport,
@@ -206,7 +210,8 @@ impl Tab {
             chooser: None,
             crashed: false,
             hung: false,
-            unhooked: 0,
+            unhooked: HashMap::new(),
+            in_flight: InFlight::default(),
             inputs: 0,
             guard: GuardReport::default(),
             traffic: Traffic::default(),

@@ -76,6 +76,9 @@ impl Driver {
 
     /// A failure may quote the page.
     pub(super) fn masked(&self, mut failure: Failure) -> Failure {
+        if let Err(overflow) = self.read(|state| state.redactor.check()) {
+            return overflow;
+        }
         for text in failure.details.values_mut().chain([&mut failure.message]) {
             *text = self.redact(text);
         }

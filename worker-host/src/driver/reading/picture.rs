@@ -46,8 +46,8 @@ struct Size {
     height: f64,
 }
 
-/// Lifts the veil however the picture ends.
-struct Veil(Vec<World>);
+/// The documents whose secrets are masked. It unmasks them however the picture ends.
+struct Masked(Vec<World>);
 
 impl Driver {
     #[tracing::instrument(name = "page.screenshot", skip_all)]
@@ -179,13 +179,17 @@ impl Page {
             data: String,
         }
         let (mask, exposure) = (self.driver.mask(), self.exposure().await?);
-        let mut veil = Veil(Vec::new());
+        let mut masked = Masked(Vec::new());
         for document in self.read(|tab| tab.documents())? {
             let hidden = match exposure.get(&document.frame_id) {
                 Some(shown) => {
-                    veil.0.push(document.world.clone());
-                    self.call(&document, "veil", &[json!(mask.within(shown).spellings())])
-                        .await?
+                    masked.0.push(document.world.clone());
+                    self.call(
+                        &document,
+                        "maskSecrets",
+                        &[json!(mask.within(shown).spellings())],
+                    )
+                    .await?
                 }
                 None => mask.is_empty(),
             };
@@ -204,8 +208,10 @@ impl Page {
     }
 }
 
-impl Drop for Veil {
+impl Drop for Masked {
     fn drop(&mut self) {
-        self.0.iter().for_each(|world| world.tell("unveil", &[]));
+        self.0
+            .iter()
+            .for_each(|world| world.tell("unmaskSecrets", &[]));
     }
 }

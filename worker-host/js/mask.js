@@ -42,7 +42,7 @@ export function selectsSecret() {
  * @param {string[]} secrets
  * @returns {boolean} Whether all is hidden. A page can overrule an animation with `!important`.
  */
-export function veil(secrets) {
+export function maskSecrets(secrets) {
   pictures++;
   markSecrets(secrets);
   const fields = fillable().filter(
@@ -54,7 +54,7 @@ export function veil(secrets) {
   return exposed.every((element) => getComputedStyle(element).filter.includes("contrast(0)"));
 }
 
-export function unveil() {
+export function unmaskSecrets() {
   pictures = Math.max(0, pictures - 1);
   if (pictures > 0) return;
   for (const blot of blots) blot.effect = null;
