@@ -12,7 +12,7 @@ use tracing::Instrument;
 use crate::connection::{REPEATED, required, rpc};
 use crate::step::is_request;
 use crate::v1::browser_service_client::BrowserServiceClient;
-use crate::v1::{self, Invocation, InvocationState, ObserveOptions};
+use crate::v1::{self, Dispatch, Invocation, InvocationState, ObserveOptions};
 use crate::{Agent, Failure, Reason, Result, Session, Step};
 
 /// The most held requests that one step follows. Any beyond them still wait in the approver's list.
@@ -21,10 +21,7 @@ const MOST_REQUESTS: usize = 200;
 /// Whether the action of a failed call may have reached the page. If so, repeat the call with the
 /// same request id, or execute the same action id, to learn its outcome. Never start it afresh.
 pub fn may_have_run(failure: &Failure) -> bool {
-    failure
-        .details
-        .get("dispatch")
-        .is_some_and(|dispatch| dispatch != "not_dispatched")
+    !matches!(failure.dispatch(), None | Some(Dispatch::NotDispatched))
 }
 
 /// An action about to be sent. Await it to prepare, execute and observe; see [`Session::act`].
@@ -351,7 +348,7 @@ fn unrecorded(id: &str) -> Invocation {
         "The broker could not record a request of the page, so it was not sent.",
     );
     let outcome = v1::Outcome {
-        dispatch: v1::Dispatch::NotDispatched.into(),
+        dispatch: Dispatch::NotDispatched.into(),
         failure: Some(failure),
         ..Default::default()
     };
@@ -409,7 +406,7 @@ fn is_blind(failure: &Failure) -> bool {
 }
 
 fn in_doubt(failure: Failure) -> Failure {
-    failure.with("dispatch", "maybe_dispatched")
+    failure.with_dispatch(Dispatch::MaybeDispatched)
 }
 
 #[cfg(test)]

@@ -123,7 +123,7 @@ pub fn side_effects(step: &Step) -> Vec<String> {
             .map_or("It succeeded.", |failure| &failure.message);
         notes.push(format!(
             "The host reported later ({}): {}",
-            dispatch_name(late.dispatch()),
+            late.dispatch().name(),
             printable(end)
         ));
     }
@@ -160,24 +160,12 @@ pub fn fate(step: &Step) -> &'static str {
 
 /// Why a step did not succeed, without the sentence that [`fate`] gives.
 pub fn cause(step: &Step) -> Option<Failure> {
-    let (failure, fate) = (step.failure()?, fate(step));
-    let message = failure
-        .message
-        .strip_prefix(fate)
-        .or_else(|| failure.message.strip_suffix(fate));
-    Some(Failure {
-        message: message.unwrap_or(&failure.message).trim().into(),
-        ..failure.clone()
-    })
+    step.failure().cloned().map(Failure::without_verdict)
 }
 
 /// `not_dispatched`, `dispatched` or `maybe_dispatched`.
 pub fn dispatch_name(dispatch: Dispatch) -> &'static str {
-    match dispatch {
-        Dispatch::NotDispatched => "not_dispatched",
-        Dispatch::Dispatched => "dispatched",
-        Dispatch::MaybeDispatched | Dispatch::Unspecified => "maybe_dispatched",
-    }
+    dispatch.name()
 }
 
 /// The last word or words of an enumeration's name on the wire: `("REASON_NOT_FOUND", "REASON_")`

@@ -1,5 +1,7 @@
 //! What became of an action and of the requests that it caused.
 
+use countersign_proto::subject::Subject;
+
 use crate::v1::{self, Dispatch, Invocation, InvocationState, Observation, View};
 use crate::{Failure, Reason, Result};
 
@@ -173,11 +175,10 @@ impl Step {
                 })
             }
         };
-        let dispatch = crate::report::dispatch_name(self.dispatch());
         Err(failure
             .with("action_id", self.action_id())
             .with("status", status.as_str())
-            .with("dispatch", dispatch))
+            .with_dispatch(self.dispatch()))
     }
 
     /// The session in which it ran.
@@ -218,7 +219,10 @@ pub(crate) fn is_request(record: &Invocation) -> bool {
         .prepared
         .as_ref()
         .and_then(|prepared| prepared.binding.as_ref());
-    binding.is_some_and(|binding| binding.request.is_some())
+    matches!(
+        binding.and_then(v1::Binding::subject),
+        Some(Subject::Write(_))
+    )
 }
 
 pub(crate) fn dispatch_of(record: &Invocation) -> Dispatch {

@@ -2,6 +2,7 @@
 //! whether to ask; the host classifies again just before input.
 
 use crate::keys::{CONTROL, Chord, Key, META, SHIFT};
+use crate::subject::Subject;
 use crate::v1::action::Kind;
 use crate::v1::{Binding, Effect, Element, ElementKind, FormKind, MouseButton};
 
@@ -13,16 +14,10 @@ impl Effect {
 }
 
 pub fn classify(binding: &Binding) -> Effect {
-    let Some(kind) = binding
-        .action
-        .as_ref()
-        .and_then(|action| action.kind.as_ref())
-    else {
-        return if binding.request.is_some() {
-            Effect::ExternalCommit
-        } else {
-            Effect::Unknown
-        };
+    let kind = match binding.subject() {
+        Some(Subject::Action(kind)) => kind,
+        Some(Subject::Write(_)) => return Effect::ExternalCommit,
+        None => return Effect::Unknown,
     };
     let absent = Element::default();
     let element = binding.elements.first().unwrap_or(&absent);

@@ -7,6 +7,7 @@ use std::fmt;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
+use crate::dispatch::EXPLANATION;
 use crate::limits::FAILURE_BYTES;
 use crate::text::clip;
 use crate::{Failure, Reason};
@@ -83,7 +84,9 @@ impl Error for Failure {}
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
         let reason = failure.reason();
-        let metadata: HashMap<String, String> = failure.details.into_iter().collect();
+        let mut metadata: HashMap<String, String> = failure.details.into_iter().collect();
+        // The trailers have no room for one more copy of the message.
+        metadata.remove(EXPLANATION);
         let details = ErrorDetails::with_error_info(reason.name(), DOMAIN, metadata);
         Self::with_error_details(
             reason.code(),

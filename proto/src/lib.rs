@@ -6,6 +6,7 @@ pub mod config;
 pub mod credentials;
 pub mod dial;
 pub mod digest;
+mod dispatch;
 pub mod duration;
 pub mod effect;
 mod failure;

@@ -8,6 +8,7 @@ use countersign_client::v1::{self, Invocation, InvocationState};
 use countersign_client::{Approver, Decision, Failure, Reason, Result};
 use countersign_proto::identity::Role;
 use countersign_proto::json::to_value;
+use countersign_proto::subject::Subject;
 use futures_util::StreamExt;
 use serde_json::json;
 
@@ -133,10 +134,8 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
         .prepared
         .as_ref()
         .and_then(|prepared| prepared.binding.as_ref());
-    let terms = match (
-        decision,
-        binding.is_some_and(|binding| binding.request.is_some()),
-    ) {
+    let subject = binding.and_then(|binding| binding.subject());
+    let terms = match (decision, matches!(subject, Some(Subject::Write(_)))) {
         (Decision::ForSession, _) => {
             "In this session the agent may do it again without asking, even if the amounts or fields differ."
         }

@@ -198,7 +198,7 @@ fn how_to_ask(id: &str, context: &Context<'_>) -> String {
 fn unasked(failure: Failure, how: &str) -> Failure {
     match failure.reason() {
         Reason::BrokerUnavailable | Reason::Unauthenticated => {
-            with_remedy(failure.with("dispatch", "maybe_dispatched"), how)
+            with_remedy(failure.with_dispatch(Dispatch::MaybeDispatched), how)
         }
         _ => failure,
     }
@@ -264,7 +264,7 @@ async fn conclude(
             "status": step.status().as_str(),
             "action_id": step.action_id(),
             "session_id": step.session_id(),
-            "dispatch": report::dispatch_name(step.dispatch()),
+            "dispatch": step.dispatch().name(),
             "replayed": step.replayed,
             "error": step.failure().or(unsaved.as_ref()).map(failure_value),
             "files": saved,

@@ -106,7 +106,7 @@ impl Turn<'_> {
             // An id that nobody knows, any longer or at all, tells nothing of what ran.
             Err(failure) => Ok(Answer::default()
                 .status(Status::Failed)
-                .fact("dispatch", "maybe_dispatched")
+                .dispatch(v1::Dispatch::MaybeDispatched)
                 .failure(&failure)),
         }
     }
@@ -200,7 +200,7 @@ impl Turn<'_> {
                     ))
             }
             status @ (Status::Failed | Status::Canceled | Status::Unknown) => {
-                let answer = answer.fact("dispatch", report::dispatch_name(step.dispatch()));
+                let answer = answer.dispatch(step.dispatch());
                 let answer = answer.say(format!("{}: {}", status.as_str(), report::fate(step)));
                 report::cause(step).iter().fold(answer, Answer::failure)
             }
@@ -254,7 +254,7 @@ impl Turn<'_> {
             .fact("action_id", id)
             .status(Status::Unknown)
             .committing(true)
-            .fact("dispatch", "maybe_dispatched")
+            .dispatch(v1::Dispatch::MaybeDispatched)
             .say("unknown: the outcome could not be learnt, and the action may have run.")
             .failure(failure)
             .say(format!(

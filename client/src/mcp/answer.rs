@@ -5,7 +5,7 @@ use countersign_proto::ids::random_token;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Map, Value};
 
-use crate::v1::Observation;
+use crate::v1::{Dispatch, Observation};
 use crate::{Failure, Reason, Status, report};
 
 pub(super) const AWAITING_HELP: &str = "awaiting_help";
@@ -36,8 +36,12 @@ impl Answer {
     pub fn refusal(failure: &Failure) -> Self {
         Self::default()
             .status(Status::Failed)
-            .fact("dispatch", "not_dispatched")
+            .dispatch(Dispatch::NotDispatched)
             .failure(failure)
+    }
+
+    pub fn dispatch(self, dispatch: Dispatch) -> Self {
+        self.fact("dispatch", dispatch.name())
     }
 
     /// Adds a line in the server's own voice.

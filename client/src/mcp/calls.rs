@@ -188,7 +188,7 @@ impl Turn<'_> {
         match crate::may_have_run(&failure) {
             true => Answer::refusal(&failure)
                 .status(crate::Status::Unknown)
-                .fact("dispatch", "maybe_dispatched"),
+                .dispatch(crate::v1::Dispatch::MaybeDispatched),
             false => Answer::refusal(&failure),
         }
     }
