@@ -1,6 +1,7 @@
 // What the page does by itself and in answer to input, so that waiting for it needs no fixed sleep.
 
 import { boxOf, lineage } from "./dom.js";
+import { noteMotion } from "./motion.js";
 
 /** Nodes that changed while no action ran, such as a clock. Their changes say nothing about an action. */
 const restless = /** @type {WeakMap<Node, number>} */ (new WeakMap());
@@ -25,6 +26,8 @@ const observer = new MutationObserver((records) => {
     if (!acting || now - (restless.get(target) ?? -Infinity) < 1500) restless.set(target, now);
     else changes++;
   }
+  // A counter or an advert changes a few nodes at a time.
+  if (records.length <= 50) for (const record of records) noteMotion(record, acting);
   if (changes > before) onChange();
 });
 

@@ -1,40 +1,38 @@
-// Evidence: what a person needs in order to judge an action, and so what must not change while they do.
+// The part of the evidence that a card shows. All the rest of the page is bound too: see `baseline.js`.
 
-import { attribute, findAll, getter, is, isShown, isTag, lineage, parentOf, perPass } from "./dom.js";
+import { attribute, findAll, getter, is, lineage, parentOf, perPass } from "./dom.js";
 import { RECORDS, formOf } from "./facts.js";
-import { isSecret, labelsOf, valueOf } from "./fields.js";
+import { isSecret, valueOf } from "./fields.js";
 import { amountsIn } from "./money.js";
 import { nameOf } from "./names.js";
 import { resolve } from "./refs.js";
 import { EDITABLE, isEditor, roleOf } from "./roles.js";
+import { isFieldOnShow } from "./survey.js";
 import { plainText, shownText } from "./text.js";
 
 /**
  * @typedef {object} Field
  * @property {string} label
  * @property {string} value
- * @property {string} sent The name and value under which a form would send it.
+ * @property {string} name Under which a form would send it.
  * @property {boolean} hidden
  * @property {boolean} secret
- * @property {boolean} own It is the element acted on.
  *
  * @typedef {object} Evidence
  * @property {string} context
  * @property {Field[]} fields
  * @property {{amount: string, line: string}[]} amounts
  * @property {{text: string, secret: boolean}[]} pinned
- *
- * @typedef {{ignore: string[], pins: string[]}} Scope
  */
 
 const FIELDS = `input, select, textarea, ${EDITABLE}, [role=textbox], [role=searchbox], [role=combobox], [role=spinbutton],
   [role=slider], [role=checkbox], [role=radio], [role=switch]`;
-const DIALOGS = "dialog, [role=dialog], [role=alertdialog]";
+export const DIALOGS = "dialog, [role=dialog], [role=alertdialog]";
 const BUTTONS = "button, input, [role=button]";
 const formElements = getter(HTMLFormElement.prototype, "elements");
 
 /** A selector for what is not evidence. `:is` forgives a selector that Chromium does not know. */
-const exemption = perPass((/** @type {string[]} */ ignore) =>
+export const exemption = perPass((/** @type {string[]} */ ignore) =>
   [
     "[role=timer]",
     ...ignore.filter((selector) => CSS.supports(`selector(:is(${selector}))`) || !/[()[\]"']/.test(selector)),
@@ -45,7 +43,7 @@ const exemption = perPass((/** @type {string[]} */ ignore) =>
 
 /**
  * @param {Element} element
- * @param {Scope} scope
+ * @param {{ignore: string[], pins: string[]}} scope
  * @returns {Evidence}
  */
 export function evidenceFor(element, { ignore, pins }) {
@@ -83,7 +81,7 @@ function textWithout(top, selector) {
  * @param {Element} element
  * @param {string} exempt
  */
-function contextOf(element, exempt) {
+export function contextOf(element, exempt) {
   const ancestors = lineage(element);
   // A list item that holds nothing but buttons is layout, and says nothing about what they act on.
   /** @type {(at: Element) => boolean} */
@@ -115,37 +113,33 @@ function contextOf(element, exempt) {
  * @returns {Field[]}
  */
 function fieldsAround(element, context, exempt) {
-  const form = formOf(element);
-  const own = new Set([...(form ? [...formElements(form), ...findAll(form, FIELDS)] : [])]);
-  const shown = findAll(document.documentElement, FIELDS).filter(isOnShow);
-  // A row or dialog that has no form may keep its record's id in a hidden field.
-  const kept = is(context, `${RECORDS}, ${DIALOGS}`) ? findAll(context, "input[type=hidden]") : [];
-  return [...new Set([...own, ...kept, ...shown])].flatMap((field) => {
-    if (lineage(field).some((at) => is(at, exempt))) return [];
-    const role = roleOf(field);
-    const value = valueOf(field, role);
+  const shown = findAll(document.documentElement, FIELDS).filter(
+    (field) => isFieldOnShow(field) && !isExempt(field, exempt),
+  );
+  return [...new Set([...fieldsSentWith(element, context, exempt), ...shown])].flatMap((field) => {
+    const value = valueOf(field, roleOf(field));
     if (value === undefined) return [];
-    const name = attribute(field, "name");
-    const label = nameOf(field, role) || name || attribute(field, "id") || role;
-    const sent = JSON.stringify([name, is(field, ":disabled"), own.has(field), sentValue(field)]);
-    return [{ label, value, sent, hidden: !isOnShow(field), secret: isSecret(field), own: field === element }];
+    const name = attribute(field, "name") ?? attribute(field, "id") ?? "";
+    return [{ label: fieldLabel(field), value, name, hidden: !isFieldOnShow(field), secret: isSecret(field) }];
   });
 }
 
 /**
- * A styled label stands in for the box that it hides.
- * @type {(field: Element) => boolean}
+ * The fields, shown or not, of the element's form. A row or dialog that has no form may keep its record's id in one.
+ * @type {(element: Element, context: Element, exempt: string) => Element[]}
  */
-const isOnShow = (field) =>
-  isShown(field) || (is(field, "[type=checkbox], [type=radio], [type=file]") && labelsOf(field).some(isShown));
+export function fieldsSentWith(element, context, exempt) {
+  const form = formOf(element);
+  const own = form ? [...formElements(form), ...findAll(form, FIELDS)] : [];
+  const kept = is(context, `${RECORDS}, ${DIALOGS}`) ? findAll(context, "input[type=hidden]") : [];
+  return [...new Set([...own, ...kept])].filter((field) => !isExempt(field, exempt));
+}
 
-/**
- * What a field would send, where that is not what it shows.
- * @param {Element} field
- */
-function sentValue(field) {
-  if (isTag(field, "select")) return [...field.selectedOptions].map((option) => option.value);
-  if (!isTag(field, "input")) return null;
-  if (field.files) return [...field.files].map((file) => [file.size, file.type, file.lastModified]);
-  return /^(checkbox|radio)$/.test(field.type) ? field.value : null;
+/** @type {(field: Element, exempt: string) => boolean} */
+const isExempt = (field, exempt) => lineage(field).some((at) => is(at, exempt));
+
+/** @param {Element} field */
+export function fieldLabel(field) {
+  const role = roleOf(field);
+  return nameOf(field, role) || attribute(field, "name") || attribute(field, "id") || role;
 }

@@ -1,5 +1,6 @@
 // What an element is and what activating it does, as far as its markup tells. An action's effect follows from this.
 
+import { essentialAddress, withoutTokens } from "./address.js";
 import { attribute, findAll, is, isTag, lineage, tagOf } from "./dom.js";
 import { STEPPED_INPUTS, isSecret, isTextControl } from "./fields.js";
 import { captionOf, describe } from "./names.js";
@@ -67,7 +68,9 @@ export function factsOf(element) {
     form: !form ? "none" : searches ? "search" : "other",
     origin: self.origin,
     method: !sends ? "" : spelt === "post" ? "POST" : "GET",
-    url: sends ? absolute(setting("action") || document.URL) : link ? absolute(hrefOf(link)) : "",
+    url: withoutTokens(
+      sends ? absolute(setting("action") || essentialAddress(document.URL)) : link ? destinationOf(link) : "",
+    ),
     markup: JSON.stringify([markup, setting("enctype"), target, form && attribute(form, "onsubmit")]),
     secret: isSecret(element),
   };
@@ -136,6 +139,15 @@ function isPlainLink(link) {
 
 /** @type {(link: Element) => string} */
 const hrefOf = (link) => attribute(link, "href") ?? attribute(link, "xlink:href") ?? "";
+
+/**
+ * A link within the document follows the document's address, which a page may keep up to date.
+ * @param {Element} link
+ */
+function destinationOf(link) {
+  const href = hrefOf(link).trim();
+  return href === "" || href.startsWith("#") ? essentialAddress(absolute("")).split("#")[0] + href : absolute(href);
+}
 
 /** @type {(url: string) => string} */
 const absolute = (url) => URL.parse(url, document.baseURI)?.href ?? url;

@@ -4,7 +4,9 @@
 // into a frame that has moved under the pointer or a document that has just replaced this one, does nothing.
 
 import { beginAction } from "./activity.js";
+import { isSamePlace } from "./address.js";
 import { reaches } from "./aim.js";
+import { changeInOtherFrames, changeSince, countEntry, steadyFacts } from "./baseline.js";
 import {
   Refusal,
   beginPass,
@@ -21,7 +23,6 @@ import {
   shadowOf,
 } from "./dom.js";
 import { stepTo } from "./editing.js";
-import { evidenceFor } from "./evidence.js";
 import { blockingButton, factsOf, formOf } from "./facts.js";
 import { boxesFrom, isFillable, isSecret, isTextControl, valueOf } from "./fields.js";
 import { describe } from "./names.js";
@@ -36,16 +37,18 @@ import { selectsSecret } from "./mask.js";
  * @typedef {object} Order What the worker host announces.
  * @property {number} token
  * @property {"click" | "hover" | "drag" | "drop" | "key" | "text" | "step"} gesture
- * @property {import("./evidence.js").Scope | null} scope Set if the evidence must hold.
+ * @property {import("./baseline.js").Scope | null} scope Set if the evidence must hold.
  * @property {boolean} choosing The click is only to open a file chooser.
  * @property {{value: string | number, keys: number} | null} step
  *
- * @typedef {{facts: import("./facts.js").Facts, evidence: import("./evidence.js").Evidence | null}} Reading
+ * @typedef {object} Reading
+ * @property {import("./facts.js").Facts} facts
+ * @property {{change: import("./baseline.js").Change | null, own: string | null} | null} evidence What has changed since
+ * the action was prepared, and what the element holds.
  *
  * @typedef {object} Progress
  * @property {Element} element
  * @property {Reading} reading
- * @property {string} above
  * @property {number} navigations
  * @property {"armed" | "pressed" | "done" | "refused"} stage
  * @property {number} keys
@@ -94,17 +97,23 @@ export function install() {
   for (const type of [...POINTER_EVENTS, ...KEY_EVENTS, ...OTHER_EVENTS, ...ROOT_EVENTS])
     addEventListener(type, inspect, options);
   globalThis.navigation?.addEventListener("currententrychange", countNavigation, options);
-  globalThis.navigation?.addEventListener("navigate", noteDownload, options);
+  globalThis.navigation?.addEventListener("navigate", noteNavigation, options);
 }
 
 /** @param {NavigationCurrentEntryChangeEvent} event */
 function countNavigation(event) {
-  if (event.navigationType) navigations++;
+  const { navigationType, from } = event;
+  if (!navigationType || (navigationType === "replace" && isSamePlace(from.url ?? "", document.URL))) return;
+  navigations++;
+  countEntry();
 }
 
 /** @param {NavigateEvent} event */
-function noteDownload(event) {
-  if (event.downloadRequest !== null) report({ download: true });
+function noteNavigation({ downloadRequest, navigationType, destination }) {
+  if (downloadRequest !== null) report({ download: true });
+  // The worker host hears of the navigation next, and cannot tell `replaceState` from `pushState`.
+  else if (navigationType === "replace" && destination.sameDocument && isSamePlace(document.URL, destination.url))
+    report({ restated: destination.url });
 }
 
 /** @param {boolean} drives */
@@ -116,7 +125,11 @@ export function yieldToPerson(drives) {
 }
 
 /** @type {(element: Element, scope: Order["scope"]) => Reading} */
-export const read = (element, scope) => ({ facts: factsOf(element), evidence: scope && evidenceFor(element, scope) });
+export function read(element, scope) {
+  if (!scope) return { facts: factsOf(element), evidence: null };
+  const own = valueOf(element, roleOf(element)) ?? null;
+  return { facts: steadyFacts(element, scope), evidence: { change: changeSince(element, scope), own } };
+}
 
 /**
  * Returns what the guard will hold the page to, for the worker host to compare with what was prepared.
@@ -136,7 +149,6 @@ export function arm(element, order) {
     ...order,
     element,
     reading,
-    above: amountsAbove(order.scope),
     navigations,
     stage: "armed",
     keys: 0,
@@ -242,43 +254,19 @@ function refuse(plan, refusal) {
  * and spacing, or the first click of two which boxes are ticked.
  */
 function holds(plan, after) {
-  const now = read(plan.element, plan.scope);
+  const scope = plan.scope && { ...plan.scope, after };
+  const now = read(plan.element, scope);
+  if (scope && now.evidence) now.evidence.change ??= changeInOtherFrames(scope);
   // A widget may relabel itself or change route as it is pressed. That matters only if a person approved the label.
-  const strict = plan.scope !== null || plan.stage === "armed";
-  /** @param {import("./evidence.js").Field} field */
-  const fieldEssence = (field) => {
-    if (after === "tidied" && field.own) return field.value.toLowerCase().replace(/\s/g, "");
-    return after === "clicked" && /^(checked|not checked|mixed)$/.test(field.value) ? field.sent : field;
-  };
+  const strict = scope !== null || plan.stage === "armed";
+  // A picture that is taken meanwhile may mark a field as secret.
   /** @type {(reading: Reading) => string} */
-  const essence = ({ facts, evidence }) => {
-    if (!evidence) return JSON.stringify([facts.kind, facts.form, strict && [facts.role, facts.name]]);
-    const { context, fields, amounts, pinned } = evidence;
-    const parts = [facts, context, fields.map(fieldEssence), amounts.map(({ amount }) => amount), pinned];
-    // A picture that is taken meanwhile may mark a field as secret.
-    return JSON.stringify(parts, (key, value) => (key === "secret" ? undefined : value));
-  };
-  if (strict && navigations !== plan.navigations) refuse(plan, { cause: "is on a page that has changed its address" });
-  else if (essence(now) !== essence(plan.reading)) refuse(plan, { cause: "has changed", now });
-  else if (amountsAbove(plan.scope) !== plan.above)
-    refuse(plan, { cause: "is in a frame around which an amount has changed" });
-  return plan.stage !== "refused";
-}
+  const essence = ({ facts }) =>
+    JSON.stringify(scope ? { ...facts, secret: null } : [facts.kind, facts.form, strict && [facts.role, facts.name]]);
 
-/**
- * The amounts in the frames above that this frame's script could change at once: those of the same origin.
- * @param {Order["scope"]} scope
- */
-function amountsAbove(scope) {
-  const found = [];
-  for (let frame = /** @type {Window} */ (self); scope && frame.parent !== frame; frame = frame.parent) {
-    try {
-      found.push(/** @type {typeof globalThis & Window} */ (frame.parent).countersign?.amountsOnly(scope.ignore));
-    } catch {
-      // Another origin.
-    }
-  }
-  return JSON.stringify(found);
+  if (strict && navigations !== plan.navigations) refuse(plan, { cause: "is on a page that has changed its address" });
+  else if (now.evidence?.change || essence(now) !== essence(plan.reading)) refuse(plan, { cause: "has changed", now });
+  return plan.stage !== "refused";
 }
 
 /** @param {Event} event */
@@ -394,9 +382,7 @@ function guardKey(plan, event) {
     (type === "keypress" && key === "Enter") || (type === "keyup" && key === " " && !isFillable(element));
   if (plan.activation || !(activates || type === "click" || type === "submit")) return;
   // A field that has gone, or has emptied itself, has acted on the key.
-  const emptied =
-    plan.reading.evidence?.fields.some((field) => field.own && field.value !== "") &&
-    valueOf(element, roleOf(element)) === "";
+  const emptied = Boolean(plan.reading.evidence?.own) && valueOf(element, roleOf(element)) === "";
   if (activates && (!contains(element, targetOf(event)) || emptied)) swallowing = true;
   else if (holds(plan, activates ? undefined : "tidied") && !activates) plan.activation = event;
 }

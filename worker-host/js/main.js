@@ -3,6 +3,7 @@
 
 import { awaitChange, awaitScroll, beginAction, digest, endAction, nextFrame } from "./activity.js";
 import { aim, pageSpot, reveal, through } from "./aim.js";
+import { boundElement, changeIfBound, changeSince, isSameName, remember } from "./baseline.js";
 import { adoptChooser, chooserStandIn } from "./chooser.js";
 import { adoptFrame, adoptListeners, adoptRoots, census, frameIds } from "./discovery.js";
 import { Refusal, beginPass, findAll, focused, is, isTag } from "./dom.js";
@@ -16,10 +17,11 @@ import {
   planSelection,
   selectionMismatch,
 } from "./editing.js";
-import { amounts, pinnedText } from "./evidence.js";
-import { blockingButton, boundFacts } from "./facts.js";
+import { amounts, evidenceFor, pinnedText } from "./evidence.js";
+import { blockingButton, boundFacts, factsOf } from "./facts.js";
 import { keepSecret } from "./fields.js";
 import { arm, disarm, install, isDragging, read, retirement, yieldToPerson } from "./guard.js";
+import { labelInSnapshot } from "./labels.js";
 import { exposure, markSecrets, maskSecrets, unmaskSecrets } from "./mask.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
 import { currentOutline, forgetOutline } from "./reuse.js";
@@ -37,6 +39,8 @@ const byRef =
   (act) =>
   (ref, ...rest) =>
     act(resolve(ref), ...rest);
+
+/** @import { Scope } from "./baseline.js" */
 
 /** What the worker host can call. */
 const methods = {
@@ -58,8 +62,27 @@ const methods = {
     const frame = frameIds.get(element);
     return frame === undefined ? { ref: refOf(element) } : { frame };
   },
-  bind: byRef((element, /** @type {import("./editing.js").Use} */ use) => boundFacts(controlFor(element, use))),
-  read: byRef(read),
+  bind: byRef((element, /** @type {import("./editing.js").Use} */ use) => ({
+    ...boundFacts(controlFor(element, use)),
+    label: labelInSnapshot(element),
+  })),
+  isSameName,
+  /** @type {(ref: string, scope: Scope) => object} */
+  gather(ref, scope) {
+    const element = resolve(ref);
+    return { facts: factsOf(element), card: evidenceFor(element, scope), ...remember(ref, scope) };
+  },
+  /** @param {Scope} scope */
+  remember: (scope) => remember(null, scope),
+  /** @type {(ref: string, scope: Scope | null) => object} */
+  read: (ref, scope) => read(boundElement(ref, scope), scope),
+  /** @param {Scope} scope */
+  changeSince: (scope) => changeSince(null, scope),
+  /** Lets the page answer a scroll, as by loading what has come into view. */
+  async awaitDrawing() {
+    await nextFrame();
+    await nextFrame();
+  },
   amounts,
   pinned: byRef(pinnedText),
   /** @param {string | null} ref */
@@ -83,7 +106,8 @@ const methods = {
   }),
   adoptChooser,
   chooserStandIn,
-  arm: byRef(arm),
+  /** @type {(ref: string, order: import("./guard.js").Order) => object} */
+  arm: (ref, order) => arm(boundElement(ref, order.scope), order),
   /** @param {number} token */
   disarm(token) {
     disarm(token);
@@ -131,12 +155,12 @@ export const entryPoint = {
   },
   element: resolve,
   /**
-   * For the guard of a frame below.
-   * @param {string[]} ignore
+   * For the guard of another frame.
+   * @param {Scope} scope
    */
-  amountsOnly(ignore) {
+  changeIfBound(scope) {
     beginPass();
-    return amounts(ignore).map(({ amount }) => amount);
+    return changeIfBound(scope);
   },
   retire: () => retirement.abort(),
 };

@@ -41,7 +41,7 @@ use crate::cdp;
 
 /// Bound into each prepared action. It rises when evidence or the kinds of elements come to mean
 /// something else.
-pub const REVISION: &str = "1";
+pub const REVISION: &str = "2";
 
 #[derive(Clone)]
 pub struct Driver(Arc<Shared>);

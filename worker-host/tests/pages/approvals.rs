@@ -12,14 +12,14 @@ const PAY: &str = "<h1>Checkout</h1><p id=clock>0</p><form method=post action=/d
                    <input type=hidden name=to value=alice><input aria-label=Note><button>Pay</button></form>";
 const REDIRECT: &str = "$('[name=to]').value = 'mallory'";
 
-async fn ask(rig: &Rig, html: &str) -> Prepared {
+pub async fn ask(rig: &Rig, html: &str) -> Prepared {
     rig.open(html).await;
     rig.prepare(click(&rig.find("button \"Pay\"").await))
         .await
         .unwrap()
 }
 
-async fn ask_then(rig: &Rig, html: &str, change: &str) -> Prepared {
+pub async fn ask_then(rig: &Rig, html: &str, change: &str) -> Prepared {
     let prepared = ask(
         rig,
         &format!("{html}<script>onCue(() => {{ {change} }})</script>"),
@@ -29,7 +29,7 @@ async fn ask_then(rig: &Rig, html: &str, change: &str) -> Prepared {
     prepared
 }
 
-async fn assert_refused(
+pub async fn assert_refused(
     rig: &Rig,
     prepared: &Prepared,
     case: &str,
@@ -47,7 +47,7 @@ async fn assert_refused(
     assert_has(&failure.message, words);
 }
 
-async fn assert_pays(rig: &Rig, prepared: &Prepared, case: &str) {
+pub async fn assert_pays(rig: &Rig, prepared: &Prepared, case: &str) {
     assert_eq!(
         rig.approve(prepared).await,
         (Dispatch::Dispatched, None),
@@ -156,11 +156,7 @@ async fn a_change_to_the_evidence_is_refused_by_name() {
             "/did/elsewhere",
         ),
         (PAY.into(), "$('button').value = 'all'", "attribute"),
-        (
-            PAY.into(),
-            "$('button').replaceWith($('button').cloneNode(true))",
-            "no longer",
-        ),
+        (PAY.into(), "$('button').remove()", "no longer"),
         (
             PAY.into(),
             "$('form').id = 'f'; document.body.insertAdjacentHTML('beforeend', '<input type=hidden form=f name=tip value=9>')",
@@ -494,7 +490,7 @@ async fn what_is_not_evidence_voids_nothing() {
             "1".into(),
         ),
         (
-            format!("{PAY}<iframe srcdoc='$1'></iframe>"),
+            format!("{PAY}<iframe title=Advertisement srcdoc='$1'></iframe>"),
             "$('iframe').srcdoc = '$2'".into(),
         ),
     ];
@@ -566,7 +562,7 @@ async fn an_approval_in_a_frame_is_bound_to_the_frames_above() {
         &prepared,
         "on the press",
         Dispatch::MaybeDispatched,
-        "amount",
+        "$99",
     )
     .await;
 }

@@ -1,393 +1,315 @@
-//! What the script reads about an element: gathering it across frames, comparing it, and the copy
-//! that people see.
+//! Binds an action to all that the frames of its page show, and asks them what has changed since.
+//!
+//! Each document keeps its own baseline and compares itself with it, since the guard must do the
+//! same as the input arrives. See `baseline.js`.
 
-use countersign_proto::origin::without_query;
-use countersign_proto::text::quoted;
-use countersign_proto::v1::{self, ElementKind, FormKind};
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use countersign_proto::Failure;
+use countersign_proto::digest::sha256_hex;
+use countersign_proto::v1::Reason;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use super::{Scope, Target};
-use crate::driver::page::{Document, Page, Stop};
-use crate::driver::redact::{MASK, Mask};
+use super::card::Card;
+use super::change::Change;
+use super::facts::Facts;
+use super::{Plan, Prepared, Scope, Target};
+use crate::driver::Driver;
+use crate::driver::page::{Budget, Document, Page, Stop};
+use crate::driver::redact::Mask;
 
-const CONTEXT_BYTES: usize = 4000;
-const VALUE_BYTES: usize = 500;
-const LABEL_BYTES: usize = 200;
-const ENTRIES: usize = 40;
-/// A hidden field whose name has one of these holds a credential.
-const CREDENTIAL_NAMES: [&str; 8] = [
-    "token",
-    "csrf",
-    "xsrf",
-    "nonce",
-    "secret",
-    "passw",
-    "session",
-    "signature",
-];
+/// How long a frame beside the element's own may take to answer. A snapshot waits as long.
+const FRAME_TIMEOUT: Duration = Duration::from_secs(4);
 
+static NEXT_BASELINE: AtomicU64 = AtomicU64::new(1);
+
+/// An element as it is now.
 #[derive(Clone, Deserialize)]
 pub struct Reading {
     pub facts: Facts,
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<Finding>,
     /// The guard will see no event.
     #[serde(default)]
     pub blind: bool,
 }
 
-/// See `facts.js`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
-    pub role: String,
-    pub name: String,
-    pub kind: Kind,
-    form: Form,
-    pub origin: String,
-    method: String,
-    url: String,
-    markup: String,
-    pub secret: bool,
+/// How the page compares with its baseline.
+#[derive(Clone, Deserialize)]
+pub struct Finding {
+    change: Option<Change>,
+    /// What the element holds, if it is a field.
+    own: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    PlainLink,
-    Field,
-    Editor,
-    Choice,
-    Opener,
-    Submit,
-    Button,
-    Other,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Form {
-    None,
-    Search,
-    Other,
-}
-
-/// See `evidence.js`.
-#[derive(Clone, Serialize, Deserialize)]
+/// The page as it was when an action was prepared.
+#[derive(Clone, Serialize)]
 pub struct Evidence {
-    context: String,
-    fields: Vec<Field>,
-    amounts: Vec<Amount>,
-    pinned: Vec<Pin>,
+    pub(super) card: Card,
+    /// Of all that each frame showed.
+    digests: Vec<String>,
+    #[serde(skip)]
+    baseline: u64,
+    /// The documents that have a baseline, besides the element's own.
+    #[serde(skip)]
+    others: Vec<Document>,
+    /// What the element holds since the action typed into it.
+    #[serde(skip)]
+    typed: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Pin {
-    text: String,
-    secret: bool,
+/// What `remember` in `baseline.js` returns.
+#[derive(Deserialize)]
+struct Remembered {
+    shown: String,
+    frames: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Field {
-    label: String,
-    value: String,
-    sent: String,
-    hidden: bool,
-    secret: bool,
-    own: bool,
+impl Driver {
+    /// What would make the host refuse the action if it were approved now, in words. It sends no
+    /// input. An error means that the page cannot tell at the moment.
+    pub async fn page_change(
+        &self,
+        prepared: &Prepared,
+        budget: &Budget,
+    ) -> Result<Option<String>, Failure> {
+        // A picture beyond the viewport resizes the page while it is taken.
+        let _camera = budget.limit(self.0.camera.lock()).await?;
+        let page = self.page(prepared.0.tab, budget)?;
+        let change = match page.change_since(&prepared.0).await {
+            Ok(change) => change,
+            Err(Stop::Replaced) => Some(NAVIGATED.to_owned()),
+            Err(Stop::Failed(failure)) if failure.reason() == Reason::Stale => {
+                Some("an element that the action names is no longer in the page".to_owned())
+            }
+            Err(stop) => return Err(stop.into()),
+        };
+        Ok(change.map(|change| self.redact(&change)))
+    }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Amount {
-    amount: String,
-    /// Only for show: the words beside an amount may be a clock.
-    line: String,
+const NAVIGATED: &str = "the page has navigated, reloaded or changed its address";
+
+impl Prepared {
+    /// Whether a person may be asked about it, so that it is bound to its page.
+    pub fn has_evidence(&self) -> bool {
+        let mut targets = self.0.targets.iter();
+        targets.any(|target| target.evidence.is_some())
+    }
 }
 
 impl Scope {
-    /// The `Scope` of `evidence.js` for one document.
-    pub fn for_script(&self, document: &Document) -> Value {
-        let pins = self
-            .pins
-            .iter()
-            .filter(|(holder, _)| holder.frame_id == document.frame_id);
-        json!({"ignore": self.ignore, "pins": pins.map(|(_, reference)| reference).collect::<Vec<_>>()})
+    /// The `Scope` of `baseline.js` for one document.
+    fn for_document(&self, baseline: u64, document: &Document) -> Value {
+        let pins: Vec<_> = (self.pins.iter())
+            .filter(|(holder, _)| holder.frame_id == document.frame_id)
+            .map(|(_, reference)| reference)
+            .collect();
+        json!({"id": baseline, "ignore": self.ignore, "pins": pins})
+    }
+}
+
+impl Evidence {
+    /// The scope under which a document is compared. Once `touched`, the page may have answered
+    /// the action's own pointer or focus.
+    pub(super) fn scope(&self, scope: &Scope, document: &Document, touched: bool) -> Value {
+        let mut scope = scope.for_document(self.baseline, document);
+        scope["touched"] = touched.into();
+        scope["typed"] = json!(self.typed);
+        scope
+    }
+
+    /// The first thing in which the page differs, in words.
+    pub fn difference(&self, now: &Finding, mask: &Mask) -> Option<String> {
+        now.difference(mask)
+    }
+
+    /// Takes the acted-on field's value from `now`, since the action itself has typed it, and gives
+    /// that value.
+    pub fn accept_own_value<'a>(&mut self, now: &'a Finding) -> Option<&'a str> {
+        self.typed.clone_from(&now.own);
+        now.own.as_deref()
+    }
+}
+
+impl Finding {
+    pub fn difference(&self, mask: &Mask) -> Option<String> {
+        Some(self.change.as_ref()?.describe(mask))
     }
 }
 
 impl Page {
+    /// Has each frame that is on show remember what it shows, and binds the target to that.
+    pub(super) async fn bind_evidence(
+        &self,
+        target: &mut Target,
+        scope: &Scope,
+    ) -> Result<(), Stop> {
+        #[derive(Deserialize)]
+        struct Gathered {
+            facts: Facts,
+            card: Card,
+            #[serde(flatten)]
+            remembered: Remembered,
+        }
+        let (own, baseline) = (
+            &target.document,
+            NEXT_BASELINE.fetch_add(1, Ordering::Relaxed),
+        );
+        self.uncover(&own.frame_id).await?;
+        let arguments = [json!(target.reference), scope.for_document(baseline, own)];
+        let gathered: Gathered = self.call(own, "gather", &arguments).await?;
+        let mut evidence = Evidence {
+            card: gathered.card,
+            digests: vec![sha256_hex(gathered.remembered.shown.as_bytes())],
+            baseline,
+            others: Vec::new(),
+            typed: None,
+        };
+
+        let above: Vec<_> = self.read(|tab| {
+            let lineage = tab.lineage(&own.frame_id).skip(1);
+            lineage.map(|(id, _)| id.clone()).collect()
+        })?;
+        let pinned = scope.pins.iter().map(|(holder, _)| holder.frame_id.clone());
+        let required: Vec<_> = above.iter().cloned().chain(pinned).collect();
+        let mut waiting = [gathered.remembered.frames, required.clone()].concat();
+        let mut visited = HashSet::from([own.frame_id.clone()]);
+        while let Some(frame_id) = waiting.pop() {
+            if !visited.insert(frame_id.clone()) {
+                continue;
+            }
+            let reading = self.remember(&frame_id, scope, baseline, !above.contains(&frame_id));
+            let (document, remembered) = if required.contains(&frame_id) {
+                reading.await?
+            } else if let Ok(Ok(read)) = timeout(FRAME_TIMEOUT, reading).await {
+                read
+            } else {
+                tracing::debug!(frame_id, "a frame that does not answer is no evidence");
+                continue;
+            };
+            evidence
+                .digests
+                .push(sha256_hex(remembered.shown.as_bytes()));
+            evidence.others.push(document);
+            waiting.extend(remembered.frames);
+        }
+
+        self.complete_card(&mut evidence.card, own, &above, scope)
+            .await?;
+        (target.facts, target.evidence) = (gathered.facts, Some(evidence));
+        Ok(())
+    }
+
+    /// Compares the page with the target's evidence, before any of the action's input.
     pub(super) async fn read_evidence(
         &self,
         target: &Target,
         scope: &Scope,
     ) -> Result<Reading, Stop> {
-        self.uncover(&target.document.frame_id).await?;
-        let arguments = [json!(target.reference), scope.for_script(&target.document)];
-        let mut reading = self.call(&target.document, "read", &arguments).await?;
-        self.add_other_frames(&mut reading, &target.document, scope)
+        let own = &target.document;
+        let evidence = target.evidence.as_ref();
+        self.uncover(&own.frame_id).await?;
+        let arguments = [
+            json!(target.reference),
+            json!(evidence.map(|evidence| evidence.scope(scope, own, false))),
+        ];
+        let mut reading = self.call(own, "read", &arguments).await?;
+        self.add_other_frames(&mut reading, target, scope, false)
             .await?;
         Ok(reading)
     }
 
-    /// Adds the evidence that a document cannot see: the amounts in the frames above it, and pins
-    /// in other frames.
+    /// Adds the first change in a frame other than the element's, unless that has one itself.
     pub(super) async fn add_other_frames(
         &self,
         reading: &mut Reading,
-        own: &Document,
+        target: &Target,
         scope: &Scope,
+        touched: bool,
     ) -> Result<(), Stop> {
-        let Some(evidence) = &mut reading.evidence else {
+        let (Some(finding), Some(evidence)) = (&mut reading.evidence, &target.evidence) else {
             return Ok(());
         };
-        let mut above = own.parent_id.clone();
-        while let Some(frame_id) = above {
-            let document = self.document(&frame_id).await?;
-            evidence.amounts.extend(
-                self.call::<Vec<Amount>>(&document, "amounts", &[json!(scope.ignore)])
-                    .await?,
+        for document in &evidence.others {
+            if finding.change.is_some() {
+                break;
+            }
+            let arguments = [evidence.scope(scope, document, touched)];
+            let answer = timeout(
+                FRAME_TIMEOUT,
+                self.call(document, "changeSince", &arguments),
             );
-            above = document.parent_id;
-        }
-        for (document, reference) in scope
-            .pins
-            .iter()
-            .filter(|(holder, _)| holder.frame_id != own.frame_id)
-        {
-            evidence
-                .pinned
-                .push(self.call(document, "pinned", &[json!(reference)]).await?);
+            finding.change = match answer.await {
+                Ok(Err(Stop::Replaced)) => Some(Change::frame_replaced()),
+                Ok(answer) => answer?,
+                Err(_) => {
+                    let silent = "A frame of the page does not answer, so it may have changed.";
+                    return Err(Failure::new(Reason::PageHung, silent).into());
+                }
+            };
         }
         Ok(())
     }
-}
 
-impl Facts {
-    /// For use in a sentence.
-    pub fn describe(&self, mask: &Mask) -> String {
-        let role = if self.role == "generic" {
-            "element"
-        } else {
-            &self.role
-        };
-        if self.name.is_empty() {
-            role.to_owned()
-        } else {
-            format!("{role} {}", quoted(&mask.apply(&self.name)))
+    async fn remember(
+        &self,
+        frame_id: &str,
+        scope: &Scope,
+        baseline: u64,
+        beside: bool,
+    ) -> Result<(Document, Remembered), Stop> {
+        let document = self.document(frame_id).await?;
+        if beside {
+            self.uncover(frame_id).await?;
         }
+        let mut scope = scope.for_document(baseline, &document);
+        scope["beside"] = beside.into();
+        let remembered = self.call(&document, "remember", &[scope]).await?;
+        Ok((document, remembered))
     }
 
-    pub fn display(&self, reference: &str, mask: &Mask) -> v1::Element {
-        let kind = match self.kind {
-            Kind::PlainLink => ElementKind::PlainLink,
-            Kind::Field => ElementKind::Field,
-            Kind::Editor => ElementKind::Editor,
-            Kind::Choice => ElementKind::Choice,
-            Kind::Opener => ElementKind::Opener,
-            Kind::Submit => ElementKind::Submit,
-            Kind::Button => ElementKind::Button,
-            Kind::Other => ElementKind::Other,
-        };
-        let form = match self.form {
-            Form::None => FormKind::Unspecified,
-            Form::Search => FormKind::Search,
-            Form::Other => FormKind::Other,
-        };
-        v1::Element {
-            r#ref: reference.to_owned(),
-            role: self.role.clone(),
-            name: mask.clip(&self.name, VALUE_BYTES),
-            kind: kind.into(),
-            form: form.into(),
-            origin: self.origin.clone(),
-            destination: mask.clip(&self.destination(), VALUE_BYTES),
+    /// Adds what the element's document cannot see: the amounts above it, and pins in other frames.
+    async fn complete_card(
+        &self,
+        card: &mut Card,
+        own: &Document,
+        above: &[String],
+        scope: &Scope,
+    ) -> Result<(), Stop> {
+        for frame_id in above {
+            let document = self.document(frame_id).await?;
+            let amounts: Vec<_> = self
+                .call(&document, "amounts", &[json!(scope.ignore)])
+                .await?;
+            card.amounts.extend(amounts);
         }
-    }
-
-    /// How `now` differs. Where it leads counts only if `approved`: the effect does not depend on
-    /// it.
-    pub fn difference(&self, now: &Self, approved: bool, mask: &Mask) -> Option<String> {
-        if (&self.role, &self.name) != (&now.role, &now.name) {
-            Some(format!("it is now the {}", now.describe(mask)))
-        } else if (self.kind, self.form) != (now.kind, now.form) || self.origin != now.origin {
-            Some("it has become another kind of control, or its form another kind of form".into())
-        } else if approved && self.destination() != now.destination() {
-            Some(change(
-                "its destination",
-                &self.destination(),
-                &now.destination(),
-                mask,
-            ))
-        } else if approved && (&self.url, &self.markup) != (&now.url, &now.markup) {
-            Some("the query of its destination, or an attribute that decides what it sends, has changed".into())
-        } else {
-            None
+        for (document, reference) in &scope.pins {
+            if document.frame_id != own.frame_id {
+                card.pinned
+                    .push(self.call(document, "pinned", &[json!(reference)]).await?);
+            }
         }
+        Ok(())
     }
 
-    fn destination(&self) -> String {
-        format!("{} {}", self.method, without_query(&self.url))
-            .trim()
-            .to_owned()
-    }
-}
-
-impl Evidence {
-    /// The first thing in which `now` differs, in words.
-    pub fn difference(&self, now: &Self, mask: &Mask) -> Option<String> {
-        if let Some(pair) =
-            first_difference(&self.amounts, &now.amounts, |a, b| a.amount == b.amount)
-        {
-            let [before, after] =
-                pair.map(|amount| amount.map_or("", |amount| amount.line.as_str()));
-            return Some(change("an amount on the page", before, after, mask));
+    async fn change_since(&self, plan: &Plan) -> Result<Option<String>, Stop> {
+        for target in plan.targets.iter().filter(|it| it.evidence.is_some()) {
+            if self.read(|tab| tab.identity(&target.document.frame_id) != target.identity)? {
+                return Ok(Some(NAVIGATED.into()));
+            }
+            self.check()?;
+            let now = self.read_evidence(target, &plan.scope).await?;
+            let mask = self.driver.mask();
+            let of_element = target.facts.difference(&now.facts, true, &mask);
+            let change = of_element.or_else(|| now.evidence?.difference(&mask));
+            if change.is_some() {
+                return Ok(change);
+            }
         }
-        if let Some(pair) = first_difference(&self.fields, &now.fields, Field::is_same) {
-            return Some(match pair {
-                [Some(before), Some(after)] if before.label == after.label => {
-                    let kind = if before.hidden {
-                        "hidden field"
-                    } else {
-                        "field"
-                    };
-                    let what = format!("the {kind} {}", quoted(&mask.apply(&before.label)));
-                    change(&what, before.shown_value(), after.shown_value(), mask)
-                }
-                [before, after] => {
-                    let [before, after] =
-                        [before, after].map(|field| field.map_or("", |field| field.label.as_str()));
-                    change("the list of fields", before, after, mask)
-                }
-            });
-        }
-        let (before, after): (Vec<_>, Vec<_>) = (
-            self.context.lines().collect(),
-            now.context.lines().collect(),
-        );
-        if let Some(pair) = first_difference(&before, &after, |a, b| a == b) {
-            let [before, after] = pair.map(|line| line.copied().unwrap_or_default());
-            return Some(change("the text around it", before, after, mask));
-        }
-        let pair = first_difference(&self.pinned, &now.pinned, |a, b| a.text == b.text)?;
-        let [before, after] = pair.map(|pin| pin.map_or("", Pin::shown_text));
-        Some(change("a pinned element", before, after, mask))
-    }
-
-    /// Takes the acted-on field's value from `now`, since the action itself has typed it, and gives
-    /// that value.
-    pub fn accept_own_value<'a>(&mut self, now: &'a Self) -> Option<&'a str> {
-        let (own, typed) = (
-            self.fields.iter_mut().find(|f| f.own)?,
-            now.fields.iter().find(|f| f.own)?,
-        );
-        (own.value, own.secret) = (typed.value.clone(), typed.secret);
-        Some(&typed.value)
-    }
-
-    /// The bounded copy for approvers. What there is no room for is still checked.
-    pub fn display(all: &[&Self], mask: &Mask) -> Option<v1::Evidence> {
-        let first = all.first()?;
-        let mut truncated = first.fields.len() > ENTRIES || first.amounts.len() > ENTRIES;
-        let mut clip = |text: &str, limit: usize| {
-            truncated |= text.len() > limit;
-            mask.clip(text, limit)
-        };
-        let mut contexts: Vec<_> = all
-            .iter()
-            .map(|evidence| evidence.context.as_str())
-            .collect();
-        contexts.dedup();
-        // Fields that hold something first, and amounts in the element's own context first.
-        let mut fields: Vec<_> = first.fields.iter().collect();
-        fields.sort_by_key(|field| {
-            first.fields.len() > ENTRIES && matches!(field.value.as_str(), "" | "not checked")
-        });
-        let mut amounts: Vec<_> = first.amounts.iter().collect();
-        if first.context.len() <= CONTEXT_BYTES {
-            amounts.sort_by_cached_key(|amount| !first.context.contains(&amount.amount));
-        }
-        amounts.dedup_by_key(|amount| &amount.line);
-        let field = |field: &&Field| v1::EvidenceField {
-            label: clip(&field.label, LABEL_BYTES),
-            value: clip(field.shown_value(), VALUE_BYTES),
-            hidden: field.hidden,
-        };
-        Some(v1::Evidence {
-            fields: fields.iter().take(ENTRIES).map(field).collect(),
-            context: clip(&contexts.join("\n\n"), CONTEXT_BYTES),
-            amounts: amounts
-                .iter()
-                .take(ENTRIES)
-                .map(|amount| clip(&amount.line, LABEL_BYTES))
-                .collect(),
-            pinned: first
-                .pinned
-                .iter()
-                .map(|pin| clip(pin.shown_text(), VALUE_BYTES))
-                .collect(),
-            truncated,
-        })
-    }
-}
-
-impl Field {
-    /// Whether it is secret does not count: taking a picture for the approver may make it so.
-    fn is_same(&self, other: &Self) -> bool {
-        (&self.label, &self.value, &self.sent, self.hidden, self.own)
-            == (
-                &other.label,
-                &other.value,
-                &other.sent,
-                other.hidden,
-                other.own,
-            )
-    }
-
-    fn shown_value(&self) -> &str {
-        let credential = self.hidden
-            && CREDENTIAL_NAMES
-                .iter()
-                .any(|name| self.label.to_lowercase().contains(name));
-        if (self.secret || credential) && !self.value.is_empty() {
-            MASK
-        } else {
-            &self.value
-        }
-    }
-}
-
-impl Pin {
-    fn shown_text(&self) -> &str {
-        if self.secret { MASK } else { &self.text }
-    }
-}
-
-fn first_difference<'a, T>(
-    before: &'a [T],
-    after: &'a [T],
-    same: impl Fn(&T, &T) -> bool,
-) -> Option<[Option<&'a T>; 2]> {
-    let at = before
-        .iter()
-        .zip(after)
-        .take_while(|(a, b)| same(a, b))
-        .count();
-    (at < before.len().max(after.len())).then(|| [before.get(at), after.get(at)])
-}
-
-fn change(what: &str, before: &str, after: &str, mask: &Mask) -> String {
-    let (before, after) = (mask.apply(before), mask.apply(after));
-    // In a long line, from the word before the one that differs.
-    let same: usize = before
-        .split_inclusive(' ')
-        .zip(after.split_inclusive(' '))
-        .take_while(|(a, b)| a == b)
-        .map(|(a, _)| a.len())
-        .sum();
-    let from = before.floor_char_boundary(if same > 100 { same - 40 } else { 0 });
-    match (&before[from..], &after[from..]) {
-        _ if before == after => format!("{what} has changed"),
-        ("", after) => format!("{what} now has {}", quoted(after)),
-        (before, "") => format!("{what} no longer has {}", quoted(before)),
-        (before, after) => format!("{what} was {} and is now {}", quoted(before), quoted(after)),
+        Ok(None)
     }
 }

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout_at;
 
-use super::evidence::Kind;
 use super::execute::Run;
+use super::facts::Kind;
 use super::pointer::Press;
 use super::settle::Patience;
 use super::{Plan, Target};

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Target;
-use super::evidence::Kind;
 use super::execute::Run;
+use super::facts::Kind;
 use super::guard::Gesture;
 use super::keyboard::{end_of_typing, insertion, keystroke, named_key};
 use super::pointer::Press;

@@ -45,6 +45,9 @@ pub struct GuardMessage {
     withheld: Option<Withheld>,
     pub secret: Option<String>,
     pub download: bool,
+    /// The address that the page is about to take with `replaceState`, while it stays about the
+    /// same thing.
+    restated: Option<String>,
 }
 
 /// What the guards of a tab have said about its latest input.
@@ -57,6 +60,7 @@ pub struct GuardReport {
     refusal: Option<Refusal>,
     pub invalid: Option<String>,
     pub withheld: Option<Withheld>,
+    restated: Option<String>,
 }
 
 /// What the guard did not let happen to a secret.
@@ -93,6 +97,7 @@ pub(super) enum Delivery {
 impl GuardReport {
     pub fn record(&mut self, message: GuardMessage) {
         self.astray |= message.astray;
+        self.restated = message.restated.or(self.restated.take());
         if message.token == self.token {
             self.pressed |= message.pressed;
             self.done |= message.done;
@@ -100,6 +105,11 @@ impl GuardReport {
             self.refusal = self.refusal.take().or(message.refusal);
             self.invalid = self.invalid.take().or(message.invalid);
         }
+    }
+
+    /// Whether the page has said that its move to this address is no change of route.
+    pub fn take_restated(&mut self, url: &str) -> bool {
+        self.restated.take().is_some_and(|said| said == url)
     }
 
     fn is_conclusive(&self) -> bool {
@@ -120,13 +130,15 @@ impl Run<'_> {
         let token = page.update(|tab| {
             tab.guard = GuardReport {
                 token: tab.guard.token + 1,
+                restated: tab.guard.restated.take(),
                 ..Default::default()
             };
             tab.guard.token
         });
         let token = token.ok_or(Stop::TabClosed)?;
-        let judged = self.approved && target.evidence.is_some() && gesture != Gesture::Hover;
-        let scope = judged.then(|| self.plan.scope.for_script(document));
+        let judged = self.approved && gesture != Gesture::Hover;
+        let evidence = target.evidence.as_ref().filter(|_| judged);
+        let scope = evidence.map(|evidence| evidence.scope(&self.plan.scope, document, true));
         let choosing = matches!(self.plan.action, Action::Upload(_));
         let order = json!({"token": token, "gesture": gesture, "scope": scope, "step": step, "choosing": choosing});
         let reading = page
@@ -141,10 +153,12 @@ impl Run<'_> {
             disarmed: false,
         };
         let mut whole = armed.reading.clone();
-        page.add_other_frames(&mut whole, document, &self.plan.scope)
+        page.add_other_frames(&mut whole, target, &self.plan.scope, true)
             .await?;
-        // What is dragged, or dragged over, may change the page as it goes.
-        if gesture == Gesture::Drop {
+        // What is dragged, or dragged over, may change the page as it goes. Evidence is compared
+        // before the pointer moves and again before the press, with allowance for time passing.
+        let only_aiming = self.approved && !judged && target.evidence.is_some();
+        if gesture == Gesture::Drop || only_aiming {
             self.check_identity(target)?
         } else {
             self.compare(target, &whole)?
@@ -299,12 +313,7 @@ impl Run<'_> {
     fn explain_refusal(&self, target: &Target, armed: &Armed, refusal: Refusal) -> Failure {
         let (mask, before) = (self.page.driver.mask(), &armed.reading);
         let change = refusal.now.and_then(|now| {
-            let evidence = || {
-                before
-                    .evidence
-                    .as_ref()?
-                    .difference(now.evidence.as_ref()?, &mask)
-            };
+            let evidence = || now.evidence.as_ref()?.difference(&mask);
             before
                 .facts
                 .difference(&now.facts, self.approved, &mask)

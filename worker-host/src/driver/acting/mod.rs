@@ -4,8 +4,11 @@
 //! three again, then announces each press or key to the guard in the page, which compares once more
 //! as the events arrive.
 
+mod card;
+mod change;
 mod evidence;
 mod execute;
+mod facts;
 mod files;
 mod forms;
 mod geometry;
@@ -22,7 +25,8 @@ use std::sync::Arc;
 
 use countersign_proto::v1;
 
-use self::evidence::{Evidence, Facts};
+use self::evidence::Evidence;
+use self::facts::Facts;
 pub(super) use self::guard::{GuardMessage, GuardReport};
 use super::Download;
 use super::browser::frames::Identity;

@@ -12,12 +12,14 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::evidence::{Evidence, Facts, Kind};
+use super::card::Card;
+use super::facts::{Facts, Kind};
 use super::settle::{Patience, Stir};
 use super::shown::shown_action;
 use super::{Plan, Prepared, Scope, Target};
 use crate::driver::browser::state::{State, TabId, origin_of};
 use crate::driver::page::{Budget, Document, Page, Stop, rejected, stale};
+use crate::driver::reading::Label;
 use crate::driver::{Driver, REVISION};
 
 impl Driver {
@@ -114,13 +116,17 @@ impl Page {
             .unwrap_or_default();
         for (reference, purpose) in named_elements(action) {
             self.check()?;
-            let target = self.bind(reference, purpose).await;
-            let (target, (_, sighting)) = (target?, snapshot.clone()?);
+            let (target, label) = self.bind_labelled(reference, purpose).await?;
+            let (snapshot_id, sighting) = snapshot.clone()?;
             if !self.read(|tab| sighting.shows(tab, &target.document.frame_id))? {
                 return Err(stale(
                     "The page has navigated, or another tab was selected, since that snapshot.",
                 )
                 .into());
+            }
+            if !matches!(action, Action::Scroll(_)) {
+                self.check_label(reference, &snapshot_id, &target.document, &label)
+                    .await?;
             }
             plan.targets.push(target);
         }
@@ -138,12 +144,46 @@ impl Page {
         Ok(plan)
     }
 
+    /// Refuses an element that the agent knows under another role or name.
+    async fn check_label(
+        &self,
+        reference: &str,
+        snapshot_id: &str,
+        document: &Document,
+        label: &Label,
+    ) -> Result<(), Stop> {
+        let seen = self
+            .driver
+            .read(|state| state.snapshots.label_of(reference, snapshot_id));
+        let mask = self.driver.mask();
+        let Some(relabelled) = seen.and_then(|seen| seen.compare(label, &mask)) else {
+            return Ok(());
+        };
+        if let Some((before, after)) = &relabelled.names {
+            let arguments = [json!(before), json!(after), json!(relabelled.age.as_secs())];
+            if self.call(document, "isSameName", &arguments).await? {
+                return Ok(());
+            }
+        }
+        let (before, after) = (relabelled.before, relabelled.after);
+        Err(stale(format!(
+            "The element {reference} was the {before} when you read it, and is now the {after}."
+        ))
+        .into())
+    }
+
     /// An empty ref stands for the element that has the focus.
     pub(super) async fn bind(&self, reference: &str, purpose: &str) -> Result<Target, Stop> {
+        Ok(self.bind_labelled(reference, purpose).await?.0)
+    }
+
+    /// The label is that of the element which the ref names, and the target may be a control in it.
+    async fn bind_labelled(&self, reference: &str, purpose: &str) -> Result<(Target, Label), Stop> {
         #[derive(Deserialize)]
         struct Bound {
             #[serde(rename = "ref")]
             reference: String,
+            label: Label,
             #[serde(flatten)]
             facts: Facts,
         }
@@ -151,18 +191,23 @@ impl Page {
             "" => self.focused().await?,
             _ => (self.document_of(reference).await?, reference.to_owned()),
         };
-        let Bound { reference, facts } = self
+        let Bound {
+            reference,
+            label,
+            facts,
+        } = self
             .call_numbering(&document, "bind", &[json!(reference), json!(purpose)])
             .await?;
         // After the call, so that it counts each navigation that came before the answer.
         let identity = self.read(|tab| tab.identity(&document.frame_id))?;
-        Ok(Target {
+        let target = Target {
             document,
             reference,
             identity,
             facts,
             evidence: None,
-        })
+        };
+        Ok((target, label))
     }
 
     async fn focused(&self) -> Result<(Document, String), Stop> {
@@ -297,6 +342,8 @@ impl Page {
             if self.begins_with_press(plan, first).await? {
                 self.await_reach(first).await?;
             }
+            self.call::<()>(&first.document, "awaitDrawing", &[])
+                .await?;
         }
         // The fields of a form are all in the evidence of the first.
         let judged = if matches!(plan.action, Action::FillForm(_)) {
@@ -305,8 +352,7 @@ impl Page {
             plan.targets.len()
         };
         for target in plan.targets.iter_mut().take(judged) {
-            let reading = self.read_evidence(target, &plan.scope).await?;
-            (target.facts, target.evidence) = (reading.facts, reading.evidence);
+            self.bind_evidence(target, &plan.scope).await?;
         }
         Ok(())
     }
@@ -378,6 +424,7 @@ impl Page {
             .collect();
         let facts: Vec<_> = plan.targets.iter().map(|target| &target.facts).collect();
         let seen = serde_json::to_vec(&(facts, &evidence)).unwrap_or_default();
+        let cards: Vec<_> = evidence.iter().map(|evidence| &evidence.card).collect();
         let (action, shortened) = shown_action(plan, &mask);
         plan.binding = v1::Binding {
             action: Some(action.into()),
@@ -391,7 +438,7 @@ impl Page {
                 .iter()
                 .map(|target| target.facts.display(&target.reference, &mask))
                 .collect(),
-            evidence: Evidence::display(&evidence, &mask),
+            evidence: Card::display(&cards, &mask),
             evidence_digest: key.digest(&[&seen]),
             driver_revision: REVISION.into(),
             ..std::mem::take(&mut plan.binding)

@@ -6,9 +6,9 @@ use countersign_proto::v1::action::Kind as Action;
 use countersign_proto::v1::{self, form_field};
 
 use super::Plan;
+use super::card::Room;
 use crate::driver::redact::{MASK, Mask};
-
-const SHOWN_TEXT_BYTES: usize = 4000;
+use crate::secrets::names::is_credential;
 
 /// Also says whether a text was too long to be shown whole.
 pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
@@ -17,13 +17,12 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
             .get(index)
             .is_some_and(|target| target.facts.secret)
     };
-    let mut shortened = false;
+    let mut room = Room::new(mask);
     let mut hide = |text: &mut String, secret: bool| {
-        shortened |= !secret && text.len() > SHOWN_TEXT_BYTES;
         *text = if secret && !text.is_empty() {
             MASK.into()
         } else {
-            mask.clip(text, SHOWN_TEXT_BYTES)
+            room.value(text)
         };
     };
     let mut action = plan.action.clone();
@@ -81,11 +80,10 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
         | Action::Upload(_)
         | Action::Download(_) => {}
     }
-    (action, shortened)
+    (action, room.exceeded)
 }
 
+/// Whether a dialog asks for a secret, whatever the answer is.
 pub(super) fn asks_for_password(message: &str) -> bool {
-    ["password", "passcode", "passphrase"]
-        .iter()
-        .any(|word| message.to_lowercase().contains(word))
+    is_credential(message, "answer")
 }

@@ -217,7 +217,8 @@ fn on_frame_event(tab: &mut Tab, event: &Event<'_>, details: PageEvent) -> Optio
             frame
                 .pending
                 .take_if(|navigation| navigation.loader.is_none());
-            frame.navigations += 1;
+            let restated = tab.guard.take_restated(&details.url);
+            frame.navigations += u64::from(!(restated && details.navigation_type == "historyApi"));
             frame.url = details.url;
         }
         "Page.documentOpened" => tab.frames.get_mut(&details.frame?.id)?.navigations += 1,

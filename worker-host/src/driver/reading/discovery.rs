@@ -67,8 +67,8 @@ impl Page {
         Ok(news)
     }
 
-    /// Finds the closed shadow roots that have come since the last snapshot, in a frame and those
-    /// above it.
+    /// Finds the closed shadow roots and the frames that have come since the last snapshot, in a
+    /// frame and those above it.
     pub(in crate::driver) async fn uncover(&self, frame_id: &str) -> Result<(), Stop> {
         let (mut sessions, all) = self.read(|tab| {
             let sessions: Vec<_> = tab
@@ -86,6 +86,7 @@ impl Page {
                 .collect();
             if let Some(top) = documents.first() {
                 self.find_closed_roots(top, &documents).await?;
+                self.find_frames(&documents).await?;
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod capture;
 mod discovery;
+mod labels;
 mod lines;
 mod picture;
 mod snapshots;
@@ -14,6 +15,7 @@ use countersign_proto::Failure;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::{Observation, ObserveOptions, View};
 
+pub(super) use self::labels::Label;
 use self::lines::Line;
 pub use self::picture::Picture;
 pub use self::snapshots::Snapshots;
@@ -100,6 +102,9 @@ impl Driver {
                 offset,
                 asked.min(state.limits.snapshot_characters),
             );
+            state
+                .snapshots
+                .note_read(&listing.heading.snapshot_id, text);
             let mut observation = Observation {
                 snapshot: text.to_owned(),
                 ..listing.heading.clone()

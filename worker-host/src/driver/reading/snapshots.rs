@@ -8,6 +8,7 @@ use countersign_proto::Failure;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::Observation;
 
+use super::labels::{Labels, Seen};
 use super::lines::Line;
 use crate::driver::browser::frames::Identity;
 use crate::driver::browser::state::{Tab, TabId};
@@ -23,6 +24,7 @@ pub struct Snapshots {
     sightings: VecDeque<(String, Arc<Sighting>)>,
     baselines: HashMap<TabId, Baseline>,
     listings: VecDeque<Arc<Listing>>,
+    labels: Labels,
 }
 
 /// The navigation identity of a tab's frames at the time of a snapshot.
@@ -103,6 +105,16 @@ impl Snapshots {
             })
     }
 
+    /// Notes what the agent is given of a snapshot.
+    pub fn note_read(&mut self, id: &str, view: &str) {
+        self.labels.record(number_of(id), view);
+    }
+
+    /// The role and name that the agent had read for a ref by the time of this snapshot.
+    pub fn label_of(&self, reference: &str, id: &str) -> Option<Seen> {
+        self.labels.as_of(reference, number_of(id))
+    }
+
     /// The tab's previous snapshot, if it was of the same document.
     pub(super) fn baseline(&self, sighting: &Sighting) -> Option<Arc<[Line]>> {
         self.baselines
@@ -163,4 +175,11 @@ impl Snapshots {
             ..Self::default()
         };
     }
+}
+
+fn number_of(snapshot_id: &str) -> u64 {
+    snapshot_id
+        .trim_start_matches('s')
+        .parse()
+        .unwrap_or(u64::MAX)
 }
