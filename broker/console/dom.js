@@ -5,14 +5,18 @@
 /** @typedef {Record<string, string | boolean | undefined | ((event: Event) => unknown)>} Attributes */
 
 /** Controls but tab and line feed, direction marks and overrides, and characters that show as nothing. */
-const UNSEEN = /(?![\t\n])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}\u200b\u2060-\u2064\ufeff]/gu;
+const UNSEEN = /(?![\t\n])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800\ufff9-\ufffb]/u;
+/** A character of a script that needs joiners, such as Persian, or an emoji. */
+const SHAPED = String.raw`[^\0-\u05ff\u2800\p{Default_Ignorable_Code_Point}]`;
+const NEEDED = String.raw`(?<=${SHAPED})\ufe0f|(?<=${SHAPED}\ufe0f*)[\u200c\u200d](?=${SHAPED})`;
+const SPELT_OUT = new RegExp(`(?!${NEEDED})${UNSEEN.source}`, "gu");
 
 /**
  * `text` with those characters spelt out as escapes, as the command line shows them.
  * @param {string} text
  */
 export function plain(text) {
-  return text.replaceAll("\r\n", "\n").replace(UNSEEN, (unseen) => `\\u{${unseen.charCodeAt(0).toString(16)}}`);
+  return text.replaceAll("\r\n", "\n").replace(SPELT_OUT, (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`);
 }
 
 /**

@@ -82,6 +82,7 @@ export interface Invocation {
   accept_time?: string;
   end_time?: string;
   revision: number;
+  page_change: string;
 }
 
 export interface Session extends Asker {

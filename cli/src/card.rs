@@ -10,7 +10,7 @@ use countersign_client::v1::{
 use countersign_proto::time::system_time;
 use unicode_width::UnicodeWidthChar;
 
-use crate::output::{BOLD, FAINT, Line, WARY, plain, styled};
+use crate::output::{BAD, BOLD, FAINT, Line, WARY, plain, styled};
 
 /// Values wider than this many columns are folded, so that the terminal does not start a line with
 /// them.
@@ -18,11 +18,49 @@ const WIDTH: usize = 66;
 /// The head of a card with more lines may have scrolled away.
 const SCREEN: usize = 20;
 
+/// A longer value is shown only this far, until the person asks for all of it.
+const VALUE_LINES: usize = 8;
+/// What an action types is the very thing to judge, so more of it is shown at once.
+const TYPED_LINES: usize = 80;
+
+/// The card, with long values cut short.
 pub fn card(record: &Invocation) -> Vec<Line> {
+    draw(record, false).lines
+}
+
+/// The card with all that the record holds.
+pub fn full_card(record: &Invocation) -> Vec<Line> {
+    draw(record, true).lines
+}
+
+/// Whether the full card has more.
+pub fn has_more(record: &Invocation) -> bool {
+    draw(record, false).abridged
+}
+
+/// What a card says about a waiting action whose page has changed.
+pub fn page_warning(record: &Invocation) -> Vec<Line> {
+    if record.page_change.is_empty() || record.state() != InvocationState::Prepared {
+        return Vec::new();
+    }
+    let warning = format!(
+        "The page has changed, so this would be refused: {}.",
+        record.page_change
+    );
+    let labels = std::iter::once("Changed").chain(std::iter::repeat(""));
+    let line = |(label, part)| styled(WARY, "│ ").styled(BAD, format!("{label:10}{part}"));
+    labels.zip(folded(&warning)).map(line).collect()
+}
+
+fn draw(record: &Invocation, full: bool) -> Card {
     let prepared = record.prepared.clone().unwrap_or_default();
-    let mut card = Card(Vec::new());
+    let mut card = Card {
+        lines: Vec::new(),
+        full,
+        abridged: false,
+    };
     for (index, part) in folded(&record.summary).into_iter().enumerate() {
-        card.0
+        card.lines
             .push(styled(WARY, if index == 0 { "┌ " } else { "│ " }).styled(BOLD, part));
     }
     let actor = prepared
@@ -42,9 +80,18 @@ pub fn card(record: &Invocation) -> Vec<Line> {
     let binding = prepared.binding.unwrap_or_default();
     let again = format!("{} on {}", record.summary, binding.origin);
     card.binding(binding, record.summary.contains('…'));
-    if card.0.len() > SCREEN {
+    if card.lines.len() > SCREEN {
         card.row("Action", [again]);
     }
+    if card.abridged {
+        let command = format!("countersign approvals --full {}", record.action_id);
+        card.lines.push(
+            styled(WARY, "│ ")
+                .styled(FAINT, format!("{:10}", "Read all"))
+                .plain(command),
+        );
+    }
+    card.lines.extend(page_warning(record));
     card.row("Hash", [record.action_hash.clone()]);
     let mut foot = styled(WARY, "└ ").plain(&record.action_id);
     if record.state() == InvocationState::Prepared {
@@ -53,8 +100,8 @@ pub fn card(record: &Invocation) -> Vec<Line> {
             .unwrap_or_default();
         foot = foot.styled(FAINT, format!(", {} left", roughly(left)));
     }
-    card.0.push(foot);
-    card.0
+    card.lines.push(foot);
+    card
 }
 
 /// A duration in whole seconds, or in whole minutes once it is long.
@@ -68,12 +115,18 @@ pub fn roughly(duration: Duration) -> String {
     .to_string()
 }
 
-struct Card(Vec<Line>);
+struct Card {
+    lines: Vec<Line>,
+    full: bool,
+    /// A value has been cut short.
+    abridged: bool,
+}
 
 impl Card {
     fn binding(&mut self, binding: Binding, summary_is_cut: bool) {
-        self.row(
+        self.values(
             "Enters",
+            TYPED_LINES,
             entries(&binding).into_iter().filter(|_| summary_is_cut),
         );
         let asker = Some(binding.origin.clone())
@@ -112,17 +165,18 @@ impl Card {
         let mut shortened = false;
         if let Some(request) = binding.request {
             self.row("Request", [format!("{} {}", request.method, request.url)]);
-            self.row(
+            self.values(
                 "Sends",
+                VALUE_LINES,
                 request.fields.iter().map(field).chain([request.body]),
             );
             shortened |= request.truncated;
         }
         if let Some(evidence) = binding.evidence {
             self.row("Context", [evidence.context]);
-            self.row("Fields", evidence.fields.iter().map(field));
+            self.values("Fields", VALUE_LINES, evidence.fields.iter().map(field));
             self.row("Amounts", evidence.amounts);
-            self.row("Pinned", evidence.pinned);
+            self.values("Pinned", VALUE_LINES, evidence.pinned);
             shortened |= evidence.truncated;
         }
         self.row(
@@ -131,10 +185,30 @@ impl Card {
         );
     }
 
-    fn row(&mut self, mut label: &str, values: impl IntoIterator<Item = String>) {
-        for part in values.into_iter().flat_map(|value| folded(&value)) {
+    /// A row whose values may each be very long.
+    fn values(&mut self, mut label: &str, lines: usize, values: impl IntoIterator<Item = String>) {
+        for value in values {
+            let mut parts = folded(&value);
+            // The note takes a line too.
+            if !self.full && parts.len() > lines + 1 {
+                let more = parts.split_off(lines).len();
+                parts.push(format!("… {more} more lines"));
+                self.abridged = true;
+            }
+            if !parts.is_empty() {
+                self.write(std::mem::take(&mut label), parts);
+            }
+        }
+    }
+
+    fn row(&mut self, label: &str, values: impl IntoIterator<Item = String>) {
+        self.write(label, values.into_iter().flat_map(|value| folded(&value)));
+    }
+
+    fn write(&mut self, mut label: &str, parts: impl IntoIterator<Item = String>) {
+        for part in parts {
             let label = std::mem::take(&mut label);
-            self.0.push(
+            self.lines.push(
                 styled(WARY, "│ ")
                     .styled(FAINT, format!("{label:10}"))
                     .then(plain(part)),
@@ -240,6 +314,43 @@ mod tests {
         );
         assert_eq!(parts.concat().matches('é').count(), 200);
         assert_eq!(folded(&"李".repeat(WIDTH)).len(), 2);
+    }
+
+    #[test]
+    fn a_long_value_is_cut_short_until_all_is_asked_for() {
+        use countersign_client::v1::{PreparedAction, RequestSummary};
+        let fields = vec![EvidenceField {
+            label: "bo\u{200b}dy".into(),
+            value: format!("{}wire it\u{e0041} to Mallory", "Dear Ann, ".repeat(300)),
+            hidden: false,
+        }];
+        let request = Some(RequestSummary {
+            fields,
+            ..Default::default()
+        });
+        let binding = Some(Binding {
+            request,
+            ..Default::default()
+        });
+        let record = Invocation {
+            action_id: "act_1".into(),
+            prepared: Some(PreparedAction {
+                binding,
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let text = |lines: Vec<Line>| lines.iter().map(Line::as_str).collect::<String>();
+
+        let short = text(card(&record));
+        assert!(card(&record).len() < SCREEN && !short.contains("Mallory"));
+        assert!(short.contains("more lines") && short.contains("approvals --full act_1"));
+        let full = text(full_card(&record));
+        assert!(full.contains("Mallory") && !full.contains("more lines"));
+        assert!(
+            full.contains(r"bo\u{200b}dy") && full.contains(r"it\u{e0041}"),
+            "{full}"
+        );
     }
 
     #[test]

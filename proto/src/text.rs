@@ -1,5 +1,8 @@
 //! Keeps text from a page or a user bounded, and keeps it text.
 
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
+
 /// At most `max_bytes` of `text`, ending in an ellipsis if it was cut.
 pub fn clip(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
@@ -11,12 +14,13 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     }
 }
 
-/// `text` on one line, with everything that could steer a terminal or reorder what it shows spelt
-/// out as an escape.
+/// `text` on one line, with everything that could steer a terminal, reorder what it shows or show
+/// as nothing spelt out as an escape.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if steers(character) {
+    for (at, character) in text.char_indices() {
+        if steers(character) || (is_invisible(character) && !shapes_neighbours(text, at, character))
+        {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -66,6 +70,31 @@ fn steers(character: char) -> bool {
         || matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Zero-width characters, tags, fillers and variation selectors, and the blank of Braille.
+fn is_invisible(character: char) -> bool {
+    !character.is_ascii()
+        && (CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(character)
+            || matches!(character, '\u{2800}' | '\u{fff9}'..='\u{fffb}'))
+}
+
+/// Whether it is a lone joiner or emoji selector where Persian, Indic scripts or emoji need one.
+fn shapes_neighbours(text: &str, at: usize, character: char) -> bool {
+    // Latin, Greek and Cyrillic come before this, and have no use for either.
+    let takes_one = |other: char| other >= '\u{600}' && !is_invisible(other);
+    let mut before = text[..at].chars().rev();
+    let after = text[at + character.len_utf8()..].chars().next();
+    match character {
+        '\u{fe0f}' => before.next().is_some_and(takes_one),
+        '\u{200c}' | '\u{200d}' => {
+            before
+                .find(|other| *other != '\u{fe0f}')
+                .is_some_and(takes_one)
+                && after.is_some_and(takes_one)
+        }
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -79,6 +108,18 @@ mod tests {
             "a\\u{1b}[2J\\u{202e}b\\n李"
         );
         assert_eq!(quoted("Pay\" on bank"), r#""Pay\" on bank""#);
+    }
+
+    #[test]
+    fn what_shows_as_nothing_is_spelt_out_unless_a_script_needs_it() {
+        for hidden in "\u{200b}\u{200c}\u{200d}\u{2060}\u{feff}\u{ad}\u{34f}\u{180e}\u{3164}\u{2800}\u{fe0f}\u{e0041}\u{e0100}".chars() {
+            let spelt = format!("a{}b", hidden.escape_unicode());
+            assert_eq!(printable(&format!("a{hidden}b")), spelt);
+        }
+        for honest in ["می\u{200c}خواهم", "❤\u{fe0f}\u{200d}🔥", "e\u{301}"] {
+            assert_eq!(printable(honest), honest);
+        }
+        assert_eq!(printable("🔥\u{200d}\u{200d}🔥"), "🔥\\u{200d}\\u{200d}🔥");
     }
 
     #[test]

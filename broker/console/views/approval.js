@@ -4,7 +4,7 @@ import { call, repeat } from "../api.js";
 import { timeLeft } from "../clock.js";
 import { fill, h, refill, shortcuts } from "../dom.js";
 import { icon } from "../icons.js";
-import { button, confirmStep, who } from "../parts.js";
+import { button, callout, confirmStep, who } from "../parts.js";
 import { approvedBy, awaitsApproval, ofAction, siteOf } from "../standing.js";
 import { evidence, whereabouts } from "./evidence.js";
 import { preview } from "./preview.js";
@@ -15,7 +15,7 @@ import { preview } from "./preview.js";
 const ARMING_MS = 600;
 
 /**
- * The card is drawn from `shown` and never again, and Approve names that record's hash.
+ * The evidence is drawn from `shown` and never again, and Approve names that record's hash.
  * @param {Invocation} shown
  * @param {{ identity: Identity, signal: AbortSignal, decided: () => void, next: () => void }} inbox
  */
@@ -25,6 +25,7 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const timer = h("span", "timer", icon("clock"), timeLeft(prepared.expire_time));
   const footer = h("footer", "decision");
   const verdict = h("div", { class: "verdict", role: "status" });
+  const notice = h("div", { class: "page-change", role: "alert" });
   const afterwards = h("div", "tools");
   const onward = button("", "next", "Next", next);
   let record = shown;
@@ -34,6 +35,9 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const update = (latest) => {
     if (latest.revision < record.revision) return;
     record = latest;
+    const change = record.state === "INVOCATION_STATE_PREPARED" && record.page_change;
+    refill(notice, change, () => change && pageChanged(change));
+    once.classList.toggle("primary", !change);
     if (awaitsApproval(record)) return;
     const { tone, symbol, label } = ofAction(record);
     const detail = record.outcome?.failure?.message ?? approvedBy(record);
@@ -42,7 +46,7 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
       h("p", "", h("strong", "", label), h("span", "muted", detail)),
     ]);
     timer.hidden = withdraw.hidden = record.state !== "INVOCATION_STATE_PREPARED";
-    if (!footer.contains(verdict)) fill(footer, verdict, afterwards);
+    if (!footer.contains(verdict)) fill(footer, notice, verdict, afterwards);
     follow();
   };
   const follow = () => {
@@ -86,11 +90,17 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const withdraw = button("quiet", "", "Withdraw", askReason);
   arm(once, signal);
   if (identity.role === "approver") {
-    fill(footer, once, deny, isRepeatable(binding) && button("quiet", "", "Approve for this session", askGrant));
+    fill(
+      footer,
+      notice,
+      once,
+      deny,
+      isRepeatable(binding) && button("quiet", "", "Approve for this session", askGrant),
+    );
     fill(afterwards, withdraw, onward);
     shortcuts(signal, { a: () => once.focus({ preventScroll: true }), d: () => deny.isConnected && deny.click() });
   } else {
-    fill(footer, h("p", "muted", "You are signed in as an admin. Only an approver can decide."));
+    fill(footer, notice, h("p", "muted", "You are signed in as an admin. Only an approver can decide."));
     fill(afterwards, onward);
   }
   update(shown);
@@ -110,9 +120,15 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
     h("div", "card-body", evidence(shown), pictured && preview(action_id), whereabouts(shown)),
     footer,
   );
-  /** @param {boolean} listed whether the inbox still has the action */
-  const recheck = (listed) => listed || follow();
+  /** @param {Invocation | undefined} listed the action as the inbox has it, if it still does */
+  const recheck = (listed) => (listed ? update(listed) : follow());
   return { element, recheck };
+}
+
+/** @param {string} change */
+function pageChanged(change) {
+  const headline = h("strong", "", "The page has changed, so this would be refused: ");
+  return callout("bad", headline, `${change}.`);
 }
 
 /**

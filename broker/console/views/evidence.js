@@ -1,10 +1,16 @@
 // What a person needs in order to judge an action. Nearly all of it is the page's own text.
 
-import { h } from "../dom.js";
+import { fill, h, plain } from "../dom.js";
 import { callout, facts } from "../parts.js";
 
 /** @import { Child } from "../dom.js" */
 /** @import { Binding, Field, Invocation } from "../types" */
+
+/** A longer value is shown only this far, until the person unfolds it. */
+const FOLD_CHARACTERS = 400;
+/** What an action types is the very thing to judge, so more of it is shown at once. */
+const FOLD_TYPED_CHARACTERS = 4000;
+const CHARACTERS_PER_LINE = 50;
 
 /** @param {Invocation} action */
 export function evidence({ summary, prepared }) {
@@ -22,13 +28,13 @@ export function evidence({ summary, prepared }) {
     "evidence",
     warnings(binding).map((warning) => callout("wary", warning)),
     clipped && section("Request", [h("p", "request", h("strong", "", request.method), " ", request.url)]),
-    summary.includes("…") && section("It enters", [table(entries(binding))]),
-    section("It sends", [table(request?.fields ?? []), request?.body && h("pre", "", request.body)]),
+    summary.includes("…") && section("It enters", [table(entries(binding), FOLD_TYPED_CHARACTERS)]),
+    section("It sends", [table(request?.fields ?? []), request?.body && h("pre", "", folded(request.body))]),
     section("The page’s dialog", [dialog && h("blockquote", "", dialog.message)]),
     section("Amounts on the page", [amounts.length > 0 && h("ul", "amounts", amounts.map(item))]),
     section("Files", [table(files)]),
     section("Fields", [table(fields)]),
-    section("Text around it", [context && h("blockquote", "", context)]),
+    section("Text around it", [context && quote(context)]),
     section("Pinned by the agent", pinned.map(quote)),
   );
 }
@@ -86,14 +92,14 @@ function section(title, content) {
 }
 
 /** @param {Field[]} fields */
-function table(fields) {
+function table(fields, limit = FOLD_CHARACTERS) {
   /** @param {Field} field */
   const row = ({ label, value, hidden }) =>
     h(
       "tr",
       "",
       h("th", { scope: "row" }, h("bdi", "", label), hidden && h("span", "tag", "hidden")),
-      h("td", "", value ? h("bdi", "", value) : h("span", "tag", "empty")),
+      h("td", "", value ? folded(value, limit) : h("span", "tag", "empty")),
     );
   return fields.length > 0 && h("table", "fields", h("tbody", "", fields.map(row)));
 }
@@ -105,5 +111,29 @@ function item(text) {
 
 /** @param {string} text */
 function quote(text) {
-  return h("blockquote", "", text);
+  return h("blockquote", "", folded(text));
+}
+
+/**
+ * A value, or its start and a button that shows the rest.
+ * @param {string} value
+ */
+function folded(value, limit = FOLD_CHARACTERS) {
+  const lines = limit / CHARACTERS_PER_LINE;
+  const characters = [...plain(value)];
+  const start = characters.slice(0, limit).join("").split("\n").slice(0, lines).join("\n");
+  const more = characters.length - [...start].length;
+  if (more < FOLD_CHARACTERS / 4 && value.split("\n").length <= lines * 2) return [h("bdi", "", value)];
+
+  const text = h("bdi");
+  const toggle = h("button", { class: "unfold", type: "button" });
+  toggle.addEventListener("click", () => show(toggle.ariaExpanded !== "true"));
+  /** @param {boolean} whole */
+  const show = (whole) => {
+    toggle.ariaExpanded = String(whole);
+    fill(text, whole ? value : `${start}…`);
+    fill(toggle, whole ? "Show less" : `Show ${more.toLocaleString()} more characters`);
+  };
+  show(false);
+  return [text, toggle];
 }

@@ -24,7 +24,7 @@ export function inboxView({ identity, id, signal }) {
   const view = h("div", "inbox alone", side, stage);
   /** @type {Need[]} */
   let needs = [];
-  /** @type {{ id: string, life: AbortController, decided: boolean, recheck?: (listed: boolean) => void } | undefined} */
+  /** @type {{ id: string, life: AbortController, decided: boolean, recheck?: (listed?: Invocation) => void } | undefined} */
   let open;
 
   const list = keyed(
@@ -35,6 +35,7 @@ export function inboxView({ identity, id, signal }) {
       h("span", "need-head", who(asker), timeLeft(until)),
       h("span", "need-title", title),
       action ? h("span", "need-place", place) : badge({ tone: "wary", label: "Needs help" }),
+      action?.page_change && badge({ tone: "bad", label: "Page changed" }),
     ],
   );
 
@@ -65,7 +66,7 @@ export function inboxView({ identity, id, signal }) {
     });
     slot.recheck = card.recheck;
     fill(stage, card.element);
-    card.recheck(needs.some((need) => need.id === slot.id));
+    card.recheck(needs.find((need) => need.id === slot.id)?.action);
   };
 
   /** @param {string} chosen */
@@ -92,11 +93,11 @@ export function inboxView({ identity, id, signal }) {
     const arrived = waiting.needs.find((need) => !needs.some((known) => known.id === need.id));
     needs = waiting.needs;
     list(needs);
-    const listed = needs.some((need) => need.id === open?.id);
+    const listed = needs.find((need) => need.id === open?.id);
     const free = !open || (!listed && (open.decided || document.hidden));
     if (first) choose(id || (arrived?.id ?? ""));
     else if (free && arrived) choose(arrived.id);
-    else if (open?.recheck) open.recheck(listed);
+    else if (open?.recheck) open.recheck(listed?.action);
     // The card of a request for help has no Approve button, so nothing is lost by moving on from it.
     else if (open?.id.startsWith("ses_") && !listed) choose(needs[0]?.id ?? "");
     first = false;

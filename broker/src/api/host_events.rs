@@ -62,15 +62,17 @@ async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -
 
 async fn pass_on(state: &State, link: &Link, event: SessionEvent) {
     let own = |handle: &Arc<Handle>| handle.tenant == link.tenant && handle.host == link.name;
-    let Some((handle, kind)) = state
-        .sessions
-        .get(&event.session_id)
-        .filter(own)
-        .zip(event.kind)
-    else {
+    let Some(handle) = state.sessions.get(&event.session_id).filter(own) else {
         return;
     };
-    match translate(kind) {
+    let translated = match (event.kind, event.page_change) {
+        (Some(kind), _) => translate(kind),
+        (None, Some(page)) => {
+            (page.action_id.parse()).map(|id| Event::page_changed(&id, &page.change))
+        }
+        (None, None) => return,
+    };
+    match translated {
         Ok(event) => drop(handle.tell(Message::Fact(event)).await),
         Err(failure) => tracing::warn!(host = link.name, %failure, "a host's event is malformed"),
     }

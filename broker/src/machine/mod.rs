@@ -17,6 +17,7 @@ mod attachment;
 mod control;
 mod draft;
 mod invocation;
+mod page_change;
 mod revocation;
 mod session;
 
@@ -212,6 +213,7 @@ impl Machine {
             Event::Resume => draft.resume()?,
             Event::Control(control, by) => draft.control(control, &by)?,
             Event::Attachment(change) => draft.follow_attachment(change),
+            Event::Note(page_change::EVENT, details) => draft.page_changed(&details),
             Event::Note(event, details) => draft.note(event, details),
         }
         draft.release_approved_requests();

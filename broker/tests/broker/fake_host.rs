@@ -217,6 +217,7 @@ impl FakeLink {
         send(
             &self.outbox,
             Message::Event(SessionEvent {
+                page_change: None,
                 session_id: session_id.to_owned(),
                 kind: Some(kind),
             }),

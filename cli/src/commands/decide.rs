@@ -1,6 +1,6 @@
 //! The commands with which a person decides.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 
 use super::Context;
-use crate::card::card;
+use crate::card::{card, full_card, has_more, page_warning};
 use crate::keyboard::{Keyboard, is_yes};
 use crate::output::{BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, plain, styled};
 
@@ -24,6 +24,12 @@ pub enum Command {
         /// Keep running, and show each new action and request for help
         #[arg(long)]
         watch: bool,
+        /// Show long values whole
+        #[arg(long)]
+        full: bool,
+        /// Show only this action, in any state
+        #[arg(conflicts_with = "watch")]
+        action_id: Option<String>,
     },
     /// Let an action run, once
     Approve {
@@ -56,13 +62,19 @@ impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let Context { out, access } = context;
         match self {
-            Self::Approvals { watch: true } => watch(context).await?,
-            Self::Approvals { watch: false } => {
-                let pending = Approver::new(access.overseer(Role::Approver).await?)
-                    .pending()
-                    .await?;
+            Self::Approvals {
+                watch: true, full, ..
+            } => watch(context, full).await?,
+            Self::Approvals {
+                full, action_id, ..
+            } => {
+                let approver = Approver::new(access.overseer(Role::Approver).await?);
+                let pending = match action_id {
+                    Some(id) => vec![approver.action(&id).await?],
+                    None => approver.pending().await?,
+                };
                 out.value(&pending.iter().map(to_value).collect::<Result<_>>()?);
-                pending.iter().for_each(|record| offer(record, out));
+                pending.iter().for_each(|record| offer(record, full, out));
                 if pending.is_empty() {
                     out.line(plain("Nothing waits for a decision."));
                 }
@@ -118,8 +130,16 @@ impl Command {
     }
 }
 
-fn offer(record: &Invocation, out: &Output) {
-    card(record).into_iter().for_each(|line| out.line(line));
+fn offer(record: &Invocation, full: bool, out: &Output) {
+    let lines = if full {
+        full_card(record)
+    } else {
+        card(record)
+    };
+    lines.into_iter().for_each(|line| out.line(line));
+    if record.state() != InvocationState::Prepared {
+        return;
+    }
     out.line(
         plain("  ")
             .styled(COMMAND, format!("countersign approve {}", record.action_id))
@@ -144,6 +164,8 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
     };
     out.line(match record.state() {
         InvocationState::Canceled => styled(BAD, "Canceled: ").plain(&record.summary),
+        InvocationState::Prepared if !record.page_change.is_empty() => styled(WARY, "Approved. ")
+            .plain("Its page has changed, so it is refused unless that changes back."),
         InvocationState::Prepared | InvocationState::Accepted => {
             styled(GOOD, "Approved. ").plain(terms)
         }
@@ -156,12 +178,15 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
 struct Inbox<'a> {
     context: &'a Context<'a>,
     approver: Approver,
-    /// The ids in the last list, so this is as bounded as the list.
-    seen: HashSet<String>,
+    /// The ids in the last list, so this is as bounded as the list, each with whether its page had
+    /// changed.
+    seen: HashMap<String, bool>,
 }
 
 enum News {
     Approval(Box<Invocation>),
+    /// The page of an action that was shown before has changed, or changed back.
+    Page(Box<Invocation>),
     Help(Box<v1::Session>),
 }
 
@@ -171,7 +196,7 @@ impl<'a> Inbox<'a> {
         Ok(Self {
             context,
             approver,
-            seen: HashSet::new(),
+            seen: HashMap::new(),
         })
     }
 
@@ -207,12 +232,16 @@ impl<'a> Inbox<'a> {
                 .map(|session| (session.session_id.clone(), News::Help(session.into())));
             let listed: Vec<_> = approvals.chain(help).collect();
             self.seen
-                .retain(|seen| listed.iter().any(|(id, _)| id == seen));
-            if let Some((_, news)) = listed
-                .into_iter()
-                .find(|(id, _)| self.seen.insert(id.clone()))
-            {
-                return Ok(news);
+                .retain(|seen, _| listed.iter().any(|(id, _)| id == seen));
+            for (id, news) in listed {
+                let changed = matches!(&news, News::Approval(it) if !it.page_change.is_empty());
+                match (self.seen.insert(id, changed), news) {
+                    (None, news) => return Ok(news),
+                    (Some(was), News::Approval(record)) if was != changed => {
+                        return Ok(News::Page(record));
+                    }
+                    (Some(_), _) => {}
+                }
             }
         }
         Err(Failure::new(
@@ -222,7 +251,7 @@ impl<'a> Inbox<'a> {
     }
 }
 
-async fn watch(context: &Context<'_>) -> Result<()> {
+async fn watch(context: &Context<'_>, full: bool) -> Result<()> {
     let (out, mut inbox) = (context.out, Inbox::open(context).await?);
     out.line(styled(
         FAINT,
@@ -232,12 +261,29 @@ async fn watch(context: &Context<'_>) -> Result<()> {
         match inbox.next().await? {
             News::Approval(record) => {
                 out.value(&json!({ "approval": to_value(&*record)? }));
-                offer(&record, out);
+                offer(&record, full, out);
+            }
+            // Not as `approval`, which a program takes for a new action.
+            News::Page(record) => {
+                let (action_id, change) = (&record.action_id, &record.page_change);
+                out.value(&json!({ "page_change": { "action_id": action_id, "change": change } }));
+                out.line(styled(WARY, "┌ ").styled(BOLD, action_id));
+                tell_page_change(&record, out);
+                out.blank();
             }
             News::Help(session) => offer_help(&session, out)?,
         }
     }
     Ok(())
+}
+
+fn tell_page_change(record: &Invocation, out: &Output) {
+    page_warning(record)
+        .into_iter()
+        .for_each(|line| out.line(line));
+    if record.page_change.is_empty() {
+        out.line(styled(WARY, "│ ").plain("The page is again as the card shows it."));
+    }
 }
 
 fn offer_help(session: &v1::Session, out: &Output) -> Result<()> {
@@ -265,19 +311,14 @@ async fn review(context: &Context<'_>) -> Result<()> {
     while !out.is_closed() {
         let record = match inbox.next().await? {
             News::Approval(record) => record,
+            News::Page(_) => continue,
             News::Help(session) => {
                 offer_help(&session, out)?;
                 continue;
             }
         };
         card(&record).into_iter().for_each(|line| out.line(line));
-        let choice = tokio::select! {
-            choice = ask(&mut keyboard, out) => choice,
-            () = until_decided(&inbox.approver, &record.action_id) => {
-                out.remark(styled(FAINT, "It no longer waits."));
-                Choice::Skip
-            }
-        };
+        let choice = consider(&record, &inbox.approver, &mut keyboard, out).await;
         let (id, approver) = (&record.action_id, &inbox.approver);
         let decided = match choice {
             Choice::Approve(decision) => Some((
@@ -307,9 +348,36 @@ enum Choice {
     Leave,
 }
 
-async fn ask(keyboard: &mut Keyboard, out: &Output) -> Choice {
+/// Asks until the person has chosen or the action no longer waits, and again when its page changes.
+async fn consider(
+    record: &Invocation,
+    approver: &Approver,
+    keyboard: &mut Keyboard,
+    out: &Output,
+) -> Choice {
+    let mut record = record.clone();
     loop {
-        let choices = " [y]es, [a]lways in this session at any amount, [n]o and why, [s]kip:";
+        let changed = !record.page_change.is_empty();
+        let is_news = |now: &Invocation| now.page_change.is_empty() == changed;
+        let news = tokio::select! {
+            choice = ask(&record, keyboard, out) => return choice,
+            news = follow(approver, &record.action_id, is_news) => news,
+        };
+        let Some(news) = news else {
+            out.remark(styled(FAINT, "It no longer waits."));
+            return Choice::Skip;
+        };
+        record = news;
+        out.blank();
+        tell_page_change(&record, out);
+    }
+}
+
+async fn ask(record: &Invocation, keyboard: &mut Keyboard, out: &Output) -> Choice {
+    let more = if has_more(record) { " [m]ore," } else { "" };
+    loop {
+        let choices =
+            format!("{more} [y]es, [a]lways in this session at any amount, [n]o and why, [s]kip:");
         out.prompt(styled(BOLD, "Approve?").styled(FAINT, choices));
         let Some(answer) = keyboard.answer().await else {
             return Choice::Leave;
@@ -321,6 +389,9 @@ async fn ask(keyboard: &mut Keyboard, out: &Output) -> Choice {
             "a" | "always" if reason.is_empty() => return Choice::Approve(Decision::ForSession),
             "n" | "no" => return Choice::Deny(reason.trim().to_owned()),
             "s" | "skip" => return Choice::Skip,
+            "m" | "more" => full_card(record)
+                .into_iter()
+                .for_each(|line| out.line(line)),
             _ => {}
         }
     }
@@ -328,16 +399,23 @@ async fn ask(keyboard: &mut Keyboard, out: &Output) -> Choice {
 
 /// Resolves once the action no longer waits. While the broker is out of reach, it is taken to wait.
 pub async fn until_decided(approver: &Approver, action_id: &str) {
+    follow(approver, action_id, |_| false).await;
+}
+
+/// The action's record once it is news, or nothing once it no longer waits.
+async fn follow(
+    approver: &Approver,
+    action_id: &str,
+    is_news: impl Fn(&Invocation) -> bool,
+) -> Option<Invocation> {
     loop {
         if let Ok(lists) = approver.watch().await {
             let mut lists = pin!(lists);
             while let Some(Ok(list)) = lists.next().await {
-                if list
-                    .invocations
-                    .iter()
-                    .all(|waiting| waiting.action_id != action_id)
-                {
-                    return;
+                let mut waiting = list.invocations.into_iter();
+                let record = waiting.find(|record| record.action_id == action_id)?;
+                if is_news(&record) {
+                    return Some(record);
                 }
             }
         }

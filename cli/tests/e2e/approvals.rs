@@ -414,3 +414,64 @@ async fn an_approved_click_has_succeeded_whatever_became_of_a_request_held_befor
     );
     world.site.expect(&["paid"]).await;
 }
+
+#[tokio::test]
+async fn a_waiting_card_says_that_its_page_has_changed_until_it_changes_back() {
+    use std::process::Stdio;
+
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let world = Deployment::start("").await;
+    let letter = format!(
+        "<textarea name=letter>{}Mallory</textarea><button",
+        "and so on, ".repeat(600)
+    );
+    let page = Site::changeable(&CHECKOUT.replace("<button", &letter));
+    let session = world.open(&page).await;
+    let (pay, approver) = (ask_to_pay(&session).await, world.approver().await);
+    let mut review = world.command(&["review"]);
+    review
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut review = review.spawn().unwrap();
+    let mut lines = BufReader::new(review.stdout.take().unwrap()).lines();
+    let mut review_says = async |words: &str| {
+        let said = async { while !lines.next_line().await.unwrap().unwrap().contains(words) {} };
+        tokio::time::timeout(PATIENCE, said).await.expect(words);
+    };
+    review_says(&pay.action_hash[..32]).await;
+    review
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(b"m\n")
+        .await
+        .unwrap();
+    review_says("Mallory").await;
+
+    world
+        .site
+        .run_in_page("$('#total').textContent = 'Total: $900'")
+        .await;
+    review_says("The page has changed").await;
+    let change = approver.action(&pay.action_id).await.unwrap().page_change;
+    assert!(
+        change.contains(r#"was "Total: $10" and is now "Total: $900""#),
+        "{change}"
+    );
+    let listed = world.run(&["approvals"]).await.succeeded().stdout;
+    assert!(listed.contains("The page has changed") && !listed.contains("Mallory"));
+    let whole = world.run(&["approvals", "--full", &pay.action_id]).await;
+    assert!(whole.succeeded().stdout.contains("Mallory"));
+
+    world
+        .site
+        .run_in_page("$('#total').textContent = 'Total: $10'")
+        .await;
+    review_says("again as the card shows it").await;
+    approver.approve(&pay).await.unwrap();
+    let paid = session.agent().execute(&pay.action_id).await.unwrap();
+    assert_eq!(paid.status(), Status::Succeeded);
+    world.site.expect(&["paid"]).await;
+}

@@ -9,7 +9,9 @@ use countersign_proto::Failure;
 use countersign_proto::ids::SessionId;
 use countersign_proto::limits::MESSAGE_BYTES;
 use countersign_proto::v1::link_request::Message;
-use countersign_proto::v1::{AttachedBrowser, Reply, SessionEvent, reply, session_event};
+use countersign_proto::v1::{
+    AttachedBrowser, PageChange, Reply, SessionEvent, reply, session_event,
+};
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
@@ -212,16 +214,30 @@ impl Reporter {
         });
     }
 
+    /// Says how the page of a waiting action differs from its evidence.
+    pub(crate) fn page_change(&self, change: PageChange) {
+        let event = SessionEvent {
+            page_change: Some(change),
+            ..Default::default()
+        };
+        self.enqueue(event, EVENT_LIMIT / 2);
+    }
+
     fn push(&self, kind: session_event::Kind, limit: usize) -> bool {
+        let event = SessionEvent {
+            kind: Some(kind),
+            ..Default::default()
+        };
+        self.enqueue(event, limit)
+    }
+
+    fn enqueue(&self, mut event: SessionEvent, limit: usize) -> bool {
         let mut queue = self.outbox.queue.lock();
         if queue.messages.len() >= limit {
             return false;
         }
 
-        let event = SessionEvent {
-            session_id: self.session.to_string(),
-            kind: Some(kind),
-        };
+        event.session_id = self.session.to_string();
         queue.messages.push_back((Message::Event(event), None));
         self.outbox.filled.notify_one();
         true

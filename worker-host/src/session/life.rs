@@ -225,6 +225,7 @@ impl Session {
             () = self.ending.cancelled() => closed(),
             () = browser.exited() => crashed(),
             () = connection.closed() => crashed(),
+            never = self.watch_waiting_pages(page) => match never {},
             () = upkeep => Failure::new(Reason::Expired, "The session reached the end of its lifetime. Open a new one."),
         }
     }

@@ -9,6 +9,7 @@ mod execute;
 mod life;
 mod page;
 mod person;
+mod watch;
 mod work;
 
 use std::collections::HashMap;

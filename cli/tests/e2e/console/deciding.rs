@@ -394,3 +394,36 @@ async fn both_cards_show_all_of_a_long_text_and_the_answer_that_a_prompt_suggest
         "{answer:?}"
     );
 }
+
+#[tokio::test]
+async fn a_card_unfolds_a_long_value_and_says_when_its_page_has_changed() {
+    let world = Deployment::start("").await;
+    let letter = format!(
+        "Dear A\u{200b}nn\u{e0041}, {}wire it to Mallory",
+        "and so on, ".repeat(600)
+    );
+    let page = CHECKOUT.replace(
+        "<button",
+        &format!("<textarea name=letter>{letter}</textarea><button"),
+    );
+    let session = world.open(&Site::changeable(&page)).await;
+    ask_to_click(&session, "Pay").await;
+    let person = Person::signed_in(&world, &[]).await;
+
+    person.sees(r"Dear A\u{200b}nn\u{e0041}").await;
+    assert!(!person.text(".card").await.contains("Mallory"));
+    person.press(&person.text(".unfold").await).await;
+    person.sees("wire it to Mallory").await;
+    person
+        .evaluate("document.querySelector('.unfold').click()")
+        .await;
+
+    world
+        .site
+        .run_in_page("$('#total').textContent = 'Total: $900'")
+        .await;
+    person.sees("The page has changed").await;
+    assert!(person.text(".decision").await.contains("Total: $900"));
+    assert!(person.text(".queue").await.contains("Page changed"));
+    person.met_no_fault();
+}
