@@ -3,6 +3,7 @@
 mod access;
 mod card;
 mod commands;
+mod decision;
 mod demo;
 mod keyboard;
 mod local;

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use crate::connection::{REPEATED, required, rpc};
 use crate::step::is_request;
-use crate::v1::browser_service_client::BrowserServiceClient;
+use crate::v1::browser_service_client::BrowserServiceClient as BrowserRpc;
 use crate::v1::{self, Dispatch, Invocation, InvocationState, ObserveOptions};
 use crate::{Agent, Failure, Reason, Result, Session, Step};
 
@@ -38,24 +38,23 @@ pub struct Act {
     observe: Option<ObserveOptions>,
 }
 
-impl Act {
-    pub(crate) fn new(session: Session, action: v1::Action) -> Self {
-        let options = v1::PrepareOptions::default();
-        let request_id = format!(
-            "req_{}",
-            random_token().chars().take(32).collect::<String>()
-        );
-        Self {
-            session,
-            request_id,
+impl Session {
+    /// Runs an action from [`crate::action`] when awaited. Set options on the result first.
+    pub fn act(&self, action: v1::Action) -> Act {
+        let random: String = random_token().chars().take(32).collect();
+        Act {
+            session: self.clone(),
+            request_id: format!("req_{random}"),
             maybe_repeat: false,
             action,
-            options,
+            options: v1::PrepareOptions::default(),
             wait: Duration::ZERO,
             observe: None,
         }
     }
+}
 
+impl Act {
     /// Names the action within its session. The same name gives the same record, also to another
     /// process. The default is random, and a clone keeps it.
     pub fn request_id(mut self, id: impl Into<String>) -> Self {
@@ -108,14 +107,12 @@ impl Act {
             action: Some(self.action),
             options: Some(self.options),
         };
-        required(
-            rpc!(
-                agent.connection.repeating,
-                BrowserServiceClient::prepare_action,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(
+            agent.connection.repeating,
+            BrowserRpc::prepare_action,
+            request
+        )?;
+        required(answer.invocation)
     }
 
     /// The same call, over another connection of the same owner.
@@ -143,11 +140,7 @@ impl Act {
             observe: self.observe,
         };
         let step = async {
-            let answer = rpc!(
-                agent.connection.repeating,
-                BrowserServiceClient::act,
-                request
-            );
+            let answer = rpc!(agent.connection.repeating, BrowserRpc::act, request);
             let answer = answer.map_err(|failure| judged(failure, self.maybe_repeat))?;
             follow
                 .requests(Step::new(
@@ -181,16 +174,20 @@ pub struct Execute {
     observe: Option<ObserveOptions>,
 }
 
-impl Execute {
-    pub(crate) fn new(agent: Agent, action_id: String) -> Self {
-        Self {
-            agent,
-            action_id,
+impl Agent {
+    /// Runs a prepared action, at most once, or waits for a held request. Once it has ended, this
+    /// gives the stored result.
+    pub fn execute(&self, action_id: impl Into<String>) -> Execute {
+        Execute {
+            agent: self.clone(),
+            action_id: action_id.into(),
             wait: Duration::ZERO,
             observe: None,
         }
     }
+}
 
+impl Execute {
     /// Waits this long for a person's decision. By default a step that needs one returns at once.
     pub fn wait_for_approval(mut self, wait: Duration) -> Self {
         self.wait = wait;
@@ -247,7 +244,7 @@ impl Follow<'_> {
             let agent = self.agent;
             match rpc!(
                 agent.connection.repeating,
-                BrowserServiceClient::execute_action,
+                BrowserRpc::execute_action,
                 request
             ) {
                 Ok(answer) => {

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::artifact::{draft_beside, file_failure};
 use crate::connection::rpc;
-use crate::v1::{self, admin_service_client::AdminServiceClient};
+use crate::v1::{self, admin_service_client::AdminServiceClient as AdminRpc};
 use crate::{Connection, Failure, Result};
 
 /// Operates a broker: audit, policy, backup and the fleet.
@@ -27,11 +27,7 @@ impl Admin {
         &self,
         range: v1::ReadAuditRequest,
     ) -> Result<impl Stream<Item = Result<v1::AuditEntry>> + use<>> {
-        let batches = rpc!(
-            self.connection.repeating,
-            AdminServiceClient::read_audit,
-            range
-        )?;
+        let batches = rpc!(self.connection.repeating, AdminRpc::read_audit, range)?;
         Ok(batches
             .map_err(Failure::from)
             .map_ok(|batch| stream::iter(batch.entries).map(Ok))
@@ -42,19 +38,19 @@ impl Admin {
     pub async fn verify_audit(&self) -> Result<v1::VerifyAuditResponse> {
         rpc!(
             self.connection.repeating,
-            AdminServiceClient::verify_audit,
+            AdminRpc::verify_audit,
             v1::VerifyAuditRequest {}
         )
     }
 
     /// Has the broker read its profiles again, and returns the names of those that changed.
     pub async fn reload_policy(&self) -> Result<Vec<String>> {
-        Ok(rpc!(
+        let answer = rpc!(
             self.connection.once,
-            AdminServiceClient::reload_policy,
+            AdminRpc::reload_policy,
             v1::ReloadPolicyRequest {}
-        )?
-        .changed_profiles)
+        )?;
+        Ok(answer.changed_profiles)
     }
 
     /// Saves a consistent copy of the ledger at `path`, readable by its owner only, and returns its
@@ -65,7 +61,7 @@ impl Admin {
         let mut file = tokio::fs::File::from_std(file);
         let mut chunks = rpc!(
             self.connection.repeating,
-            AdminServiceClient::backup,
+            AdminRpc::backup,
             v1::BackupRequest {}
         )?;
         let mut size = 0;

@@ -1,10 +1,8 @@
 //! The client for the role `agent`.
 
-use countersign_proto::ids::random_token;
-
 use crate::connection::{required, rpc};
-use crate::v1::{self, browser_service_client::BrowserServiceClient};
-use crate::{Connection, Execute, Result, Session};
+use crate::v1::{self, browser_service_client::BrowserServiceClient as BrowserRpc};
+use crate::{Connection, Result};
 
 /// Opens sessions and runs actions. It can never approve. Clones share the connection.
 #[derive(Clone, Debug)]
@@ -36,40 +34,11 @@ impl Agent {
     pub async fn targets(&self) -> Result<v1::ListTargetsResponse> {
         rpc!(
             self.connection.repeating,
-            BrowserServiceClient::list_targets,
+            BrowserRpc::list_targets,
             v1::ListTargetsRequest {
                 owner: Some(self.owner.clone())
             }
         )
-    }
-
-    /// Starts a browser under a profile, such as `"default"`.
-    pub async fn open(&self, profile: &str) -> Result<Session> {
-        self.open_once(profile, &random_token()).await
-    }
-
-    /// Like [`Self::open`], but every call with this request id gets the same session.
-    #[tracing::instrument(name = "client.open", skip(self, request_id))]
-    pub async fn open_once(&self, profile: &str, request_id: &str) -> Result<Session> {
-        let request = v1::OpenSessionRequest {
-            owner: self.owner(),
-            profile: profile.into(),
-            request_id: request_id.into(),
-        };
-        let opened = required(
-            rpc!(
-                self.connection.repeating,
-                BrowserServiceClient::open_session,
-                request
-            )?
-            .session,
-        )?;
-        Ok(self.session(opened.session_id))
-    }
-
-    /// A handle to a session that was opened earlier. Makes no call.
-    pub fn session(&self, session_id: impl Into<String>) -> Session {
-        Session::new(self.clone(), session_id.into())
     }
 
     /// The owner's sessions, newest first.
@@ -83,7 +52,7 @@ impl Agent {
         loop {
             let page = rpc!(
                 self.connection.repeating,
-                BrowserServiceClient::list_sessions,
+                BrowserRpc::list_sessions,
                 request.clone()
             )?;
             sessions.extend(page.sessions);
@@ -94,26 +63,14 @@ impl Agent {
         }
     }
 
-    /// Runs a prepared action, at most once, or waits for a held request. Once it has ended, this
-    /// gives the stored result.
-    pub fn execute(&self, action_id: impl Into<String>) -> Execute {
-        Execute::new(self.clone(), action_id.into())
-    }
-
     /// The record of an action, as it stands.
     pub async fn action(&self, action_id: &str) -> Result<v1::Invocation> {
         let request = v1::GetActionRequest {
             owner: self.owner(),
             action_id: action_id.into(),
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                BrowserServiceClient::get_action,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(self.connection.repeating, BrowserRpc::get_action, request)?;
+        required(answer.invocation)
     }
 
     /// Cancels a prepared action, or asks the host to stop a running one. Returns the record as it
@@ -123,14 +80,12 @@ impl Agent {
             owner: self.owner(),
             action_id: action_id.into(),
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                BrowserServiceClient::cancel_action,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(
+            self.connection.repeating,
+            BrowserRpc::cancel_action,
+            request
+        )?;
+        required(answer.invocation)
     }
 
     pub(crate) fn owner(&self) -> Option<v1::Owner> {

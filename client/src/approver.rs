@@ -3,7 +3,7 @@
 use futures_util::{Stream, StreamExt};
 
 use crate::connection::{required, rpc};
-use crate::v1::{self, Invocation, approval_service_client::ApprovalServiceClient};
+use crate::v1::{self, Invocation, approval_service_client::ApprovalServiceClient as ApprovalRpc};
 use crate::{Connection, Result};
 
 /// How far an approval reaches.
@@ -46,7 +46,7 @@ impl Approver {
     pub async fn pending(&self) -> Result<Vec<Invocation>> {
         let list = rpc!(
             self.connection.repeating,
-            ApprovalServiceClient::list_approvals,
+            ApprovalRpc::list_approvals,
             v1::ListApprovalsRequest {}
         );
         Ok(list?.invocations)
@@ -59,7 +59,7 @@ impl Approver {
         let request = v1::WatchApprovalsRequest {};
         Ok(rpc!(
             self.connection.repeating,
-            ApprovalServiceClient::watch_approvals,
+            ApprovalRpc::watch_approvals,
             request
         )?
         .map(|list| Ok(list?)))
@@ -70,14 +70,12 @@ impl Approver {
         let request = v1::GetApprovalRequest {
             action_id: action_id.into(),
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                ApprovalServiceClient::get_approval,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(
+            self.connection.repeating,
+            ApprovalRpc::get_approval,
+            request
+        )?;
+        required(answer.invocation)
     }
 
     /// A JPEG of the page and where a waiting action's element is in it.
@@ -85,14 +83,12 @@ impl Approver {
         let request = v1::PreviewApprovalRequest {
             action_id: action_id.into(),
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                ApprovalServiceClient::preview_approval,
-                request
-            )?
-            .preview,
-        )
+        let answer = rpc!(
+            self.connection.repeating,
+            ApprovalRpc::preview_approval,
+            request
+        )?;
+        required(answer.preview)
     }
 
     /// Lets the action run once. Pass the record that the person was shown: the approval names its
@@ -116,14 +112,8 @@ impl Approver {
             person: self.person.clone(),
             for_session: decision == Decision::ForSession,
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                ApprovalServiceClient::approve,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(self.connection.repeating, ApprovalRpc::approve, request)?;
+        required(answer.invocation)
     }
 
     /// Cancels the action. The agent reads the reason.
@@ -134,14 +124,8 @@ impl Approver {
             reason: reason.into(),
             person: self.person.clone(),
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                ApprovalServiceClient::deny,
-                request
-            )?
-            .invocation,
-        )
+        let answer = rpc!(self.connection.repeating, ApprovalRpc::deny, request)?;
+        required(answer.invocation)
     }
 
     /// The tenant's newest sessions, `limit` at most, and its targets.
@@ -158,7 +142,7 @@ impl Approver {
         loop {
             let page = rpc!(
                 self.connection.repeating,
-                ApprovalServiceClient::survey_sessions,
+                ApprovalRpc::survey_sessions,
                 request.clone()
             )?;
             sessions.extend(page.sessions);
@@ -184,7 +168,7 @@ impl Approver {
         };
         rpc!(
             self.connection.repeating,
-            ApprovalServiceClient::get_timeline,
+            ApprovalRpc::get_timeline,
             request
         )
     }
@@ -195,14 +179,8 @@ impl Approver {
             session_id: session_id.into(),
             control: control.into(),
         };
-        required(
-            rpc!(
-                self.connection.once,
-                ApprovalServiceClient::control_session,
-                request
-            )?
-            .session,
-        )
+        let answer = rpc!(self.connection.once, ApprovalRpc::control_session, request)?;
+        required(answer.session)
     }
 
     /// Pictures of the session's selected tab. A slow reader skips frames.
@@ -215,7 +193,7 @@ impl Approver {
         };
         let frames = rpc!(
             self.connection.repeating,
-            ApprovalServiceClient::watch_screen,
+            ApprovalRpc::watch_screen,
             request
         )?;
         Ok(frames.map(|message| required(message?.frame)))
@@ -227,12 +205,7 @@ impl Approver {
             session_id: session_id.into(),
             inputs,
         };
-        rpc!(
-            self.connection.once,
-            ApprovalServiceClient::send_input,
-            request
-        )
-        .map(drop)
+        rpc!(self.connection.once, ApprovalRpc::send_input, request).map(drop)
     }
 
     /// A single-use link that signs this identity in to the web console, on a session or on the
@@ -246,7 +219,7 @@ impl Approver {
         };
         rpc!(
             self.connection.repeating,
-            ApprovalServiceClient::create_console_link,
+            ApprovalRpc::create_console_link,
             request
         )
     }

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::connection::{required, rpc};
-use crate::v1::artifact_service_client::ArtifactServiceClient;
+use crate::v1::artifact_service_client::ArtifactServiceClient as ArtifactRpc;
 use crate::v1::{
     self, Artifact, download_artifact_response::Part as Received,
     upload_artifact_request::Part as Sent,
@@ -80,7 +80,7 @@ impl Agent {
         let store = async {
             rpc!(
                 self.connection.once,
-                ArtifactServiceClient::upload_artifact,
+                ArtifactRpc::upload_artifact,
                 ReceiverStream::new(receiver)
             )
         };
@@ -176,7 +176,7 @@ async fn fetch(
     };
     let mut parts = rpc!(
         connection.repeating,
-        ArtifactServiceClient::download_artifact,
+        ArtifactRpc::download_artifact,
         request
     )?;
     let unwritable = |error| file_failure("write", Path::new(artifact_id), error);

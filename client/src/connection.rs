@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use countersign_proto::{renewal, trace};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -11,16 +12,18 @@ use tonic::transport::Channel;
 
 use crate::{Credentials, Failure, Reason, Result};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(Duration::from_millis(500))
+    .without_max_times();
 
 /// A mutual-TLS connection to a broker. It reconnects and renews its certificate by itself, and
 /// clones share it.
 #[derive(Clone, Debug)]
 pub struct Connection {
     channel: watch::Receiver<Channel>,
-    patience: Duration,
+    retry_timeout: Duration,
     _renewing: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -47,7 +50,7 @@ impl Connection {
         };
         Ok(Self {
             channel,
-            patience: PATIENCE,
+            retry_timeout: RETRY_TIMEOUT,
             _renewing: Arc::new(AbortOnDropHandle::new(tokio::spawn(renewing))),
         })
     }
@@ -55,9 +58,15 @@ impl Connection {
     /// Sets how long a call keeps trying while the broker cannot be reached. The default is ten
     /// seconds.
     #[must_use]
-    pub fn with_patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    pub fn with_retry_timeout(mut self, timeout: Duration) -> Self {
+        self.retry_timeout = timeout;
         self
+    }
+
+    #[deprecated(note = "use `with_retry_timeout`")]
+    #[must_use]
+    pub fn with_patience(self, timeout: Duration) -> Self {
+        self.with_retry_timeout(timeout)
     }
 
     /// The channel, for use with the generated clients in [`crate::v1`]. Ask again for each call: a
@@ -96,7 +105,7 @@ impl Connection {
     where
         F: Future<Output = std::result::Result<tonic::Response<T>, tonic::Status>>,
     {
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = BACKOFF.build();
         let mut first_loss: Option<Instant> = None;
         loop {
             let mut failure = match self.once(message.clone(), &send).await {
@@ -107,11 +116,10 @@ impl Connection {
                 failure.details.insert(REPEATED.into(), "true".into());
             }
             let waited = first_loss.get_or_insert_with(Instant::now).elapsed();
-            if failure.reason() != Reason::BrokerUnavailable || waited >= self.patience {
+            if failure.reason() != Reason::BrokerUnavailable || waited >= self.retry_timeout {
                 return Err(failure);
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tokio::time::sleep(pauses.next().ok_or(failure)?).await;
         }
     }
 }

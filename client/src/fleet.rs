@@ -1,8 +1,8 @@
 //! An admin's calls about a tenant's identities and hosts, and about tenants.
 
 use crate::connection::{required, rpc};
-use crate::v1::admin_service_client::AdminServiceClient;
-use crate::v1::enrollment_service_client::EnrollmentServiceClient;
+use crate::v1::admin_service_client::AdminServiceClient as AdminRpc;
+use crate::v1::enrollment_service_client::EnrollmentServiceClient as EnrollmentRpc;
 use crate::{Admin, Connection, Result, v1};
 
 /// The identities and hosts of one tenant.
@@ -24,12 +24,12 @@ impl Admin {
 
     /// The tenants that the broker has seen.
     pub async fn tenants(&self) -> Result<Vec<v1::TenantStatus>> {
-        Ok(rpc!(
+        let answer = rpc!(
             self.connection.repeating,
-            AdminServiceClient::list_tenants,
+            AdminRpc::list_tenants,
             v1::ListTenantsRequest {}
-        )?
-        .tenants)
+        )?;
+        Ok(answer.tenants)
     }
 }
 
@@ -44,11 +44,7 @@ impl Fleet {
             tenant: self.tenant.clone(),
             ..request
         };
-        rpc!(
-            self.connection.once,
-            AdminServiceClient::create_join_token,
-            request
-        )
+        rpc!(self.connection.once, AdminRpc::create_join_token, request)
     }
 
     /// Makes a join token useless before it expires.
@@ -59,7 +55,7 @@ impl Fleet {
         };
         rpc!(
             self.connection.repeating,
-            AdminServiceClient::withdraw_join_token,
+            AdminRpc::withdraw_join_token,
             request
         )
         .map(drop)
@@ -72,7 +68,7 @@ impl Fleet {
         };
         rpc!(
             self.connection.repeating,
-            AdminServiceClient::list_identities,
+            AdminRpc::list_identities,
             request
         )
     }
@@ -95,7 +91,7 @@ impl Fleet {
         };
         rpc!(
             self.connection.repeating,
-            AdminServiceClient::revoke_identity,
+            AdminRpc::revoke_identity,
             request
         )
     }
@@ -104,14 +100,8 @@ impl Fleet {
     pub async fn reinstate(&self, role: &str, name: &str) -> Result<v1::IdentityStatus> {
         let [tenant, role, name] = [&self.tenant, role, name].map(str::to_owned);
         let request = v1::ReinstateIdentityRequest { tenant, role, name };
-        required(
-            rpc!(
-                self.connection.once,
-                AdminServiceClient::reinstate_identity,
-                request
-            )?
-            .identity,
-        )
+        let answer = rpc!(self.connection.once, AdminRpc::reinstate_identity, request)?;
+        required(answer.identity)
     }
 
     /// Shuts the whole tenant out at once, and returns how many sessions that ended. `force` does
@@ -123,12 +113,8 @@ impl Fleet {
             reason: reason.into(),
             force,
         };
-        Ok(rpc!(
-            self.connection.repeating,
-            AdminServiceClient::suspend_tenant,
-            request
-        )?
-        .ended_sessions)
+        let answer = rpc!(self.connection.repeating, AdminRpc::suspend_tenant, request)?;
+        Ok(answer.ended_sessions)
     }
 
     /// Lifts the tenant's suspension.
@@ -138,12 +124,7 @@ impl Fleet {
             lift: true,
             ..Default::default()
         };
-        rpc!(
-            self.connection.once,
-            AdminServiceClient::suspend_tenant,
-            request
-        )
-        .map(drop)
+        rpc!(self.connection.once, AdminRpc::suspend_tenant, request).map(drop)
     }
 
     /// The hosts that are connected or known.
@@ -151,12 +132,8 @@ impl Fleet {
         let request = v1::ListHostsRequest {
             tenant: self.tenant.clone(),
         };
-        Ok(rpc!(
-            self.connection.repeating,
-            AdminServiceClient::list_hosts,
-            request
-        )?
-        .hosts)
+        let answer = rpc!(self.connection.repeating, AdminRpc::list_hosts, request)?;
+        Ok(answer.hosts)
     }
 
     /// Sets whether a host is passed over for new sessions. Those that it has go on.
@@ -166,14 +143,8 @@ impl Fleet {
             name: host.into(),
             lift: !draining,
         };
-        required(
-            rpc!(
-                self.connection.repeating,
-                AdminServiceClient::drain_host,
-                request
-            )?
-            .host,
-        )
+        let answer = rpc!(self.connection.repeating, AdminRpc::drain_host, request)?;
+        required(answer.host)
     }
 
     /// Closes every session with this agent and these owner fields, as far as they are not empty,
@@ -191,12 +162,8 @@ impl Fleet {
             owner: Some(owner),
             reason,
         };
-        Ok(rpc!(
-            self.connection.repeating,
-            AdminServiceClient::close_sessions,
-            request
-        )?
-        .session_ids)
+        let answer = rpc!(self.connection.repeating, AdminRpc::close_sessions, request)?;
+        Ok(answer.session_ids)
     }
 }
 
@@ -204,10 +171,6 @@ impl Connection {
     /// Whom the broker takes this connection for. Fails if the identity is revoked or its tenant
     /// suspended.
     pub async fn identify(&self) -> Result<v1::IdentifyResponse> {
-        rpc!(
-            self.once,
-            EnrollmentServiceClient::identify,
-            v1::IdentifyRequest {}
-        )
+        rpc!(self.once, EnrollmentRpc::identify, v1::IdentifyRequest {})
     }
 }

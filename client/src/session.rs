@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use countersign_proto::ids::random_token;
 use futures_util::{Stream, StreamExt};
 
 use crate::connection::{required, rpc};
-use crate::v1::browser_service_client::BrowserServiceClient;
+use crate::v1::browser_service_client::BrowserServiceClient as BrowserRpc;
 use crate::v1::{self, Controller, Observation, ObserveOptions, SessionState, View};
-use crate::{Act, Agent, Failure, Reason, Result, find_ref};
+use crate::{Agent, Failure, Reason, Result, find_ref};
 
 /// A handle to a session. Dropping it leaves the session open until [`Self::close`] or its idle
 /// limit.
@@ -21,15 +22,39 @@ pub struct Session {
 macro_rules! session_rpc {
     ($session:ident.$how:ident, $method:ident, $request:ident { $($fields:tt)* }) => {{
         let request = v1::$request { owner: $session.agent.owner(), session_id: $session.id.clone(), $($fields)* };
-        rpc!($session.agent.connection.$how, BrowserServiceClient::$method, request)
+        rpc!($session.agent.connection.$how, BrowserRpc::$method, request)
     }};
 }
 
-impl Session {
-    pub(crate) fn new(agent: Agent, id: String) -> Self {
-        Self { agent, id }
+impl Agent {
+    /// Starts a browser under a profile, such as `"default"`.
+    pub async fn open(&self, profile: &str) -> Result<Session> {
+        self.open_once(profile, &random_token()).await
     }
 
+    /// Like [`Self::open`], but every call with this request id gets the same session.
+    #[tracing::instrument(name = "client.open", skip(self, request_id))]
+    pub async fn open_once(&self, profile: &str, request_id: &str) -> Result<Session> {
+        let request = v1::OpenSessionRequest {
+            owner: self.owner(),
+            profile: profile.into(),
+            request_id: request_id.into(),
+        };
+        let opened =
+            required(rpc!(self.connection.repeating, BrowserRpc::open_session, request)?.session)?;
+        Ok(self.session(opened.session_id))
+    }
+
+    /// A handle to a session that was opened earlier. Makes no call.
+    pub fn session(&self, session_id: impl Into<String>) -> Session {
+        Session {
+            agent: self.clone(),
+            id: session_id.into(),
+        }
+    }
+}
+
+impl Session {
     /// The id with which [`Agent::session`] finds it again.
     pub fn id(&self) -> &str {
         &self.id
@@ -40,25 +65,18 @@ impl Session {
         &self.agent
     }
 
-    /// Runs an action from [`crate::action`] when awaited. Set options on the result first.
-    pub fn act(&self, action: v1::Action) -> Act {
-        Act::new(self.clone(), action)
-    }
-
     /// Reads the selected tab: a view, a subtree, the lines that hold a text, or the next page of a
     /// long one.
     #[tracing::instrument(name = "client.observe", skip_all, fields(session_id = self.id))]
     pub async fn observe(&self, options: ObserveOptions) -> Result<Observation> {
-        required(
-            session_rpc!(
-                self.repeating,
-                observe,
-                ObserveRequest {
-                    options: Some(options)
-                }
-            )?
-            .observation,
-        )
+        let answer = session_rpc!(
+            self.repeating,
+            observe,
+            ObserveRequest {
+                options: Some(options)
+            }
+        )?;
+        required(answer.observation)
     }
 
     /// Reads the selected tab from the top, in one view.
@@ -123,14 +141,12 @@ impl Session {
     /// Takes a picture of the selected tab. Fetch it with [`Agent::download`] or [`Agent::read`].
     pub async fn screenshot(&self, options: v1::ScreenshotOptions) -> Result<v1::Screenshot> {
         let options = Some(options);
-        required(
-            session_rpc!(
-                self.repeating,
-                take_screenshot,
-                TakeScreenshotRequest { options }
-            )?
-            .screenshot,
-        )
+        let answer = session_rpc!(
+            self.repeating,
+            take_screenshot,
+            TakeScreenshotRequest { options }
+        )?;
+        required(answer.screenshot)
     }
 
     /// The most recent console messages.
@@ -165,16 +181,14 @@ impl Session {
     /// Gives up control and asks a person for help. Follow it with [`Self::wait_for_release`] and
     /// [`Self::resume`].
     pub async fn request_help(&self, prompt: &str) -> Result<v1::Session> {
-        required(
-            session_rpc!(
-                self.once,
-                request_handoff,
-                RequestHandoffRequest {
-                    prompt: prompt.into()
-                }
-            )?
-            .session,
-        )
+        let answer = session_rpc!(
+            self.once,
+            request_handoff,
+            RequestHandoffRequest {
+                prompt: prompt.into()
+            }
+        )?;
+        required(answer.session)
     }
 
     /// Waits until the agent may drive again, the session has ended or `limit` has passed, and

@@ -2,11 +2,9 @@
 //! against guesses.
 
 use std::fmt;
-use std::path::Path;
 
 use ring::{digest, hmac};
 
-use crate::Failure;
 use crate::ids::random_token;
 
 #[derive(Clone)]
@@ -16,16 +14,6 @@ impl DigestKey {
     /// A key that lives only in memory.
     pub fn generate() -> Self {
         Self::from_secret(random_token().as_bytes())
-    }
-
-    /// The key in the file at `path`, which is made on first use.
-    pub fn load_or_create(path: &Path) -> Result<Self, Failure> {
-        if !path.exists() {
-            crate::files::create_private(path, random_token().as_bytes())?;
-        }
-        let secret = std::fs::read(path)
-            .map_err(|e| Failure::internal(format!("Cannot read {}: {e}.", path.display())));
-        Ok(Self::from_secret(&secret?))
     }
 
     /// The HMAC-SHA-256 of `parts`, each with its length, in hexadecimal.
@@ -38,7 +26,7 @@ impl DigestKey {
         hex::encode(context.sign())
     }
 
-    fn from_secret(secret: &[u8]) -> Self {
+    pub(crate) fn from_secret(secret: &[u8]) -> Self {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 }

@@ -1,9 +1,9 @@
 //! The action hash and the audit hash.
 //!
 //! Each is the SHA-256 of a version line followed by the message as canonical JSON: protobuf's JSON
-//! mapping with the `.proto` field names and without default values, written by RFC 8785 (sorted
-//! keys, no white space). Protobuf's own bytes would not do, since two encoders may order them
-//! differently.
+//! mapping with the `.proto` field names and without default values, with sorted keys and no white
+//! space. That is RFC 8785, except that keys sort by code point and not by UTF-16 unit. Protobuf's
+//! own bytes would not do, since two encoders may order them differently.
 
 use prost::Name;
 use serde::Serializer;

@@ -2,19 +2,13 @@
 
 pub mod action;
 pub mod certificate;
-pub mod config;
-pub mod credentials;
-pub mod dial;
 pub mod digest;
 mod dispatch;
-pub mod duration;
 pub mod effect;
 mod failure;
-pub mod files;
 pub mod hash;
 pub mod identity;
 pub mod ids;
-pub mod join;
 pub mod json;
 pub mod keys;
 pub mod limits;
@@ -23,14 +17,14 @@ pub mod origin;
 #[doc(hidden)]
 pub mod policy;
 pub mod pool;
-pub mod renewal;
+mod runtime;
 #[doc(hidden)]
 pub mod subject;
 pub mod text;
 pub mod time;
-pub mod trace;
 mod write;
 
+pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};
 pub use v1::{Failure, Reason};
 
 /// The messages and services of `countersign.v1`.

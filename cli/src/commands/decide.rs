@@ -14,6 +14,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::card::{card, full_card, has_more, page_warning};
+use crate::decision::follow;
 use crate::keyboard::{Keyboard, is_yes};
 use crate::output::{BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, plain, styled};
 
@@ -394,31 +395,5 @@ async fn ask(record: &Invocation, keyboard: &mut Keyboard, out: &Output) -> Choi
                 .for_each(|line| out.line(line)),
             _ => {}
         }
-    }
-}
-
-/// Resolves once the action no longer waits. While the broker is out of reach, it is taken to wait.
-pub async fn until_decided(approver: &Approver, action_id: &str) {
-    follow(approver, action_id, |_| false).await;
-}
-
-/// The action's record once it is news, or nothing once it no longer waits.
-async fn follow(
-    approver: &Approver,
-    action_id: &str,
-    is_news: impl Fn(&Invocation) -> bool,
-) -> Option<Invocation> {
-    loop {
-        if let Ok(lists) = approver.watch().await {
-            let mut lists = pin!(lists);
-            while let Some(Ok(list)) = lists.next().await {
-                let mut waiting = list.invocations.into_iter();
-                let record = waiting.find(|record| record.action_id == action_id)?;
-                if is_news(&record) {
-                    return Some(record);
-                }
-            }
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

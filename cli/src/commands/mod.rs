@@ -22,7 +22,6 @@ use clap::CommandFactory;
 use countersign_client::Result;
 use serde_json::json;
 
-pub use self::decide::until_decided;
 use crate::access::{Access, AccessArgs};
 use crate::output::{Exit, Output};
 

@@ -17,6 +17,7 @@ use serde_json::json;
 
 use self::shop::Shop;
 use crate::card::card;
+use crate::decision::until_decided;
 use crate::keyboard::{Keyboard, is_yes};
 use crate::local::{self, Local};
 use crate::output::{
@@ -254,7 +255,7 @@ impl Story<'_> {
             .prompt(styled(BOLD, "   Approve this click?").plain(" [y/N]"));
         let (answer, echoed) = tokio::select! {
             answer = keyboard.answer() => (Some(answer), std::io::stdin().is_terminal()),
-            () = crate::commands::until_decided(&self.approver, &record.action_id) => (None, false),
+            () = until_decided(&self.approver, &record.action_id) => (None, false),
         };
         if !echoed {
             self.out.remark(Line::default());

@@ -1,12 +1,13 @@
 //! Runs a tool's action through approval to its outcome, and words that outcome for the model.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use countersign_proto::json::to_value;
 use countersign_proto::text::{printable, safe_file_name};
+use lru::LruCache;
 
 use super::answer::Answer;
 use super::locked;
@@ -14,13 +15,10 @@ use super::turn::{Turn, canceled};
 use crate::v1::{self, View};
 use crate::{Act, Agent, Failure, Reason, Result, Session, Status, Step, may_have_run, report};
 
-const REMEMBERED: usize = 32;
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 /// What the server recalls about its last few actions, by the id that the model was given.
-#[derive(Default)]
-pub(super) struct Memory {
-    recent: Mutex<VecDeque<(String, Recalled)>>,
-}
+pub(super) struct Memory(Mutex<LruCache<String, Recalled>>);
 
 #[derive(Clone)]
 enum Recalled {
@@ -34,19 +32,16 @@ enum Recalled {
 }
 
 impl Memory {
+    pub fn new() -> Self {
+        Self(Mutex::new(LruCache::new(REMEMBERED)))
+    }
+
     fn keep(&self, id: &str, recalled: Recalled) {
-        let mut entries = locked(&self.recent);
-        entries.retain(|(known, _)| known != id);
-        entries.push_front((id.into(), recalled));
-        entries.truncate(REMEMBERED);
+        locked(&self.0).put(id.into(), recalled);
     }
 
     fn recall(&self, id: &str) -> Option<Recalled> {
-        let entries = locked(&self.recent);
-        entries
-            .iter()
-            .find(|(known, _)| known == id)
-            .map(|(_, recalled)| recalled.clone())
+        locked(&self.0).peek(id).cloned()
     }
 }
 

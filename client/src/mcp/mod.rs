@@ -102,7 +102,7 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
     let server = Arc::new(Server {
         options,
         browser,
-        memory: Memory::default(),
+        memory: Memory::new(),
         queue: Queue::default(),
         history: Mutex::default(),
         client_roots: ClientRoots::default(),

@@ -8,13 +8,13 @@ use std::time::{Duration, SystemTime};
 use rcgen::{CertificateParams, KeyPair};
 use tonic::transport::Channel;
 
-use crate::credentials::Credentials;
-use crate::files::{check_writable, write_private};
+use super::credentials::Credentials;
+use super::files::{check_writable, write_private};
 use crate::v1::RenewRequest;
 use crate::v1::enrollment_service_client::EnrollmentServiceClient;
 use crate::{Failure, Reason};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const RENEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Has the broker on `channel` issue the next certificate, and saves it.
 pub async fn renew(held: &Credentials, channel: Channel) -> Result<Credentials, Failure> {
@@ -23,18 +23,14 @@ pub async fn renew(held: &Credentials, channel: Channel) -> Result<Credentials, 
     let request = RenewRequest {
         certificate_request: certificate_request(&key)?,
     };
-    let answer = tokio::time::timeout(
-        PATIENCE,
-        EnrollmentServiceClient::new(channel).renew(request),
-    )
-    .await;
-    let answer = answer.map_err(|_| {
-        Failure::new(
-            Reason::BrokerUnavailable,
-            "The broker did not answer in time.",
-        )
-    })?;
+
+    let mut client = EnrollmentServiceClient::new(channel);
+    let Ok(answer) = tokio::time::timeout(RENEW_TIMEOUT, client.renew(request)).await else {
+        let why = "The broker did not answer in time.";
+        return Err(Failure::new(Reason::BrokerUnavailable, why));
+    };
     let certificate = answer?.into_inner().certificate;
+
     // Somebody may have put another identity in the folder meanwhile.
     if std::fs::read(held.folder().join("key.pem")).is_ok_and(|key| key == held.key_pem()) {
         write_private(&held.folder().join("cert.pem"), certificate.as_bytes())?;
@@ -49,10 +45,10 @@ pub async fn renew(held: &Credentials, channel: Channel) -> Result<Credentials, 
 pub async fn keep_fresh(mut held: Credentials, address: &str, changed: impl Fn(Channel)) {
     let mut complaint = None;
     loop {
-        // Short naps, because a timer stands still while the machine is suspended.
-        let nap = (held.certified().lifetime() / 16)
+        // Short intervals, because a timer stands still while the machine is suspended.
+        let interval = (held.certified().lifetime() / 16)
             .clamp(Duration::from_millis(100), Duration::from_secs(10));
-        tokio::time::sleep(nap).await;
+        tokio::time::sleep(interval).await;
         let step = async {
             let Some(next) = successor(&held, address).await? else {
                 return Ok(None);

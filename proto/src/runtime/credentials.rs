@@ -9,8 +9,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
+use super::dial::{Address, Dialer};
+pub use super::tls::{crypto, install_crypto};
 use crate::certificate::Certified;
-use crate::dial::{Address, Dialer};
 use crate::identity::Principal;
 use crate::{Failure, Reason};
 
@@ -102,21 +103,6 @@ impl Credentials {
     pub fn endpoint(&self, addresses: &str) -> Result<Dialer, Failure> {
         Dialer::new(addresses, &self.certificate, &self.key, &self.authority)
     }
-}
-
-/// The cryptography behind every TLS connection.
-#[allow(
-    deprecated,
-    reason = "it has no post-quantum key exchange, but is the provider that tonic uses here"
-)]
-pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
-/// Makes [`crypto`] the process's provider, which HTTP clients take. One that is already installed
-/// will do.
-pub fn install_crypto() {
-    let _ = std::sync::Arc::unwrap_or_clone(crypto()).install_default();
 }
 
 /// The broker at `host:port`, and TLS settings for it that do not yet say whom to trust.

@@ -4,7 +4,10 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
+use tempfile::{NamedTempFile, PathPersistError, TempPath};
+
 use crate::Failure;
+use crate::digest::DigestKey;
 use crate::ids::random_token;
 
 /// A file whose lock this process holds until this is dropped.
@@ -41,52 +44,66 @@ pub fn private_file() -> OpenOptions {
 
 /// Replaces the file durably: after a crash it holds either the old content or the new.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<(), Failure> {
-    place(path, content, |draft| fs::rename(draft, path))
+    place(path, content, |draft| draft.persist(path))
 }
 
 /// Writes the file durably unless it exists, so that of several processes that race, all read the
 /// same content.
 pub fn create_private(path: &Path, content: &[u8]) -> Result<(), Failure> {
-    place(path, content, |draft| match fs::hard_link(draft, path) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => fs::remove_file(draft),
+    place(path, content, |draft| match draft.persist_noclobber(path) {
+        Err(refused) if refused.error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        published => published,
     })
 }
 
 fn place(
     path: &Path,
     content: &[u8],
-    publish: impl Fn(&Path) -> io::Result<()>,
+    publish: impl Fn(TempPath) -> Result<(), PathPersistError>,
 ) -> Result<(), Failure> {
     let folder = path
         .parent()
         .filter(|folder| !folder.as_os_str().is_empty())
         .unwrap_or(Path::new("."));
     private_folder(folder)?;
-    let draft = folder.join(format!(".{}.draft", random_token()));
+
     let write = || -> io::Result<()> {
-        let mut file = private_file().create_new(true).open(&draft)?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        publish(&draft)?;
+        let draft = draft_in(folder, content)?;
+        draft.as_file().sync_all()?;
+        publish(draft.into_temp_path())?;
         File::open(folder)?.sync_all()
     };
-    write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        unwritable(path, &error)
-    })
+    write().map_err(|error| unwritable(path, &error))
+}
+
+/// An owner-only file that is removed when it is dropped.
+fn draft_in(folder: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    // Opened here, since `tempfile` would put the draft's own path into each error.
+    let open = |path: &Path| private_file().create_new(true).open(path);
+    let mut draft = tempfile::Builder::new()
+        .suffix(".draft")
+        .make_in(folder, open)?;
+    draft.as_file_mut().write_all(content)?;
+    Ok(draft)
 }
 
 /// Finds out that a folder cannot be written before something is obtained that must be saved there.
 pub fn check_writable(folder: &Path) -> Result<(), Failure> {
     private_folder(folder)?;
-    let probe = folder.join(format!(".{}.draft", random_token()));
-    let written = private_file()
-        .create_new(true)
-        .open(&probe)
-        .and_then(|mut file| file.write_all(b"\n"));
-    let _ = fs::remove_file(&probe);
-    written.map_err(|error| unwritable(folder, &error))
+    let probe = draft_in(folder, b"\n");
+    probe.map(drop).map_err(|error| unwritable(folder, &error))
+}
+
+impl DigestKey {
+    /// The key in the file at `path`, which is made on first use.
+    pub fn load_or_create(path: &Path) -> Result<Self, Failure> {
+        if !path.exists() {
+            create_private(path, random_token().as_bytes())?;
+        }
+        let secret = fs::read(path)
+            .map_err(|e| Failure::internal(format!("Cannot read {}: {e}.", path.display())));
+        Ok(Self::from_secret(&secret?))
+    }
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Failure {

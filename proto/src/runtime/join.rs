@@ -9,20 +9,17 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::Message;
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tonic::transport::Channel;
 
-use crate::credentials::{ADDRESS_FILE, Credentials, crypto, tls_endpoint};
+use super::credentials::{ADDRESS_FILE, Credentials, tls_endpoint};
+use super::files::{check_writable, write_private};
+use super::renewal::{certificate_request, unusable_key};
+use super::tls::{Pinned, crypto};
 use crate::digest::sha256_hex;
 use crate::failure::from_transport;
-use crate::files::{check_writable, write_private};
 use crate::identity::Role;
-use crate::renewal::{certificate_request, unusable_key};
 use crate::v1::enrollment_service_client::EnrollmentServiceClient;
 use crate::v1::{EnrollRequest, JoinToken};
 use crate::{Failure, Reason};
@@ -30,8 +27,8 @@ use crate::{Failure, Reason};
 const PREFIX: &str = "csj1_";
 /// The most addresses in a token.
 pub const MOST_ADDRESSES: usize = 6;
-const DIAL: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const ENROLL_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl JoinToken {
     /// The form that a person copies. It holds the secret.
@@ -56,12 +53,10 @@ impl JoinToken {
             certificate_request,
             name: name.to_owned(),
         };
+
         let (address, channel) = self.find_broker().await?;
-        let answer = tokio::time::timeout(
-            PATIENCE,
-            EnrollmentServiceClient::new(channel).enroll(request),
-        )
-        .await;
+        let mut client = EnrollmentServiceClient::new(channel);
+        let answer = tokio::time::timeout(ENROLL_TIMEOUT, client.enroll(request)).await;
         let late = |_| {
             Failure::new(
                 Reason::Timeout,
@@ -69,6 +64,7 @@ impl JoinToken {
             )
         };
         let issued = answer.map_err(late)??.into_inner();
+
         // The certificate goes last, so that an interrupted write leaves no identity rather than a
         // mismatched one.
         let _ = std::fs::remove_file(folder.join("cert.pem"));
@@ -99,7 +95,7 @@ impl JoinToken {
         for (replicas, address) in each {
             let (endpoint, tls) = tls_endpoint(address)?;
             let connected = match endpoint
-                .connect_timeout(DIAL)
+                .connect_timeout(CONNECT_TIMEOUT)
                 .tls_config_with_verifier(tls, pinned.clone())
             {
                 Ok(endpoint) => endpoint.connect().await,
@@ -116,15 +112,10 @@ impl JoinToken {
                 cause.source()
             });
             let said = causes.last().map(ToString::to_string).unwrap_or_default();
-            let foreign = said.contains("UnknownIssuer");
-            tried.push(format!(
-                "{address} ({})",
-                if foreign {
-                    "its CA is not the one in the token"
-                } else {
-                    &said
-                }
-            ));
+            tried.push(match said.contains("UnknownIssuer") {
+                true => format!("{address} (its CA is not the one in the token)"),
+                false => format!("{address} ({said})"),
+            });
         }
         let why = format!(
             "Cannot reach the broker that made the token, so it is not spent. Tried {}. Give the broker's address with \
@@ -159,72 +150,6 @@ impl FromStr for JoinToken {
                 format!("That is not a whole join token. Copy all that `countersign pair` printed from {PREFIX} on.");
             Failure::invalid(why)
         })
-    }
-}
-
-/// Finds the CA in the server's chain by its hash, and then verifies the chain as usual with that
-/// as the only root.
-#[derive(Debug)]
-struct Pinned {
-    sha256: String,
-    provider: Arc<CryptoProvider>,
-}
-
-impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let root = chain
-            .iter()
-            .find(|der| sha256_hex(der) == self.sha256)
-            .ok_or(CertificateError::UnknownIssuer)?;
-        let mut roots = RootCertStore::empty();
-        roots.add(root.clone())?;
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider))
-                .build();
-        verifier
-            .map_err(|_| CertificateError::UnknownIssuer)?
-            .verify_server_cert(leaf, &[], name, ocsp, now)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(
-            message,
-            leaf,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(
-            message,
-            leaf,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider
-            .signature_verification_algorithms
-            .supported_schemes()
     }
 }
 

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::transport::{Channel, Endpoint, Uri};
 
-use crate::credentials::crypto;
+use super::tls::crypto;
 use crate::failure::from_transport;
 use crate::text::quoted;
 use crate::{Failure, Reason};
@@ -22,7 +22,7 @@ use crate::{Failure, Reason};
 const MOST_ADDRESSES: usize = 16;
 /// How long an address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection with a call under way is given up after three such intervals of silence, so that a
 /// call to a frozen broker moves to another.
 const PING: Duration = Duration::from_secs(2);
@@ -108,7 +108,7 @@ impl Dialer {
             .unwrap_or_default();
         let endpoint = Endpoint::from_static("http://broker")
             .origin(origin)
-            .connect_timeout(PATIENCE);
+            .connect_timeout(CONNECT_TIMEOUT);
         endpoint
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING * 2)
