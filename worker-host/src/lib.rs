@@ -1,5 +1,6 @@
 //! Countersign's worker host: runs prepared actions in Chromium, each at most once.
 
+mod activity;
 pub mod attached;
 mod browsers;
 pub mod cdp;
@@ -11,11 +12,14 @@ mod host;
 pub mod journal;
 pub mod launch;
 mod link;
+mod outbox;
+mod pending;
 mod profiles;
 pub mod receipt;
 pub mod sandbox;
 mod secrets;
 mod session;
+mod timing;
 mod transfer;
 mod vault;
 mod writes;

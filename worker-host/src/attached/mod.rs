@@ -33,7 +33,7 @@ pub(crate) use self::relay::Doubt;
 use self::relay::Tally;
 use crate::cdp::Connection;
 use crate::egress::Egress;
-use crate::link::Reporter;
+use crate::outbox::Reporter;
 
 const INBOX: usize = 64;
 const PIPE_BYTES: usize = 1 << 20;

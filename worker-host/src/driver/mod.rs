@@ -37,6 +37,7 @@ use self::browser::tabs::{OwnBrowser, Tabs};
 pub use self::live::Screencast;
 pub use self::page::Budget;
 pub use self::reading::Picture;
+use crate::activity::Activity;
 use crate::cdp;
 
 /// Bound into each prepared action. It rises when evidence or the kinds of elements come to mean
@@ -77,6 +78,7 @@ struct Shared {
     /// Never held across an await.
     state: Mutex<State>,
     changed: Notify,
+    activity: Activity,
     connection: cdp::Connection,
     tabs: Box<dyn Tabs>,
     digest_key: DigestKey,
@@ -97,8 +99,10 @@ impl Driver {
 
     /// The first half of [`Driver::start`], which sends nothing to the browser.
     pub(crate) fn listen(connection: cdp::Connection, options: Options) -> Self {
+        let state = State::new(options.policy);
         let driver = Self(Arc::new(Shared {
-            state: Mutex::new(State::new(options.policy)),
+            activity: state.activity.clone(),
+            state: Mutex::new(state),
             changed: Notify::new(),
             tabs: Box::new(OwnBrowser::new(connection.browser(), options.downloads)),
             connection,
@@ -172,14 +176,26 @@ impl Driver {
     }
 
     /// How often an action has begun to send input.
+    #[deprecated = "the host keeps one record of inputs, and no longer needs this count"]
     pub fn inputs_begun(&self) -> u64 {
-        self.read(|state| state.inputs_begun)
+        self.0.activity.lock().inputs_sent
     }
 
     /// How often preparing has made a field lose the focus, to which a page may respond as to
     /// input.
+    #[deprecated = "the host keeps one record of inputs, and no longer needs this count"]
     pub fn fields_left(&self) -> u64 {
-        self.read(|state| state.fields_left)
+        self.0.activity.lock().fields_left
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.0.activity
+    }
+
+    /// Like [`Driver::redact`], for use under a lock.
+    pub(crate) fn redactor(&self) -> impl Fn(&str) -> String + use<> {
+        let mask = self.mask();
+        move |text| mask.apply(text).into_owned()
     }
 
     /// Says that a request waits for approval, so that nothing waits for the request.

@@ -1,17 +1,22 @@
-//! A request that the browser has paused, and its body read as fields.
+//! A request that the browser has paused.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use countersign_proto::ids::random_token;
+use countersign_proto::policy::changes_state;
+use countersign_proto::v1::Artifact;
+use mime::Mime;
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 use url::Url;
 
-/// Deeper JSON stays one field, so that decoding takes a bounded number of passes.
-const JSON_DEPTH: usize = 12;
-const NAME_BYTES: usize = 200;
-/// A body with more fields is judged as plain text.
-const FIELD_LIMIT: usize = 20_000;
+use super::body::{self, Field};
+
+/// Many servers obey these in place of the real method.
+const METHOD_OVERRIDES: [&str; 3] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+];
 
 /// The parameters of `Fetch.requestPaused`. They hold typed text, so there is no `Debug`.
 #[derive(Deserialize)]
@@ -71,101 +76,41 @@ pub(super) struct Request {
     pub fields: Option<Vec<Field>>,
 }
 
-pub(super) type Field = (String, String);
-
-/// A file that an upload has given to the page.
-#[derive(Clone, Debug)]
-pub(super) struct BoundFile {
-    pub name: String,
-    pub size: u64,
-    pub sha256: String,
-}
-
 impl Request {
-    pub(super) fn read(wire: &Wire, files: &[BoundFile]) -> Option<Self> {
+    /// `files` are those that uploads have given to the page.
+    pub(super) fn read(wire: &Wire, files: &[Artifact]) -> Option<Self> {
         let url = Url::parse(&wire.url).ok()?;
-        let header = |name: &str| {
-            wire.headers
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|(_, v)| v)
-        };
-        // Many servers obey these in place of the real method.
-        let overrides = [
-            "x-http-method-override",
-            "x-http-method",
-            "x-method-override",
-        ]
-        .into_iter()
-        .filter_map(header);
-        let mut methods: Vec<_> = [&wire.method]
-            .into_iter()
-            .chain(overrides)
-            .map(|it| it.to_ascii_uppercase())
-            .collect();
+        let lower = |(name, value): (&String, &String)| (name.to_ascii_lowercase(), value.clone());
+        let headers: Vec<Field> = wire.headers.iter().map(lower).collect();
+        let header = |wanted: &str| Some(&headers.iter().find(|(name, _)| name == wanted)?.1);
+
+        let overrides = METHOD_OVERRIDES.into_iter().filter_map(header);
+        let methods = std::iter::once(&wire.method).chain(overrides);
+        let mut methods: Vec<_> = methods.map(|it| it.to_ascii_uppercase()).collect();
         if methods.iter().any(|method| changes_state(method)) {
             methods.retain(|method| changes_state(method));
         } else {
             methods.truncate(1);
         }
         methods.dedup();
-        let headers = wire
-            .headers
-            .iter()
-            .map(|(name, value)| (name.to_ascii_lowercase(), value.clone()))
-            .collect();
-        let content_type = header("content-type").map_or("", String::as_str);
-        let media_type = content_type
-            .split(';')
-            .next()
-            .unwrap_or_default()
-            .trim()
-            .to_ascii_lowercase();
-        let boundary =
-            parameter(content_type, "boundary").filter(|_| media_type == "multipart/form-data");
 
-        let mut body = Vec::new();
-        let mut unreadable = wire.has_post_data && wire.post_data_entries.is_empty();
-        for part in &wire.post_data_entries {
-            if let Some(bytes) = &part.bytes {
-                unreadable |= BASE64_STANDARD.decode_vec(bytes, &mut body).is_err();
-            } else if let Some(file) =
-                boundary.and_then(|boundary| announced_file(&body, boundary, files))
-            {
-                body.extend(file.bytes());
-            } else {
-                unreadable = true;
-            }
-        }
-        let fields = match boundary {
-            Some(boundary) => multipart(&body, boundary),
-            // Pages send JSON under any media type, to avoid a preflight. The server may then read
-            // it either way.
-            None if media_type == "application/x-www-form-urlencoded" => Some(match json(&body) {
-                Some(members) => members
-                    .into_iter()
-                    .chain(form(&body).into_iter().skip(1))
-                    .collect(),
-                None => form(&body),
-            }),
-            None => json(&body),
-        };
-        let fields = fields.filter(|fields| !fields.is_empty() && fields.len() <= FIELD_LIMIT);
-        let query = form(url.query().unwrap_or_default().as_bytes());
+        let content_type = header("content-type").map_or("", String::as_str);
+        let parsed = content_type.parse::<Mime>().ok();
+        let (body, unreadable) = wire.body(parsed.as_ref(), files);
+
         Some(Self {
             methods,
+            media_type: parsed
+                .as_ref()
+                .map_or(content_type, Mime::essence_str)
+                .to_owned(),
+            query: body::form(url.query().unwrap_or_default().as_bytes()),
+            fields: body::fields(&body, parsed.as_ref()),
             headers,
             url,
-            media_type,
             body,
             unreadable,
-            query,
-            fields,
         })
-    }
-
-    pub(super) fn changes_state(&self) -> bool {
-        self.methods.iter().any(|method| changes_state(method))
     }
 
     pub(super) fn method(&self) -> String {
@@ -178,44 +123,38 @@ impl Request {
     }
 }
 
-pub(crate) fn changes_state(method: &str) -> bool {
-    !["GET", "HEAD", "OPTIONS"]
-        .iter()
-        .any(|safe| method.trim().eq_ignore_ascii_case(safe))
+impl Wire {
+    /// The body, and whether part of it is unknown. Chromium gives no file's content, so each file is
+    /// described from the upload that its part names.
+    fn body(&self, media_type: Option<&Mime>, files: &[Artifact]) -> (Vec<u8>, bool) {
+        let entries = &self.post_data_entries;
+        let join = |stand_ins: &mut dyn Iterator<Item = String>| {
+            let mut body = Vec::new();
+            for entry in entries {
+                match &entry.bytes {
+                    Some(bytes) => BASE64_STANDARD.decode_vec(bytes, &mut body).ok()?,
+                    None => body.extend(stand_ins.next()?.bytes()),
+                }
+            }
+            Some(body)
+        };
+        if let Some(body) = join(&mut std::iter::empty()) {
+            return (body, self.has_post_data && entries.is_empty());
+        }
+
+        let mark = random_token();
+        let described = join(&mut std::iter::repeat(mark.clone())).and_then(|marked| {
+            let parts = body::parts(&marked, media_type?)?;
+            let missing = parts.iter().filter(|part| part.content == mark);
+            join(&mut missing.map_while(|part| describe(part.file_name.as_deref()?, files)))
+        });
+        let unreadable = described.is_none();
+        (described.unwrap_or_default(), unreadable)
+    }
 }
 
-/// The value of `name=` among a header's parameters.
-fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
-    let mut in_quotes = false;
-    let mut parts = header.split(|c| {
-        in_quotes ^= c == '"';
-        c == ';' && !in_quotes
-    });
-    let value = parts.find_map(|part| {
-        part.split_once('=')
-            .filter(|(key, _)| key.trim().eq_ignore_ascii_case(name))
-    });
-    value.map(|(_, value)| value.trim().trim_matches('"'))
-}
-
-fn disposition<'a>(headers: &'a str, name: &str) -> Option<&'a str> {
-    let line = headers.lines().find(|line| {
-        line.to_ascii_lowercase()
-            .starts_with("content-disposition:")
-    })?;
-    parameter(line, name)
-}
-
-/// Describes the bound file whose part's headers `body` ends with. Only its name is known, which
-/// several may have.
-fn announced_file(body: &[u8], boundary: &str, files: &[BoundFile]) -> Option<String> {
-    let tail = String::from_utf8_lossy(body.get(body.len().saturating_sub(4096)..)?);
-    let headers = tail
-        .rsplit_once(boundary)?
-        .1
-        .strip_suffix("\r\n\r\n")
-        .filter(|headers| !headers.contains("\r\n\r\n"))?;
-    let name = disposition(headers, "filename")?;
+/// Only a file's name is known, which several uploads may have.
+fn describe(name: &str, files: &[Artifact]) -> Option<String> {
     let named = files
         .iter()
         .filter(|file| file.name.replace('"', "%22") == name);
@@ -223,108 +162,6 @@ fn announced_file(body: &[u8], boundary: &str, files: &[BoundFile]) -> Option<St
         .map(|file| format!("{} bytes, SHA-256 {}", file.size, file.sha256))
         .collect();
     (!described.is_empty()).then(|| described.join(", or "))
-}
-
-fn form(bytes: &[u8]) -> Vec<Field> {
-    url::form_urlencoded::parse(bytes)
-        .into_owned()
-        .take(FIELD_LIMIT + 1)
-        .collect()
-}
-
-fn multipart(body: &[u8], boundary: &str) -> Option<Vec<Field>> {
-    let delimiter = format!("\r\n--{boundary}");
-    let mut rest = body.strip_prefix(delimiter.trim_start().as_bytes())?;
-    let mut fields = Vec::new();
-    while rest.trim_ascii_end() != b"--" && fields.len() <= FIELD_LIMIT {
-        let (part, after) = split_once(rest, delimiter.as_bytes())?;
-        let (headers, content) = split_once(part, b"\r\n\r\n")?;
-        let headers = String::from_utf8_lossy(headers);
-        let text = std::str::from_utf8(content).ok();
-        let value = match (disposition(&headers, "filename"), text) {
-            (None, _) => String::from_utf8_lossy(content).into_owned(),
-            (Some(""), Some("")) => String::new(),
-            (Some(name), Some(text)) if text.len() <= 1000 => format!("file {name}: {text}"),
-            (Some(name), _) => {
-                format!(
-                    "file {name}: {} bytes, SHA-256 {}",
-                    content.len(),
-                    countersign_proto::digest::sha256_hex(content)
-                )
-            }
-        };
-        fields.push((disposition(&headers, "name")?.to_owned(), value));
-        rest = after;
-    }
-    Some(fields)
-}
-
-fn split_once<'a>(bytes: &'a [u8], delimiter: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let (before, from) = bytes.split_at_checked(memchr::memmem::find(bytes, delimiter)?)?;
-    Some((before, from.strip_prefix(delimiter)?))
-}
-
-fn json(body: &[u8]) -> Option<Vec<Field>> {
-    let root: &RawValue = serde_json::from_slice(body).ok()?;
-    let mut fields = Vec::new();
-    root.get()
-        .starts_with(['{', '['])
-        .then(|| flatten(String::new(), root, JSON_DEPTH, &mut fields))?;
-    Some(fields)
-}
-
-/// Keeps repeated keys, and numbers as they are written: the approver must see all that the server
-/// may read.
-fn flatten(path: String, value: &RawValue, depth: usize, fields: &mut Vec<Field>) {
-    let text = value.get();
-    let child = |name: String| countersign_proto::text::clip(&name, NAME_BYTES);
-    let children: Vec<(String, &RawValue)> = match text.as_bytes().first() {
-        Some(b'{') if depth > 0 => {
-            let members = serde_json::Deserializer::from_str(text)
-                .deserialize_map(Members)
-                .unwrap_or_default();
-            let dot = if path.is_empty() { "" } else { "." };
-            members
-                .into_iter()
-                .map(|(key, value)| (child(format!("{path}{dot}{key}")), value))
-                .collect()
-        }
-        Some(b'[') if depth > 0 => {
-            let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
-            let items = items.into_iter().take(FIELD_LIMIT + 1).enumerate();
-            items
-                .map(|(index, item)| (child(format!("{path}[{index}]")), item))
-                .collect()
-        }
-        _ => Vec::new(),
-    };
-    if children.is_empty() {
-        return fields.push((
-            path,
-            serde_json::from_str(text).unwrap_or_else(|_| text.to_owned()),
-        ));
-    }
-    for (path, value) in children {
-        if fields.len() <= FIELD_LIMIT {
-            flatten(path, value, depth - 1, fields);
-        }
-    }
-}
-
-struct Members;
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(String, &'de RawValue)>;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose())
-            .take(FIELD_LIMIT + 1)
-            .collect()
-    }
 }
 
 #[cfg(test)]
@@ -348,10 +185,11 @@ impl Request {
                 })
                 .collect(),
         };
-        let file = |(name, sha256): (&str, &str)| BoundFile {
+        let file = |(name, sha256): (&str, &str)| Artifact {
             name: name.into(),
             size: 9,
             sha256: sha256.into(),
+            ..Default::default()
         };
         Self::read(
             &wire,

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use countersign_proto::{Failure, Reason};
 
+use crate::outbox::Attempt;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Short, since a frozen broker takes a connection and another may be ready. It doubles, for one
@@ -13,9 +15,6 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(12);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(20);
 /// A link that has lasted this long is healthy, and the troubles before it are forgotten.
 const STEADY: Duration = Duration::from_secs(30);
-
-/// Numbers the dials. What comes back from an older one is ignored.
-pub type Attempt = u64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {

@@ -1,7 +1,6 @@
 //! The host's one control stream to its broker, dialled again whenever it is lost.
 
 mod machine;
-mod outbox;
 
 use std::future::pending;
 use std::sync::Arc;
@@ -15,13 +14,13 @@ use countersign_proto::v1::{Call, Heartbeat, LinkRequest, link_request, link_res
 use countersign_proto::{Failure, Reason};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use machine::{Attempt, Effect, Event, Machine};
-pub(crate) use outbox::{Answer, Outbox, Reporter, Responder};
+use machine::{Effect, Event, Machine};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::outbox::{Attempt, Outbox};
 use crate::session::Sessions;
 
 const CALLS_IN_FLIGHT: usize = 4096;

@@ -11,13 +11,13 @@ use countersign_proto::{Failure, Reason};
 use tokio::time::Instant;
 
 use super::Session;
+use super::control::rules_of;
 use super::life::closed;
 use super::page::{Blocked, Page};
 use crate::attached::{Claim, Doubt, Lease};
 use crate::browsers::Scratch;
 use crate::cdp::Connection;
 use crate::driver::Executed;
-use crate::gate;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -144,9 +144,7 @@ impl Page {
 
 /// The broker refuses these for a profile. The host's own `dry_run` can only be refused here.
 pub(super) fn check_policy(policy: &SessionPolicy) -> Result<(), Failure> {
-    if policy.attached
-        && (policy.require_sandbox || policy.gate.as_ref().is_some_and(gate::is_needed))
-    {
+    if policy.attached && (policy.require_sandbox || rules_of(policy).stops_requests()) {
         let why = "A person's own browser has no sandbox, request gate or dry run, and the profile or [host.policy] \
                    asks for one. Remove that, or use another profile.";
         return Err(Failure::new(Reason::Denied, why));

@@ -1,25 +1,23 @@
-//! Who may drive a session, under which policy, and what has been prepared in it.
+//! Who may drive a session, and under which policy.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use countersign_proto::ids::ActionId;
+use countersign_proto::policy::Policy;
 use countersign_proto::text::quoted;
 use countersign_proto::time::{from_wire, to_wire};
-use countersign_proto::v1::session_event::Kind;
-use countersign_proto::v1::{ActionVoided, Controller, SessionLimits, SessionPolicy, SyncCall};
+use countersign_proto::v1::{Controller, SessionLimits, SessionPolicy, SyncCall};
 use countersign_proto::{Failure, Reason};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::page::Page;
 use super::{Services, Session};
-use crate::driver::Prepared;
+use crate::pending::Subject;
 use crate::{browsers, egress};
 
 /// The broker's clock decides when things expire. The host's is a backstop, and runs this much
 /// later.
 pub(super) const MARGIN: Duration = Duration::from_secs(5);
-const DISCARDS_KEPT: usize = 64;
 /// A page that floods the audit log costs it one entry in this time.
 const GAP_REPORT_DELAY: Duration = Duration::from_secs(30);
 
@@ -29,19 +27,8 @@ pub(super) struct Control {
     pub policy: SessionPolicy,
     /// Canceled when the generation rises or the session ends.
     era: CancellationToken,
-    pub pending: BTreeMap<ActionId, Pending>,
-    /// The newest that the broker has canceled. One may already be on its way through the journal.
-    pub discarded: VecDeque<ActionId>,
     pub running: Option<(ActionId, CancellationToken)>,
     pub screencast: Option<DropGuard>,
-}
-
-/// An action that is prepared and has not run.
-pub(super) struct Pending {
-    pub prepared: Prepared,
-    /// What it will type, for the gate to recognise.
-    pub typed: Vec<String>,
-    pub since: Instant,
 }
 
 /// What a call is about to do with the browser.
@@ -60,8 +47,6 @@ impl Control {
             controller: Controller::Agent,
             policy,
             era,
-            pending: BTreeMap::new(),
-            discarded: VecDeque::new(),
             running: None,
             screencast: None,
         }
@@ -85,9 +70,17 @@ impl Control {
         }
     }
 
+    pub(super) fn rules(&self) -> Policy {
+        rules_of(&self.policy)
+    }
+
     pub(super) fn limits(&self) -> SessionLimits {
         self.policy.limits.unwrap_or_default()
     }
+}
+
+pub(super) fn rules_of(policy: &SessionPolicy) -> Policy {
+    policy.gate.clone().unwrap_or_default().into()
 }
 
 /// The broker's policy under the host's own.
@@ -138,57 +131,38 @@ impl Session {
 
     /// Forgets a prepared action, aborts a held request, or stops a running action.
     pub(super) fn discard(&self, id: &ActionId) {
-        let mut control = self.control.lock();
-        if control.pending.remove(id).is_some() {
-            control.discarded.push_front(id.clone());
-            control.discarded.truncate(DISCARDS_KEPT);
-        }
-        control
-            .running
-            .iter()
-            .filter(|(running, _)| running == id)
-            .for_each(|(_, stop)| stop.cancel());
-        if let Some(gate) = self.page.get().and_then(|page| page.gate.as_ref())
-            && let Some(held) = gate.take(id)
-        {
-            gate.abort(&held);
+        let control = self.control.lock();
+        drop(self.pending.claim(id));
+        if let Some((_, stop)) = control.running.as_ref().filter(|(it, _)| it == id) {
+            stop.cancel();
         }
     }
 
     /// Drops what has expired or can no longer run, and tells the broker.
     pub(super) fn sweep(&self, page: &Page) {
-        let mut control = self.control.lock();
-        let limit = from_wire(control.limits().prepared) + MARGIN;
-        control.pending.retain(|id, pending| {
-            let expired = || {
-                Failure::new(
-                    Reason::Expired,
+        let limit = from_wire(self.control.lock().limits().prepared) + MARGIN;
+        self.pending.void(|subject, age| {
+            let (voided, if_expired) = match subject {
+                Subject::Action { prepared, .. } => (
+                    page.driver.voided(prepared),
                     "The action was not executed in time, and did not run. Ask for it again.",
-                )
+                ),
+                Subject::Write(_) => (
+                    None,
+                    "Nobody approved the request in time, so it was not sent.",
+                ),
             };
-            let cause = page
-                .driver
-                .voided(&pending.prepared)
-                .or_else(|| (pending.since.elapsed() > limit).then(expired));
-            let kept = cause.is_none();
-            if !kept {
-                self.reporter.send(Kind::Voided(ActionVoided {
-                    action_id: id.to_string(),
-                    cause,
-                }));
-            }
-            kept
+            voided.or_else(|| (age > limit).then(|| Failure::new(Reason::Expired, if_expired)))
         });
-        page.gate.iter().for_each(|gate| gate.expire(limit));
-        page.writes.sweep(None);
+
+        page.gate.iter().for_each(|gate| gate.sweep(None));
         self.reporter.report_dropped_notes(GAP_REPORT_DELAY);
     }
 
     /// Hands the policy to those who enforce it.
     pub(super) fn enforce(&self, page: &Page, control: &Control) -> Result<(), Failure> {
-        let rules = control.policy.gate.clone().unwrap_or_default();
         if let Some(gate) = &page.gate {
-            gate.set_rules(rules, control.controller == Controller::Human);
+            gate.set_policy(control.rules(), control.controller == Controller::Human);
         }
         page.egress.set_policy(self.egress_policy(&control.policy)?);
         page.secrets.allow(control.policy.secrets.clone());
@@ -226,7 +200,6 @@ impl Session {
         }
         if handed_over {
             std::mem::replace(&mut control.era, self.ending.child_token()).cancel();
-            control.pending.clear();
         }
         let Some(page) = self.page.get() else {
             return Ok(());
@@ -244,20 +217,22 @@ impl Session {
                 page.driver.bring_to_front();
             }
         }
-        if let Some(gate) = &page.gate {
-            if handed_over {
-                gate.void_all(&Failure::new(
-                    Reason::NotInControl,
-                    "Control of the session changed, so the request was not sent.",
-                ));
-            } else if revised {
-                gate.void_all(&Failure::new(
-                    Reason::Stale,
-                    "The profile's policy changed, so the request was not sent.",
-                ));
-            }
-            gate.report_again();
+
+        if handed_over || revised {
+            page.driver.activity().lock().withdraw_approvals();
         }
+        if handed_over {
+            let why = "Control of the session changed, so nothing was done.";
+            self.pending
+                .void(|_, _| Some(Failure::new(Reason::NotInControl, why)));
+        } else if revised {
+            // The broker cancels the actions that it had prepared under the old policy.
+            let why = "The profile's policy changed, so the request was not sent.";
+            let void =
+                |subject: &Subject, _| subject.as_write().map(|_| Failure::new(Reason::Stale, why));
+            self.pending.void(void);
+        }
+        self.pending.announce_writes();
         Ok(())
     }
 }

@@ -5,35 +5,28 @@ use std::time::{Duration, SystemTime};
 use countersign_proto::hash::action_hash;
 use countersign_proto::ids::ActionId;
 use countersign_proto::origin::Origin;
+use countersign_proto::policy::{Decision, Question};
 use countersign_proto::text::safe_file_name;
 use countersign_proto::time::{from_wire, system_time};
-use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
-    Binding, Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View, Write,
-    WriteState,
+    Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View,
 };
 use countersign_proto::{Failure, Reason, effect};
 use tokio::time::Instant;
 
-use super::control::{Pending, Use};
+use super::control::Use;
 use super::page::Page;
 use super::{Session, Terms};
-use crate::driver::{Budget, Download};
-use crate::gate::{self, Cause, Gate, Held};
+use crate::activity::{Action, Gesture};
+use crate::driver::{Budget, Download, Prepared};
 use crate::journal::Journal;
-use crate::writes::Gesture;
-use crate::{cdp, receipt};
+use crate::pending::Subject;
+use crate::receipt;
 
 /// A download outlasts a broker's restart, since its click cannot be repeated.
 const STORE_TIMEOUT: Duration = Duration::from_secs(180);
 /// An action that used up its time still gets this long to show the page.
 const LAST_LOOK: Duration = Duration::from_secs(1);
-
-/// What an invocation stands for on this host.
-enum Subject<'a> {
-    Action(Pending),
-    Request(&'a Gate, Box<Held>),
-}
 
 /// Journals a refusal, unless the invocation already has a receipt.
 pub(super) async fn refuse(journal: &Journal, call: &ExecuteCall, failure: Failure) -> Receipt {
@@ -93,35 +86,31 @@ impl Session {
     ) -> Result<Receipt, Failure> {
         let page = self.page()?;
         page.require_attached()?;
-        let (subject, budget) = self.claim(page, call, action, id, terms)?;
-        page.blocked.recent.lock().clear();
-        let mut receipt = match subject {
-            Subject::Action(pending) => self.act(page, id, &pending, call.approved, &budget).await,
-            Subject::Request(gate, held) => {
-                let mut receipt = release(page, gate, id, *held, &budget).await;
-                self.keep_downloads(
-                    id,
-                    page.driver.take_downloads(),
-                    receipt.outcome.get_or_insert_default(),
-                )
-                .await;
-                receipt
-            }
+        let (subject, budget) = self.claim(call, action, id, terms)?;
+        page.begin(id, &subject, call.approved);
+
+        let (mut receipt, downloads) = match subject {
+            Subject::Action { prepared, .. } => page.act(&prepared, call.approved, &budget).await,
+            Subject::Write(write) => (write.release(&budget).await, page.driver.take_downloads()),
         };
-        page.complete(id, receipt.outcome.get_or_insert_default());
+        page.writes.conclude(&mut receipt, &budget).await;
+        page.driver.activity().lock().end(Instant::now());
+
+        let outcome = receipt.outcome.get_or_insert_default();
+        self.keep_downloads(id, downloads, outcome).await;
+        page.complete(id, outcome);
         Ok(receipt)
     }
 
     /// Checks the call and takes its subject, under one lock: a Sync or Discard comes before it, or
     /// cancels the budget.
-    fn claim<'a>(
+    fn claim(
         &self,
-        page: &'a Page,
         call: &ExecuteCall,
         action: &PreparedAction,
         id: &ActionId,
         terms: &Terms,
-    ) -> Result<(Subject<'a>, Budget), Failure> {
+    ) -> Result<(Subject, Budget), Failure> {
         let mismatch = |what| {
             Failure::new(
                 Reason::Conflict,
@@ -140,46 +129,28 @@ impl Session {
                 "The action's time ran out while it waited for earlier calls.",
             ));
         }
-        let dry_run = action.dry_run
-            || control
-                .policy
-                .gate
-                .as_ref()
-                .is_some_and(|rules| rules.dry_run);
-        let check = |seen: Option<&Binding>| {
-            let binding = seen
-                .filter(|_| seen == action.binding.as_ref())
-                .ok_or_else(|| mismatch("it is not what was prepared here"))?;
-            if action.effect() < effect::classify(binding) {
-                return Err(mismatch("its effect is lower than that of the element"));
-            }
-            if dry_run && action.effect().is_gated() {
-                return Err(Failure::new(
-                    Reason::DryRun,
-                    "The host or the profile allows only a dry run.",
-                ));
-            }
-            Ok(())
+
+        let subject = self.pending.claim(id)?;
+        let binding = subject.binding();
+        if action.binding.as_ref() != Some(binding) {
+            return Err(mismatch("it is not what was prepared here"));
+        }
+        if action.effect() < effect::classify(binding) {
+            return Err(mismatch("its effect is lower than that of the element"));
+        }
+
+        let mut rules = control.rules();
+        rules.dry_run |= action.dry_run;
+        let question = Question::Prepared {
+            binding,
+            effect: action.effect(),
+            raised: false,
         };
-        let subject = if let Some(pending) = control.pending.remove(id) {
-            check(Some(pending.prepared.binding()))?;
-            Subject::Action(pending)
-        } else if let Some((gate, held)) = page
-            .gate
-            .as_deref()
-            .and_then(|gate| Some((gate, gate.take(id)?)))
-        {
-            check(held.binding()).inspect_err(|_| gate.abort(&held))?;
-            Subject::Request(gate, held.into())
-        } else if control.discarded.contains(id) {
-            return Err(Failure::new(
-                Reason::Canceled,
-                "It was canceled before it began.",
-            ));
-        } else {
-            let message = "The action is no longer prepared on the host: it expired, was canceled, or the page moved on.";
-            return Err(Failure::new(Reason::Stale, message));
-        };
+        if rules.decide(question) == Decision::DryRun {
+            let why = "The host or the profile allows only a dry run.";
+            return Err(Failure::new(Reason::DryRun, why));
+        }
+
         control.running = Some((id.clone(), stop.clone()));
         Ok((
             subject,
@@ -188,60 +159,6 @@ impl Session {
                 stop,
             ),
         ))
-    }
-
-    async fn act(
-        &self,
-        page: &Page,
-        id: &ActionId,
-        pending: &Pending,
-        approved: bool,
-        budget: &Budget,
-    ) -> Receipt {
-        let binding = pending.prepared.binding();
-        let kind = binding
-            .action
-            .as_ref()
-            .and_then(|action| action.kind.as_ref());
-        let cause = as_cause(id, kind).map(|cause| Cause {
-            approved,
-            evidence: binding.evidence.clone(),
-            ..cause
-        });
-        if let Some(cause) = &cause {
-            page.writes.begin(match (cause.lingers, approved) {
-                (true, true) => Gesture::ApprovedInput,
-                (true, false) => Gesture::Input,
-                (false, _) => Gesture::Browsing,
-            });
-        }
-        let gate = page.gate.as_ref().zip(cause).map(|(gate, cause)| {
-            gate.begin(cause, &pending.typed, &binding.artifacts);
-            gate
-        });
-
-        let executed = page
-            .witness(page.driver.execute(&pending.prepared, approved, budget))
-            .await;
-        let mut outcome = executed.outcome;
-        let reason = outcome.failure.as_ref().map(Failure::reason);
-        if reason == Some(Reason::Stale) || outcome.dispatch() == Dispatch::NotDispatched {
-            gate.inspect(|gate| gate.withdraw_approvals());
-        }
-        outcome.failure = outcome.failure.map(|failure| page.explain_load(failure));
-
-        let mut receipt = Receipt {
-            outcome: Some(outcome),
-            unknown: executed.unknown,
-            observation: None,
-        };
-        page.writes.conclude(&mut receipt, budget).await;
-        // Even one that was refused may have moved the pointer or the focus.
-        gate.inspect(|gate| gate.end(true));
-
-        let outcome = receipt.outcome.get_or_insert_default();
-        self.keep_downloads(id, executed.downloads, outcome).await;
-        receipt
     }
 
     async fn keep_downloads(&self, id: &ActionId, downloads: Vec<Download>, outcome: &mut Outcome) {
@@ -287,6 +204,58 @@ impl Session {
 }
 
 impl Page {
+    /// Enters the invocation in the records that tell what it causes.
+    fn begin(&self, id: &ActionId, subject: &Subject, approved: bool) {
+        let binding = subject.binding();
+        self.blocked.recent.lock().clear();
+        self.gate
+            .iter()
+            .for_each(|gate| gate.bind_files(&binding.artifacts));
+        self.writes.begin();
+
+        let (gesture, approved, typed) = match subject {
+            Subject::Action { typed, .. } => {
+                let kind = binding.action.as_ref().and_then(|it| it.kind.as_ref());
+                (kind.and_then(Gesture::of), approved, &typed[..])
+            }
+            // The approval is for this one write, so whatever follows from it is held in its turn.
+            Subject::Write(_) => (Some(Gesture::Input), false, &[][..]),
+        };
+        let Some(gesture) = gesture else { return };
+
+        let mut action = Action::new(id.clone(), gesture, approved);
+        action.evidence = binding.evidence.clone();
+        let mut record = self.driver.activity().lock();
+        record.begin(action);
+        typed.iter().for_each(|text| record.typed.add(text));
+        // Even an action that is refused may have moved the pointer or the focus.
+        record.page_touched();
+    }
+
+    async fn act(
+        &self,
+        prepared: &Prepared,
+        approved: bool,
+        budget: &Budget,
+    ) -> (Receipt, Vec<Download>) {
+        let running = self.driver.execute(prepared, approved, budget);
+        let executed = self.witness(running).await;
+
+        let mut outcome = executed.outcome;
+        let reason = outcome.failure.as_ref().map(Failure::reason);
+        if reason == Some(Reason::Stale) || outcome.dispatch() == Dispatch::NotDispatched {
+            self.driver.activity().lock().withdraw_approvals();
+        }
+        outcome.failure = outcome.failure.map(|failure| self.explain_load(failure));
+
+        let receipt = Receipt {
+            outcome: Some(outcome),
+            unknown: executed.unknown,
+            observation: None,
+        };
+        (receipt, executed.downloads)
+    }
+
     /// Adds what the proxy and the gate did meanwhile.
     fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
         outcome.blocked = self.blocked.recent.lock().clone();
@@ -306,44 +275,6 @@ impl Page {
     }
 }
 
-async fn release(page: &Page, gate: &Gate, id: &ActionId, held: Held, budget: &Budget) -> Receipt {
-    // The approval is for this one request, so whatever follows from it is held in its turn.
-    let evidence = held.binding().and_then(|binding| binding.evidence.clone());
-    gate.begin(
-        Cause {
-            id: id.clone(),
-            approved: false,
-            lingers: true,
-            evidence,
-        },
-        &[],
-        &[],
-    );
-    page.writes.begin(Gesture::Input);
-
-    let released = gate.release(held, budget).await;
-    let mut receipt = match &released {
-        Ok(()) => receipt::succeeded(),
-        Err(cdp::Error::Refused { .. }) => receipt::refused(gate::withdrawn()),
-        Err(error) => {
-            let message = format!(
-                "The request may have been sent: {error}. Check the site before you repeat it."
-            );
-            receipt::unknown(Failure::new(Reason::BrowserCrashed, message))
-        }
-    };
-    page.writes.conclude(&mut receipt, budget).await;
-    gate.end(released.is_ok());
-
-    // Here the request is the whole action.
-    let outcome = receipt.outcome.get_or_insert_default();
-    let is_unsent = |write: &Write| write.state() == WriteState::NotSent;
-    if !outcome.writes.is_empty() && outcome.writes.iter().all(is_unsent) && !receipt.unknown {
-        outcome.set_dispatch(Dispatch::NotDispatched);
-    }
-    receipt
-}
-
 fn identify(call: &ExecuteCall) -> Result<(&PreparedAction, ActionId, SystemTime), Failure> {
     let action = call
         .prepared
@@ -360,42 +291,5 @@ fn did_not_run(failure: Failure) -> Receipt {
     receipt::refused(Failure {
         message: format!("The action did not run. {failure}"),
         ..failure
-    })
-}
-
-/// Only input gives the page something to respond to later: a page that has merely loaded acts by
-/// itself.
-pub(super) fn as_cause(id: &ActionId, kind: Option<&Kind>) -> Option<Cause> {
-    let lingers = match kind {
-        Some(Kind::Wait(_) | Kind::SelectTab(_)) => return None,
-        Some(
-            Kind::Navigate(_)
-            | Kind::Back(_)
-            | Kind::Forward(_)
-            | Kind::Reload(_)
-            | Kind::OpenTab(_)
-            | Kind::Scroll(_),
-        ) => false,
-        Some(
-            Kind::Click(_)
-            | Kind::Fill(_)
-            | Kind::FillForm(_)
-            | Kind::Select(_)
-            | Kind::Check(_)
-            | Kind::Press(_)
-            | Kind::Hover(_)
-            | Kind::Drag(_)
-            | Kind::Dialog(_)
-            | Kind::CloseTab(_)
-            | Kind::Upload(_)
-            | Kind::Download(_),
-        )
-        | None => true,
-    };
-    Some(Cause {
-        id: id.clone(),
-        approved: false,
-        lingers,
-        evidence: None,
     })
 }

@@ -22,7 +22,7 @@ use crate::browsers::{Fresh, Scratch};
 use crate::cdp::Connection;
 use crate::egress::Egress;
 use crate::launch::Browser;
-use crate::link::Responder;
+use crate::outbox::Responder;
 use crate::profiles::{Lease, SavedState};
 
 const TICK: Duration = Duration::from_secs(1);

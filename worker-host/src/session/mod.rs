@@ -32,7 +32,8 @@ use work::{Job, Work};
 use crate::browsers::Browsers;
 use crate::config::Config;
 use crate::journal::Journal;
-use crate::link::{Answer, Outbox, Reporter, Responder};
+use crate::outbox::{Answer, Outbox, Reporter, Responder};
+use crate::pending::Pending;
 use crate::profiles::Profiles;
 use crate::secrets::Secrets;
 use crate::transfer::Transfer;
@@ -65,6 +66,7 @@ struct Session {
     services: Arc<Services>,
     reporter: Reporter,
     control: Mutex<Control>,
+    pending: Arc<Pending>,
     /// Set once the browser is ready.
     page: OnceLock<Page>,
     work: mpsc::Sender<Job<Work>>,
@@ -287,12 +289,14 @@ impl Sessions {
                 return Err(Failure::new(Reason::Busy, message));
             }
             let ending = CancellationToken::new();
+            let reporter = self.services.outbox.reporter(id.clone());
             let session = Arc::new(Session {
                 id: id.clone(),
                 proof: call.proof,
                 actor: call.actor_id,
                 services: self.services.clone(),
-                reporter: self.services.outbox.reporter(id.clone()),
+                pending: Pending::new(reporter.clone()).into(),
+                reporter,
                 control: Mutex::new(Control::new(terms.generation, policy, &ending)),
                 page: OnceLock::new(),
                 work,

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 
 use super::Session;
+use super::control::rules_of;
 use crate::attached::{Fence, Lease};
 use crate::browsers::Scratch;
 use crate::cdp::{self, Connection};
@@ -102,8 +103,7 @@ impl Session {
         if let Some(saved) = saved {
             saved.restore(connection).await.map_err(unfit)?;
         }
-        let rules = policy.gate.clone().unwrap_or_default();
-        let gated = !policy.attached;
+        let (rules, gated) = (rules_of(&policy), !policy.attached);
         let secrets = Arc::new(PermittedSecrets {
             store: self.services.secrets.clone(),
             names: Mutex::default(),
@@ -123,24 +123,21 @@ impl Session {
         let _ = blocked.redactor.set(driver.clone());
         let proxy = gated.then(|| egress.clone());
         let writes = Writes::start(connection.browser(), driver.clone(), proxy);
-        let gate = gated.then(|| {
-            Gate::start(
-                connection.browser(),
-                driver.clone(),
-                egress.clone(),
-                writes.clone(),
-                self.reporter.clone(),
-                key,
-                rules.clone(),
-            )
-        });
+        let parts = gate::Parts {
+            browser: connection.browser(),
+            driver: driver.clone(),
+            egress: egress.clone(),
+            writes: writes.clone(),
+            pending: self.pending.clone(),
+            reporter: self.reporter.clone(),
+            key,
+        };
+        let gate = gated.then(|| Gate::start(parts, rules));
 
         // The gate listens by now: a request that was paused unheard would wait for ever. And no
         // tab is opened before this, so none has a request that is not paused.
-        if gated {
-            gate::intercept(&connection.browser(), &rules)
-                .await
-                .map_err(unfit)?;
+        if let Some(gate) = &gate {
+            gate.intercept().await.map_err(unfit)?;
         }
         driver.attach().await?;
 

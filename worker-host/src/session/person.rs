@@ -12,6 +12,7 @@ use super::control::Use;
 use super::work::Job;
 use super::{Session, Terms};
 use crate::driver::Budget;
+use crate::pending::Subject;
 
 pub(super) fn enqueue(session: Result<Arc<Session>, Failure>, job: Job<Vec<HumanInput>>) {
     match session {
@@ -56,13 +57,9 @@ impl Session {
     }
 
     pub(super) async fn preview(&self, id: &ActionId, terms: &Terms) -> Result<Preview, Failure> {
-        let prepared = self
-            .control
-            .lock()
-            .pending
-            .get(id)
-            .map(|pending| pending.prepared.clone());
-        let prepared = prepared.ok_or_else(|| {
+        let pick =
+            |it: &ActionId, subject: &Subject| subject.as_action().filter(|_| it == id).cloned();
+        let prepared = self.pending.select(pick).pop().ok_or_else(|| {
             Failure::new(Reason::NotFound, "The host has no picture of this action.")
         })?;
         self.page()?

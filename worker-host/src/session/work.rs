@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use countersign_proto::ids::{ActionId, ArtifactId};
 use countersign_proto::origin::{Origin, page_url};
@@ -16,13 +15,14 @@ use countersign_proto::{Failure, Reason, files};
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
-use super::control::{Pending, Use};
+use super::control::Use;
 use super::page::Page;
 use super::{Services, Session, Terms, answer_later, execute};
+use crate::activity::{Action, Gesture};
 use crate::driver::Budget;
-use crate::link::{Answer, Responder};
+use crate::outbox::{Answer, Responder};
+use crate::pending::Subject;
 
-const PENDING_LIMIT: usize = 256;
 /// A session's uploads may take this many times the size of the largest file.
 const UPLOAD_ROOM: u64 = 32;
 
@@ -199,37 +199,28 @@ impl Session {
         }
         let prepare = async |page: &Page, budget: &Budget| {
             // A field that is made to lose the focus may save itself.
-            let watched = page
-                .gate
-                .as_ref()
-                .zip(execute::as_cause(&id, kind).filter(|cause| cause.lingers));
-            let gate = watched.map(|(gate, cause)| {
-                gate.begin(cause, &[], &[]);
-                gate
-            });
-            let left_before = page.driver.fields_left();
+            let activity = page.driver.activity();
+            if kind.and_then(Gesture::of) == Some(Gesture::Input) {
+                activity
+                    .lock()
+                    .begin(Action::new(id.clone(), Gesture::Input, false));
+            }
             let prepared = page.driver.prepare(call, paths, budget).await;
-            gate.inspect(|gate| gate.end(page.driver.fields_left() > left_before));
+            activity.lock().end(tokio::time::Instant::now());
             prepared
         };
         let prepared = self.guarded(terms, Use::AgentActs, prepare).await?;
         let binding = prepared.binding().clone();
-        let mut control = self.control.lock();
+        let control = self.control.lock();
         control.permit(terms.generation, Use::AgentActs)?;
-        if control.pending.len() >= PENDING_LIMIT {
+        if !self.pending.has_room_for_action() {
             return Err(Failure::new(
                 Reason::Busy,
                 "Too many actions are prepared in this session. Execute or cancel some.",
             ));
         }
-        control.pending.insert(
-            id,
-            Pending {
-                prepared,
-                typed: kind.map(typed_by).unwrap_or_default(),
-                since: Instant::now(),
-            },
-        );
+        let typed = kind.map(typed_by).unwrap_or_default();
+        self.pending.add(id, Subject::Action { prepared, typed });
         Ok(binding)
     }
 

@@ -1,32 +1,28 @@
 //! Which writes are an action's, and what became of each. It is given the time, and touches no
 //! browser.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::collections::HashMap;
 
+use countersign_proto::origin::Origin;
 use countersign_proto::v1::{self, WriteState};
 use countersign_proto::{Failure, Reason};
 use tokio::time::Instant;
 
+use crate::activity::{Gesture, Record};
 use crate::egress::ResendGuard;
+use crate::timing::WRITE_ANSWER_TIMEOUT;
 
-/// How long an action waits for the answer to a write.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// A write of the page's own that took this long, and is repeated within as long, is a long poll.
-const LONG_POLL: Duration = Duration::from_secs(1);
 /// More than Chromium has connections for.
 const MOST_PENDING: usize = 1024;
 const MOST_LISTED: usize = 32;
 const MOST_WARNINGS: usize = 5;
-const MOST_FRAMES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Log {
     /// By the id under which the browser will report the answer.
     pending: HashMap<String, Pending>,
-    action: Option<Action>,
-    /// The address of the long poll that ended last, and when.
-    last_long_poll: Option<(String, Instant)>,
+    /// Present while an action runs.
+    account: Option<Account>,
     warnings: Vec<String>,
 }
 
@@ -39,6 +35,7 @@ pub(crate) struct Outgoing {
     pub method: String,
     /// Masked, and without query and fragment.
     pub url: String,
+    pub to: Option<Origin>,
     pub kind: Kind,
     /// It goes to the site of the page that sends it.
     pub same_site: bool,
@@ -55,15 +52,6 @@ pub(crate) enum Kind {
     Released,
 }
 
-/// What an action does, as far as that decides which writes are its own.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Gesture {
-    ApprovedInput,
-    Input,
-    /// Loading or scrolling a page. What the page's script then sends is the page's own.
-    Browsing,
-}
-
 pub(crate) enum End {
     Answered(u32),
     /// The connection failed.
@@ -78,17 +66,12 @@ pub(crate) enum End {
 pub(crate) struct Account {
     pub writes: Vec<v1::Write>,
     pub left_out: u32,
+    /// The write that a person released never left.
+    pub unreleased: bool,
     /// A write may have reached the site, and has no answer.
     pub doubt: Option<Failure>,
     /// A write that the action depends on never left.
     pub failure: Option<Failure>,
-}
-
-struct Action {
-    gesture: Gesture,
-    /// The frames that have loaded another document since it began.
-    reloaded: HashSet<String>,
-    account: Account,
 }
 
 struct Pending {
@@ -111,36 +94,23 @@ enum Role {
 }
 
 impl Log {
-    pub(super) fn begin(&mut self, gesture: Gesture) {
-        self.action = Some(Action {
-            gesture,
-            reloaded: HashSet::new(),
-            account: Account::default(),
-        });
+    pub(super) fn begin(&mut self) {
+        self.account = Some(Account::default());
     }
 
     pub(super) fn has_room(&self) -> bool {
         self.pending.len() < MOST_PENDING
     }
 
-    /// Whether what this frame asks for now follows from an approved input.
-    pub(super) fn follows_approval(&self, frame_id: &str) -> bool {
-        self.action.as_ref().is_some_and(|action| {
-            action.gesture == Gesture::ApprovedInput && !action.reloaded.contains(frame_id)
-        })
-    }
-
-    pub(super) fn frame_reloaded(&mut self, frame_id: &str) {
-        if let Some(action) = &mut self.action
-            && action.reloaded.len() < MOST_FRAMES
-        {
-            action.reloaded.insert(frame_id.to_owned());
-        }
-    }
-
-    pub(super) fn sent(&mut self, request: Outgoing, guard: Option<ResendGuard>, now: Instant) {
+    pub(super) fn sent(
+        &mut self,
+        request: Outgoing,
+        guard: Option<ResendGuard>,
+        record: &Record,
+        now: Instant,
+    ) {
         let pending = Pending {
-            role: self.role_of(&request, now),
+            role: self.role_of(&request, record, now),
             request,
             since: now,
             guard,
@@ -149,16 +119,22 @@ impl Log {
     }
 
     /// The host kept a write from leaving, and nobody will be asked about it.
-    pub(super) fn refused(&mut self, request: &Outgoing, cause: Failure, now: Instant) {
-        if self.role_of(request, now) == Role::Awaited
-            && let Some(Action { account, .. }) = &mut self.action
+    pub(super) fn refused(
+        &mut self,
+        request: &Outgoing,
+        cause: Failure,
+        record: &Record,
+        now: Instant,
+    ) {
+        if self.role_of(request, record, now) == Role::Awaited
+            && let Some(account) = &mut self.account
         {
             account.list(request, WriteState::NotSent, 0);
             account.failure.get_or_insert(cause);
         }
     }
 
-    pub(super) fn ended(&mut self, id: &str, end: End, now: Instant) {
+    pub(super) fn ended(&mut self, id: &str, end: End, record: &mut Record, now: Instant) {
         let Some(pending) = self.pending.remove(id) else {
             return;
         };
@@ -170,8 +146,8 @@ impl Log {
             (end, _) => end,
         };
 
-        match (pending.role, &mut self.action) {
-            (Role::Awaited | Role::Incidental, Some(action)) => action.account.add(request, end),
+        match (pending.role, &mut self.account) {
+            (Role::Awaited | Role::Incidental, Some(account)) => account.add(request, end),
             (Role::Overdue, _) => {
                 if let (End::Answered(status), ..MOST_WARNINGS) = (end, self.warnings.len()) {
                     let name = request.name();
@@ -183,8 +159,8 @@ impl Log {
         }
 
         let is_the_pages_own = matches!(pending.role, Role::Background | Role::Incidental);
-        if is_the_pages_own && request.kind == Kind::Script && now - pending.since >= LONG_POLL {
-            self.last_long_poll = Some((request.url.clone(), now));
+        if is_the_pages_own && request.kind == Kind::Script {
+            record.page_write_ended(&request.url, pending.since, now);
         }
     }
 
@@ -199,13 +175,12 @@ impl Log {
             .values()
             .filter(|pending| pending.role == Role::Awaited);
         let newest = awaited.max_by_key(|pending| pending.since)?;
-        Some((&newest.request, newest.since + ANSWER_TIMEOUT))
+        Some((&newest.request, newest.since + WRITE_ANSWER_TIMEOUT))
     }
 
     /// Ends the action. What is still awaited has no answer.
     pub(super) fn finish(&mut self) -> Account {
-        let action = self.action.take();
-        let mut account = action.map(|action| action.account).unwrap_or_default();
+        let mut account = self.account.take().unwrap_or_default();
 
         for pending in self.pending.values_mut() {
             pending.role = match pending.role {
@@ -227,15 +202,11 @@ impl Log {
         std::mem::take(&mut self.warnings)
     }
 
-    fn role_of(&self, request: &Outgoing, now: Instant) -> Role {
-        let Some(action) = &self.action else {
+    fn role_of(&self, request: &Outgoing, record: &Record, now: Instant) -> Role {
+        let Some(action) = record.running().filter(|_| self.account.is_some()) else {
             return Role::Background;
         };
-        let continues_long_poll = self
-            .last_long_poll
-            .as_ref()
-            .is_some_and(|(url, ended)| *url == request.url && now - *ended < LONG_POLL);
-        let from_new_page = action.reloaded.contains(&request.frame_id);
+        let from_new_page = action.has_reloaded(&request.frame_id);
 
         match request.kind {
             Kind::Released | Kind::Form => Role::Awaited,
@@ -244,7 +215,7 @@ impl Log {
             // Telemetry, whose fate says nothing about the action.
             Kind::Beacon if !request.same_site => Role::Background,
             Kind::Script if !request.same_site && from_new_page => Role::Background,
-            _ if from_new_page || continues_long_poll => Role::Incidental,
+            _ if from_new_page || record.renews_long_poll(&request.url, now) => Role::Incidental,
             Kind::Script | Kind::Beacon => Role::Awaited,
         }
     }
@@ -269,6 +240,7 @@ impl Account {
             }
             End::NotSent => {
                 self.list(request, WriteState::NotSent, 0);
+                self.unreleased |= request.kind == Kind::Released;
                 // Another site's may be a tracker that the network or the policy shuts out.
                 if request.same_site || request.kind == Kind::Released {
                     let message = format!("{name} was not sent: the site could not be reached.");
@@ -298,7 +270,11 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
+    use countersign_proto::ids::ActionId;
+
     use super::*;
+    use crate::activity::Action;
+    use crate::timing::LONG_POLL;
 
     fn post(path: &str, kind: Kind, same_site: bool) -> Outgoing {
         Outgoing {
@@ -307,45 +283,51 @@ mod tests {
             frame_id: "main".into(),
             method: "POST".into(),
             url: format!("https://shop.test/{path}"),
+            to: None,
             kind,
             same_site,
         }
     }
 
-    fn clicking() -> (Log, Instant) {
-        let mut log = Log::default();
-        log.begin(Gesture::Input);
-        (log, Instant::now())
+    fn click(log: &mut Log, record: &mut Record) {
+        record.begin(Action::new(ActionId::generate(), Gesture::Input, false));
+        log.begin();
+    }
+
+    fn clicking() -> (Log, Record, Instant) {
+        let (mut log, mut record) = Default::default();
+        click(&mut log, &mut record);
+        (log, record, Instant::now())
     }
 
     #[test]
     fn a_write_with_no_answer_leaves_its_action_in_doubt_and_a_late_answer_is_told() {
-        let (mut log, now) = clicking();
-        log.sent(post("pay", Kind::Script, true), None, now);
-        assert_eq!(log.awaited().unwrap().1, now + ANSWER_TIMEOUT);
+        let (mut log, mut record, now) = clicking();
+        log.sent(post("pay", Kind::Script, true), None, &record, now);
+        assert_eq!(log.awaited().unwrap().1, now + WRITE_ANSWER_TIMEOUT);
 
         let account = log.finish();
         assert_eq!(account.doubt.unwrap().reason(), Reason::Timeout);
         assert_eq!(account.writes[0].state(), WriteState::Unanswered);
 
-        log.begin(Gesture::Input);
-        log.ended("pay", End::Answered(201), now);
+        click(&mut log, &mut record);
+        log.ended("pay", End::Answered(201), &mut record, now);
         assert!(log.finish().writes.is_empty());
         assert!(log.take_warnings()[0].ends_with("status 201."));
     }
 
     #[test]
     fn no_action_waits_for_telemetry_a_long_poll_or_what_a_new_page_sends() {
-        let (mut log, start) = (Log::default(), Instant::now());
+        let (mut log, mut record, start) = (Log::default(), Record::default(), Instant::now());
         let now = start + 20 * LONG_POLL;
-        log.sent(post("poll", Kind::Script, true), None, start);
+        log.sent(post("poll", Kind::Script, true), None, &record, start);
 
-        log.begin(Gesture::Input);
-        log.ended("poll", End::Answered(200), now);
-        log.sent(post("poll", Kind::Script, true), None, now);
-        log.sent(post("track", Kind::Beacon, false), None, now);
-        log.frame_reloaded("main");
-        log.sent(post("listen", Kind::Script, true), None, now);
+        click(&mut log, &mut record);
+        log.ended("poll", End::Answered(200), &mut record, now);
+        log.sent(post("poll", Kind::Script, true), None, &record, now);
+        log.sent(post("track", Kind::Beacon, false), None, &record, now);
+        record.frame_loaded("main");
+        log.sent(post("listen", Kind::Script, true), None, &record, now);
 
         assert!(log.awaited().is_none());
         assert!(log.finish().doubt.is_none());
@@ -353,19 +335,19 @@ mod tests {
 
     #[test]
     fn a_lost_reply_counts_also_where_a_new_page_sent_the_write() {
-        let (mut log, now) = clicking();
-        log.frame_reloaded("main");
-        log.sent(post("charge", Kind::Script, true), None, now);
-        log.ended("charge", End::Failed, now);
+        let (mut log, mut record, now) = clicking();
+        record.frame_loaded("main");
+        log.sent(post("charge", Kind::Script, true), None, &record, now);
+        log.ended("charge", End::Failed, &mut record, now);
         assert!(log.finish().doubt.is_some());
     }
 
     #[test]
     fn an_unsent_write_fails_its_action_unless_it_was_for_another_site() {
         for same_site in [true, false] {
-            let (mut log, now) = clicking();
-            log.sent(post("pay", Kind::Script, same_site), None, now);
-            log.ended("pay", End::NotSent, now);
+            let (mut log, mut record, now) = clicking();
+            log.sent(post("pay", Kind::Script, same_site), None, &record, now);
+            log.ended("pay", End::NotSent, &mut record, now);
 
             let account = log.finish();
             assert_eq!(account.failure.is_some(), same_site);
@@ -375,10 +357,10 @@ mod tests {
 
     #[test]
     fn a_refusal_is_listed_however_many_writes_came_before() {
-        let (mut log, now) = clicking();
+        let (mut log, mut record, now) = clicking();
         for status in [200; 40].into_iter().chain([402]) {
-            log.sent(post("pay", Kind::Script, true), None, now);
-            log.ended("pay", End::Answered(status), now);
+            log.sent(post("pay", Kind::Script, true), None, &record, now);
+            log.ended("pay", End::Answered(status), &mut record, now);
         }
 
         let account = log.finish();

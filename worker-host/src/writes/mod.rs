@@ -5,23 +5,23 @@
 
 mod log;
 mod observed;
+mod paused;
 
 use std::sync::Arc;
 
-use countersign_proto::Failure;
 use countersign_proto::origin::{Origin, without_query};
 use countersign_proto::text::clip;
 use countersign_proto::v1::{Dispatch, Receipt};
+use countersign_proto::{Failure, Reason};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
 use self::log::{Account, Log};
-pub(crate) use self::log::{End, Gesture, Kind, Outgoing};
-use crate::cdp::{self, Event, Session};
+pub(crate) use self::log::{End, Kind, Outgoing};
+pub(crate) use self::paused::{HeldWrite, withdrawn};
+use crate::cdp::Session;
 use crate::driver::{Budget, Driver};
 use crate::egress::Egress;
 
@@ -47,16 +47,6 @@ pub(crate) struct Described<'a> {
     pub url: &'a Url,
 }
 
-#[derive(Deserialize)]
-struct Navigated {
-    frame: Frame,
-}
-
-#[derive(Deserialize)]
-struct Frame {
-    id: String,
-}
-
 impl Writes {
     pub(crate) fn start(browser: Session, driver: Driver, proxy: Option<Arc<Egress>>) -> Arc<Self> {
         let writes = Arc::new(Self {
@@ -67,15 +57,19 @@ impl Writes {
             changed: Notify::new(),
         });
 
-        let listener = writes.clone();
-        let connection = writes.browser.connection();
-        connection.listen(move |event| listener.on_event(event));
+        if writes.proxy.is_none() {
+            let listener = writes.clone();
+            let connection = writes.browser.connection();
+            connection.listen(move |event| {
+                listener.observe(event);
+            });
+        }
         writes
     }
 
     /// What is sent from now until [`Self::conclude`] may be the action's.
-    pub(crate) fn begin(&self, gesture: Gesture) {
-        self.log.lock().begin(gesture);
+    pub(crate) fn begin(&self) {
+        self.log.lock().begin();
     }
 
     pub(crate) fn describe(&self, request: &Described<'_>) -> Outgoing {
@@ -89,6 +83,7 @@ impl Writes {
             frame_id: request.frame_id.to_owned(),
             method: clip(request.method, METHOD_BYTES),
             url: clip(&url, URL_BYTES),
+            to: Origin::of(request.url),
             kind: match request.resource_type {
                 "Document" => Kind::Form,
                 "Ping" | "CSPViolationReport" => Kind::Beacon,
@@ -99,23 +94,23 @@ impl Writes {
         }
     }
 
-    pub(crate) fn follows_approval(&self, frame_id: &str) -> bool {
-        self.log.lock().follows_approval(frame_id)
-    }
-
     pub(crate) fn has_room(&self) -> bool {
         self.log.lock().has_room()
     }
 
-    /// Call this before the request is let go.
-    pub(crate) fn sending(&self, request: Outgoing, to: Option<&Origin>) {
-        let proxy = self.proxy.as_ref().zip(to);
-        let guard = proxy.map(|(proxy, origin)| proxy.guard_against_resend(origin));
-        self.log.lock().sent(request, guard, Instant::now());
-    }
-
-    pub(crate) fn refused(&self, request: &Outgoing, cause: Failure) {
-        self.log.lock().refused(request, cause, Instant::now());
+    /// Aborts a write that can be neither sent nor put to a person.
+    pub(crate) fn refuse(&self, request: &Outgoing, cause: Failure) {
+        // A tracker that the policy shuts out does not fail the action.
+        if request.same_site || cause.reason() != Reason::Denied {
+            let mut log = self.log.lock();
+            log.refused(
+                request,
+                cause,
+                &self.driver.activity().lock(),
+                Instant::now(),
+            );
+        }
+        self.abort(&request.id);
     }
 
     /// Waits for the answers to the action's writes, and makes its receipt say what they came to.
@@ -133,6 +128,7 @@ impl Writes {
         let Account {
             writes,
             left_out,
+            unreleased,
             doubt,
             failure,
         } = self.log.lock().finish();
@@ -145,6 +141,9 @@ impl Writes {
             receipt.unknown = true;
         } else if outcome.failure.is_none() {
             outcome.failure = failure;
+            if unreleased {
+                outcome.set_dispatch(Dispatch::NotDispatched);
+            }
         }
     }
 
@@ -152,22 +151,8 @@ impl Writes {
         self.log.lock().take_warnings()
     }
 
-    /// Ends the writes that the browser has dropped without a word, as it does when a page leaves.
-    /// With a network id, only that one is looked for.
-    pub(crate) fn sweep(self: &Arc<Self>, network_id: Option<&str>) {
-        if self.proxy.is_none() {
-            return;
-        }
-        let chosen = |request: &&Outgoing| network_id.is_none_or(|id| id == request.network_id);
-        for request in self.log.lock().pending().filter(chosen) {
-            let (writes, id) = (self.clone(), request.id.clone());
-            let gone = is_gone(&self.browser, &id);
-            tokio::spawn(async move {
-                if gone.await {
-                    writes.end(&id, End::Aborted);
-                }
-            });
-        }
+    pub(crate) fn unanswered(&self) -> Vec<Outgoing> {
+        self.log.lock().pending().cloned().collect()
     }
 
     async fn await_answers(&self, budget: &Budget) {
@@ -195,33 +180,23 @@ impl Writes {
     }
 
     pub(crate) fn end(&self, id: &str, end: End) {
-        self.log.lock().ended(id, end, Instant::now());
+        let activity = self.driver.activity();
+        (self.log.lock()).ended(id, end, &mut activity.lock(), Instant::now());
         self.changed.notify_waiters();
     }
 
-    fn on_event(&self, event: &Event<'_>) {
-        if event.method == "Page.frameNavigated"
-            && let Some(Navigated { frame }) = event.parse()
-        {
-            self.log.lock().frame_reloaded(&frame.id);
-        }
-        if self.proxy.is_none() {
-            self.observe(event);
-        }
-    }
-}
+    /// Call this before the request is let go.
+    fn follow(&self, request: Outgoing) {
+        let proxy = self.proxy.as_ref().zip(request.to.as_ref());
+        let guard = proxy.map(|(proxy, origin)| proxy.guard_against_resend(origin));
 
-/// Whether the browser has forgotten an intercepted request. No event tells: a page that leaves
-/// reports its beacons as failed too, yet they go on.
-pub(crate) fn is_gone(browser: &Session, interception: &str) -> impl Future<Output = bool> + use<> {
-    // There is no response yet, so this is refused either way, but in other words.
-    let request = json!({ "requestId": interception });
-    let asked = browser.send_raw("Fetch.getResponseBody", request);
-    async move {
-        matches!(
-            asked.await,
-            Err(cdp::Error::Refused { message, .. }) if message.contains("InterceptionId")
-        )
+        let mut log = self.log.lock();
+        log.sent(
+            request,
+            guard,
+            &self.driver.activity().lock(),
+            Instant::now(),
+        );
     }
 }
 

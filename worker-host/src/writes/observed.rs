@@ -1,10 +1,11 @@
 //! Learns of writes from a page's network events, in a browser where the gate does not see them.
 
+use countersign_proto::policy::changes_state;
 use serde::Deserialize;
 use url::Url;
 
 use super::log::{End, Kind};
-use super::{Described, Navigated, Writes};
+use super::{Described, Writes};
 use crate::cdp::Event;
 
 /// Chromium's errors from before a request's first byte.
@@ -38,6 +39,16 @@ struct Message {
     status: u32,
 }
 
+#[derive(Deserialize)]
+struct Navigated {
+    frame: Frame,
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    id: String,
+}
+
 impl Writes {
     pub(super) fn observe(&self, event: &Event<'_>) -> Option<()> {
         match event.method {
@@ -46,7 +57,7 @@ impl Writes {
                 if let Some(response) = &details.response {
                     self.end(&details.request_id, End::Answered(response.status));
                 }
-                self.follow(&details)?;
+                self.follow_if_write(&details)?;
             }
             "Network.loadingFailed" => {
                 let details: NetworkEvent = event.parse()?;
@@ -58,18 +69,18 @@ impl Writes {
             // The requests of the frame's last document will never be heard of again.
             "Page.frameNavigated" => {
                 let Navigated { frame } = event.parse()?;
-                let orphans: Vec<String> = (self.log.lock().pending())
-                    .filter(|request| request.frame_id == frame.id && request.kind != Kind::Form)
-                    .map(|request| request.id.clone())
-                    .collect();
-                orphans.iter().for_each(|id| self.end(id, End::Aborted));
+                for request in self.unanswered() {
+                    if request.frame_id == frame.id && request.kind != Kind::Form {
+                        self.end(&request.id, End::Aborted);
+                    }
+                }
             }
             _ => {}
         }
         Some(())
     }
 
-    fn follow(&self, details: &NetworkEvent) -> Option<()> {
+    fn follow_if_write(&self, details: &NetworkEvent) -> Option<()> {
         let Message { url, method, .. } = &details.request;
         let url = Url::parse(url).ok()?;
         let request = self.describe(&Described {
@@ -82,8 +93,8 @@ impl Writes {
         });
 
         // A beacon outlives its page, which is the only witness here.
-        if crate::gate::changes_state(method) && request.kind != Kind::Beacon && self.has_room() {
-            self.sending(request, None);
+        if changes_state(method) && request.kind != Kind::Beacon && self.has_room() {
+            self.follow(request);
         }
         Some(())
     }

@@ -297,7 +297,7 @@ impl<'a> Run<'a> {
     /// Input is about to be sent.
     pub fn begin_input(&mut self, direct: bool) {
         self.doubt = Some(Doubt::Unheard);
-        self.page.driver.update(|state| state.inputs_begun += 1);
+        self.page.driver.activity().lock().input_sent();
         self.page.update(|tab| {
             tab.inputs += 1;
             tab.traffic.begin(direct);

@@ -387,8 +387,9 @@ impl Page {
                 Value::Null
             };
             let left = self.call::<bool>(&holder, "leaveField", &[within]).await?;
-            self.driver
-                .update(|state| state.fields_left += u64::from(left));
+            if left {
+                self.driver.activity().lock().field_left();
+            }
             self.call::<bool>(&target.document, "reveal", &[reference])
                 .await?;
             if left {

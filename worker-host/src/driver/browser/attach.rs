@@ -11,7 +11,7 @@ use super::loads::Loads;
 use super::page_events::FrameInfo;
 use super::state::{State, Tab, TabId};
 use super::tabs::TargetInfo;
-use super::traffic::POPUP_PATIENCE;
+use super::traffic::{POPUP_PATIENCE, Traffic};
 use crate::cdp::protocol::{Emulation, Runtime};
 use crate::cdp::{Event, Reply, Session, SessionId};
 use crate::driver::{Driver, script};
@@ -145,11 +145,12 @@ fn add_tab(
         target.url.clone(),
         opener,
     );
+    tab.traffic = Traffic::new(id.0, state.activity.clone());
     if running && target.url.starts_with("http") {
         tab.traffic.loads = Loads::inherited();
     }
     if let Some(main) = tab.frames.get_mut(&target.target_id).filter(|_| caused) {
-        tab.traffic.begin(false);
+        tab.traffic.join();
         main.pending = expected
             .is_some_and(|popup| !popup.blank)
             .then(Navigation::requested);

@@ -12,6 +12,7 @@ use super::frames::Frame;
 use super::hooks::Unhooked;
 use super::logs::Logs;
 use super::traffic::Traffic;
+use crate::activity::Activity;
 use crate::cdp::{Reply, Session, SessionId};
 use crate::driver::acting::GuardReport;
 use crate::driver::live::LiveFrame;
@@ -35,10 +36,7 @@ pub struct State {
     pub tabs_opened: u64,
     /// A blank tab is being opened in place of the last one, and may exceed the limit.
     pub replacing_tab: bool,
-    /// How often an action has begun to send input, in any tab.
-    pub inputs_begun: u64,
-    /// How often preparing has made a field lose the focus.
-    pub fields_left: u64,
+    pub activity: Activity,
     /// The tab to which each page, frame and worker session belongs.
     pub owners: HashMap<SessionId, TabId>,
     /// The guard's last word from the tab that closed last, which a click may have done.

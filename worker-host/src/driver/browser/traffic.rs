@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::loads::Loads;
 use super::state::{State, URL_BYTES};
+use crate::activity::{Activity, Proximity, Shape};
 use crate::cdp::{Event, SessionId};
 
 /// How long an action waits for the next page to start arriving.
@@ -25,27 +26,23 @@ const DIRECT_PATIENCE: Duration = Duration::from_secs(10);
 /// For a request made later, after a timer or another request.
 const FOLLOW_UP_PATIENCE: Duration = Duration::from_secs(5);
 pub const POPUP_PATIENCE: Duration = Duration::from_secs(5);
-/// A request that starts later than this after the input, its direct requests or a load is not the
-/// action's.
-const CAUSAL_WINDOW: Duration = Duration::from_secs(2);
 /// Chromium never reports the end of a response that the page does not read, so silence must stand
 /// for it.
 const BODY_SILENCE: Duration = Duration::from_millis(500);
 const AFTER_LAST_BYTE: Duration = Duration::from_millis(15);
 /// For a beacon to get from the page to the gate, which decides whether to wait for its answer.
 const BEACON_DELAY: Duration = Duration::from_millis(50);
-/// So many like requests in a row may be the pages of one list. More are a poll.
-const CHAIN: u8 = 6;
 const TRACKED: usize = 2000;
 
 #[derive(Default)]
 pub struct Traffic {
+    tab: u64,
+    activity: Activity,
     requests: HashMap<String, Request>,
     /// Each with the frame's or worker's session that opened it, unless that is the tab's own.
     sockets: HashMap<String, Option<SessionId>>,
-    /// How often each kind of request has been made with no action behind it.
-    habits: HashMap<String, u8>,
-    cause: Option<Cause>,
+    /// The running action has sent input to this tab, or has opened it.
+    acting: bool,
     /// Rises whenever something that an action waits for starts or ends.
     pub stirs: u64,
     pub loads: Loads,
@@ -55,21 +52,13 @@ pub struct Traffic {
     pub trouble: Option<String>,
 }
 
-struct Cause {
-    /// The input is still being handled.
-    direct: bool,
-    loaded: bool,
-    anchor: Instant,
-    finished: HashMap<String, u8>,
-}
-
 struct Request {
     session: SessionId,
     frame: String,
     loader: String,
     method: String,
     url: String,
-    habit: String,
+    shape: Shape,
     /// It is for the main frame's document.
     page: bool,
     /// Its document runs nothing until it is answered.
@@ -192,41 +181,45 @@ pub fn on_event(state: &mut State, event: &Event<'_>) -> Option<()> {
 }
 
 impl Traffic {
-    /// An action begins. With `direct`, all that starts until [`Traffic::input_handled`] is its
-    /// doing.
-    pub fn begin(&mut self, direct: bool) {
-        let finished = self
-            .cause
-            .take()
-            .map(|cause| cause.finished)
-            .unwrap_or_default();
-        self.cause = Some(Cause {
-            direct,
-            loaded: false,
-            anchor: Instant::now(),
-            finished,
-        });
-    }
-
-    pub fn input_handled(&mut self) {
-        if let Some(cause) = &mut self.cause {
-            (cause.direct, cause.anchor) = (false, Instant::now());
+    pub fn new(tab: u64, activity: Activity) -> Self {
+        Self {
+            tab,
+            activity,
+            ..Self::default()
         }
     }
 
+    /// Input begins. With `direct`, all that starts until [`Traffic::input_handled`] is its doing.
+    pub fn begin(&mut self, direct: bool) {
+        self.acting = true;
+        self.activity.lock().input_began(direct, Instant::now());
+    }
+
+    /// The input has opened this tab.
+    pub fn join(&mut self) {
+        self.acting = true;
+        self.renew();
+    }
+
+    pub fn input_handled(&mut self) {
+        self.activity.lock().input_handled(Instant::now());
+    }
+
     pub fn end(&mut self) {
-        (self.cause, self.trouble, self.load_error) = (None, None, None);
+        (self.acting, self.trouble, self.load_error) = (false, None, None);
+        let mut record = self.activity.lock();
+        record.input_settled();
+
         for request in self.requests.values_mut() {
-            if request.limit.take().is_some() && request.status == 0 && self.habits.len() < TRACKED
-            {
-                *self.habits.entry(request.habit.clone()).or_default() = 1;
+            if request.limit.take().is_some() && request.status == 0 {
+                record.request_outlasted_input(request.shape.clone());
             }
             request.direct = false;
         }
     }
 
     pub fn is_acting(&self) -> bool {
-        self.cause.is_some()
+        self.acting
     }
 
     pub fn has_request(&self, network_id: &str) -> bool {
@@ -280,19 +273,18 @@ impl Traffic {
 
     /// What starts soon after this moment is still the action's doing.
     pub fn renew(&mut self) {
-        if let Some(cause) = &mut self.cause {
-            cause.anchor = Instant::now();
+        if self.acting {
+            self.activity.lock().input_had_effect(Instant::now());
         }
     }
 
     /// Until when to wait for a navigation that starts now.
     pub fn frame_patience(&self, main: bool) -> Option<Instant> {
-        let cause = self.cause.as_ref()?;
-        let patience = match (main, cause.direct) {
-            (true, _) => NAVIGATION_PATIENCE,
-            (false, true) => DIRECT_PATIENCE,
-            (false, false) if cause.anchor.elapsed() < CAUSAL_WINDOW => LOAD_PATIENCE,
-            (false, false) => return None,
+        let patience = match self.proximity(None) {
+            _ if main && self.acting => NAVIGATION_PATIENCE,
+            Some(Proximity::Direct) => DIRECT_PATIENCE,
+            Some(Proximity::FollowUp | Proximity::Loading) => LOAD_PATIENCE,
+            None => return None,
         };
         Some(Instant::now() + patience)
     }
@@ -308,7 +300,7 @@ impl Traffic {
     /// A request of the action to which the site has not begun to answer. The outcome tells of the
     /// action's own writes.
     pub fn unanswered(&self, held: &HashSet<String>) -> Option<String> {
-        let loaded = self.cause.as_ref().is_some_and(|cause| cause.loaded);
+        let loaded = self.activity.lock().input_loaded_page();
         let mut awaited = self
             .requests
             .iter()
@@ -328,18 +320,13 @@ impl Traffic {
             request.loader == loader || request.page || !(main || request.frame == frame)
         });
         self.stirred();
+
+        let mut record = self.activity.lock();
+        record.frame_loaded(frame);
         if main {
+            record.tab_loaded(self.tab, self.acting, Instant::now());
             self.loads.commit(loader);
-            self.habits.clear();
             self.sockets.retain(|_, opener| opener.is_some());
-            if let Some(cause) = &mut self.cause {
-                *cause = Cause {
-                    direct: false,
-                    loaded: true,
-                    anchor: Instant::now(),
-                    finished: HashMap::new(),
-                };
-            }
         }
     }
 
@@ -366,30 +353,28 @@ impl Traffic {
         // CDP does not say so, but only a synchronous XHR gets the highest priority.
         let synchronous =
             event.kind == "XHR" && initial_priority == "VeryHigh" && !event.frame_id.is_empty();
-        let habit = format!(
-            "{method} {}",
-            without_query(&url).replace(|c: char| c.is_ascii_digit(), "")
-        );
+        let address = without_query(&url).replace(|c: char| c.is_ascii_digit(), "");
+        let shape = Shape(self.tab, format!("{method} {address}"));
         let brings_content = matches!(
             event.kind.as_str(),
             "Fetch" | "XHR" | "Script" | "Stylesheet"
         );
         let (direct, limit) = match self.requests.remove(&event.request_id) {
             Some(earlier_hop) => (earlier_hop.direct, earlier_hop.limit),
-            None if brings_content => (
-                self.cause.as_ref().is_some_and(|cause| cause.direct),
-                self.patience(&habit),
-            ),
-            None if event.kind == "Ping" && self.cause.is_some() => {
+            None if brings_content => {
+                let proximity = self.proximity(Some(&shape));
+                let limit = proximity.map(|it| Instant::now() + timeout_for(it));
+                (proximity == Some(Proximity::Direct), limit)
+            }
+            None if event.kind == "Ping" && self.acting => {
                 (false, Some(Instant::now() + BEACON_DELAY))
             }
             None => (false, None),
         };
         if limit.is_some() {
             self.stirred();
-        } else if brings_content && self.habits.len() < TRACKED {
-            let count = self.habits.entry(habit.clone()).or_default();
-            *count = count.saturating_add(1);
+        } else if brings_content {
+            self.activity.lock().page_requested(shape.clone());
         }
         if page {
             self.load_error = None;
@@ -406,7 +391,7 @@ impl Traffic {
             loader: event.loader_id,
             method,
             url,
-            habit,
+            shape,
             page,
             synchronous,
             direct,
@@ -419,19 +404,9 @@ impl Traffic {
         self.requests.insert(event.request_id, request);
     }
 
-    /// Until when to wait for a request that starts now. A poll is one that the page makes again
-    /// and again.
-    fn patience(&self, habit: &str) -> Option<Instant> {
-        let cause = self.cause.as_ref()?;
-        let repeats = |counts: &HashMap<String, u8>| counts.get(habit).copied().unwrap_or_default();
-        let polls = repeats(&self.habits) >= 2 || repeats(&cause.finished) >= CHAIN;
-        let patience = match cause {
-            Cause { direct: true, .. } => DIRECT_PATIENCE,
-            _ if polls || cause.anchor.elapsed() > CAUSAL_WINDOW => return None,
-            Cause { loaded: true, .. } => LOAD_PATIENCE,
-            Cause { loaded: false, .. } => FOLLOW_UP_PATIENCE,
-        };
-        Some(Instant::now() + patience)
+    fn proximity(&self, shape: Option<&Shape>) -> Option<Proximity> {
+        let proximity = self.activity.lock().proximity(shape, Instant::now());
+        proximity.filter(|_| self.acting)
     }
 
     fn ended(&mut self, request_id: &str) -> Option<Request> {
@@ -439,18 +414,21 @@ impl Traffic {
         if request.limit.is_some() {
             self.stirred();
         }
-        if let Some(cause) = self
-            .cause
-            .as_mut()
-            .filter(|cause| cause.finished.len() < TRACKED)
-        {
-            let count = cause.finished.entry(request.habit.clone()).or_default();
-            *count = count.saturating_add(1);
+        if self.acting {
+            self.activity.lock().request_finished(request.shape.clone());
         }
         if request.direct {
             self.renew();
         }
         Some(request)
+    }
+}
+
+fn timeout_for(proximity: Proximity) -> Duration {
+    match proximity {
+        Proximity::Direct => DIRECT_PATIENCE,
+        Proximity::FollowUp => FOLLOW_UP_PATIENCE,
+        Proximity::Loading => LOAD_PATIENCE,
     }
 }
 

@@ -16,14 +16,15 @@ use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::machine::Attempt;
-
 /// Beyond this, events are lost. Hello and Sync make up for those that the broker depends on.
 const EVENT_LIMIT: usize = 8192;
 /// A page can make notes for the audit log without end, so each session may send this many in a
 /// period.
 const NOTES_PER_PERIOD: usize = 120;
 const NOTE_PERIOD: Duration = Duration::from_secs(60);
+
+/// Numbers the host's attempts to link, so that a late reply is not sent on a newer link.
+pub(crate) type Attempt = u64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
@@ -78,7 +79,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn responder(
+    pub(crate) fn responder(
         self: &Arc<Self>,
         link: Attempt,
         call_id: u64,
@@ -93,7 +94,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn set_link(&self, link: Option<Attempt>) {
+    pub(crate) fn set_link(&self, link: Option<Attempt>) {
         let mut queue = self.queue.lock();
         queue.link = link;
         queue
@@ -119,7 +120,7 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    pub(super) fn pop(&self) -> Option<Message> {
+    pub(crate) fn pop(&self) -> Option<Message> {
         self.queue
             .lock()
             .messages
@@ -127,7 +128,7 @@ impl Outbox {
             .map(|(message, _)| message)
     }
 
-    pub(super) async fn next(&self) -> Message {
+    pub(crate) async fn next(&self) -> Message {
         loop {
             if let Some(message) = self.pop() {
                 return message;
