@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Config, SandboxMode};
 use crate::launch::process::{self, Process};
+use crate::launch::sandbox::{self, Cgroups, Sandbox};
 use crate::launch::{self, Browser, Executable, Launch, chromium_sandbox_possible};
-use crate::sandbox::{self, Cgroups, Sandbox};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -35,7 +35,7 @@ pub struct Config {
     pub limits: ResourceLimits,
     pub policy: LocalPolicy,
     /// Set if the host takes the extension of a person's own browser.
-    pub attached: Option<crate::attached::Config>,
+    pub attached: Option<AttachedConfig>,
 }
 
 /// Whether browsers run under bubblewrap.
@@ -102,6 +102,20 @@ struct File {
     _webhooks: IgnoredAny,
 }
 
+/// The `[host.attached]` table. Without it, the host takes no extension.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AttachedConfig {
+    /// On 127.0.0.1. With 0, a free one is picked at the first start and kept.
+    pub port: u16,
+    /// A token of this age is replaced.
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
+    pub rotate: Duration,
+    /// How long a replaced token still works.
+    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
+    pub grace: Duration,
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Failure> {
         Ok(countersign_proto::config::read::<File>(path)?.host)
@@ -128,6 +142,16 @@ impl Default for Config {
             limits: ResourceLimits::default(),
             policy: LocalPolicy::default(),
             attached: None,
+        }
+    }
+}
+
+impl Default for AttachedConfig {
+    fn default() -> Self {
+        Self {
+            port: 0,
+            rotate: Duration::from_secs(86_400),
+            grace: Duration::from_secs(3600),
         }
     }
 }

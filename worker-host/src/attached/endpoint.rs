@@ -36,7 +36,7 @@ const OUTGOING: usize = 8192;
 const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-struct Door {
+struct Admission {
     pairing: Pairing,
     inbox: mpsc::Sender<Input>,
     strangers: Arc<Semaphore>,
@@ -66,13 +66,13 @@ pub(super) async fn bind(configured: u16, pairing: &Pairing) -> Result<TcpListen
 }
 
 pub(super) async fn serve(listener: TcpListener, pairing: Pairing, inbox: mpsc::Sender<Input>) {
-    let door = Door {
+    let admission = Admission {
         pairing,
         inbox,
         strangers: Arc::new(Semaphore::new(STRANGERS)),
         lines: Arc::default(),
     };
-    let service = TowerToHyperService::new(Router::new().fallback(upgrade).with_state(door));
+    let service = TowerToHyperService::new(Router::new().fallback(upgrade).with_state(admission));
     let mut requests = JoinSet::new();
     loop {
         tokio::select! {
@@ -92,7 +92,7 @@ pub(super) async fn serve(listener: TcpListener, pairing: Pairing, inbox: mpsc::
 }
 
 async fn upgrade(
-    State(door): State<Door>,
+    State(admission): State<Admission>,
     headers: HeaderMap,
     request: WebSocketUpgrade,
 ) -> Response {
@@ -108,7 +108,7 @@ async fn upgrade(
         )
             .into_response();
     };
-    let Ok(stranger) = door.strangers.clone().try_acquire_owned() else {
+    let Ok(stranger) = admission.strangers.clone().try_acquire_owned() else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
     request
@@ -116,10 +116,14 @@ async fn upgrade(
         .max_frame_size(MESSAGE_BYTES)
         .on_upgrade(async move |mut socket| {
             let (outgoing, queue) = mpsc::channel(OUTGOING);
-            let admitted = timeout(STRANGER_TIME, door.admit(&mut socket, origin, outgoing)).await;
+            let admitted = timeout(
+                STRANGER_TIME,
+                admission.admit(&mut socket, origin, outgoing),
+            )
+            .await;
             drop(stranger);
             match admitted {
-                Ok(Ok(Some(peer))) => door.converse(socket, peer, queue).await,
+                Ok(Ok(Some(peer))) => admission.converse(socket, peer, queue).await,
                 Ok(Err(failure)) => {
                     tracing::warn!(%failure, "the extension was turned away");
                     send(
@@ -136,7 +140,7 @@ async fn upgrade(
         })
 }
 
-impl Door {
+impl Admission {
     async fn admit(
         &self,
         socket: &mut WebSocket,

@@ -16,12 +16,10 @@ mod wire;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_proto::ids::SessionId;
 use countersign_proto::v1::{AttachedBrowser, Controller};
 use countersign_proto::{Failure, Reason};
-use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -32,25 +30,12 @@ pub use self::pairing::{CODE_LIFE, PairedBrowser, Pairing};
 pub(crate) use self::relay::Doubt;
 use self::relay::Tally;
 use crate::cdp::Connection;
+pub use crate::config::AttachedConfig as Config;
 use crate::egress::Egress;
 use crate::outbox::Reporter;
 
 const INBOX: usize = 64;
 const PIPE_BYTES: usize = 1 << 20;
-
-/// The `[host.attached]` table. Without it, the host takes no extension.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// On 127.0.0.1. With 0, a free one is picked at the first start and kept.
-    pub port: u16,
-    /// A token of this age is replaced.
-    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
-    pub rotate: Duration,
-    /// How long a replaced token still works.
-    #[serde(deserialize_with = "countersign_proto::duration::deserialize")]
-    pub grace: Duration,
-}
 
 /// The running endpoint. Dropping it hangs up on the extension.
 pub(crate) struct Attached {
@@ -89,16 +74,6 @@ struct Standing {
 
 /// The moment at which an action began.
 pub(crate) struct Mark(Tally);
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            port: 0,
-            rotate: Duration::from_secs(86_400),
-            grace: Duration::from_secs(3600),
-        }
-    }
-}
 
 impl Attached {
     /// `announce` is called with the browser's state, at first and after each change.

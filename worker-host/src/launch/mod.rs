@@ -4,6 +4,7 @@ mod executable;
 mod flags;
 pub(crate) mod preferences;
 pub(crate) mod process;
+pub mod sandbox;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ pub use executable::Executable;
 pub(crate) use executable::locate;
 use process::Process;
 
-use crate::sandbox::{self, Sandbox};
+use self::sandbox::Sandbox;
 
 /// The one folder in [`Launch::folder`], besides its home and profile, that a sandboxed browser can
 /// write.

@@ -15,7 +15,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::sandbox::Cgroup;
+use crate::launch::sandbox::Cgroup;
 
 const LAST_WORDS_BYTES: usize = 1500;
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
@@ -67,7 +67,7 @@ impl Process {
         prepare_child(
             &mut command,
             descriptors,
-            cgroup.as_ref().map(Cgroup::entrance).transpose()?,
+            cgroup.as_ref().map(Cgroup::procs_file).transpose()?,
         )?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 

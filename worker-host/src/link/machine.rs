@@ -10,8 +10,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Short, since a frozen broker takes a connection and another may be ready. It doubles, for one
 /// that is only slow.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(12);
+const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+const LONGEST_DIAL_TIMEOUT: Duration = Duration::from_secs(12);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(20);
 /// A link that has lasted this long is healthy, and the troubles before it are forgotten.
 const STEADY: Duration = Duration::from_secs(30);
@@ -146,11 +146,11 @@ impl Machine {
         let effect = match &mut self.state {
             State::Pausing { until } if now >= *until => {
                 self.attempt += 1;
-                let patience = FIRST_PATIENCE
+                let timeout = FIRST_DIAL_TIMEOUT
                     .saturating_mul(1 << self.unanswered.min(16))
-                    .min(LONGEST_PATIENCE);
+                    .min(LONGEST_DIAL_TIMEOUT);
                 self.state = State::Dialling {
-                    until: now + patience,
+                    until: now + timeout,
                 };
                 Some(Effect::Dial(self.attempt))
             }

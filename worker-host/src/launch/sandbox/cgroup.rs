@@ -99,7 +99,7 @@ impl Cgroups {
 
 impl Cgroup {
     /// A process that writes "0" to this joins the cgroup.
-    pub(crate) fn entrance(&self) -> io::Result<OwnedFd> {
+    pub(crate) fn procs_file(&self) -> io::Result<OwnedFd> {
         Ok(File::create(self.0.join("cgroup.procs"))?.into())
     }
 }
