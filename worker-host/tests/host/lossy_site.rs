@@ -69,7 +69,8 @@ impl LossySite {
         site
     }
 
-    /// A page whose buttons "Form", "Script" and "Link" each pay, and lose the reply in that way.
+    /// A page whose buttons each pay, and lose the reply in that way. A read after 10 s of silence
+    /// makes Chromium send the HTTP/2 ping whose failure makes it resend.
     pub fn checkout(&self, loss: Loss) -> String {
         format!("{}/checkout?{loss:?}", self.origin)
     }
@@ -137,6 +138,8 @@ impl LossySite {
                     "<form method=post action=/pay?{query}><input type=hidden name=sum value=84>
                     <button>Form</button></form>
                     <button onclick=\"fetch('/pay?{query}', {{method: 'POST', body: '84'}})\">Script</button>
+                    <button onclick=\"fetch('/pay?{query}', {{method: 'POST', body: '84'}});
+                      setTimeout(() => fetch('/read'), 11000)\">Script, then read</button>
                     <button onclick=\"location = '/pay?{query}'\">Link</button>{}",
                     images.collect::<String>()
                 )

@@ -115,10 +115,8 @@ async fn a_write_on_an_http2_connection_that_falls_silent_is_not_sent_on_another
     let site = LossySite::start(Protocol::Http2).await;
     let session = open_on(&rig, &site.origin, false).await;
     succeeded(session.goto(&site.checkout(Loss::Silence)).await);
-    // Only after 10 s of idleness does Chromium send the ping whose failure makes it resend.
-    tokio::time::sleep(Duration::from_secs(11)).await;
 
-    let receipt = approved_click(&session, "Script").await;
+    let receipt = approved_click(&session, "Script, then read").await;
 
     assert_eq!(site.take_payments(), 1);
     assert_unanswered(receipt, "silence");
