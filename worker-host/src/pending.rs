@@ -130,10 +130,20 @@ impl Pending {
 
     /// What `pick` makes of those that wait, oldest first.
     pub(crate) fn select<T>(&self, pick: impl Fn(&ActionId, &Subject) -> Option<T>) -> Vec<T> {
+        self.select_older_than(Duration::ZERO, pick)
+    }
+
+    pub(crate) fn select_older_than<T>(
+        &self,
+        age: Duration,
+        pick: impl Fn(&ActionId, &Subject) -> Option<T>,
+    ) -> Vec<T> {
         let table = self.table.lock();
-        let waiting = table.waiting.iter();
-        waiting
-            .filter_map(|(id, (subject, _))| pick(id, subject))
+        let old = table
+            .waiting
+            .iter()
+            .filter(|(_, (_, since))| since.elapsed() >= age);
+        old.filter_map(|(id, (subject, _))| pick(id, subject))
             .collect()
     }
 

@@ -107,37 +107,35 @@ impl Page {
         let Executed {
             outcome, unknown, ..
         } = &mut executed;
-        let cut = |verdict| {
-            let why =
-                format!("The person's browser was cut off, or a tab went back to them. {verdict}");
+        let cut = || {
+            let why = "The person's browser was cut off, or a tab went back to them.";
             Some(Failure::new(Reason::NotInControl, why))
         };
-        match (lease.doubt_since(&mark), outcome.dispatch()) {
+
+        let dispatch = match (lease.doubt_since(&mark), outcome.dispatch()) {
             (Some(Doubt::CutBeforeInput), _)
             | (Some(Doubt::CutAfterInput), Dispatch::NotDispatched) => {
-                (outcome.failure, *unknown) = (cut("The action did not run, and will not."), false);
-                outcome.set_dispatch(Dispatch::NotDispatched);
+                (outcome.failure, *unknown) = (cut(), false);
+                Dispatch::NotDispatched
             }
             (Some(Doubt::CutAfterInput), _) => {
-                (outcome.failure, *unknown) = (
-                    cut("The action may have run. Look before you repeat it."),
-                    true,
-                );
-                outcome.set_dispatch(Dispatch::MaybeDispatched);
+                (outcome.failure, *unknown) = (cut(), true);
+                Dispatch::MaybeDispatched
             }
             (Some(Doubt::Overheard), Dispatch::NotDispatched) => {
-                for failure in outcome.failure.iter_mut() {
-                    let verdict =
-                        "The page's own script may have heard the input before it was stopped.";
-                    failure.message = format!(
-                        "{} {verdict}",
-                        failure.message.replace(" The action did not run.", "")
-                    );
-                }
-                outcome.set_dispatch(Dispatch::MaybeDispatched);
+                outcome.failure = outcome.failure.take().map(|failure| {
+                    let mut failure = failure.without_verdict();
+                    failure.message +=
+                        " The page's own script may have heard the input before it was stopped.";
+                    failure
+                });
+                Dispatch::MaybeDispatched
             }
-            (Some(Doubt::Overheard) | None, _) => {}
-        }
+            (Some(Doubt::Overheard) | None, _) => return executed,
+        };
+
+        outcome.set_dispatch(dispatch);
+        outcome.failure = outcome.failure.take().map(|it| it.with_verdict(dispatch));
         executed
     }
 }

@@ -288,8 +288,5 @@ fn identify(call: &ExecuteCall) -> Result<(&PreparedAction, ActionId, SystemTime
 }
 
 fn did_not_run(failure: Failure) -> Receipt {
-    receipt::refused(Failure {
-        message: format!("The action did not run. {failure}"),
-        ..failure
-    })
+    receipt::refused(failure.with_verdict(Dispatch::NotDispatched))
 }

@@ -47,7 +47,8 @@ impl Session {
         loop {
             sleep(pause).await;
             let (began, waiting) = (Instant::now(), self.waiting());
-            reported.retain(|id, _| self.control.lock().pending.contains_key(id));
+            let pending = self.pending.select(|id, _| Some(id.clone()));
+            reported.retain(|id, _| pending.contains(id));
 
             for (id, prepared) in waiting {
                 // The budget outlasts the look, since running out of it marks a page as hung.
@@ -74,12 +75,13 @@ impl Session {
 
     /// None while an action runs, and none so new that it may be about to run unasked.
     fn waiting(&self) -> Vec<(ActionId, Prepared)> {
-        let control = self.control.lock();
-        let pending = control.pending.iter().filter(|_| control.running.is_none());
-        pending
-            .filter(|(_, it)| it.prepared.has_evidence() && it.since.elapsed() >= INTERVAL / 2)
-            .map(|(id, it)| (id.clone(), it.prepared.clone()))
-            .collect()
+        if self.control.lock().running.is_some() {
+            return Vec::new();
+        }
+        self.pending.select_older_than(INTERVAL / 2, |id, subject| {
+            let prepared = subject.as_action().filter(|it| it.has_evidence())?;
+            Some((id.clone(), prepared.clone()))
+        })
     }
 }
 

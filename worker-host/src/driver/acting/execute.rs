@@ -90,26 +90,16 @@ impl Driver {
             }
             lost => result.err().or(lost),
         };
-        let (dispatch, verdict) = match (doubt, delivered || failure.is_none()) {
-            (Some(Doubt::CutShort), _) => (
-                Dispatch::MaybeDispatched,
-                "The press reached the page, and the click did not.",
-            ),
-            (Some(Doubt::Unheard), _) => (
-                Dispatch::MaybeDispatched,
-                "The input may have reached the page.",
-            ),
-            (None, true) => (
-                Dispatch::Dispatched,
-                "Input did reach the page, so look before you repeat it.",
-            ),
-            (None, false) => (Dispatch::NotDispatched, "The action did not run."),
+        let dispatch = match (doubt, delivered || failure.is_none()) {
+            (Some(_), _) => Dispatch::MaybeDispatched,
+            (None, true) => Dispatch::Dispatched,
+            (None, false) => Dispatch::NotDispatched,
         };
-        let failure = failure.map(|failure| {
-            let failure = self.masked(failure);
-            let message =
-                Failure::new(failure.reason(), format!("{} {verdict}", failure.message)).message;
-            Failure { message, ..failure }
+        let failure = failure.map(|mut failure| {
+            if doubt == Some(Doubt::CutShort) {
+                failure.message += " The press reached the page, and the click did not.";
+            }
+            self.masked(failure).with_verdict(dispatch)
         });
         let outcome = v1::Outcome {
             dispatch: dispatch.into(),
