@@ -10,9 +10,6 @@
 mod fake_host;
 mod fleet;
 #[allow(dead_code)]
-#[path = "../../tests/broker/postgres.rs"]
-mod postgres;
-#[allow(dead_code)]
 #[path = "../../tests/broker/rig.rs"]
 mod rig;
 mod writes;
@@ -23,9 +20,9 @@ use std::time::{Duration, Instant};
 use countersign_broker::ledger::{EmbeddedLedger, Ledger, PostgresLedger};
 use countersign_broker::{Broker, Config};
 use futures_util::future::join_all;
+use testkit::Postgres;
 
 use crate::fleet::Fleet;
-use crate::postgres::Postgres;
 use crate::rig::{Agent, RAN, fate};
 
 const WRITERS: usize = 256;

@@ -121,7 +121,7 @@ async fn each_rpc_takes_only_its_roles_and_shows_another_tenant_nothing() {
         let rig = Rig::new("").await;
         let agent = rig.open("").await.unwrap();
         let pending = agent.click("r", "pay").await.unwrap();
-        let file = crate::files::upload(rig.channel(Agent).await, 1, "1")
+        let file = crate::rig::upload(rig.channel(Agent).await, 1, "1")
             .await
             .unwrap()
             .artifact_id;

@@ -1,6 +1,5 @@
 //! Join tokens, renewal, and the operator's own certificates.
 
-use std::path::Path;
 use std::time::Duration;
 
 use countersign_broker::Authority;
@@ -12,7 +11,8 @@ use countersign_proto::v1::enrollment_service_client::EnrollmentServiceClient;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, renewal};
 use futures_util::future::join_all;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use rcgen::{CertificateParams, KeyPair, SanType};
+use testkit::TestCa;
 use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
@@ -389,10 +389,10 @@ async fn the_operators_certificates_work_and_are_replaced_without_a_restart() {
     let mut rig = Rig::stopped("[broker]\nidentity = \"server\"");
     let folder = |name: &str| rig.folder.path().join(name);
     let (server, before, after) = (folder("server"), folder("before"), folder("after"));
-    let (old, new) = (operator_ca("old"), operator_ca("new"));
-    operator_issue(&old, "broker/main", &server);
-    operator_issue(&old, "admin/a", &before);
-    operator_issue(&new, "admin/a", &after);
+    let (old, new) = (TestCa::new("old"), TestCa::new("new"));
+    old.write_identity("spiffe://corp.example/ops/broker/main", &server);
+    old.write_identity("spiffe://corp.example/ops/admin/a", &before);
+    new.write_identity("spiffe://corp.example/ops/admin/a", &after);
     let [before, after] = [before, after].map(|folder| Credentials::load(&folder).unwrap());
     rig.start().await;
     let open = before.connect(&rig.address()).await.unwrap();
@@ -407,7 +407,7 @@ async fn the_operators_certificates_work_and_are_replaced_without_a_restart() {
     assert_eq!(refusal(pairing), Reason::Conflict);
     assert_eq!(refusal(rig.identify(&after).await), Reason::Unauthenticated);
 
-    operator_issue(&new, "broker/main", &server);
+    new.write_identity("spiffe://corp.example/ops/broker/main", &server);
     until("the new certificates are in use", async || {
         rig.identify(&after).await.is_ok()
     })
@@ -417,32 +417,4 @@ async fn the_operators_certificates_work_and_are_replaced_without_a_restart() {
         Reason::Unauthenticated
     );
     identify(open).await.unwrap();
-}
-
-fn operator_ca(name: &str) -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
-
-fn operator_issue(ca: &CertifiedIssuer<'static, KeyPair>, who: &str, folder: &Path) {
-    let (mut params, key) = (
-        CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
-    params.subject_alt_names.push(SanType::URI(
-        format!("spiffe://corp.example/ops/{who}")
-            .try_into()
-            .unwrap(),
-    ));
-    let certificate = params.signed_by(&key, ca).unwrap().pem();
-    std::fs::create_dir_all(folder).unwrap();
-    for (file, pem) in [
-        ("cert.pem", certificate),
-        ("key.pem", key.serialize_pem()),
-        ("ca.pem", ca.pem()),
-    ] {
-        std::fs::write(folder.join(file), pem).unwrap();
-    }
 }

@@ -1,50 +1,10 @@
 //! Artifacts.
 
-use countersign_proto::Failure;
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::identity::Role;
-use countersign_proto::v1::artifact_service_client::ArtifactServiceClient;
 use countersign_proto::v1::*;
-use tonic::transport::Channel;
 
 use crate::rig::*;
-
-pub async fn upload(
-    channel: Channel,
-    declared: u64,
-    content: &'static str,
-) -> Result<Artifact, Failure> {
-    use upload_artifact_request::Part;
-    let header = UploadHeader {
-        name: "note.txt".into(),
-        size: declared,
-        ..Default::default()
-    };
-    let parts = [Part::Header(header), Part::Chunk(content.into())]
-        .map(|part| UploadArtifactRequest { part: Some(part) });
-    let stored = ArtifactServiceClient::new(channel)
-        .upload_artifact(tokio_stream::iter(parts))
-        .await?;
-    Ok(stored.into_inner().artifact.unwrap())
-}
-
-pub async fn download(channel: Channel, id: &str) -> Result<Vec<u8>, Failure> {
-    let request = DownloadArtifactRequest {
-        artifact_id: id.into(),
-        owner: None,
-    };
-    let mut parts = ArtifactServiceClient::new(channel)
-        .download_artifact(request)
-        .await?
-        .into_inner();
-    let mut content = Vec::new();
-    while let Some(message) = parts.message().await? {
-        if let Some(download_artifact_response::Part::Chunk(chunk)) = message.part {
-            content.extend(chunk);
-        }
-    }
-    Ok(content)
-}
 
 fn stored_files(rig: &Rig) -> usize {
     let names = std::fs::read_dir(rig.state_dir().join("artifacts"))

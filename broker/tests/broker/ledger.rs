@@ -13,44 +13,33 @@ use futures_util::future::join_all;
 
 use crate::rig::refusal;
 
+/// Makes a test of each case. `$open` gives a new ledger, after whatever it needs kept alive.
 macro_rules! conformance {
-    ($($case:ident),* $(,)?) => {
-        mod embedded {
+    ($open:ident) => {
+        conformance!(
+            $open,
+            one_of_many_racing_writers_wins,
+            a_refused_change_leaves_no_trace,
+            an_older_link_is_fenced_off,
+            a_persistent_profile_is_leased_to_one_session,
+            the_indexes_follow_the_records,
+            a_request_id_stays_taken_among_thousands,
+            each_tenant_has_one_unbroken_chain,
+            pruning_spares_what_is_live_and_keeps_the_chain,
+            members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning,
+        );
+    };
+    ($open:ident, $($case:ident,)*) => {
+        mod $open {
             $(#[tokio::test]
             async fn $case() {
-                let folder = tempfile::TempDir::new().unwrap();
-                super::$case(&super::EmbeddedLedger::open(&folder.path().join("ledger")).unwrap()).await;
-            })*
-        }
-        mod postgresql {
-            $(#[tokio::test]
-            async fn $case() {
-                let database = crate::postgres::Postgres::start();
-                super::$case(&super::PostgresLedger::connect(&database.url().parse().unwrap()).await.unwrap()).await;
-            })*
-        }
-        mod pgbouncer {
-            $(#[tokio::test]
-            async fn $case() {
-                let database = crate::postgres::Postgres::start();
-                let pooler = database.pooler("transaction");
-                super::$case(&super::PostgresLedger::connect(&pooler.url().parse().unwrap()).await.unwrap()).await;
+                let (_storage, ledger) = super::$open().await;
+                crate::ledger::$case(&ledger).await;
             })*
         }
     };
 }
-
-conformance!(
-    one_of_many_racing_writers_wins,
-    a_refused_change_leaves_no_trace,
-    an_older_link_is_fenced_off,
-    a_persistent_profile_is_leased_to_one_session,
-    the_indexes_follow_the_records,
-    a_request_id_stays_taken_among_thousands,
-    each_tenant_has_one_unbroken_chain,
-    pruning_spares_what_is_live_and_keeps_the_chain,
-    members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning,
-);
+pub(crate) use conformance;
 
 const ALL: Page = Page {
     before: None,
@@ -142,7 +131,7 @@ fn audited(tenant: &str, at: SystemTime, change: Change) -> Change {
     }
 }
 
-async fn one_of_many_racing_writers_wins(ledger: &dyn Ledger) {
+pub async fn one_of_many_racing_writers_wins(ledger: &dyn Ledger) {
     let session = session();
     ledger.commit(of_session(&session)).await.unwrap();
     let twins: Vec<_> = (0..20)
@@ -172,7 +161,7 @@ async fn one_of_many_racing_writers_wins(ledger: &dyn Ledger) {
     );
 }
 
-async fn a_refused_change_leaves_no_trace(ledger: &dyn Ledger) {
+pub async fn a_refused_change_leaves_no_trace(ledger: &dyn Ledger) {
     let session = session();
     let good = invocation(&session, "good", InvocationState::Prepared);
     let stale = moved(
@@ -198,7 +187,7 @@ async fn a_refused_change_leaves_no_trace(ledger: &dyn Ledger) {
     );
 }
 
-async fn an_older_link_is_fenced_off(ledger: &dyn Ledger) {
+pub async fn an_older_link_is_fenced_off(ledger: &dyn Ledger) {
     let (older, newer) = (
         ledger.begin_link("t", "h").await.unwrap(),
         ledger.begin_link("t", "h").await.unwrap(),
@@ -219,7 +208,7 @@ async fn an_older_link_is_fenced_off(ledger: &dyn Ledger) {
     ledger.commit(fenced(newer)).await.unwrap();
 }
 
-async fn a_persistent_profile_is_leased_to_one_session(ledger: &dyn Ledger) {
+pub async fn a_persistent_profile_is_leased_to_one_session(ledger: &dyn Ledger) {
     let rivals: Vec<_> = (0..10)
         .map(|_| SessionRecord {
             persistent: true,
@@ -254,7 +243,7 @@ async fn a_persistent_profile_is_leased_to_one_session(ledger: &dyn Ledger) {
         .unwrap();
 }
 
-async fn the_indexes_follow_the_records(ledger: &dyn Ledger) {
+pub async fn the_indexes_follow_the_records(ledger: &dyn Ledger) {
     let (older, newer) = (
         SessionRecord {
             request_key: "k".into(),
@@ -360,7 +349,7 @@ async fn the_indexes_follow_the_records(ledger: &dyn Ledger) {
     );
 }
 
-async fn a_request_id_stays_taken_among_thousands(ledger: &dyn Ledger) {
+pub async fn a_request_id_stays_taken_among_thousands(ledger: &dyn Ledger) {
     let (session, now) = (session(), SystemTime::now());
     let id = &session.session.session_id;
     ledger.commit(of_session(&session)).await.unwrap();
@@ -416,7 +405,7 @@ async fn a_request_id_stays_taken_among_thousands(ledger: &dyn Ledger) {
     }
 }
 
-async fn each_tenant_has_one_unbroken_chain(ledger: &dyn Ledger) {
+pub async fn each_tenant_has_one_unbroken_chain(ledger: &dyn Ledger) {
     let append = |n: usize| {
         ledger.commit(audited(
             ["a", "b"][n % 2],
@@ -440,7 +429,7 @@ async fn each_tenant_has_one_unbroken_chain(ledger: &dyn Ledger) {
     assert_eq!(ledger.audit("a", u64::MAX, 100).await.unwrap(), []);
 }
 
-async fn pruning_spares_what_is_live_and_keeps_the_chain(ledger: &dyn Ledger) {
+pub async fn pruning_spares_what_is_live_and_keeps_the_chain(ledger: &dyn Ledger) {
     let now = SystemTime::now();
     let (long_ago, cutoff) = (
         now - Duration::from_secs(100),
@@ -540,7 +529,7 @@ async fn pruning_spares_what_is_live_and_keeps_the_chain(ledger: &dyn Ledger) {
     );
 }
 
-async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning(
+pub async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning(
     ledger: &dyn Ledger,
 ) {
     let now = SystemTime::now();

@@ -1,19 +1,18 @@
-//! The broker over real mutual TLS, against simulated hosts that speak the real protocol.
+//! The broker over real mutual TLS, against simulated hosts that speak the real protocol. These
+//! tests need no browser and no database; those that need PostgreSQL are in `../postgres`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
 mod approvals;
 mod control;
+mod embedded;
 mod enrollment;
 mod fake_host;
 mod files;
-mod formats;
+mod format_1;
 mod ledger;
 mod pools;
-mod postgres;
 mod recovery;
-mod replica_storage;
-mod replicas;
 mod revocation;
 mod rig;
 mod storage;

@@ -1,7 +1,6 @@
 //! A broker in this process, with a simulated host and clients for each role.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use countersign_broker::{Authority, Broker, Config};
 use countersign_proto::Failure;
@@ -9,11 +8,16 @@ use countersign_proto::credentials::Credentials;
 use countersign_proto::identity::Role;
 use countersign_proto::v1::admin_service_client::AdminServiceClient;
 use countersign_proto::v1::approval_service_client::ApprovalServiceClient;
+use countersign_proto::v1::artifact_service_client::ArtifactServiceClient;
 use countersign_proto::v1::browser_service_client::BrowserServiceClient;
 use countersign_proto::v1::*;
 use futures_util::TryStreamExt;
 use tempfile::TempDir;
+pub use testkit::until;
 use tonic::transport::Channel;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::fake_host::{FakeHost, FakeLink};
 
@@ -363,13 +367,53 @@ pub fn refusal<T>(result: Result<T, impl Into<Failure>>) -> Reason {
         .reason()
 }
 
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
-    while !holds().await {
-        assert!(
-            tokio::time::Instant::now() < deadline,
-            "waited in vain until {what}"
-        );
-        tokio::time::sleep(Duration::from_millis(20)).await;
+pub async fn upload(
+    channel: Channel,
+    declared: u64,
+    content: &'static str,
+) -> Result<Artifact, Failure> {
+    use upload_artifact_request::Part;
+    let header = UploadHeader {
+        name: "note.txt".into(),
+        size: declared,
+        ..Default::default()
+    };
+    let parts = [Part::Header(header), Part::Chunk(content.into())]
+        .map(|part| UploadArtifactRequest { part: Some(part) });
+    let stored = ArtifactServiceClient::new(channel)
+        .upload_artifact(tokio_stream::iter(parts))
+        .await?;
+    Ok(stored.into_inner().artifact.unwrap())
+}
+
+pub async fn download(channel: Channel, id: &str) -> Result<Vec<u8>, Failure> {
+    let request = DownloadArtifactRequest {
+        artifact_id: id.into(),
+        owner: None,
+    };
+    let mut parts = ArtifactServiceClient::new(channel)
+        .download_artifact(request)
+        .await?
+        .into_inner();
+    let mut content = Vec::new();
+    while let Some(message) = parts.message().await? {
+        if let Some(download_artifact_response::Part::Chunk(chunk)) = message.part {
+            content.extend(chunk);
+        }
     }
+    Ok(content)
+}
+
+pub async fn await_health(rig: &Rig, status: ServingStatus) {
+    let mut health = HealthClient::new(rig.channel(Role::Agent).await);
+    until("health changes", async || {
+        health
+            .check(HealthCheckRequest::default())
+            .await
+            .unwrap()
+            .get_ref()
+            .status()
+            == status
+    })
+    .await;
 }

@@ -12,7 +12,6 @@ use futures_util::TryStreamExt;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::rig::*;
 
@@ -80,20 +79,6 @@ async fn on_a_failing_disk(config: &str) -> (Rig, Arc<AtomicU8>) {
     (rig, mode)
 }
 
-pub async fn await_health(rig: &Rig, status: ServingStatus) {
-    let mut health = HealthClient::new(rig.channel(Role::Agent).await);
-    until("health changes", async || {
-        health
-            .check(HealthCheckRequest::default())
-            .await
-            .unwrap()
-            .get_ref()
-            .status()
-            == status
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn a_full_disk_refuses_before_dispatch_and_service_returns_with_room() {
     let (rig, disk) = on_a_failing_disk("").await;
@@ -139,7 +124,7 @@ async fn an_outcome_is_recorded_once_there_is_room_however_long_that_takes() {
 #[tokio::test]
 async fn expired_files_go_even_when_the_ledger_has_no_room_to_say_so() {
     let (rig, disk) = on_a_failing_disk("[limits]\nartifact = \"2s\"").await;
-    let stored = crate::files::upload(rig.channel(Role::Agent).await, 3, "old").await;
+    let stored = crate::rig::upload(rig.channel(Role::Agent).await, 3, "old").await;
     disk.store(FULL, Ordering::SeqCst);
     let file = rig
         .state_dir()

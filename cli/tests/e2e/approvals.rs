@@ -4,7 +4,7 @@ use countersign_client::v1::{Dispatch, Invocation, Owner};
 use countersign_client::{Agent, Approver, Decision, Reason, Session, Status, action};
 use serde_json::json;
 
-use crate::harness::{CHECKOUT, Deployment, PATIENCE, Site, eventually};
+use crate::harness::{CHECKOUT, Deployment, Site, TIMEOUT, eventually};
 
 async fn ask_to_pay(session: &Session) -> Invocation {
     let step = session
@@ -287,7 +287,7 @@ async fn one_call_waits_for_every_request_that_its_click_caused() {
         }
     };
 
-    let (step, ()) = tokio::join!(save.wait_for_approval(PATIENCE).into_future(), decide);
+    let (step, ()) = tokio::join!(save.wait_for_approval(TIMEOUT).into_future(), decide);
     let step = step.unwrap().succeeded().unwrap();
     assert_eq!(step.requests.len(), 2);
     assert!(
@@ -438,7 +438,7 @@ async fn a_waiting_card_says_that_its_page_has_changed_until_it_changes_back() {
     let mut lines = BufReader::new(review.stdout.take().unwrap()).lines();
     let mut review_says = async |words: &str| {
         let said = async { while !lines.next_line().await.unwrap().unwrap().contains(words) {} };
-        tokio::time::timeout(PATIENCE, said).await.expect(words);
+        tokio::time::timeout(TIMEOUT, said).await.expect(words);
     };
     review_says(&pay.action_hash[..32]).await;
     review

@@ -6,7 +6,7 @@ use countersign_client::v1::Control;
 use countersign_client::{Status, action};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::harness::{CHECKOUT, Deployment, PATIENCE, eventually, ref_in, run};
+use crate::harness::{CHECKOUT, Deployment, TIMEOUT, eventually, ref_in, run};
 
 #[tokio::test]
 async fn an_order_goes_from_open_to_close_and_the_exit_code_says_where_it_stands() {
@@ -386,14 +386,7 @@ async fn nothing_that_a_page_or_an_agent_wrote_can_steer_the_terminal() {
             .succeeded(),
     ];
     let (_, rest) = runs[0].stdout.split_once("button \"Pay").unwrap();
-    let pay = rest
-        .split_once("[ref=")
-        .unwrap()
-        .1
-        .split_once(']')
-        .unwrap()
-        .0
-        .to_owned();
+    let pay = testkit::first_ref(rest).unwrap();
     for arguments in [
         &["click", &pay][..],
         &["approvals"],
@@ -455,14 +448,14 @@ async fn watching_shows_each_new_action_and_reviewing_decides_it() {
             .unwrap()
             .action_id;
         assert!(
-            tokio::time::timeout(PATIENCE, news.next_line())
+            tokio::time::timeout(TIMEOUT, news.next_line())
                 .await
                 .unwrap()
                 .unwrap()
                 .unwrap()
                 .contains(&id)
         );
-        while !tokio::time::timeout(PATIENCE, cards.next_line())
+        while !tokio::time::timeout(TIMEOUT, cards.next_line())
             .await
             .unwrap()
             .unwrap()
@@ -489,7 +482,7 @@ async fn watching_shows_each_new_action_and_reviewing_decides_it() {
         let step = session
             .agent()
             .execute(id)
-            .wait_for_approval(PATIENCE)
+            .wait_for_approval(TIMEOUT)
             .await
             .unwrap();
         assert_eq!(step.status(), status);

@@ -7,7 +7,7 @@ use countersign_client::v1::{Action, Invocation};
 use countersign_client::{Approver, Session, Status, action};
 use serde_json::{Value, json};
 
-use crate::harness::{Deployment, PATIENCE, Service, run};
+use crate::harness::{Deployment, Service, TIMEOUT, run};
 
 fn django(folder: &Path) -> tokio::process::Command {
     // The system's interpreter, which is the one that sees the system's packages.
@@ -51,7 +51,7 @@ impl Desk {
                 .session
                 .agent()
                 .execute(&shown.action_id)
-                .wait_for_approval(PATIENCE)
+                .wait_for_approval(TIMEOUT)
                 .await
                 .unwrap();
             self.shown.push(shown);
@@ -70,14 +70,8 @@ impl Desk {
                     .starts_with(&format!("- {role} \"{}", name.to_lowercase()))
             })
         };
-        let found = page
-            .lines()
-            .filter(starts)
-            .find_map(|line| line.split_once("[ref=")?.1.split_once(']'));
-        found
-            .unwrap_or_else(|| panic!("no {roles:?} {name:?} in\n{page}"))
-            .0
-            .into()
+        let found = page.lines().filter(starts).find_map(testkit::first_ref);
+        found.unwrap_or_else(|| panic!("no {roles:?} {name:?} in\n{page}"))
     }
 
     async fn fill(&mut self, name: &str, text: &str) {
@@ -181,6 +175,12 @@ async fn the_request_gate_asks_once_a_write() {
 
 #[tokio::test]
 async fn action_approval_asks_once_a_write_and_once_for_the_file() {
+    let shown = keep_a_library("action").await;
+    assert_eq!(shown.len(), 4, "{:#?}", summaries(&shown));
+}
+
+#[tokio::test]
+async fn both_kinds_of_approval_together_never_ask_twice_for_a_write() {
     let shown = keep_a_library("both").await;
     assert_eq!(shown.len(), 4, "{:#?}", summaries(&shown));
 }

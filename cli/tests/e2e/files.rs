@@ -28,13 +28,9 @@ async fn the_largest_file_goes_up_and_comes_down_whole_without_passing_through_t
     let sent = agent.upload(&path).await.unwrap();
     assert_eq!(sent.sha256, sha256_hex(&content));
     let input = session.find("Attachment").await.unwrap().snapshot;
-    let input = input
-        .split_once("[ref=")
-        .and_then(|(_, rest)| rest.split_once(']'))
-        .unwrap()
-        .0;
+    let input = testkit::first_ref(&input).unwrap();
     let _ = session
-        .act(action::upload(input, [&sent]))
+        .act(action::upload(&input, [&sent]))
         .await
         .unwrap()
         .succeeded()
@@ -85,7 +81,7 @@ async fn the_largest_file_goes_up_and_comes_down_whole_without_passing_through_t
     );
     for unreadable in ["absent.bin", "."] {
         world
-            .run(&["upload", input, unreadable, "--session", session.id()])
+            .run(&["upload", &input, unreadable, "--session", session.id()])
             .await
             .failed_saying(&["Cannot read"]);
     }

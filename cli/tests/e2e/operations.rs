@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::harness::{CHECKOUT, Deployment, PATIENCE, command, eventually, run};
+use crate::harness::{CHECKOUT, Deployment, TIMEOUT, command, eventually, run};
 
 #[tokio::test]
 async fn the_audit_log_names_the_approver_and_an_edited_export_does_not_verify() {
@@ -34,7 +34,7 @@ async fn the_audit_log_names_the_approver_and_an_edited_export_does_not_verify()
             .last()
             .is_none_or(|event| event != "action.succeeded")
         {
-            let line = tokio::time::timeout(PATIENCE, news.next_line())
+            let line = tokio::time::timeout(TIMEOUT, news.next_line())
                 .await
                 .unwrap()
                 .unwrap()

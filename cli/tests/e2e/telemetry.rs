@@ -11,7 +11,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{CHECKOUT, Deployment, PATIENCE, Site, command, ref_in};
+use crate::harness::{CHECKOUT, Deployment, Site, TIMEOUT, command, ref_in};
 
 const TYPED: &str = "typed-by-the-agent";
 
@@ -205,7 +205,7 @@ async fn systemd_hears_of_the_start_only_once_commands_can_reach_the_broker() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    tokio::time::timeout(PATIENCE, socket.recv_buf(&mut heard))
+    tokio::time::timeout(TIMEOUT, socket.recv_buf(&mut heard))
         .await
         .unwrap()
         .unwrap();

@@ -15,7 +15,7 @@ use countersign_proto::v1::*;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SanType};
+use testkit::TestCa;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::server::TcpIncoming;
@@ -50,35 +50,10 @@ struct Service(Arc<Broker>);
 impl Broker {
     /// Listens on loopback, and writes a host's identity to `identity`.
     pub fn start(identity: &Path) -> (Arc<Self>, String) {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, "test authority");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let issue = |role: &str| {
-            let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-            params.subject_alt_names.push(SanType::URI(
-                format!("spiffe://test/default/{role}/one")
-                    .try_into()
-                    .unwrap(),
-            ));
-            let key = KeyPair::generate().unwrap();
-            (
-                params.signed_by(&key, &authority).unwrap().pem(),
-                key.serialize_pem(),
-            )
-        };
-        let (certificate, key) = issue("host");
-        std::fs::create_dir_all(identity).unwrap();
-        for (name, content) in [
-            ("cert.pem", certificate),
-            ("key.pem", key),
-            ("ca.pem", authority.pem()),
-        ] {
-            std::fs::write(identity.join(name), content).unwrap();
-        }
-        let (certificate, key) = issue("broker");
+        let authority = TestCa::new("test authority");
+        authority.write_identity("spiffe://test/default/host/one", identity);
+
+        let (certificate, key) = authority.issue_identity("spiffe://test/default/broker/one");
         let tls = ServerTlsConfig::new()
             .identity(Identity::from_pem(certificate, key))
             .client_ca_root(Certificate::from_pem(authority.pem()));

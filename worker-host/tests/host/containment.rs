@@ -9,7 +9,7 @@ use countersign_proto::v1::*;
 use serde_json::{Value, json};
 
 use crate::launch::sandboxed;
-use crate::rig::{Rig, Website, eventually, succeeded};
+use crate::rig::{Rig, eventually, start_site, succeeded};
 
 fn blocked(event: session_event::Kind) -> Option<String> {
     if let session_event::Kind::Blocked(blocked) = event {
@@ -36,7 +36,7 @@ async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_
         let udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         udp.set_nonblocking(true).unwrap();
         let datagrams = udp.local_addr().unwrap();
-        rig.site.route("/hop", 302, &[("location", &out())], "");
+        rig.site.respond("/hop", 302, &[("location", &out())], "");
         for worker in ["worker", "shared", "service"] {
             rig.site.script(
                 &format!("/{worker}.js"),
@@ -60,7 +60,7 @@ async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_
         let session = rig.open(rig.policy(), &html).await;
         rig.site.hit("/did/tried").await;
         for (origin, listener) in &outside {
-            eventually(origin, || {
+            eventually(origin, async || {
                 session.events(blocked).contains(origin).then_some(())
             })
             .await;
@@ -82,7 +82,7 @@ async fn every_route_out_ends_at_the_proxy_and_the_browser_sends_nothing_of_its_
 #[tokio::test]
 async fn a_refused_navigation_says_what_would_allow_it_and_the_session_lives_on() {
     let rig = Rig::start("").await;
-    let outside = Website::start(3).await;
+    let outside = start_site(3).await;
     // Bound and not listening, so that it refuses connections and stays ours.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
@@ -109,7 +109,7 @@ async fn a_refused_navigation_says_what_would_allow_it_and_the_session_lives_on(
     let hop = session
         .goto(
             &rig.site
-                .route("/hop", 302, &[("location", &outside.origin)], ""),
+                .respond("/hop", 302, &[("location", &outside.origin)], ""),
         )
         .await;
     for refusal in [direct, hop.outcome.unwrap().failure.unwrap()] {
@@ -130,7 +130,7 @@ async fn a_refused_navigation_says_what_would_allow_it_and_the_session_lives_on(
             .contains("connection refused")
     );
     succeeded(session.goto(&rig.site.origin).await);
-    assert!(outside.hits.lock().is_empty());
+    assert!(outside.hits().is_empty());
 }
 
 /// Whether a browser with no proxy setting loads each URL.
@@ -168,7 +168,7 @@ async fn loads(launch: &Launch, urls: &[String]) -> Vec<bool> {
 #[tokio::test]
 async fn a_sandboxed_browser_without_its_proxy_setting_reaches_neither_loopback_nor_the_hosts_files()
  {
-    let (site, home) = (Website::start(1).await, tempfile::tempdir().unwrap());
+    let (site, home) = (start_site(1).await, tempfile::tempdir().unwrap());
     std::fs::write(home.path().join("key.txt"), "key").unwrap();
     let urls = [
         site.origin.clone(),
@@ -177,7 +177,7 @@ async fn a_sandboxed_browser_without_its_proxy_setting_reaches_neither_loopback_
     let confined = sandboxed(&home.path().join("browser")).await;
     assert!(!confined.proxied);
     assert_eq!(loads(&confined, &urls).await, [false, false]);
-    assert!(site.hits.lock().is_empty());
+    assert!(site.hits().is_empty());
     assert_eq!(
         loads(
             &Launch {

@@ -37,7 +37,7 @@ fn request(held: &RequestHeld) -> RequestSummary {
 }
 
 pub async fn held(session: &Remote, path: &str) -> RequestHeld {
-    eventually(path, || {
+    eventually(path, async || {
         all_held(session)
             .into_iter()
             .rfind(|held| request(held).url.ends_with(path))
@@ -52,7 +52,7 @@ async fn noted(session: &Remote, path: &str) -> String {
         }
         _ => None,
     };
-    eventually(path, || session.events(pick).pop()).await
+    eventually(path, async || session.events(pick).pop()).await
 }
 
 pub fn approval(session: &Remote, held: &RequestHeld) -> ExecuteCall {
@@ -173,7 +173,7 @@ async fn a_write_that_blocks_its_page_leaves_it_or_goes_by_a_service_worker_is_h
         );
         rig.site.hit(path).await;
         assert_eq!(rig.site.writes(), [path]);
-        rig.site.hits.lock().clear();
+        rig.site.take_hits();
     };
     case(
         "/did/sync",
@@ -283,7 +283,7 @@ async fn a_dry_run_sends_no_write_by_any_route_and_says_what_it_withheld() {
 async fn a_form_waits_on_its_page_with_its_fields_shown_and_its_password_masked() {
     let rig = Rig::start("").await;
     rig.site
-        .route("/did/pay", 307, &[("location", "/did/elsewhere")], "");
+        .respond("/did/pay", 307, &[("location", "/did/elsewhere")], "");
     let form = "<form method=post action=/did/pay?via=web><input type=hidden name=to value=alice>
         <input type=password name=x aria-label=Code><button>Pay</button></form>";
     let session = rig.open(holding(&rig), form).await;
@@ -370,7 +370,7 @@ async fn a_held_request_dies_with_its_session_its_controller_or_its_pages_intere
             None
         }
     };
-    eventually("the withdrawal", || {
+    eventually("the withdrawal", async || {
         session
             .events(voided)
             .contains(&aborted.action_id)
@@ -398,7 +398,7 @@ async fn a_held_request_dies_with_its_session_its_controller_or_its_pages_intere
     not_dispatched(session.execute(&approval(&session, &before)).await);
 
     succeeded(session.click("Beacon").await);
-    eventually("another beacon", || {
+    eventually("another beacon", async || {
         all_held(&session).pop().filter(|held| *held != before)
     })
     .await;
@@ -425,7 +425,7 @@ async fn an_approved_action_covers_its_writes_and_an_unapproved_one_does_not() {
     let html = "<button onclick=\"did('search'); did('track'); did('pay')\">Pay</button>
         <button onclick=\"setTimeout(() => did('later'), 700)\">Later</button><script>fetch('/wait').then(() => did('alive'))</script>";
     let session = rig.open(gated(&rig, rules), html).await;
-    rig.site.route("/wait", 200, &[], "");
+    rig.site.respond("/wait", 200, &[], "");
     assert_eq!(noted(&session, "/did/alive").await, "passed");
     succeeded(
         session
@@ -473,7 +473,7 @@ async fn an_approval_that_is_refused_covers_nothing() {
             Reason::Stale
         );
     }
-    rig.site.route("/wait", 200, &[], "");
+    rig.site.respond("/wait", 200, &[], "");
     held(&session, "/did/hovered").await;
     // After a stall it counts as the page's own, and passes as such.
     let fate = |event| match event {
@@ -486,7 +486,7 @@ async fn an_approval_that_is_refused_covers_nothing() {
         _ => None,
     };
     assert_ne!(
-        eventually("the late request", || session.events(fate).pop()).await,
+        eventually("the late request", async || session.events(fate).pop()).await,
         "covered"
     );
 }
@@ -598,7 +598,7 @@ async fn every_write_that_an_approval_covers_is_audited_however_many_notes_came_
     let html = "<button onclick=did('pay')>Pay</button><script>fetch('/wait').then(async () => {
         for (let n = 0; n < 130; n++) await did('beat'); fetch('/beaten') })</script>";
     let session = rig.open(policy, html).await;
-    rig.site.route("/wait", 200, &[], "");
+    rig.site.respond("/wait", 200, &[], "");
     rig.site.hit("/beaten").await;
 
     let call = session.prepare_click("Pay").await;

@@ -35,7 +35,7 @@ async fn a_request_that_is_paused_at_once_is_judged_and_no_tab_runs_before_inter
     });
     rig.try_open(policy).await.unwrap();
 
-    let commands = eventually("the request was judged", || {
+    let commands = eventually("the request was judged", async || {
         let commands = std::fs::read_to_string(format!("{browser}.log")).ok()?;
         commands.contains("early").then_some(commands)
     })

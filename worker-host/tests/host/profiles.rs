@@ -12,7 +12,7 @@ const SIGN_IN: &str =
 
 /// What the site gets from a new session of this policy: its cookies, and its local storage.
 async fn identity(rig: &Rig, policy: &SessionPolicy) -> String {
-    rig.site.hits.lock().clear();
+    rig.site.take_hits();
     let session = rig
         .open(
             policy.clone(),
@@ -21,7 +21,7 @@ async fn identity(rig: &Rig, policy: &SessionPolicy) -> String {
         .await;
     let hit = rig.site.hit("/did/who").await;
     session.close().await;
-    let mut cookies: Vec<_> = hit.cookies.split("; ").collect();
+    let mut cookies: Vec<_> = hit.cookies().split("; ").collect();
     cookies.sort_unstable();
     format!(
         "{} {}",
@@ -84,7 +84,7 @@ async fn a_killed_browser_leaves_its_cookies_and_no_lock() {
         ..rig.policy()
     };
     let session = rig.open(persistent.clone(), SIGN_IN).await;
-    let saved = || {
+    let saved = async || {
         std::fs::metadata(rig.state_dir().join("profiles/default/state"))
             .ok()
             .filter(|file| file.len() > 250)
@@ -133,10 +133,7 @@ async fn an_imported_storage_state_signs_in_every_session_that_starts_from_it() 
             .await,
             "a=1 b=1 blå"
         );
-        assert!(
-            rig.partner.hits.lock().is_empty(),
-            "restoring sends nothing"
-        );
+        assert!(rig.partner.hits().is_empty(), "restoring sends nothing");
         let persistent = SessionPolicy {
             profile: "team".into(),
             persistent: true,

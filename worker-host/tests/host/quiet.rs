@@ -36,7 +36,7 @@ async fn browse(rig: &Rig, session: &Remote) {
 
     // No event says that nothing more will come. Each call was seen within a second of its cause.
     let waiting = "<script>setTimeout(() => did('waited'), 2000)</script>";
-    rig.site.hits.lock().clear();
+    rig.site.take_hits();
     succeeded(session.goto(&rig.site.page("/idle", waiting)).await);
     rig.site.hit("/did/waited").await;
 }

@@ -1,179 +1,38 @@
 //! A real host with real browsers, under the scripted broker, and websites that record what reaches
 //! them.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::body::Body;
-use axum::http::{HeaderName, HeaderValue, Response, StatusCode};
 use countersign_host::{Config, Host, Options};
 use countersign_proto::credentials::Credentials;
 use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::time::{timestamp, to_wire};
 use countersign_proto::v1::*;
 use countersign_proto::{effect, hash};
-use parking_lot::Mutex;
+pub use testkit::eventually;
+use testkit::{Route, Site, SiteOptions, TIMEOUT, ref_near};
 
 use crate::broker::Broker;
 
 const PRELUDE: &str = "<!doctype html><meta charset=utf-8><script>\
     const did = (what, body) => fetch('/did/' + what, {method: 'POST', body});</script>";
 
-/// Waits for `check` to give something.
-pub async fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(40);
-    loop {
-        if let Some(found) = check() {
-            return found;
-        }
-        assert!(
-            tokio::time::Instant::now() < deadline,
-            "never happened: {what}"
-        );
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Hit {
-    pub method: String,
-    pub path: String,
-    pub cookies: String,
-    pub body: bytes::Bytes,
-}
-
-type Route = (u16, Vec<(&'static str, String)>, bytes::Bytes);
-
-#[derive(Clone, Default)]
-pub struct Website {
-    pub origin: String,
-    pub hits: Arc<Mutex<Vec<Hit>>>,
-    routes: Arc<Mutex<HashMap<String, Route>>>,
-}
-
-impl Website {
-    /// Each last byte of the loopback address is another site to the browser. A path without a
-    /// route that starts with `/wait` is answered once it has one.
-    pub async fn start(last_byte: u8) -> Self {
-        let listener =
-            tokio::net::TcpListener::bind((std::net::Ipv4Addr::new(127, 0, 0, last_byte), 0))
-                .await
-                .unwrap();
-        let site = Self {
-            origin: format!("http://{}", listener.local_addr().unwrap()),
-            ..Self::default()
-        };
-        let serving = site.clone();
-        let app = axum::Router::new().fallback(move |request| serving.clone().answer(request));
-        tokio::spawn(async move { axum::serve(listener, app).await });
-        site
-    }
-
-    pub fn route(
-        &self,
-        path: &str,
-        status: u16,
-        headers: &[(&'static str, &str)],
-        body: impl Into<bytes::Bytes>,
-    ) -> String {
-        let headers = headers
-            .iter()
-            .map(|(name, value)| (*name, (*value).to_owned()))
-            .collect();
-        self.routes
-            .lock()
-            .insert(path.into(), (status, headers, body.into()));
-        format!("{}{path}", self.origin)
-    }
-
-    pub fn page(&self, path: &str, html: &str) -> String {
-        self.route(
-            path,
-            200,
-            &[("content-type", "text/html")],
-            format!("{PRELUDE}{html}"),
-        )
-    }
-
-    pub fn script(&self, path: &str, source: &str) -> String {
-        self.route(
-            path,
-            200,
-            &[("content-type", "text/javascript")],
-            source.to_owned(),
-        )
-    }
-
-    /// The paths of the requests that were neither GET nor OPTIONS, sorted.
-    pub fn writes(&self) -> Vec<String> {
-        let hits = self.hits.lock();
-        let writes = hits
-            .iter()
-            .filter(|hit| !matches!(&*hit.method, "GET" | "OPTIONS"));
-        let mut paths: Vec<String> = writes.map(|hit| hit.path.clone()).collect();
-        paths.sort();
-        paths
-    }
-
-    pub async fn hit(&self, path: &str) -> Hit {
-        eventually(path, || {
-            self.hits
-                .lock()
-                .iter()
-                .rfind(|hit| hit.path == path)
-                .cloned()
-        })
-        .await
-    }
-
-    async fn answer(self, request: axum::extract::Request) -> Response<Body> {
-        let (head, body) = request.into_parts();
-        let path = head.uri.path().to_owned();
-        let cookies = head
-            .headers
-            .get("cookie")
-            .map(|value| value.to_str().unwrap().to_owned())
-            .unwrap_or_default();
-        let body = axum::body::to_bytes(body, usize::MAX)
-            .await
-            .unwrap_or_default();
-        self.hits.lock().push(Hit {
-            method: head.method.to_string(),
-            path: path.clone(),
-            cookies,
-            body,
-        });
-        while path.starts_with("/wait") && !self.routes.lock().contains_key(&path) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        let recorded = (
-            200,
-            vec![("content-type", "text/html".into())],
-            "<h1>Recorded</h1>".into(),
-        );
-        let (status, headers, body) = self.routes.lock().get(&path).cloned().unwrap_or(recorded);
-        let mut response = Response::new(Body::from(body));
-        *response.status_mut() = StatusCode::from_u16(status).unwrap();
-        let headers = headers
-            .into_iter()
-            .chain([("cache-control", "no-store".into())]);
-        response.headers_mut().extend(headers.map(|(name, value)| {
-            (
-                HeaderName::from_static(name),
-                HeaderValue::try_from(value).unwrap(),
-            )
-        }));
-        response
-    }
+/// A site at 127.0.0.`last_byte` that answers every path.
+pub async fn start_site(last_byte: u8) -> Site {
+    let options = SiteOptions {
+        prelude: PRELUDE,
+        fallback: |_| Route::html("<h1>Recorded</h1>").uncached(),
+    };
+    Site::start_with(&format!("127.0.0.{last_byte}"), options).await
 }
 
 pub struct Rig {
     pub broker: Arc<Broker>,
-    pub site: Website,
+    pub site: Site,
     /// Another site that the policy allows.
-    pub partner: Website,
+    pub partner: Site,
     pub host: Option<Host>,
     config: Config,
     address: String,
@@ -186,7 +45,7 @@ impl Rig {
         let home = tempfile::tempdir().unwrap();
         let (broker, address) = Broker::start(&home.path().join("identity"));
         let config = Config::parse(&format!("[host]\n{config}")).unwrap();
-        let (site, partner) = (Website::start(1).await, Website::start(2).await);
+        let (site, partner) = (start_site(1).await, start_site(2).await);
         let mut rig = Self {
             broker,
             site,
@@ -312,20 +171,13 @@ impl Remote {
     /// The ref on the snapshot's first line that holds `text`. A navigation waits only a short time
     /// for frames.
     pub async fn find(&self, text: &str) -> String {
-        let deadline = tokio::time::Instant::now() + Duration::from_secs(40);
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
         loop {
             let Observation {
                 snapshot, warnings, ..
             } = self.observe().await.unwrap();
-            if let Some(line) = snapshot.lines().find(|line| line.contains(text)) {
-                return line
-                    .split("[ref=")
-                    .nth(1)
-                    .unwrap()
-                    .split(']')
-                    .next()
-                    .unwrap()
-                    .into();
+            if let Some(found) = ref_near(&snapshot, text) {
+                return found;
             }
             let loading = warnings.concat().contains("still loading")
                 && tokio::time::Instant::now() < deadline;
@@ -439,7 +291,7 @@ impl Remote {
                 None
             }
         };
-        eventually("the session's end", || self.events(ended).pop()).await
+        eventually("the session's end", async || self.events(ended).pop()).await
     }
 }
 

@@ -30,7 +30,7 @@ async fn repeated_dispatches_reach_the_site_once_even_across_a_restart() {
         usize::from(first == Dispatch::Dispatched)
     );
 
-    rig.site.hits.lock().clear();
+    rig.site.take_hits();
     let pay = session.prepare_click("Pay").await;
     for receipt in
         futures_util::future::join_all((0..20).map(|_| session.execute(&pay)).collect::<Vec<_>>())
@@ -162,7 +162,7 @@ async fn a_takeover_stops_a_hung_action_at_once_and_only_the_person_drives() {
         .call(call::Kind::Screencast(ScreencastCall {}))
         .await
         .unwrap();
-    eventually("a frame", || {
+    eventually("a frame", async || {
         (rig.broker.state.lock().frames > 0).then_some(())
     })
     .await;
@@ -185,14 +185,14 @@ async fn a_session_and_its_running_download_outlast_a_cut_link() {
     drop(session.execute(&download));
     rig.site.hit("/wait/report").await;
     rig.broker.go_away();
-    rig.site.route(
+    rig.site.respond(
         "/wait/report",
         200,
         &[("content-disposition", "attachment; filename=\"../.a.csv\"")],
         "1,2",
     );
     rig.broker.state.lock().away = false;
-    eventually("a new link", || rig.broker.is_linked().then_some(())).await;
+    eventually("a new link", async || rig.broker.is_linked().then_some(())).await;
 
     assert_eq!(
         rig.broker.state.lock().hellos[1].sessions,
@@ -217,8 +217,7 @@ async fn a_session_and_its_running_download_outlast_a_cut_link() {
     );
     assert_eq!(
         rig.site
-            .hits
-            .lock()
+            .hits()
             .iter()
             .filter(|hit| hit.path == "/wait/report")
             .count(),
@@ -229,7 +228,7 @@ async fn a_session_and_its_running_download_outlast_a_cut_link() {
 #[tokio::test]
 async fn a_host_ends_the_sessions_that_its_broker_has_forgotten_or_cannot_be_asked_about() {
     let rig = Rig::start("").await;
-    let gone = || processes_using(&rig.state_dir()).is_empty().then_some(());
+    let gone = async || processes_using(&rig.state_dir()).is_empty().then_some(());
     let forgotten = rig.try_open(rig.policy()).await.unwrap();
     rig.broker.go_away();
     {
@@ -238,7 +237,7 @@ async fn a_host_ends_the_sessions_that_its_broker_has_forgotten_or_cannot_be_ask
             (false, true, Some(Duration::from_millis(200)));
     }
     forgotten.end_cause().await;
-    assert!(gone().is_some());
+    assert!(gone().await.is_some());
 
     rig.try_open(rig.policy()).await.unwrap();
     rig.broker.go_away();
@@ -350,7 +349,7 @@ async fn a_warm_spare_serves_one_session_and_is_replaced() {
             .len(),
         1
     );
-    assert_eq!(rig.site.hit("/page").await.cookies, "");
+    assert_eq!(rig.site.hit("/page").await.cookies(), "");
     rig.stop().await;
     assert_eq!(processes_using(&rig.state_dir()), [0; 0]);
 }
@@ -358,7 +357,7 @@ async fn a_warm_spare_serves_one_session_and_is_replaced() {
 #[tokio::test]
 async fn files_pass_whole_and_a_swapped_or_oversized_one_does_not() {
     let rig = Rig::start("").await;
-    rig.site.route(
+    rig.site.respond(
         "/big",
         200,
         &[("content-disposition", "attachment")],
@@ -478,7 +477,7 @@ async fn a_secret_is_typed_only_at_its_origin_and_for_a_profile_that_may_use_it(
         .await
         .observation
         .unwrap();
-    let typed = || Some(rig.site.hits.lock().last()?.body.clone()).filter(|body| body.len() == 6);
+    let typed = async || Some(rig.site.hits().last()?.body.clone()).filter(|body| body.len() == 6);
     let code = String::from_utf8(eventually("the current code", typed).await.into()).unwrap();
     assert!(
         code.parse::<u32>().is_ok() && !seen.snapshot.contains(&code),

@@ -125,9 +125,9 @@ async fn a_write_on_an_http2_connection_that_falls_silent_is_not_sent_on_another
 #[tokio::test]
 async fn an_outcome_gives_the_status_of_each_write() {
     let rig = Rig::start("").await;
-    rig.site.route("/did/pay", 402, &[], "");
+    rig.site.respond("/did/pay", 402, &[], "");
     rig.site
-        .route("/did/form", 303, &[("location", "/thanks")], "");
+        .respond("/did/form", 303, &[("location", "/thanks")], "");
     let html = "<button onclick=\"did('pay'); did('note'); navigator.sendBeacon('/did/beacon')\">Pay</button>
         <form method=post action=/did/form?card=4242><button>Order</button></form>";
     let session = rig.open(rig.policy(), html).await;
@@ -169,7 +169,7 @@ async fn a_write_that_its_page_gives_up_or_that_outlasts_its_action_is_unknown()
 
     let leaving = async {
         rig.site.hit("/wait/2/pay").await;
-        rig.site.route("/wait/go", 200, &[], "");
+        rig.site.respond("/wait/go", 200, &[], "");
     };
     let (left, ()) = tokio::join!(session.click("Leave"), leaving);
     assert_unanswered(left, "left");

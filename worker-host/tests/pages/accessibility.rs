@@ -135,7 +135,7 @@ async fn roles_and_names_agree_on_the_rust_documentation() {
     .unwrap();
     let folder = Path::new(sysroot.trim()).join("share/doc/rust/html");
     let (mut total, mut differing) = (0, 0);
-    *rig.site.files.lock() = Some(folder.clone());
+    rig.site.serve_folder(folder.clone());
     for page in DOCUMENTATION {
         assert!(
             folder.join(page).exists(),

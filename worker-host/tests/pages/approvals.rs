@@ -75,7 +75,7 @@ async fn nobody_is_asked_about_a_click_until_it_can_be_made() {
     )
     .await;
 
-    let rig = rig.impatient();
+    let rig = rig.with_short_element_wait();
     let covered = format!("{PAY}<div style='position:fixed;inset:0'>Cookies</div>");
     for (html, words) in [
         (disabled, "is disabled"),

@@ -148,7 +148,7 @@ async fn a_click_reaches_into_frames_of_every_kind() {
 
 #[tokio::test]
 async fn a_click_that_cannot_land_says_why_and_sends_nothing() {
-    let rig = Rig::new().await.impatient();
+    let rig = Rig::new().await.with_short_element_wait();
     let frame = rig.page("/inner", GO);
     let banner =
         "<div onclick=did('banner') style='position:fixed;inset:0;background:#0008'>Cookies</div>";

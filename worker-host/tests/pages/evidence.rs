@@ -438,7 +438,7 @@ async fn having_changed_before_excuses_an_advert_and_never_a_total_or_a_recipien
         rig.open(&format!("{page}<script>{script}</script>")).await;
         rig.cue().await;
         let shown = async { while !rig.snapshot().await.contains("Pay") {} };
-        patiently(shown).await.unwrap();
+        in_time(shown).await.unwrap();
         let prepared = rig.prepare(click(&rig.find("\"Pay\"").await)).await.unwrap();
         rig.cue().await;
         match refusal {

@@ -80,7 +80,7 @@ async fn a_file_reaches_an_input_however_it_is_dressed() {
 
 #[tokio::test]
 async fn an_upload_that_cannot_work_says_why() {
-    let rig = Rig::new().await.impatient();
+    let rig = Rig::new().await.with_short_element_wait();
     rig.open(&format!(
         "{SEND}<input type=file aria-label=One onchange=send(this)><input type=file aria-label=Off disabled>\
          <button>Idle</button><a href=/did/left>Leave</a><form method=post action=/did/paid><button>Pay</button></form>"
@@ -261,7 +261,7 @@ async fn a_download_that_began_earlier_is_neither_an_actions_file_nor_its_failur
     ))
     .await;
     rig.cue().await;
-    patiently(arrived()).await.unwrap();
+    in_time(arrived()).await.unwrap();
     let idle = Kind::Download(v1::Download {
         r#ref: rig.find("Idle").await,
     });

@@ -217,7 +217,7 @@ async fn a_picked_value_arrives_as_one_trusted_change() {
 
 #[tokio::test]
 async fn text_that_a_field_does_not_take_is_a_failure() {
-    let rig = Rig::new().await.impatient();
+    let rig = Rig::new().await.with_short_element_wait();
     let cases = [
         ("disabled", "x", "is disabled"),
         ("readonly", "x", "is read-only"),
@@ -398,7 +398,7 @@ async fn an_option_is_chosen_by_label_or_value_in_any_list() {
         rig.expect(&html, sent).await;
     })
     .await;
-    let rig = rig.impatient();
+    let rig = rig.with_short_element_wait();
     let refused: [(String, &[&str], &str); 6] = [
         (
             list(""),

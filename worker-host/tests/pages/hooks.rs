@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, watch};
 
-use super::rig::{assert_fails, budget, patiently};
+use super::rig::{assert_fails, budget, in_time};
 
 /// What the browser does about one command in one session. It carries out all others.
 #[derive(Clone, Copy)]
@@ -176,7 +176,7 @@ async fn a_later_frame_or_worker_whose_hook_fails_stays_paused_and_bars_its_tab_
                 tokio::task::yield_now().await;
             }
         };
-        patiently(barred).await.expect("the tab stayed in use");
+        in_time(barred).await.expect("the tab stayed in use");
         assert_fails(use_tab(&driver).await, Reason::DriverIncompatible, kind);
         assert!(!browser.was_asked("later", "Runtime.runIfWaitingForDebugger"));
 

@@ -307,7 +307,7 @@ async fn a_snapshot_costs_no_more_than_its_page_grows() {
     }
     let cost = async |rig: &Rig, count: u32| {
         // After a change, so that nothing can be used again.
-        rig.run(click(&first_ref(&rig.snapshot().await)))
+        rig.run(click(&testkit::first_ref(&rig.snapshot().await).unwrap()))
             .await
             .unwrap();
         let started = Instant::now();
@@ -328,15 +328,6 @@ async fn a_snapshot_costs_no_more_than_its_page_grows() {
         costs.iter().any(|(small, large)| *large < *small * 30),
         "{costs:?}"
     );
-}
-
-fn first_ref(snapshot: &str) -> String {
-    snapshot
-        .split_once("[ref=")
-        .and_then(|(_, rest)| rest.split_once(']'))
-        .unwrap()
-        .0
-        .to_owned()
 }
 
 #[tokio::test]
@@ -387,7 +378,7 @@ async fn logs_are_bounded_and_hold_no_credentials() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    patiently(arrival)
+    in_time(arrival)
         .await
         .expect("the request was never logged");
     let logs = rig.driver.logs();

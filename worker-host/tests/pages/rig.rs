@@ -3,13 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::response::Response;
 use countersign_host::cdp::{Connection, Event, Session};
 use countersign_host::driver::{Budget, Driver, Executed, Options, Prepared, Secrets};
 use countersign_host::launch::{Browser, Executable, Launch};
@@ -20,7 +16,8 @@ use countersign_proto::{Failure, time};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use secrecy::SecretString;
-use tokio::sync::{Semaphore, watch};
+use testkit::{Hit, Site, SiteOptions, ref_near};
+pub use testkit::{Route, assert_has, assert_lacks, in_time};
 
 pub const SECRET: &str = "tulip-93 &xq";
 pub const GO: &str = "<button onclick=\"event.isTrusted && did('go')\">Go</button>";
@@ -37,31 +34,16 @@ pub struct Rig {
     pub driver: Driver,
     worlds: Arc<Worlds>,
     pub browser: Browser,
-    pub site: Arc<Site>,
+    pub site: Site,
     pub folder: tempfile::TempDir,
     pub origin: String,
     /// The same server under another site's name, which Chromium renders in another process.
     pub partner: String,
+    _partner_site: Site,
 }
 
 /// By origin, the newest world of the driver's script.
 type Worlds = Mutex<HashMap<String, (Session, i64)>>;
-
-pub struct Site {
-    routes: Mutex<HashMap<String, Route>>,
-    reports: watch::Sender<Vec<String>>,
-    cues: Semaphore,
-    cued: Semaphore,
-    pub files: Mutex<Option<PathBuf>>,
-}
-
-#[derive(Clone, Default)]
-pub struct Route {
-    pub body: Vec<u8>,
-    pub status: Option<u16>,
-    pub headers: Vec<(&'static str, String)>,
-    pub delay: Duration,
-}
 
 /// The secret "login", for 127.0.0.1 only.
 struct OneSecret;
@@ -85,27 +67,16 @@ impl Rig {
     }
 
     pub async fn with(executable: Executable) -> Self {
-        let site = Arc::new(Site {
-            routes: Mutex::default(),
-            reports: watch::Sender::default(),
-            cues: Semaphore::new(0),
-            cued: Semaphore::new(0),
-            files: Mutex::default(),
-        });
-        let mut origins = Vec::new();
-        for address in ["127.0.0.1:0", "127.0.0.2:0"] {
-            let listener = tokio::net::TcpListener::bind(address).await.unwrap();
-            origins.push(format!("http://{}", listener.local_addr().unwrap()));
-            tokio::spawn(
-                axum::serve(
-                    listener,
-                    axum::Router::new()
-                        .fallback(answer)
-                        .with_state(site.clone()),
-                )
-                .into_future(),
-            );
-        }
+        let options = SiteOptions {
+            prelude: PRELUDE,
+            fallback: |path| match path.starts_with("/did/") {
+                true => Route::html("<h1>Recorded</h1>").uncached(),
+                false => Route::not_found().or_html().uncached(),
+            },
+        };
+        let site = Site::start_with("127.0.0.1", options).await;
+        let partner_site = site.alias("127.0.0.2").await;
+
         let folder = tempfile::tempdir().unwrap();
         let (browser, stream) = Browser::launch(&Launch::new(executable, folder.path()))
             .await
@@ -127,10 +98,11 @@ impl Rig {
             driver,
             worlds,
             browser,
-            site,
             folder,
-            partner: origins.remove(1),
-            origin: origins.remove(0),
+            origin: site.origin.clone(),
+            partner: partner_site.origin.clone(),
+            site,
+            _partner_site: partner_site,
         }
     }
 
@@ -147,7 +119,7 @@ impl Rig {
     }
 
     /// For tests of elements that never become usable.
-    pub fn impatient(self) -> Self {
+    pub fn with_short_element_wait(self) -> Self {
         self.set_limits(v1::SessionLimits {
             element_wait: Some(time::to_wire(Duration::from_millis(500))),
             ..Default::default()
@@ -156,7 +128,7 @@ impl Rig {
     }
 
     pub fn route(&self, path: &str, route: Route) {
-        self.site.routes.lock().insert(path.into(), route);
+        self.site.route(path, route.or_html());
     }
 
     pub fn slow(&self, path: &str, body: &str, milliseconds: u64) {
@@ -172,14 +144,14 @@ impl Rig {
 
     /// Serves a page, and gives its URL on the partner site.
     pub fn page(&self, path: &str, html: &str) -> String {
-        self.slow(path, &format!("{PRELUDE}{html}"), 0);
+        self.site.page(path, html);
         format!("{}{path}", self.partner)
     }
 
     /// Navigates to a page, and forgets earlier reports.
     pub async fn visit(&self, html: &str) {
         self.page("/page", html);
-        self.site.reports.send_replace(Vec::new());
+        self.site.take_hits();
         self.act(navigate(&format!("{}/page", self.origin)))
             .await
             .unwrap();
@@ -197,7 +169,7 @@ impl Rig {
                 }
             }
         };
-        patiently(loaded).await.expect("the page never loaded")
+        in_time(loaded).await.expect("the page never loaded")
     }
 
     pub async fn observe(&self, view: View) -> Observation {
@@ -241,12 +213,8 @@ impl Rig {
             ..Default::default()
         };
         let found = self.look(options).await.unwrap().snapshot;
-        let reference = found
-            .lines()
-            .filter(|line| line.contains(text))
-            .find_map(|line| line.split_once("[ref=")?.1.split_once(']'));
-        match reference {
-            Some((reference, _)) => reference.to_owned(),
+        match ref_near(&found, text) {
+            Some(reference) => reference,
             None => panic!("no ref for {text} in\n{}", self.snapshot().await),
         }
     }
@@ -303,29 +271,15 @@ impl Rig {
 
     /// Runs the page's `onCue` handler and waits until it has run.
     pub async fn cue(&self) {
-        self.site.cues.add_permits(1);
-        patiently(self.site.cued.acquire())
-            .await
-            .expect("the page never took its cue")
-            .unwrap()
-            .forget();
+        self.site.cue().await;
     }
 
     /// Asserts all that the site has heard since the last call. An action has settled by the time
     /// it returns, so a report that should not come would already be here.
     pub async fn expect(&self, case: &str, reports: &[&str]) {
-        patiently(
-            self.site
-                .reports
-                .subscribe()
-                .wait_for(|heard| heard.len() >= reports.len()),
-        )
-        .await;
-        assert_eq!(
-            self.site.reports.send_replace(Vec::new()),
-            reports,
-            "{case}"
-        );
+        let enough = |hits: &[Hit]| reported(hits).len() >= reports.len();
+        self.site.wait_for_hits(enough).await;
+        assert_eq!(reported(&self.site.take_hits()), reports, "{case}");
     }
 }
 
@@ -348,10 +302,10 @@ pub async fn each<C: Debug + Clone>(cases: impl IntoIterator<Item = C>, check: i
     );
 }
 
-pub async fn patiently<T>(work: impl Future<Output = T>) -> Option<T> {
-    tokio::time::timeout(Duration::from_secs(20), work)
-        .await
-        .ok()
+/// What pages have passed to `did`, in order.
+fn reported(hits: &[Hit]) -> Vec<String> {
+    let report = |hit: &Hit| Some(hit.decoded_path().strip_prefix("/did/")?.to_owned());
+    hits.iter().filter_map(report).collect()
 }
 
 fn note_world(worlds: &Weak<Worlds>, event: &Event<'_>) -> Option<()> {
@@ -364,73 +318,6 @@ fn note_world(worlds: &Weak<Worlds>, event: &Event<'_>) -> Option<()> {
         .lock()
         .insert(context["origin"].as_str()?.to_owned(), world);
     Some(())
-}
-
-async fn answer(State(site): State<Arc<Site>>, request: Request) -> Response {
-    let path = percent_encoding::percent_decode_str(request.uri().path())
-        .decode_utf8_lossy()
-        .into_owned();
-    let mut route = site.routes.lock().get(&path).cloned();
-    if let Some(report) = path.strip_prefix("/did/") {
-        site.reports
-            .send_modify(|reports| reports.push(report.to_owned()));
-        route.get_or_insert(Route {
-            body: "<h1>Recorded</h1>".into(),
-            ..Default::default()
-        });
-    } else if path == "/cue" {
-        site.cues.acquire().await.unwrap().forget();
-        let headers = vec![("content-type", "text/event-stream".into())];
-        route = Some(Route {
-            body: "data: now\n\n".into(),
-            headers,
-            ..Default::default()
-        });
-    } else if path == "/cued" {
-        site.cued.add_permits(1);
-    } else if let Some(body) = site
-        .files
-        .lock()
-        .as_ref()
-        .and_then(|folder| std::fs::read(folder.join(&path[1..])).ok())
-    {
-        let headers = vec![
-            (
-                "content-type",
-                mime_guess::from_path(&path)
-                    .first_or_octet_stream()
-                    .to_string(),
-            ),
-            // Pages that others wrote must not call their makers.
-            (
-                "content-security-policy",
-                "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:".into(),
-            ),
-        ];
-        route = Some(Route {
-            body,
-            headers,
-            ..Default::default()
-        });
-    }
-    let route = route.unwrap_or(Route {
-        status: Some(404),
-        body: "Not found".into(),
-        ..Default::default()
-    });
-    tokio::time::sleep(route.delay).await;
-    let mut response = Response::builder()
-        .status(route.status.unwrap_or(200))
-        .body(Body::from(route.body))
-        .unwrap();
-    let defaults = [
-        ("content-type", "text/html; charset=utf-8".into()),
-        ("cache-control", "no-store".into()),
-    ];
-    for (name, value) in defaults.into_iter().chain(route.headers) {
-        response.headers_mut().insert(name, value.parse().unwrap());
-    }
-    response
 }
 
 pub fn navigate(url: &str) -> Kind {
@@ -471,16 +358,6 @@ pub fn answer_dialog(accept: bool, text: Option<&str>) -> Kind {
         accept,
         prompt_text: text.map(Into::into),
     })
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text}");
-}
-
-#[track_caller]
-pub fn assert_lacks(text: &str, part: &str) {
-    assert!(!text.contains(part), "{part:?} is in:\n{text}");
 }
 
 #[track_caller]

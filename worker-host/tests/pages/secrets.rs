@@ -169,7 +169,7 @@ async fn the_picture_for_an_approver_voids_no_approval() {
 
 #[tokio::test]
 async fn errors_and_dialogs_quote_no_secret() {
-    let rig = Rig::new().await.impatient();
+    let rig = Rig::new().await.with_short_element_wait();
     let field = |handler: &str| {
         format!(
             "<input type=password aria-label=Word oninput=\"{handler}\"><p>Note</p><button>Pay</button>"

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, eventually};
+use crate::harness::{TIMEOUT, eventually};
 
 /// Background tabs are throttled, popups blocked and pages cached, as in any desktop browser.
 const FLAGS: &[&str] = &[
@@ -194,7 +194,7 @@ impl Tab {
     /// Waits until an expression is true. The document may be replaced meanwhile.
     pub async fn until(&self, expression: &str) {
         let holds = async || (self.try_eval(expression).await == Ok(true.into())).then_some(());
-        if timeout(PATIENCE * 9 / 10, eventually(expression, holds))
+        if timeout(TIMEOUT * 9 / 10, eventually(expression, holds))
             .await
             .is_err()
         {
@@ -224,11 +224,7 @@ impl Tab {
         let expression = format!("(async () => ({expression}))()");
         let order =
             json!({ "expression": expression, "awaitPromise": true, "returnByValue": true });
-        let reply = timeout(
-            PATIENCE,
-            self.0.call_raw::<Value>("Runtime.evaluate", order),
-        )
-        .await;
+        let reply = timeout(TIMEOUT, self.0.call_raw::<Value>("Runtime.evaluate", order)).await;
         let mut reply = reply
             .expect("the page hangs")
             .map_err(|error| error.to_string())?;
@@ -252,7 +248,7 @@ impl Drop for Process {
 }
 
 async fn call(session: &Session, method: &'static str, parameters: Value) -> Value {
-    timeout(PATIENCE, session.call_raw(method, parameters))
+    timeout(TIMEOUT, session.call_raw(method, parameters))
         .await
         .expect(method)
         .expect(method)

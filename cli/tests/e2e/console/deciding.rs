@@ -4,7 +4,7 @@ use countersign_client::{Reason, Status, action};
 use serde_json::json;
 
 use super::{Person, ask_to_click};
-use crate::harness::{CHECKOUT, Deployment, PATIENCE, Site, eventually};
+use crate::harness::{CHECKOUT, Deployment, Site, TIMEOUT, eventually};
 
 #[tokio::test]
 async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
@@ -36,7 +36,7 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
     let denied = session
         .agent()
         .execute(&first.action_id)
-        .wait_for_approval(PATIENCE)
+        .wait_for_approval(TIMEOUT)
         .await
         .unwrap();
     let failure = denied.failure().unwrap();
@@ -53,7 +53,7 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
     let paid = session
         .agent()
         .execute(&second.action_id)
-        .wait_for_approval(PATIENCE)
+        .wait_for_approval(TIMEOUT)
         .await
         .unwrap();
     assert_eq!(paid.status(), Status::Succeeded);
@@ -192,7 +192,7 @@ async fn a_click_meant_for_one_card_never_approves_another() {
     let _ = session
         .agent()
         .execute(&wipe.action_id)
-        .wait_for_approval(PATIENCE)
+        .wait_for_approval(TIMEOUT)
         .await
         .unwrap();
     world.site.expect(&["wipe"]).await;
@@ -216,7 +216,7 @@ async fn a_grant_for_the_session_covers_the_next_click_and_a_held_request_shows_
     let _ = session
         .agent()
         .execute(&like.action_id)
-        .wait_for_approval(PATIENCE)
+        .wait_for_approval(TIMEOUT)
         .await
         .unwrap();
     let again = session

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::time::timeout;
 
 use super::{Person, ask_to_click};
-use crate::harness::{Deployment, PATIENCE, Site, eventually};
+use crate::harness::{Deployment, Site, TIMEOUT, eventually};
 
 /// Green, and with a password field that only scrolling brings under the middle of the screen.
 const SIGN_IN: &str = "<body style='margin:0;background:#0f0;height:300vh'>\
@@ -29,7 +29,7 @@ async fn controller_is(session: &Session, wanted: Controller) {
 async fn line_with(output: impl AsyncRead + Unpin, wanted: &str) -> String {
     let mut lines = BufReader::new(output).lines();
     loop {
-        let line = timeout(PATIENCE, lines.next_line())
+        let line = timeout(TIMEOUT, lines.next_line())
             .await
             .unwrap()
             .unwrap()
@@ -374,7 +374,7 @@ async fn login_keeps_what_a_person_did_in_the_live_view_and_calls_nobody_else() 
     person.sees("/session").await;
     person.press("Hand back").await;
     assert!(
-        timeout(PATIENCE, login.wait())
+        timeout(TIMEOUT, login.wait())
             .await
             .unwrap()
             .unwrap()

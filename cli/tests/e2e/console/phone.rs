@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Person, ask_to_click};
-use crate::harness::{Deployment, PATIENCE};
+use crate::harness::{Deployment, TIMEOUT};
 
 const WIDTH: u32 = 360;
 
@@ -66,7 +66,7 @@ async fn every_view_fits_whatever_a_page_says_and_a_finger_can_approve_and_drive
     let _ = session
         .agent()
         .execute(&pay.action_id)
-        .wait_for_approval(PATIENCE)
+        .wait_for_approval(TIMEOUT)
         .await
         .unwrap();
     session.request_help(&long).await.unwrap();

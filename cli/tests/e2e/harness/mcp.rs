@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// The TypeScript SDK ends the connection at a longer message.
 const MESSAGE_BYTES: usize = 10 << 20;
@@ -164,7 +164,7 @@ impl Mcp {
     pub async fn hang_up(mut self) {
         drop(self.input);
         assert!(
-            timeout(PATIENCE, self.child.wait())
+            timeout(TIMEOUT, self.child.wait())
                 .await
                 .expect("the server did not end")
                 .unwrap()
@@ -202,7 +202,7 @@ impl Mcp {
     }
 
     async fn receive(&mut self) {
-        let line = timeout(PATIENCE, self.output.next_line()).await;
+        let line = timeout(TIMEOUT, self.output.next_line()).await;
         let line = line
             .expect("the call hung")
             .unwrap()

@@ -6,14 +6,13 @@ mod mcp;
 mod orders;
 mod process;
 mod relay;
-mod site;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use countersign_client::{Admin, Agent, Approver, Connection, Credentials, Home, Session, action};
 use serde_json::Value;
 use tempfile::TempDir;
+pub use testkit::{Site, TIMEOUT, eventually};
 
 pub use self::lone_broker::LoneBroker;
 pub use self::mcp::{Mcp, Reply};
@@ -23,10 +22,6 @@ pub use self::process::{
     status_field,
 };
 pub use self::relay::Relay;
-pub use self::site::Site;
-
-/// How long anything may take on a loaded machine before a test gives up.
-pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A page whose "Pay" button posts `paid` to the site.
 pub const CHECKOUT: &str = "<h1>Checkout</h1><form method=post action=/record/paid><p id=total>Total: $10</p>\
@@ -188,21 +183,6 @@ impl Deployment {
 
     pub async fn mcp(&self, wait_approval: &str) -> Mcp {
         Mcp::start(self.command(&["mcp", "--wait-approval", wait_approval])).await
-    }
-}
-
-/// Polls until `check` gives something.
-pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = check().await {
-            return found;
-        }
-        assert!(
-            tokio::time::Instant::now() < deadline,
-            "gave up waiting until {what}"
-        );
-        tokio::time::sleep(Duration::from_millis(25)).await;
     }
 }
 

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{PATIENCE, Site, eventually};
+use super::{Site, TIMEOUT, eventually};
 
 pub struct Orders {
     site: Site,
@@ -192,7 +192,7 @@ impl Orders {
                 }
                 Err(failure) => {
                     assert!(
-                        progress.elapsed() < PATIENCE,
+                        progress.elapsed() < TIMEOUT,
                         "no order could be placed: {failure}"
                     );
                     if let Some(session) = session.take() {

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// The binary under test: the one that Cargo has built, unless `COUNTERSIGN_PROGRAM` names another.
 pub fn program() -> PathBuf {
@@ -59,7 +59,7 @@ pub async fn run(mut command: Command, input: &str) -> Ran {
         .unwrap()
         .write_all(input.as_bytes())
         .await;
-    let output = timeout(PATIENCE, child.wait_with_output())
+    let output = timeout(TIMEOUT, child.wait_with_output())
         .await
         .expect("the command hung")
         .unwrap();
@@ -130,7 +130,7 @@ impl Service {
             log,
         };
         let mut line = String::new();
-        timeout(PATIENCE, stdout.read_line(&mut line))
+        timeout(TIMEOUT, stdout.read_line(&mut line))
             .await
             .expect("the service never became ready")
             .unwrap();
@@ -161,7 +161,7 @@ impl Service {
     pub async fn stop(&mut self) {
         self.signal(Signal::TERM);
         assert!(
-            timeout(PATIENCE, self.child.wait())
+            timeout(TIMEOUT, self.child.wait())
                 .await
                 .expect("the service did not stop")
                 .unwrap()

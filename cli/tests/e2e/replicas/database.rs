@@ -3,9 +3,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use testkit::{Postgres, TestCa};
 
-use super::postgres::Postgres;
 use crate::harness::{LoneBroker, Service};
 
 /// Runs `statement` for each of the ledger's tables, whose name stands for `%I`.
@@ -165,19 +164,9 @@ async fn an_emptied_or_dropped_schema_is_never_taken_for_a_new_ledger() {
 
 #[tokio::test]
 async fn the_systems_roots_and_a_client_certificate_are_used() {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let issue = |name: &str| {
-        let key = KeyPair::generate().unwrap();
-        let mut subject = CertificateParams::new([name.to_owned()]).unwrap();
-        subject.distinguished_name.push(DnType::CommonName, name);
-        let certificate = subject.signed_by(&key, &authority).unwrap();
-        (certificate.pem(), key.serialize_pem())
-    };
-
+    let authority = TestCa::new("database authority");
     let database = Postgres::start_with(|data| {
-        let (certificate, key) = issue("127.0.0.1");
+        let (certificate, key) = authority.issue("127.0.0.1");
         for (name, content) in [
             ("server.crt", certificate.as_str()),
             ("server.key", &key),
@@ -195,7 +184,7 @@ async fn the_systems_roots_and_a_client_certificate_are_used() {
         std::fs::write(broker.path(name), content).unwrap();
         broker.path(name).display().to_string()
     };
-    let (certificate, key) = issue("countersign");
+    let (certificate, key) = authority.issue("countersign");
     broker.configure(&format!(
         "[broker]\nledger = \"{}?sslrootcert=system&sslcert={}&sslkey={}\"",
         database.url(),

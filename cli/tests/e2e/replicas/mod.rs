@@ -1,14 +1,13 @@
 //! Three broker processes on a real PostgreSQL, with a real host and browser.
 
 mod database;
-mod postgres;
 
 use std::time::{Duration, Instant};
 
 use countersign_client::{Agent, Approver, Status, action};
 use rustix::process::Signal;
+use testkit::{Postgres, unused_port};
 
-use self::postgres::{Postgres, unused_port};
 use crate::harness::{CHECKOUT, Deployment, Orders, Service, eventually, size};
 
 struct Replicas {

@@ -7,15 +7,13 @@
 
 use std::path::Path;
 
-use countersign_broker::migrate;
 use countersign_proto::identity::Role;
 use countersign_proto::v1::browser_service_client::BrowserServiceClient;
 use countersign_proto::v1::*;
 
-use crate::postgres::Postgres;
 use crate::rig::{Agent, RAN, Rig, canceled, fate, refusal};
 
-const SETTINGS: &str = r#"
+pub const SETTINGS: &str = r#"
 [limits]
 session = "3600 days"
 prepared = "3600 days"
@@ -35,7 +33,7 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn format_1() -> Rig {
+pub fn stopped_broker() -> Rig {
     let rig = Rig::stopped(SETTINGS);
     copy(
         &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"),
@@ -44,22 +42,7 @@ fn format_1() -> Rig {
     rig
 }
 
-#[tokio::test]
-async fn the_first_format_opens_whole() {
-    holds_everything(format_1()).await;
-}
-
-#[tokio::test]
-async fn the_first_format_moves_to_postgresql_whole() {
-    let (rig, database) = (format_1(), Postgres::start());
-    migrate(&rig.state_dir(), &database.url().parse().unwrap())
-        .await
-        .unwrap();
-    rig.configure(&format!("{SETTINGS}[broker]\n{}", database.config()));
-    holds_everything(rig).await;
-}
-
-async fn holds_everything(mut rig: Rig) {
+pub async fn holds_everything(mut rig: Rig) {
     let host: serde_json::Value =
         serde_json::from_slice(&std::fs::read(rig.state_dir().join("host.json")).unwrap()).unwrap();
     let [journal_id, session_id, proof, file] =
@@ -119,7 +102,7 @@ async fn holds_everything(mut rig: Rig) {
     assert_eq!(rig.host.ran().len(), 1);
 
     assert_eq!(
-        crate::files::download(rig.channel(Role::Agent).await, file)
+        crate::rig::download(rig.channel(Role::Agent).await, file)
             .await
             .unwrap(),
         b"hello"

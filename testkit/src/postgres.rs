@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
+use crate::TIMEOUT;
+
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
@@ -105,7 +107,7 @@ impl Postgres {
                 .spawn()
                 .unwrap(),
         );
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + TIMEOUT;
         while !std::fs::read_to_string(&log)
             .unwrap()
             .contains("ready to accept connections")
@@ -137,7 +139,7 @@ impl Postgres {
         let process = command.arg("--quiet").arg(file).spawn().unwrap();
         let pooler = Pooler { port, process };
 
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + TIMEOUT;
         while std::net::TcpStream::connect(("127.0.0.1", port)).is_err() {
             assert!(Instant::now() < deadline, "PgBouncer did not start");
             std::thread::sleep(Duration::from_millis(20));

@@ -6,12 +6,11 @@ use countersign_broker::ledger::{Change, Ledger, PostgresLedger, Tenure};
 use countersign_broker::{Broker, mark_restored, migrate};
 use countersign_proto::identity::Role;
 use countersign_proto::v1::*;
+use testkit::Postgres;
 use tonic_health::pb::health_check_response::ServingStatus;
 
-use crate::postgres::Postgres;
 use crate::replicas::Replicas;
-use crate::rig::{RAN, Rig, fate, refusal, until};
-use crate::storage::await_health;
+use crate::rig::{RAN, Rig, await_health, fate, refusal, until};
 
 async fn connect(database: &Postgres) -> PostgresLedger {
     PostgresLedger::connect(&database.url().parse().unwrap())
@@ -301,7 +300,7 @@ async fn an_outage_deletes_only_the_files_that_have_expired() {
     let settings = format!("[broker]\n{}", database.config());
     let mut rig = Rig::new(&settings).await;
     let upload = async |rig: &Rig| {
-        let stored = crate::files::upload(rig.channel(Role::Agent).await, 5, "hello").await;
+        let stored = crate::rig::upload(rig.channel(Role::Agent).await, 5, "hello").await;
         rig.state_dir()
             .join("artifacts")
             .join(stored.unwrap().artifact_id)

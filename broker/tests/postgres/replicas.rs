@@ -1,4 +1,4 @@
-//! Three replicas on one PostgreSQL database. `cli/tests/e2e/replicas.rs` kills and freezes real
+//! Three replicas on one PostgreSQL database. `cli/tests/e2e/replicas` kills and freezes real
 //! ones.
 
 use countersign_broker::Broker;
@@ -10,9 +10,9 @@ use countersign_proto::v1::host_service_client::HostServiceClient;
 use countersign_proto::v1::*;
 use futures_util::future::join_all;
 use futures_util::{TryStreamExt, stream};
+use testkit::Postgres;
 use tonic::transport::Channel;
 
-use crate::postgres::Postgres;
 use crate::rig::{Agent, RAN, Rig, approval_of, canceled, fate, refusal, until};
 
 /// The rig's own broker is replica 0, and has the host.
@@ -416,7 +416,7 @@ async fn a_file_that_a_host_stores_through_one_replica_is_read_through_another()
         .await;
     let id = stored.unwrap().into_inner().artifact.unwrap().artifact_id;
     assert_eq!(
-        crate::files::download(replicas.channel(2, Role::Agent).await, &id)
+        crate::rig::download(replicas.channel(2, Role::Agent).await, &id)
             .await
             .unwrap(),
         b"hello"

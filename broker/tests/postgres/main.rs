@@ -1,0 +1,17 @@
+//! The broker's tests that need a PostgreSQL server, on the rig of those that need none.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[allow(dead_code)]
+#[path = "../broker/fake_host.rs"]
+mod fake_host;
+#[path = "../broker/format_1.rs"]
+mod format_1;
+#[path = "../broker/ledger.rs"]
+mod ledger;
+#[allow(dead_code)]
+#[path = "../broker/rig.rs"]
+mod rig;
+
+mod contract;
+mod replica_storage;
+mod replicas;

@@ -1,1 +1,0 @@
-../../../../broker/tests/broker/postgres.rs
