@@ -16,32 +16,6 @@ pub struct Bounds {
 }
 
 impl Kind {
-    /// The name of the action in the proto, in rules and in the audit log.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Navigate(_) => "navigate",
-            Self::Back(_) => "back",
-            Self::Forward(_) => "forward",
-            Self::Reload(_) => "reload",
-            Self::Click(_) => "click",
-            Self::Fill(_) => "fill",
-            Self::Select(_) => "select",
-            Self::Press(_) => "press",
-            Self::Scroll(_) => "scroll",
-            Self::Dialog(_) => "dialog",
-            Self::Hover(_) => "hover",
-            Self::Check(_) => "check",
-            Self::Drag(_) => "drag",
-            Self::FillForm(_) => "fill_form",
-            Self::Wait(_) => "wait",
-            Self::OpenTab(_) => "open_tab",
-            Self::SelectTab(_) => "select_tab",
-            Self::CloseTab(_) => "close_tab",
-            Self::Upload(_) => "upload",
-            Self::Download(_) => "download",
-        }
-    }
-
     /// The URL that the action asks for, if it names one.
     pub fn url(&self) -> Option<&str> {
         match self {

@@ -22,6 +22,8 @@ mod runtime;
 pub mod subject;
 pub mod text;
 pub mod time;
+#[doc(hidden)]
+pub mod verb;
 mod write;
 
 pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};

@@ -8,28 +8,7 @@ use crate::identity::check_name;
 const MOST_LABELS: usize = 32;
 
 /// Every kind of action in this version of the protocol.
-pub const ACTIONS: &[&str] = &[
-    "navigate",
-    "back",
-    "forward",
-    "reload",
-    "click",
-    "fill",
-    "select",
-    "press",
-    "scroll",
-    "dialog",
-    "hover",
-    "check",
-    "drag",
-    "fill_form",
-    "wait",
-    "open_tab",
-    "select_tab",
-    "close_tab",
-    "upload",
-    "download",
-];
+pub const ACTIONS: &[&str] = crate::verb::NAMES;
 
 /// A `labels` table of the configuration.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]

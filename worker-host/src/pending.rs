@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::session_event::Kind;
 use countersign_proto::v1::{ActionVoided, Binding, RequestHeld};
+use countersign_proto::verb::Gesture;
 use countersign_proto::{Failure, Reason};
 use parking_lot::Mutex;
 
@@ -29,6 +30,7 @@ pub(crate) struct Pending {
 pub(crate) enum Subject {
     Action {
         prepared: Prepared,
+        gesture: Gesture,
         /// What it will type, for the gate to recognise.
         typed: Vec<String>,
     },

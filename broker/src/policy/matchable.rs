@@ -1,7 +1,8 @@
 //! Refuses a rule or request pattern that nothing can match. Its author believes it to be in force.
 
-use countersign_proto::policy::{Verb, like};
+use countersign_proto::policy::like;
 use countersign_proto::text::quoted;
+use countersign_proto::verb::Verb;
 use wildmatch::WildMatch;
 
 use super::rules::Rule;
@@ -34,8 +35,12 @@ pub(super) fn check_rule(rule: &Rule) -> Result<(), String> {
         ));
     }
 
+    if rule.action == Some(Verb::FillForm) {
+        return Err("a form is judged field by field. Use `fill`, `select` or `check`.".into());
+    }
+
     let names_element = rule.role.is_some() || rule.name.is_some();
-    if names_element && rule.action.is_some_and(|verb| !has_element(verb)) {
+    if names_element && rule.action.is_some_and(|verb| !verb.has_element()) {
         return Err("its `action` is done to no element. Remove `role` and `name`.".into());
     }
     Ok(())
@@ -91,29 +96,5 @@ fn check_method(method: &str) -> Result<(), String> {
             quoted(method)
         )),
         _ => Ok(()),
-    }
-}
-
-fn has_element(verb: Verb) -> bool {
-    match verb {
-        Verb::Click
-        | Verb::Fill
-        | Verb::Select
-        | Verb::Press
-        | Verb::Scroll
-        | Verb::Hover
-        | Verb::Check
-        | Verb::Drag
-        | Verb::Upload
-        | Verb::Download => true,
-        Verb::Navigate
-        | Verb::Back
-        | Verb::Forward
-        | Verb::Reload
-        | Verb::Dialog
-        | Verb::Wait
-        | Verb::OpenTab
-        | Verb::SelectTab
-        | Verb::CloseTab => false,
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use countersign_proto::origin::OriginPattern;
-use countersign_proto::policy::{self, ActionPattern, Decision, Pattern, Question, Ruling, Verb};
+use countersign_proto::policy::{self, ActionPattern, Decision, Pattern, Question, Ruling};
 use countersign_proto::v1::{self, Binding, Effect};
+use countersign_proto::verb::Verb;
 use serde::{Deserialize, Serialize};
 
 use super::Revised;

@@ -1,12 +1,12 @@
 //! How a rule matches an action.
 
-use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 use wildmatch::WildMatch;
 
 use crate::origin::{Origin, OriginPattern};
 use crate::v1::action::Kind;
 use crate::v1::{Binding, Element, form_field};
+use crate::verb::Verb;
 
 /// What is absent matches anything.
 #[derive(Clone, Debug)]
@@ -15,31 +15,6 @@ pub struct ActionPattern {
     pub verb: Option<Verb>,
     pub role: Option<String>,
     pub name: Option<String>,
-}
-
-/// What is done to one element or page. Filling a form is a verb for each of its fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Navigate,
-    Back,
-    Forward,
-    Reload,
-    Click,
-    Fill,
-    Select,
-    Press,
-    Scroll,
-    Dialog,
-    Hover,
-    Check,
-    Drag,
-    Wait,
-    OpenTab,
-    SelectTab,
-    CloseTab,
-    Upload,
-    Download,
 }
 
 /// One thing that an action does.
@@ -69,7 +44,7 @@ impl ActionPattern {
 impl Step<'_> {
     /// Another way to do the same thing.
     pub(super) fn twin(&self) -> Option<Self> {
-        let verb = twin(self.verb)?;
+        let verb = self.verb.twin()?;
         Some(Self { verb, ..*self })
     }
 }
@@ -108,55 +83,19 @@ fn as_read(text: &str) -> String {
 
 /// Each thing that the action does, with the index of the element that it does it to.
 fn verbs(kind: &Kind) -> Vec<(Verb, usize)> {
-    let verb = match kind {
-        Kind::FillForm(form) => {
-            let verb = |field: &form_field::Kind| match field {
-                form_field::Kind::Fill(_) => Verb::Fill,
-                form_field::Kind::Select(_) => Verb::Select,
-                form_field::Kind::Check(_) => Verb::Check,
-            };
-            return form
-                .fields
-                .iter()
-                .filter_map(|field| field.kind.as_ref())
-                .map(verb)
-                .zip(0..)
-                .collect();
-        }
-        Kind::Fill(fill) if fill.submit => return vec![(Verb::Fill, 0), (Verb::Press, 0)],
-        Kind::Drag(_) => return vec![(Verb::Drag, 0), (Verb::Drag, 1)],
-        Kind::Navigate(_) => Verb::Navigate,
-        Kind::Back(_) => Verb::Back,
-        Kind::Forward(_) => Verb::Forward,
-        Kind::Reload(_) => Verb::Reload,
-        Kind::Click(_) => Verb::Click,
-        Kind::Fill(_) => Verb::Fill,
-        Kind::Select(_) => Verb::Select,
-        Kind::Press(_) => Verb::Press,
-        Kind::Scroll(_) => Verb::Scroll,
-        Kind::Dialog(_) => Verb::Dialog,
-        Kind::Hover(_) => Verb::Hover,
-        Kind::Check(_) => Verb::Check,
-        Kind::Wait(_) => Verb::Wait,
-        Kind::OpenTab(_) => Verb::OpenTab,
-        Kind::SelectTab(_) => Verb::SelectTab,
-        Kind::CloseTab(_) => Verb::CloseTab,
-        Kind::Upload(_) => Verb::Upload,
-        Kind::Download(_) => Verb::Download,
+    let of_field = |field: &form_field::Kind| match field {
+        form_field::Kind::Fill(_) => Verb::Fill,
+        form_field::Kind::Select(_) => Verb::Select,
+        form_field::Kind::Check(_) => Verb::Check,
     };
-    vec![(verb, 0)]
-}
 
-fn twin(verb: Verb) -> Option<Verb> {
-    match verb {
-        Verb::Press | Verb::Check | Verb::Select | Verb::Drag | Verb::Upload | Verb::Download => {
-            Some(Verb::Click)
+    match kind {
+        Kind::FillForm(form) => {
+            let fields = form.fields.iter().filter_map(|field| field.kind.as_ref());
+            fields.map(of_field).zip(0..).collect()
         }
-        Verb::OpenTab => Some(Verb::Navigate),
-        Verb::Click => Some(Verb::Check),
-        Verb::Navigate | Verb::Back | Verb::Forward | Verb::Reload | Verb::Fill | Verb::Scroll => {
-            None
-        }
-        Verb::Dialog | Verb::Hover | Verb::Wait | Verb::SelectTab | Verb::CloseTab => None,
+        Kind::Fill(fill) if fill.submit => vec![(Verb::Fill, 0), (Verb::Press, 0)],
+        Kind::Drag(_) => vec![(Verb::Drag, 0), (Verb::Drag, 1)],
+        kind => vec![(kind.verb(), 0)],
     }
 }

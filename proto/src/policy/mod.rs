@@ -12,7 +12,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::action::{ActionPattern, Verb, like};
+pub use self::action::{ActionPattern, like};
 pub use self::request::{Request, Source, changes_state};
 use crate::subject::Subject;
 use crate::v1::{BackgroundRequests, Binding, Effect, GateRules, RequestPattern};

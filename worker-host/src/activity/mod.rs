@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::Evidence;
-use countersign_proto::v1::action::Kind;
+use countersign_proto::verb::Gesture;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -67,14 +67,6 @@ pub(crate) struct Action {
     covered: usize,
     /// The frames that have loaded another document since it began.
     reloaded: HashSet<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Gesture {
-    /// The page may respond late.
-    Input,
-    /// Loading or scrolling a page, which then acts by itself.
-    Browsing,
 }
 
 /// A request's tab, method and address, without the query and the digits.
@@ -295,32 +287,5 @@ impl Action {
 
     pub(crate) fn has_reloaded(&self, frame_id: &str) -> bool {
         self.reloaded.contains(frame_id)
-    }
-}
-
-impl Gesture {
-    /// `None` for an action that causes nothing.
-    pub(crate) fn of(kind: &Kind) -> Option<Self> {
-        match kind {
-            Kind::Wait(_) | Kind::SelectTab(_) => None,
-            Kind::Navigate(_)
-            | Kind::Back(_)
-            | Kind::Forward(_)
-            | Kind::Reload(_)
-            | Kind::OpenTab(_)
-            | Kind::Scroll(_) => Some(Self::Browsing),
-            Kind::Click(_)
-            | Kind::Fill(_)
-            | Kind::FillForm(_)
-            | Kind::Select(_)
-            | Kind::Check(_)
-            | Kind::Press(_)
-            | Kind::Hover(_)
-            | Kind::Drag(_)
-            | Kind::Dialog(_)
-            | Kind::CloseTab(_)
-            | Kind::Upload(_)
-            | Kind::Download(_) => Some(Self::Input),
-        }
     }
 }

@@ -85,9 +85,10 @@ fn carries(request: &Request, test: impl Fn(&str) -> bool) -> bool {
 #[cfg(test)]
 mod tests {
     use countersign_proto::v1::{GateRules, RequestPattern};
+    use countersign_proto::verb::Gesture;
 
     use super::*;
-    use crate::activity::{Action, Gesture};
+    use crate::activity::Action;
     use crate::timing::ATTRIBUTION_WINDOW;
 
     #[derive(Default)]

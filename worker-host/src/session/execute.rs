@@ -11,13 +11,14 @@ use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::{
     Dispatch, ExecuteCall, Outcome, PreparedAction, Receipt, StoreHeader, View,
 };
+use countersign_proto::verb::Gesture;
 use countersign_proto::{Failure, Reason, effect};
 use tokio::time::Instant;
 
 use super::control::Use;
 use super::page::Page;
 use super::{Session, Terms};
-use crate::activity::{Action, Gesture};
+use crate::activity::Action;
 use crate::driver::{Budget, Download, Prepared};
 use crate::journal::Journal;
 use crate::pending::Subject;
@@ -152,13 +153,8 @@ impl Session {
         }
 
         control.running = Some((id.clone(), stop.clone()));
-        Ok((
-            subject,
-            Budget::new(
-                terms.remaining().min(from_wire(control.limits().action)),
-                stop,
-            ),
-        ))
+        let timeout = terms.remaining().min(from_wire(control.limits().action));
+        Ok((subject, Budget::new(timeout, stop)))
     }
 
     async fn keep_downloads(&self, id: &ActionId, downloads: Vec<Download>, outcome: &mut Outcome) {
@@ -193,13 +189,9 @@ impl Session {
             size: 0,
         };
         let limit = self.control.lock().limits().file_bytes;
-        self.transferring(
-            Instant::now() + STORE_TIMEOUT,
-            self.services
-                .transfer
-                .store_file(header, &download.path, limit),
-        )
-        .await
+        let storing = (self.services.transfer).store_file(header, &download.path, limit);
+        self.transferring(Instant::now() + STORE_TIMEOUT, storing)
+            .await
     }
 }
 
@@ -214,14 +206,13 @@ impl Page {
         self.writes.begin();
 
         let (gesture, approved, typed) = match subject {
-            Subject::Action { typed, .. } => {
-                let kind = binding.action.as_ref().and_then(|it| it.kind.as_ref());
-                (kind.and_then(Gesture::of), approved, &typed[..])
-            }
+            Subject::Action { gesture, typed, .. } => (*gesture, approved, &typed[..]),
             // The approval is for this one write, so whatever follows from it is held in its turn.
-            Subject::Write(_) => (Some(Gesture::Input), false, &[][..]),
+            Subject::Write(_) => (Gesture::Input, false, &[][..]),
         };
-        let Some(gesture) = gesture else { return };
+        if gesture == Gesture::Passive {
+            return;
+        }
 
         let mut action = Action::new(id.clone(), gesture, approved);
         action.evidence = binding.evidence.clone();
@@ -276,15 +267,10 @@ impl Page {
 }
 
 fn identify(call: &ExecuteCall) -> Result<(&PreparedAction, ActionId, SystemTime), Failure> {
-    let action = call
-        .prepared
-        .as_ref()
-        .ok_or_else(|| Failure::invalid("The call names no action."))?;
-    Ok((
-        action,
-        action.action_id.parse()?,
-        system_time(action.expire_time),
-    ))
+    let absent = || Failure::invalid("The call names no action.");
+    let action = call.prepared.as_ref().ok_or_else(absent)?;
+    let id = action.action_id.parse()?;
+    Ok((action, id, system_time(action.expire_time)))
 }
 
 fn did_not_run(failure: Failure) -> Receipt {

@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use super::page::{Blocked, Page};
 use super::work::{Job, Work};
-use super::{Session, Sessions, Terms};
+use super::{Services, Session, Sessions, Terms};
 use crate::browsers::{Fresh, Scratch};
 use crate::cdp::Connection;
 use crate::egress::Egress;
@@ -136,23 +136,25 @@ impl Session {
         let blocked = Arc::<Blocked>::default();
         let egress = self.make_egress(&policy, blocked.clone())?;
         let (fresh, lease, saved) = self.obtain_browser(&policy).await?;
-        let running = running.insert(Running::start(fresh, egress.clone(), lease).map_err(
-            |error| {
-                Failure::new(
-                    Reason::Busy,
-                    format!("The host could not connect to its browser: {error}. Try again later."),
-                )
-            },
-        )?);
-        let page = self
-            .assemble(
-                policy,
-                &running.connection,
-                &running.scratch,
-                saved.as_ref(),
-                (egress, blocked),
-            )
-            .await?;
+        let started = Running::start(fresh, egress.clone(), lease).map_err(|error| {
+            let why =
+                format!("The host could not connect to its browser: {error}. Try again later.");
+            Failure::new(Reason::Busy, why)
+        });
+        let Running {
+            connection,
+            scratch,
+            ..
+        } = running.insert(started?);
+
+        let assembled = self.assemble(
+            policy,
+            connection,
+            scratch,
+            saved.as_ref(),
+            (egress, blocked),
+        );
+        let page = assembled.await?;
         // Under the lock, so that a Sync comes either before this or after the page is there.
         let control = self.control.lock();
         self.enforce(self.page.get_or_init(|| page), &control)
@@ -162,38 +164,28 @@ impl Session {
         &self,
         policy: &SessionPolicy,
     ) -> Result<(Fresh, Option<Lease>, Option<SavedState>), Failure> {
-        let browsers = &self.services.browsers;
+        let Services {
+            browsers, profiles, ..
+        } = &*self.services;
+        let installation = browsers.installation.clone();
+
         if policy.persistent {
-            let lease = self.services.profiles.lease(&policy.profile).await?;
+            let lease = profiles.lease(&policy.profile).await?;
             let saved = lease.load()?;
-            let fresh = browsers
-                .installation
-                .clone()
-                .launch(browsers.scratch()?, Some(lease.user_data()))
-                .await?;
-            Ok((fresh, Some(lease), saved))
-        } else if policy.start_from.is_empty() {
-            Ok((browsers.blank().await?, None, None))
-        } else {
-            let (profiles, name, scratch) = (
-                self.services.profiles.clone(),
-                policy.start_from.clone(),
-                browsers.scratch()?,
-            );
-            let copied = spawn_blocking(move || {
-                profiles
-                    .copy(&name, &scratch.user_data())
-                    .map(|saved| (scratch, saved))
-            })
-            .await;
-            let (scratch, saved) =
-                copied.map_err(|error| Failure::internal(error.to_string()))??;
-            Ok((
-                browsers.installation.clone().launch(scratch, None).await?,
-                None,
-                Some(saved),
-            ))
+            let launched = installation.launch(browsers.scratch()?, Some(lease.user_data()));
+            return Ok((launched.await?, Some(lease), saved));
         }
+        if policy.start_from.is_empty() {
+            return Ok((browsers.blank().await?, None, None));
+        }
+
+        let (profiles, name) = (profiles.clone(), policy.start_from.clone());
+        let scratch = browsers.scratch()?;
+        let copying = spawn_blocking(move || (profiles.copy(&name, &scratch.user_data()), scratch));
+        let broke_off = |error: tokio::task::JoinError| Failure::internal(error.to_string());
+        let (saved, scratch) = copying.await.map_err(broke_off)?;
+        let saved = saved?;
+        Ok((installation.launch(scratch, None).await?, None, Some(saved)))
     }
 
     /// Returns with the cause of the end.

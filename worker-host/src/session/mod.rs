@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use control::Control;
-use countersign_proto::ids::{ActionId, SessionId};
+use countersign_proto::ids::SessionId;
 use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::call::Kind;
 use countersign_proto::v1::{Call, Hello, HostInfo, HostedSession, HumanInput, OpenCall, reply};
@@ -138,56 +138,37 @@ impl Sessions {
     }
 
     pub(crate) fn end_except(&self, kept: &[String], cause: &Failure) {
-        for session in self
-            .all
-            .lock()
-            .values()
-            .filter(|session| !kept.iter().any(|id| id == session.id.as_str()))
-        {
-            session.end(cause.clone());
+        for (id, session) in self.all.lock().iter() {
+            if !kept.iter().any(|kept| kept == id.as_str()) {
+                session.end(cause.clone());
+            }
         }
     }
 
     pub(crate) async fn shut_down(&self, cause: Failure) {
         self.end_except(&[], &cause);
-        let ends: Vec<_> = self
-            .all
-            .lock()
-            .values()
-            .map(|session| session.ended.clone())
-            .collect();
-        for ended in ends {
-            ended.cancelled().await;
+        let sessions: Vec<_> = self.all.lock().values().cloned().collect();
+        for session in sessions {
+            session.ended.cancelled().await;
         }
     }
 
     /// Never waits, so calls take effect in the order of their arrival.
     pub(crate) fn dispatch(self: &Arc<Self>, call: Call, responder: Responder) {
         let Some(kind) = call.kind else {
-            return responder.answer(Err(Failure::new(
-                Reason::DriverIncompatible,
-                "The host does not know this call. Upgrade it.",
-            )));
+            let why = "The host does not know this call. Upgrade it.";
+            return responder.answer(Err(Failure::new(Reason::DriverIncompatible, why)));
         };
+
         let span = tracing::info_span!("host.call", call = name(&kind), session = %call.session_id);
         countersign_proto::trace::adopt(&span, &call.traceparent);
         let terms = Terms {
             generation: call.controller_generation,
             deadline: Instant::now() + from_wire(call.timeout),
-            span,
+            span: span.clone(),
         };
-        let session = call
-            .session_id
-            .parse()
-            .ok()
-            .and_then(|id| self.all.lock().get(&id).cloned())
-            .ok_or_else(|| {
-                Failure::new(
-                    Reason::HostLost,
-                    "The host has no browser for this session any more. Open a new session.",
-                )
-            });
-        let services = self.services.clone();
+        let (session, services) = (self.find(&call.session_id), self.services.clone());
+
         let work = match kind {
             Kind::Observe(options) => Work::Observe(options),
             Kind::Screenshot(options) => Work::Screenshot(options),
@@ -195,26 +176,16 @@ impl Sessions {
             Kind::Execute(call) => Work::Execute(call.into()),
             Kind::Open(open) => return self.open(&call.session_id, open, terms, responder),
             Kind::Input(input) => {
-                return person::enqueue(
-                    session,
-                    Job {
-                        work: input.inputs,
-                        terms,
-                        responder,
-                    },
-                );
+                return person::enqueue(session, (input.inputs, terms, responder));
             }
             Kind::Sync(sync) => {
-                return responder.answer(
-                    session
-                        .and_then(|s| s.sync(terms.generation, sync))
-                        .map(|()| None),
-                );
+                let synced = session.and_then(|session| session.sync(terms.generation, sync));
+                return responder.answer(synced.map(|()| None));
             }
             Kind::Screencast(_) => {
-                return responder.answer(session.and_then(|s| s.screencast()).map(|()| None));
+                return responder.answer(session.and_then(Session::screencast).map(|()| None));
             }
-            Kind::Logs(_) => return responder.answer(session.and_then(|s| s.logs(&terms))),
+            Kind::Logs(_) => return responder.answer(session.and_then(|it| it.logs(&terms))),
             Kind::Discard(discard) => {
                 if let (Ok(session), Ok(id)) = (session, discard.action_id.parse()) {
                     session.discard(&id);
@@ -222,10 +193,8 @@ impl Sessions {
                 return responder.answer(Ok(None));
             }
             Kind::Close(_) => {
-                session
-                    .iter()
-                    .for_each(|session| session.end(life::closed()));
-                return answer_later(terms.span, responder, async move {
+                session.iter().for_each(|it| it.end(life::closed()));
+                return answer_later(span, responder, async move {
                     if let Ok(session) = session {
                         session.ended.cancelled().await;
                     }
@@ -233,34 +202,29 @@ impl Sessions {
                 });
             }
             Kind::Resolve(resolve) => {
-                return answer_later(terms.span, responder, async move {
-                    let id: ActionId = resolve.action_id.parse()?;
-                    let receipt = services
-                        .journal
-                        .resolve(&id, system_time(resolve.expire_time))
-                        .await?;
+                return answer_later(span, responder, async move {
+                    let (id, expires) = (resolve.action_id.parse()?, resolve.expire_time);
+                    let receipt = services.journal.resolve(&id, system_time(expires)).await?;
                     Ok(Some(reply::Result::Receipt(receipt)))
                 });
             }
-            Kind::Preview(preview) => {
-                return answer_later(terms.span.clone(), responder, async move {
-                    Ok(Some(reply::Result::Preview(
-                        session?
-                            .preview(&preview.action_id.parse()?, &terms)
-                            .await?,
-                    )))
+            Kind::Preview(call) => {
+                return answer_later(span, responder, async move {
+                    let preview = session?.preview(&call.action_id.parse()?, &terms).await?;
+                    Ok(Some(reply::Result::Preview(preview)))
                 });
             }
         };
-        work::enqueue(
-            services,
-            session,
-            Job {
-                work,
-                terms,
-                responder,
-            },
-        );
+        work::enqueue(services, session, (work, terms, responder));
+    }
+
+    fn find(&self, id: &str) -> Result<Arc<Session>, Failure> {
+        let why = "The host has no browser for this session any more. Open a new session.";
+        let session = id
+            .parse()
+            .ok()
+            .and_then(|id| self.all.lock().get(&id).cloned());
+        session.ok_or_else(|| Failure::new(Reason::HostLost, why))
     }
 
     fn open(self: &Arc<Self>, id: &str, call: OpenCall, terms: Terms, responder: Responder) {
@@ -271,18 +235,13 @@ impl Sessions {
             let policy = control::narrow(call.policy.unwrap_or_default(), &self.services)?;
             let mut all = self.all.lock();
             if all.contains_key(&id) {
-                return Err(Failure::new(
-                    Reason::Conflict,
-                    "The host already has this session.",
-                ));
+                let why = "The host already has this session.";
+                return Err(Failure::new(Reason::Conflict, why));
             }
             let capacity = self.services.config.capacity;
-            if all
-                .values()
-                .filter(|session| !session.ending.is_cancelled())
-                .count()
-                >= capacity.get() as usize
-            {
+
+            let living = all.values().filter(|it| !it.ending.is_cancelled());
+            if living.count() >= capacity.get() as usize {
                 let message = format!(
                     "The host runs its {capacity} sessions. Close one, or raise `capacity` under [host]."
                 );

@@ -9,48 +9,28 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::control::Use;
-use super::work::Job;
+use super::work::{Job, offer};
 use super::{Session, Terms};
 use crate::driver::Budget;
 use crate::pending::Subject;
 
 pub(super) fn enqueue(session: Result<Arc<Session>, Failure>, job: Job<Vec<HumanInput>>) {
-    match session {
-        Err(failure) => job.responder.answer(Err(failure)),
-        Ok(session) => {
-            if let Err(refused) = session.input.try_send(job) {
-                let busy = || {
-                    Failure::new(
-                        Reason::Busy,
-                        "The page is not keeping up with the input. Wait a moment.",
-                    )
-                };
-                refused
-                    .into_inner()
-                    .responder
-                    .answer(Err(session.page().err().unwrap_or_else(busy)));
-            }
-        }
+    let busy = "The page is not keeping up with the input. Wait a moment.";
+    if let Err(((_, _, responder), failure)) = offer(session, |it| &it.input, job, busy) {
+        responder.answer(Err(failure));
     }
 }
 
 impl Session {
     pub(super) async fn serve_input(&self, mut queue: mpsc::Receiver<Job<Vec<HumanInput>>>) {
-        while let Some(Job {
-            work,
-            terms,
-            responder,
-        }) = self.next(&mut queue).await
-        {
+        while let Some((inputs, terms, responder)) = self.next(&mut queue).await {
             let sent = async {
-                let stop = self
+                let permitted = self
                     .control
                     .lock()
-                    .permit(terms.generation, Use::PersonActs)?;
-                self.page()?
-                    .driver
-                    .input(&work, &Budget::new(terms.remaining(), stop))
-                    .await
+                    .permit(terms.generation, Use::PersonActs);
+                let budget = Budget::new(terms.remaining(), permitted?);
+                self.page()?.driver.input(&inputs, &budget).await
             };
             responder.answer(sent.await.map(|()| None));
         }
@@ -62,13 +42,8 @@ impl Session {
         let prepared = self.pending.select(pick).pop().ok_or_else(|| {
             Failure::new(Reason::NotFound, "The host has no picture of this action.")
         })?;
-        self.page()?
-            .driver
-            .preview(
-                &prepared,
-                &Budget::new(terms.remaining(), self.ending.child_token()),
-            )
-            .await
+        let budget = Budget::new(terms.remaining(), self.ending.child_token());
+        self.page()?.driver.preview(&prepared, &budget).await
     }
 
     /// Streams frames until nobody watches, the session ends, or another screencast takes its

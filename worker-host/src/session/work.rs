@@ -11,6 +11,7 @@ use countersign_proto::v1::{
     Artifact, Binding, ExecuteCall, Observation, ObserveOptions, PrepareCall, Screenshot,
     ScreenshotOptions, StoreHeader, form_field, reply,
 };
+use countersign_proto::verb::Gesture;
 use countersign_proto::{Failure, Reason, files};
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -18,7 +19,7 @@ use tracing::Instrument;
 use super::control::Use;
 use super::page::Page;
 use super::{Services, Session, Terms, answer_later, execute};
-use crate::activity::{Action, Gesture};
+use crate::activity::Action;
 use crate::driver::Budget;
 use crate::outbox::{Answer, Responder};
 use crate::pending::Subject;
@@ -26,11 +27,7 @@ use crate::pending::Subject;
 /// A session's uploads may take this many times the size of the largest file.
 const UPLOAD_ROOM: u64 = 32;
 
-pub(super) struct Job<W> {
-    pub work: W,
-    pub terms: Terms,
-    pub responder: Responder,
-}
+pub(super) type Job<W> = (W, Terms, Responder);
 
 pub(super) enum Work {
     Observe(ObserveOptions),
@@ -44,52 +41,47 @@ pub(super) fn enqueue(
     session: Result<Arc<Session>, Failure>,
     job: Job<Work>,
 ) {
-    let (job, failure) = match session {
-        Err(failure) => (job, failure),
-        Ok(session) => {
-            let Err(refused) = session.work.try_send(job) else {
-                return;
-            };
-            let busy = || {
-                Failure::new(
-                    Reason::Busy,
-                    "Too many calls wait in this session. Let them finish first.",
-                )
-            };
-            (
-                refused.into_inner(),
-                session.page().err().unwrap_or_else(busy),
-            )
-        }
+    let busy = "Too many calls wait in this session. Let them finish first.";
+    let Err(((work, terms, responder), failure)) = offer(session, |it| &it.work, job, busy) else {
+        return;
     };
-    match job.work {
+
+    match work {
         // It may be the repeat of one that has run, which only the journal knows.
-        Work::Execute(call) => answer_later(job.terms.span, job.responder, async move {
-            Ok(Some(reply::Result::Receipt(
-                execute::refuse(&services.journal, &call, failure).await,
-            )))
+        Work::Execute(call) => answer_later(terms.span, responder, async move {
+            let receipt = execute::refuse(&services.journal, &call, failure).await;
+            Ok(Some(reply::Result::Receipt(receipt)))
         }),
-        Work::Observe(_) | Work::Screenshot(_) | Work::Prepare(_) => {
-            job.responder.answer(Err(failure))
-        }
+        Work::Observe(_) | Work::Screenshot(_) | Work::Prepare(_) => responder.answer(Err(failure)),
     }
+}
+
+/// Puts a job in one of its session's queues, or gives it back with the cause.
+pub(super) fn offer<W>(
+    session: Result<Arc<Session>, Failure>,
+    queue: fn(&Session) -> &mpsc::Sender<Job<W>>,
+    job: Job<W>,
+    busy: &str,
+) -> Result<(), (Job<W>, Failure)> {
+    let session = match session {
+        Ok(session) => session,
+        Err(failure) => return Err((job, failure)),
+    };
+    queue(&session).try_send(job).map_err(|refused| {
+        let cause = session.page().err();
+        (
+            refused.into_inner(),
+            cause.unwrap_or_else(|| Failure::new(Reason::Busy, busy)),
+        )
+    })
 }
 
 impl Session {
     /// Returns once the session is ending and nothing is queued.
     pub(super) async fn serve_work(&self, mut queue: mpsc::Receiver<Job<Work>>) {
-        while let Some(Job {
-            work,
-            terms,
-            responder,
-        }) = self.next(&mut queue).await
-        {
-            responder.answer(
-                self.perform(work, &terms)
-                    .instrument(terms.span.clone())
-                    .await
-                    .map(Some),
-            );
+        while let Some((work, terms, responder)) = self.next(&mut queue).await {
+            let done = self.perform(work, &terms).instrument(terms.span.clone());
+            responder.answer(done.await.map(Some));
         }
     }
 
@@ -159,23 +151,18 @@ impl Session {
         options: &ScreenshotOptions,
         terms: &Terms,
     ) -> Result<Screenshot, Failure> {
-        let picture = self
-            .guarded(terms, Use::AgentLooks, async |page, budget| {
-                page.driver.screenshot(options, budget).await
-            })
-            .await?;
+        let shoot =
+            async |page: &Page, budget: &Budget| page.driver.screenshot(options, budget).await;
+        let picture = self.guarded(terms, Use::AgentLooks, shoot).await?;
+
         let header = StoreHeader {
             session_id: self.id.to_string(),
             name: format!("screenshot.{}", if options.jpeg { "jpg" } else { "png" }),
             media_type: picture.media_type.into(),
             ..StoreHeader::default()
         };
-        let artifact = self
-            .transferring(
-                terms.deadline,
-                self.services.transfer.store_bytes(header, picture.bytes),
-            )
-            .await?;
+        let storing = self.services.transfer.store_bytes(header, picture.bytes);
+        let artifact = self.transferring(terms.deadline, storing).await?;
         Ok(Screenshot {
             artifact: Some(artifact),
             snapshot_id: picture.snapshot_id,
@@ -197,13 +184,14 @@ impl Session {
         for artifact in &call.artifacts {
             paths.push(self.fetch(artifact, terms).await?);
         }
+        let gesture = kind.map_or(Gesture::Input, |kind| kind.verb().gesture());
         let prepare = async |page: &Page, budget: &Budget| {
             // A field that is made to lose the focus may save itself.
             let activity = page.driver.activity();
-            if kind.and_then(Gesture::of) == Some(Gesture::Input) {
+            if gesture == Gesture::Input {
                 activity
                     .lock()
-                    .begin(Action::new(id.clone(), Gesture::Input, false));
+                    .begin(Action::new(id.clone(), gesture, false));
             }
             let prepared = page.driver.prepare(call, paths, budget).await;
             activity.lock().end(tokio::time::Instant::now());
@@ -220,7 +208,14 @@ impl Session {
             ));
         }
         let typed = kind.map(typed_by).unwrap_or_default();
-        self.pending.add(id, Subject::Action { prepared, typed });
+        self.pending.add(
+            id,
+            Subject::Action {
+                prepared,
+                gesture,
+                typed,
+            },
+        );
         Ok(binding)
     }
 
@@ -252,12 +247,8 @@ impl Session {
             ));
         }
         files::private_folder(&folder)?;
-        let fetched = self
-            .transferring(
-                terms.deadline,
-                self.services.transfer.fetch(&self.id, artifact, &path),
-            )
-            .await;
+        let fetching = self.services.transfer.fetch(&self.id, artifact, &path);
+        let fetched = self.transferring(terms.deadline, fetching).await;
         fetched.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
         uploads.fetched.lock().insert(path.clone(), artifact.size);
         Ok(path)
@@ -268,16 +259,11 @@ impl Session {
         deadline: tokio::time::Instant,
         transfer: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        match self
-            .ending
-            .run_until_cancelled(tokio::time::timeout_at(deadline, transfer))
-            .await
-        {
+        let timed = tokio::time::timeout_at(deadline, transfer);
+        let late = "The file did not pass between host and broker in time.";
+        match self.ending.run_until_cancelled(timed).await {
             Some(Ok(result)) => result,
-            Some(Err(_)) => Err(Failure::new(
-                Reason::Timeout,
-                "The file did not pass between host and broker in time.",
-            )),
+            Some(Err(_)) => Err(Failure::new(Reason::Timeout, late)),
             None => Err(self.page().err().unwrap_or_else(super::life::closed)),
         }
     }

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 
 use countersign_proto::origin::Origin;
 use countersign_proto::v1::{self, WriteState};
+use countersign_proto::verb::Gesture;
 use countersign_proto::{Failure, Reason};
 use tokio::time::Instant;
 
-use crate::activity::{Gesture, Record};
+use crate::activity::Record;
 use crate::egress::ResendGuard;
 use crate::timing::WRITE_ANSWER_TIMEOUT;
 
