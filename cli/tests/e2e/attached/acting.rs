@@ -153,7 +153,7 @@ async fn forms_frames_dialogs_files_and_popups_work_in_a_background_tab() {
         "/help",
         &titled(
             "Help",
-            "<button onclick=\"record('helped'); window.close()\">Thanks</button>",
+            "<button onclick=\"record('helped').then(() => window.close())\">Thanks</button>",
         ),
     );
     site.page("/next", &titled("Next", "<h1>Next page</h1>"));
