@@ -16,7 +16,7 @@ use crate::pending::Subject;
 
 pub(super) fn enqueue(session: Result<Arc<Session>, Failure>, job: Job<Vec<HumanInput>>) {
     let busy = "The page is not keeping up with the input. Wait a moment.";
-    if let Err(((_, _, responder), failure)) = offer(session, |it| &it.input, job, busy) {
+    if let Some(((_, _, responder), failure)) = offer(session, |it| &it.input, job, busy) {
         responder.answer(Err(failure));
     }
 }

@@ -42,7 +42,7 @@ pub(super) fn enqueue(
     job: Job<Work>,
 ) {
     let busy = "Too many calls wait in this session. Let them finish first.";
-    let Err(((work, terms, responder), failure)) = offer(session, |it| &it.work, job, busy) else {
+    let Some(((work, terms, responder), failure)) = offer(session, |it| &it.work, job, busy) else {
         return;
     };
 
@@ -62,12 +62,12 @@ pub(super) fn offer<W>(
     queue: fn(&Session) -> &mpsc::Sender<Job<W>>,
     job: Job<W>,
     busy: &str,
-) -> Result<(), (Job<W>, Failure)> {
+) -> Option<(Job<W>, Failure)> {
     let session = match session {
         Ok(session) => session,
-        Err(failure) => return Err((job, failure)),
+        Err(failure) => return Some((job, failure)),
     };
-    queue(&session).try_send(job).map_err(|refused| {
+    queue(&session).try_send(job).err().map(|refused| {
         let cause = session.page().err();
         (
             refused.into_inner(),
