@@ -2,6 +2,7 @@
 
 import { boxOf, lineage } from "./dom.js";
 import { noteMotion } from "./motion.js";
+import { ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
 
 /** Nodes that changed while no action ran, such as a clock. Their changes say nothing about an action. */
 const restless = /** @type {WeakMap<Node, number>} */ (new WeakMap());
@@ -77,7 +78,7 @@ export function nextFrame() {
   return new Promise((resolve) => {
     requestAnimationFrame(() => resolve());
     lastFrame++;
-    delay(100).then(resolve);
+    delay(ANIMATION_FRAME_TIMEOUT_MS).then(resolve);
   });
 }
 
@@ -95,21 +96,21 @@ export function endAction() {
   onChange();
 }
 
-/** @typedef {{timers: boolean, changed: boolean, scrolled: boolean}} Stir */
+/** @typedef {{timers: boolean, changed: boolean, scrolled: boolean}} Reaction */
 
 /**
  * Lets the page run what it has already queued, and tells what it has done since it was last asked.
- * @returns {Promise<Stir>}
+ * @returns {Promise<Reaction>}
  */
 export async function digest() {
   // The second frame is for the idiom that waits until the first has been drawn.
   for (let frames = 0; frames < 2 && pageAskedForFrame(); frames++) await nextFrame();
   const effects = [document.activeViewTransition?.updateCallbackDone, ...reveals()].filter(Boolean);
-  if (effects.length > 0) await Promise.race([Promise.allSettled(effects), delay(1000)]);
+  if (effects.length > 0) await Promise.race([Promise.allSettled(effects), delay(TRANSITION_TIMEOUT_MS)]);
   await delay(0);
-  const stir = { timers: pageSetTimer(), changed: changes > 0, scrolled: scrolls > 0 };
+  const reaction = { timers: pageSetTimer(), changed: changes > 0, scrolled: scrolls > 0 };
   changes = 0;
-  return stir;
+  return reaction;
 }
 
 /** The ends of the transitions, begun by the action, that will show or hide something. */
@@ -151,9 +152,10 @@ export async function isStill(element) {
   const now = performance.now();
   /** @type {(at: Element) => boolean} */
   const moves = (at) =>
-    now - (restyled.get(at) ?? -Infinity) < 100 || Element.prototype.getAnimations.call(at).some(isRunning);
+    now - (restyled.get(at) ?? -Infinity) < RECENT_MOTION_MS ||
+    Element.prototype.getAnimations.call(at).some(isRunning);
   const pushed = document.getAnimations().some((animation) => isRunning(animation) && ends(animation));
-  if (!(pushed || now - lastScroll < 100 || lineage(element).some(moves))) return true;
+  if (!(pushed || now - lastScroll < RECENT_MOTION_MS || lineage(element).some(moves))) return true;
   await nextFrame();
   const before = boxOf(element);
   await nextFrame();

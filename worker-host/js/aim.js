@@ -31,7 +31,7 @@ import { isDisabled } from "./roles.js";
  * @typedef {object} Approach
  * @property {"press" | "hover" | "drop" | "focus"} purpose
  * @property {number} retries How often a frame above has found the point hidden.
- * @property {boolean} patient Whether there is still time to wait for the element to stop moving.
+ * @property {boolean} awaitStill Whether there is still time to wait for the element to stop moving.
  */
 
 /** @type {ScrollLogicalPosition[]} */
@@ -45,13 +45,13 @@ const spotAt = (x, y) => ({ spot: { x, y, width: innerWidth, height: innerHeight
  * @param {Approach} approach
  * @returns {Promise<Aim>}
  */
-export async function aim(element, { purpose, retries, patient }) {
+export async function aim(element, { purpose, retries, awaitStill }) {
   if (purpose === "press" && finishTyping(element)) await delay(0);
   if (purpose !== "hover" && isDisabled(element)) return { obstacle: "is disabled" };
   const [surface] = surfacesOf(element);
   if (!surface) return { obstacle: "is not visible" };
   if (retries > 0) scrollTo(surface, ALIGNMENTS[(retries - 1) % ALIGNMENTS.length]);
-  if (patient && purpose !== "focus" && !(await isStill(surface))) return { obstacle: "is still moving" };
+  if (awaitStill && purpose !== "focus" && !(await isStill(surface))) return { obstacle: "is still moving" };
   beginPass();
   let found = search(element, purpose);
   for (const alignment of ALIGNMENTS) {

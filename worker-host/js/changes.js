@@ -21,6 +21,7 @@ import { textContentOf } from "./motion.js";
 import { isFieldOnShow } from "./survey.js";
 import { tidy } from "./text.js";
 import { quantitiesIn } from "./times.js";
+import { CLOCK_TOLERANCE_MS } from "./timing.js";
 
 /** @import { Surround } from "./harmless.js" */
 /** @import { Part, Survey } from "./survey.js" */
@@ -319,7 +320,7 @@ const withoutAmounts = (text) => amountsIn(text).reduce((rest, { amount }) => re
  */
 function isSameTime(before, after, aged) {
   if (before.detail !== after.detail) {
-    const current = Math.abs(Date.parse(after.detail) - Date.now()) < 120_000;
+    const current = Math.abs(Date.parse(after.detail) - Date.now()) < CLOCK_TOLERANCE_MS;
     return aged && (current || /^(P|\d+:)/.test(after.detail));
   }
   if (aged || after.detail === "") return aged;

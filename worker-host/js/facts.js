@@ -42,12 +42,13 @@ export const CONTROLS = `:any-link, button, input, select, textarea, summary, if
  */
 export function factsOf(element) {
   const role = roleOf(element);
-  const acting = actingFor(element);
+  const sole = soleControl(element);
+  const acting = actingFor(element, sole);
   const form = formOf(acting);
   // A press on an element lands on the control that fills it.
-  const inner = [soleControl(element) ?? []].flat();
+  const inner = sole ? [sole] : [];
   const link = [...lineage(acting), ...inner].find((at) => is(at, ":any-link"));
-  const kind = kindOf(element, role, acting, link);
+  const kind = kindOf(element, role, acting, link, sole);
   const submitter = submits(acting) ? acting : form && defaultButton(form);
   /** @type {(name: string) => string | null} */
   const setting = (name) => (submitter && attribute(submitter, `form${name}`)) ?? (form && attribute(form, name));
@@ -93,10 +94,10 @@ export function soleControl(element) {
 /**
  * The element whose default action a click on `element` sets off.
  * @param {Element} element
+ * @param {Element | undefined} sole Its sole control.
  */
-function actingFor(element) {
-  const inner = soleControl(element);
-  if (inner && submits(inner)) return inner;
+function actingFor(element, sole) {
+  if (sole && submits(sole)) return sole;
   for (const at of lineage(element)) {
     if (isTag(at, "label") && at.control) return at.control;
     if (is(at, ":any-link, button, input, select, textarea, summary")) return at;
@@ -109,19 +110,20 @@ function actingFor(element) {
  * @param {string} role
  * @param {Element} acting
  * @param {Element | undefined} link
+ * @param {Element | undefined} sole The sole control of `element`.
  * @returns {Kind}
  */
-function kindOf(element, role, acting, link) {
+function kindOf(element, role, acting, link, sole) {
   if (submits(acting)) return "submit";
   if (isTag(element, "textarea") || isEditor(element)) return "editor";
   if (isTextControl(element)) return "field";
   if (isTag(element, "input") && STEPPED_INPUTS.has(element.type)) return element.type === "range" ? "choice" : "field";
   if (acting !== element) {
     // A role on something inside a button, link or label does not make pressing that any less.
-    const outer = kindOf(acting, roleOf(acting), acting, link);
+    const outer = kindOf(acting, roleOf(acting), acting, link, soleControl(acting));
     return role === "button" ? "button" : outer === "plain_link" && is(element, CONTROLS) ? "other" : outer;
   }
-  if ([element, soleControl(element) ?? element].some((at) => is(at, `${WRITES}, :is(input, button)[type=reset]`)))
+  if ([element, sole ?? element].some((at) => is(at, `${WRITES}, :is(input, button)[type=reset]`)))
     return role === "button" ? "button" : "other";
   if (CHOICES.has(role)) return "choice";
   if (is(element, "summary, [aria-expanded], [aria-haspopup]:not([aria-haspopup=false])")) return "opener";

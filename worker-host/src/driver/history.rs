@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::browser::state::Tab;
+use super::browser::tab::Tab;
 use super::browser::traffic::bounded_url;
 use super::page::{Page, Stop};
 

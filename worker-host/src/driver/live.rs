@@ -1,7 +1,5 @@
 //! The live view.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
@@ -12,15 +10,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Driver;
-use super::browser::state::{Tab, TabId};
+use super::browser::tab::{Tab, TabId};
 use super::page::Budget;
 use crate::cdp::Session;
-
-/// The least time between pictures. A page that animates would otherwise have 60 a second encoded,
-/// at the agent's cost.
-const INTERVAL: Duration = Duration::from_millis(50);
-/// Between pictures that have to be taken one by one, with secrets blotted out.
-const MASKED_INTERVAL: Duration = Duration::from_millis(250);
+use crate::timing;
 
 /// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none
 /// after this is dropped.
@@ -56,6 +49,10 @@ pub(super) struct LiveFrame {
     session_id: i64,
     metadata: Viewport,
 }
+
+/// The newest picture of a tab, until it is taken.
+#[derive(Default)]
+pub(super) struct Pictures(Option<LiveFrame>);
 
 /// An attached browser has the size of its window, whatever the profile says.
 #[derive(Clone, Copy, Deserialize)]
@@ -97,16 +94,16 @@ impl Screencast {
         let casting = self.casting.as_ref().map(|(subject, _)| *subject);
         let (subject, session, blocked) = (self.driver)
             .until(|state| {
-                let tab = state.tab(state.selected?)?;
+                let tab = state.tabs.get(state.tabs.selected()?)?;
                 let (subject, blocked) = (
                     Subject {
                         tab: tab.id,
-                        human: state.human,
+                        human: state.control.is_human(),
                     },
-                    tab.dialog.is_some(),
+                    tab.dialog().is_some(),
                 );
                 let news = casting != Some(subject)
-                    || tab.live_frame.is_some()
+                    || tab.pictures.0.is_some()
                     || Caption::of(tab) != self.caption;
                 (news || (self.owed && !blocked)).then(|| (subject, tab.session.clone(), blocked))
             })
@@ -115,10 +112,10 @@ impl Screencast {
             self.start(subject, session);
             return None;
         }
-        self.due = Instant::now() + INTERVAL;
+        self.due = Instant::now() + timing::LIVE_INTERVAL;
         let painted = self
             .driver
-            .update(|state| state.tab_mut(subject.tab)?.live_frame.take());
+            .update(|state| state.tabs.get_mut(subject.tab)?.pictures.0.take());
         if let Some(frame) = &painted {
             frame.acknowledge(&session);
             self.viewport = Some((
@@ -129,7 +126,7 @@ impl Screencast {
         // A person who drives sees what they type. One who only watches sees no secret.
         if self
             .driver
-            .read(|state| state.human || !state.redactor.is_in_use())
+            .read(|state| state.control.is_human() || !state.redactor.is_in_use())
         {
             self.owed = false;
             if let Some(frame) = &painted {
@@ -144,15 +141,15 @@ impl Screencast {
         }
         let mask = self.driver.mask();
         self.driver.read(|state| {
-            let tab = state.tab(subject.tab)?;
+            let tab = state.tabs.get(subject.tab)?;
             let (shown, dialog) = (
                 tab.describe(true, &mask),
-                tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)),
+                tab.dialog().map(|dialog| dialog.describe(&mask)),
             );
             let was_blocked = std::mem::replace(&mut self.caption, Caption::of(tab))
                 .dialog_id
                 .is_some();
-            let (width, height) = self.viewport.unwrap_or(state.viewport);
+            let (width, height) = self.viewport.unwrap_or(state.settings.viewport);
             // Without a picture a frame says that a dialog has come or gone, or that none may be
             // taken.
             (!self.jpeg.is_empty() || self.owed || dialog.is_some() || was_blocked).then(|| {
@@ -170,8 +167,12 @@ impl Screencast {
 
     fn start(&mut self, subject: Subject, session: Session) {
         self.stop();
-        self.driver
-            .update(|state| state.tab_mut(subject.tab).map(|tab| tab.live_frame = None));
+        self.driver.update(|state| {
+            state
+                .tabs
+                .get_mut(subject.tab)
+                .map(|tab| tab.pictures.0 = None)
+        });
         // Chromium drops what is painted while it waits for an acknowledgement. `sendLastFrame`
         // makes up for that.
         let options =
@@ -182,12 +183,12 @@ impl Screencast {
     }
 
     async fn masked_picture(&self, tab: TabId) -> Option<Bytes> {
-        sleep(MASKED_INTERVAL).await;
+        sleep(timing::MASKED_LIVE_INTERVAL).await;
         let page = self
             .driver
             .page(
                 tab,
-                &Budget::new(Duration::from_secs(30), Default::default()),
+                &Budget::new(timing::MASKED_PICTURE_TIMEOUT, Default::default()),
             )
             .ok()?;
         let _camera = self.driver.0.camera.lock().await;
@@ -212,11 +213,8 @@ impl Drop for Screencast {
 impl Caption {
     fn of(tab: &Tab) -> Self {
         Self {
-            url: tab.url().to_owned(),
-            dialog_id: tab
-                .dialog
-                .as_ref()
-                .map(|dialog| dialog.shown.dialog_id.clone()),
+            url: tab.frames.url().to_owned(),
+            dialog_id: tab.dialog_id(),
         }
     }
 }
@@ -230,12 +228,12 @@ impl LiveFrame {
     }
 }
 
-impl Tab {
+impl Pictures {
     /// Keeps the newest picture. A browser without `maxFramesInFlight` sends several, and stops for
     /// good unless each is acknowledged.
-    pub(super) fn offer_frame(&mut self, frame: Option<LiveFrame>) {
-        if let Some(skipped) = std::mem::replace(&mut self.live_frame, frame) {
-            skipped.acknowledge(&self.session);
+    pub(super) fn offer(&mut self, frame: Option<LiveFrame>, session: &Session) {
+        if let Some(skipped) = std::mem::replace(&mut self.0, frame) {
+            skipped.acknowledge(session);
         }
     }
 }

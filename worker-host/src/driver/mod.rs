@@ -32,8 +32,8 @@ use tokio::sync::Notify;
 
 pub use self::acting::{Executed, Prepared};
 pub use self::browser::downloads::Download;
+use self::browser::source::{OwnBrowser, TabSource};
 use self::browser::state::State;
-use self::browser::tabs::{OwnBrowser, Tabs};
 pub use self::live::Screencast;
 pub use self::page::Budget;
 pub use self::reading::Picture;
@@ -80,7 +80,7 @@ struct Shared {
     changed: Notify,
     activity: Activity,
     connection: cdp::Connection,
-    tabs: Box<dyn Tabs>,
+    source: Box<dyn TabSource>,
     digest_key: DigestKey,
     secrets: Arc<dyn Secrets>,
     hook: Option<Arc<dyn TargetHook>>,
@@ -99,12 +99,15 @@ impl Driver {
 
     /// The first half of [`Driver::start`], which sends nothing to the browser.
     pub(crate) fn listen(connection: cdp::Connection, options: Options) -> Self {
-        let state = State::new(options.policy);
+        let state = State {
+            settings: options.policy.into(),
+            ..State::default()
+        };
         let driver = Self(Arc::new(Shared {
-            activity: state.activity.clone(),
+            activity: Activity::default(),
             state: Mutex::new(state),
             changed: Notify::new(),
-            tabs: Box::new(OwnBrowser::new(connection.browser(), options.downloads)),
+            source: Box::new(OwnBrowser::new(connection.browser(), options.downloads)),
             connection,
             digest_key: options.digest_key,
             secrets: options.secrets,
@@ -122,36 +125,36 @@ impl Driver {
 
     /// The second half of [`Driver::start`].
     pub(crate) async fn attach(&self) -> Result<(), Failure> {
-        self.0.tabs.start().await?;
-        let budget = Budget::new(self.read(|state| state.limits.action), Default::default());
+        self.0.source.start().await?;
+        let budget = Budget::new(
+            self.read(|state| state.settings.limits.action),
+            Default::default(),
+        );
         self.selected_page(&budget).await?;
         self.hooked(&budget, |_| true).await
     }
 
     pub fn set_policy(&self, policy: v1::SessionPolicy) {
-        self.update(|state| state.set_policy(policy));
+        self.update(|state| state.settings = policy.into());
     }
 
     /// Voids all snapshots and prepared actions. Pages take input that no action announced only
     /// while `human` is set.
     pub fn set_controller(&self, human: bool) {
         self.update(|state| {
-            state.controller_generation += 1;
-            state.human = human;
             state.redactor.finish_typing();
             state.snapshots.forget();
-            let worlds = state
-                .tabs
-                .iter()
-                .flat_map(|tab| tab.frames.values())
-                .flat_map(|frame| &frame.world);
-            state.yielding = worlds.map(|world| world.yield_to_person(human)).collect();
+
+            let frames = state.tabs.iter().flat_map(|tab| tab.frames.iter());
+            state
+                .control
+                .hand_over(human, frames.filter_map(|(_, frame)| frame.world()));
         });
     }
 
     /// Asks the browser to show the selected tab.
     pub fn bring_to_front(&self) {
-        self.update(|state| state.selected.map(|tab| state.select(tab)));
+        self.update(|state| state.tabs.selected().map(|tab| state.tabs.select(tab)));
     }
 
     pub fn logs(&self) -> v1::Logs {
@@ -170,8 +173,8 @@ impl Driver {
             let tab = state
                 .tabs
                 .iter()
-                .find(|tab| tab.frames.contains_key(frame_id))?;
-            Some(tab.describe(state.selected == Some(tab.id), &mask))
+                .find(|tab| tab.frames.get(frame_id).is_some())?;
+            Some(tab.describe(state.tabs.selected() == Some(tab.id), &mask))
         })
     }
 
@@ -200,11 +203,11 @@ impl Driver {
 
     /// Says that a request waits for approval, so that nothing waits for the request.
     pub fn request_held(&self, network_id: &str, url: &str) {
-        self.update(|state| state.hold(network_id, url));
+        self.update(|state| state.holds.hold(network_id, url, &state.tabs));
     }
 
     pub fn request_aborted(&self, network_id: &str) {
-        self.update(|state| state.let_go(network_id));
+        self.update(|state| state.holds.let_go(network_id));
     }
 
     fn mask(&self) -> redact::Mask {

@@ -12,22 +12,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::browser::state::{State, Tab, TabId};
+use super::browser::state::State;
+use super::browser::tab::{Tab, TabId};
 use super::redact::Mask;
 use super::script::{self, Answer, Evaluated, RefusalKind, World};
 use super::{Driver, cuts};
 use crate::cdp::{self, Session};
-
-/// A page that leaves a call unanswered for this long is hung.
-const HUNG_AFTER: Duration = Duration::from_secs(15);
-/// How long silence is put down to a slow machine rather than to a dialog in another tab, or to a
-/// hang.
-const SLOW_AFTER: Duration = Duration::from_secs(1);
-/// Chromium holds back calls while a tab waits for its next page. This is how long they wait for
-/// it.
-const NAVIGATION_PATIENCE: Duration = Duration::from_secs(3);
-/// Set aside while a call may be handing out refs, in case its answer never comes.
-const REFS_RESERVED: u64 = 1_000_000;
+use crate::timing;
 
 /// How long a call may take, and the means to stop it sooner.
 #[derive(Clone)]
@@ -99,18 +90,18 @@ impl Budget {
     pub(super) fn within(&self, wanted: Duration) -> Instant {
         let now = Instant::now();
         let left = self.deadline.saturating_duration_since(now);
-        now + wanted.min(left - (left / 10).min(Duration::from_secs(1)))
+        now + wanted.min(left - (left / 10).min(timing::REPORT_RESERVE))
     }
 }
 
 impl Driver {
     /// The selected tab. If a page has closed the last one, a blank one takes its place.
     pub(super) async fn selected_page(&self, budget: &Budget) -> Result<Page, Failure> {
-        if self.0.hook.is_some() && self.read(|state| state.selected.is_none()) {
+        if self.0.hook.is_some() && self.read(|state| state.tabs.selected().is_none()) {
             // The tabs of a browser that has just come back are announced before this is answered.
-            budget.limit(self.0.tabs.titles()).await??;
+            budget.limit(self.0.source.titles()).await??;
         }
-        let tab = match self.read(|state| state.selected) {
+        let tab = match self.read(|state| state.tabs.selected()) {
             Some(tab) => tab,
             None => self.open_tab(budget).await?,
         };
@@ -119,12 +110,12 @@ impl Driver {
     }
 
     pub(super) async fn open_tab(&self, budget: &Budget) -> Result<TabId, Failure> {
-        let target = budget.limit(self.0.tabs.open()).await??;
+        let target = budget.limit(self.0.source.open()).await??;
         let attached = self.until(|state| {
             state
                 .tabs
                 .iter()
-                .find(|tab| tab.main_frame == target)
+                .find(|tab| tab.frames.main_id() == target)
                 .map(|tab| tab.id)
         });
         let tab = tokio::select! {
@@ -141,7 +132,7 @@ impl Driver {
         }
         self.read(|state| state.redactor.check())?;
         let session = self
-            .read(|state| state.tab(tab).map(|tab| tab.session.clone()))
+            .read(|state| state.tabs.get(tab).map(|tab| tab.session.clone()))
             .ok_or(Stop::TabClosed)?;
         Ok(Page {
             driver: self.clone(),
@@ -155,18 +146,19 @@ impl Driver {
 impl Page {
     pub fn read<T>(&self, read: impl FnOnce(&Tab) -> T) -> Result<T, Stop> {
         self.driver
-            .read(|state| state.tab(self.tab).map(read))
+            .read(|state| state.tabs.get(self.tab).map(read))
             .ok_or(Stop::TabClosed)
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Tab) -> T) -> Option<T> {
         self.driver
-            .update(|state| state.tab_mut(self.tab).map(change))
+            .update(|state| state.tabs.get_mut(self.tab).map(change))
     }
 
     /// Leaves a warning for the next observation.
     pub fn note(&self, warning: impl Into<String>) {
-        self.driver.update(|state| state.note(warning.into()));
+        self.driver
+            .update(|state| state.warnings.add(warning.into()));
     }
 
     /// Fails if the page cannot answer at the moment.
@@ -214,13 +206,12 @@ impl Page {
     ) -> impl Future<Output = Result<T, Stop>> + use<'_, T> {
         let (prefix, first) = self.driver.update(|state| {
             if document.parent_id.is_none() {
-                state.next_ref += REFS_RESERVED;
-                return (String::new(), Some(state.next_ref - REFS_RESERVED));
+                return (String::new(), Some(state.refs.reserve()));
             }
-            let number = *document.world.notes.lock().number.get_or_insert_with(|| {
-                state.numbered_frames += 1;
-                state.numbered_frames
-            });
+            let mut notes = document.world.notes.lock();
+            let number = *notes
+                .number
+                .get_or_insert_with(|| state.refs.number_frame());
             (format!("f{number}"), None)
         });
         let numbering = json!({"prefix": prefix, "next": first.unwrap_or(1)});
@@ -235,12 +226,9 @@ impl Page {
             let next = reply.as_ref().map_or(first, |reply| {
                 reply.result.value.as_ref().map(|answer| answer.next)
             });
-            driver.update(|state| match (first, next) {
-                (Some(first), Some(next)) if state.next_ref == first + REFS_RESERVED => {
-                    state.next_ref = next.max(first)
-                }
-                _ => {}
-            });
+            if let (Some(first), Some(next)) = (first, next) {
+                driver.update(|state| state.refs.give_back(first, next));
+            }
             reply
         });
         async move {
@@ -274,12 +262,15 @@ impl Page {
 
     /// The document in a frame, once its script runs.
     pub async fn document(&self, frame_id: &str) -> Result<Document, Stop> {
-        if let Some(document) = self.read(|tab| tab.document(frame_id))? {
+        if let Some(document) = self.read(|tab| tab.frames.document(frame_id))? {
             return Ok(document);
         }
         // Chromium makes no world for a document in which nothing has run yet.
-        let session =
-            self.read(|tab| tab.frames.get(frame_id).map(|frame| frame.session.clone()))?;
+        let session = self.read(|tab| {
+            tab.frames
+                .get(frame_id)
+                .map(|frame| frame.session().clone())
+        })?;
         let create = json!({"frameId": frame_id, "worldName": script::WORLD_NAME});
         self.ask(
             session
@@ -288,7 +279,7 @@ impl Page {
         )
         .await?;
         let document = self
-            .read(|tab| tab.document(frame_id))?
+            .read(|tab| tab.frames.document(frame_id))?
             .ok_or(Stop::Replaced)?;
         self.ask(document.world.object(&format!(
             "void (self.countersign?.retire ?? {})",
@@ -299,7 +290,7 @@ impl Page {
     }
 
     pub async fn main_document(&self) -> Result<Document, Stop> {
-        self.document(&self.read(|tab| tab.main_frame.clone())?)
+        self.document(&self.read(|tab| tab.frames.main_id().to_owned())?)
             .await
     }
 
@@ -313,15 +304,14 @@ impl Page {
             };
             Some((frame, element.parse::<u64>().ok()?))
         });
-        let (next_ref, frames) = self
-            .driver
-            .read(|state| (state.next_ref, state.numbered_frames));
-        match numbers {
-            Some((None, element)) if element < next_ref => self.main_document().await,
-            Some((Some(frame), _)) if frame <= frames => {
+        let is_known =
+            |&(frame, element): &_| self.driver.read(|state| state.refs.covers(frame, element));
+        match numbers.filter(is_known) {
+            Some((None, _)) => self.main_document().await,
+            Some((Some(frame), _)) => {
                 let numbered =
                     |document: &Document| document.world.notes.lock().number == Some(frame);
-                self.read(|tab| tab.documents().into_iter().find(numbered))?
+                self.read(|tab| tab.frames.documents().into_iter().find(numbered))?
                     .ok_or_else(|| gone(reference).into())
             }
             _ => {
@@ -340,7 +330,7 @@ impl Page {
             let obstructed = self
                 .driver
                 .until(|state| self.obstruction(state, started.elapsed(), needs_answer));
-            let tick = (Instant::now() + Duration::from_millis(250)).min(self.budget.deadline);
+            let tick = (Instant::now() + timing::HANG_CHECK_INTERVAL).min(self.budget.deadline);
             tokio::select! {
                 biased;
                 done = &mut work => return Ok(done),
@@ -350,11 +340,18 @@ impl Page {
                 () = sleep_until(tick) => {}
             }
             let late = Instant::now() >= self.budget.deadline;
-            if needs_answer && started.elapsed() >= if late { SLOW_AFTER } else { HUNG_AFTER } {
-                if self.read(|tab| tab.navigation().is_some())? {
+            if needs_answer
+                && started.elapsed()
+                    >= if late {
+                        timing::SLOW_AFTER
+                    } else {
+                        timing::HUNG_AFTER
+                    }
+            {
+                if self.read(|tab| tab.frames.navigation().is_some())? {
                     return Err(Stop::Navigating);
                 }
-                self.update(|tab| tab.hung = true);
+                self.update(|tab| tab.set_hung(true));
                 let message = "The page does not answer: a script of its own keeps it busy. \
                                Wait, or reload, navigate or close the tab.";
                 return Err(Failure::new(Reason::PageHung, message).into());
@@ -366,24 +363,24 @@ impl Page {
     }
 
     fn obstruction(&self, state: &State, waited: Duration, needs_answer: bool) -> Option<Stop> {
-        let Some(tab) = state.tab(self.tab) else {
+        let Some(tab) = state.tabs.get(self.tab) else {
             return Some(Stop::TabClosed);
         };
-        if tab.crashed {
+        if tab.is_crashed() {
             return Some(cdp::Error::Crashed.into());
         }
-        if let Some(failure) = tab.hook_failure() {
+        if let Some(failure) = tab.readiness.failure() {
             return Some(failure.into());
         }
         // Tabs that share a process are all blocked by a dialog in one of them.
         let others = state
             .tabs
             .iter()
-            .filter(|_| needs_answer && waited >= SLOW_AFTER);
+            .filter(|_| needs_answer && waited >= timing::SLOW_AFTER);
         if let Some((owner, dialog)) = [tab]
             .into_iter()
             .chain(others)
-            .find_map(|tab| Some((tab, tab.dialog.as_ref()?)))
+            .find_map(|tab| Some((tab, tab.dialog()?)))
         {
             let remedy = if owner.id == tab.id {
                 "Accept"
@@ -395,13 +392,13 @@ impl Page {
                 format!("A dialog ({kind}) in tab {id} blocks the page. {remedy} or dismiss it.");
             return Some(Stop::Dialog(Failure::new(Reason::DialogOpen, message)));
         }
-        if needs_answer && tab.traffic.is_blocked_by(&state.held) {
+        if needs_answer && tab.traffic.is_blocked_by(state.holds.ids()) {
             let message = "The page is blocked by a request of its own that waits for approval. Wait for the decision.";
             return Some(Stop::Dialog(Failure::new(Reason::Busy, message)));
         }
-        let navigation = tab.navigation()?;
-        let stuck = needs_answer && navigation.since.elapsed() >= NAVIGATION_PATIENCE;
-        (stuck || navigation.is_held(&state.held)).then_some(Stop::Navigating)
+        let navigation = tab.frames.navigation()?;
+        let stuck = needs_answer && navigation.elapsed() >= timing::HELD_CALL_TIMEOUT;
+        (stuck || navigation.is_held(state.holds.ids())).then_some(Stop::Navigating)
     }
 
     fn explain(&self, error: cdp::Error) -> Stop {

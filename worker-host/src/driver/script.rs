@@ -15,6 +15,7 @@ pub const BINDING_NAME: &str = "countersignReport";
 
 /// Each module comes after those whose values it needs as it loads.
 const MODULES: &[&str] = &[
+    include_str!("../../js/timing.js"),
     include_str!("../../js/dom.js"),
     include_str!("../../js/refs.js"),
     include_str!("../../js/text.js"),

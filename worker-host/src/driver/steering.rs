@@ -5,7 +5,6 @@
 //! it could land in the field that had the focus before.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::keys::{CONTROL, META};
@@ -19,12 +18,7 @@ use tokio::time::timeout;
 use super::Driver;
 use super::page::{Budget, Page, Stop};
 use crate::cdp::{Ignored, Reply, Session};
-
-/// How long a batch waits for its last input, which keeps input from piling up.
-const BATCH_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long frames in other processes may take to hear of the person, and of a new focus.
-const YIELD_TIMEOUT: Duration = Duration::from_secs(3);
-const FOCUS_TIMEOUT: Duration = Duration::from_millis(500);
+use crate::timing;
 
 /// Resolves once the page has answered a command.
 type Answered = Shared<BoxFuture<'static, ()>>;
@@ -43,7 +37,7 @@ pub(super) struct InFlight {
 impl Driver {
     /// Passes a person's input to the selected tab.
     pub async fn input(&self, inputs: &[v1::HumanInput], budget: &Budget) -> Result<(), Failure> {
-        if !self.read(|state| state.human) {
+        if !self.read(|state| state.control.is_human()) {
             return Err(Failure::new(
                 Reason::NotInControl,
                 "Take the browser over before sending it input.",
@@ -51,11 +45,11 @@ impl Driver {
         }
         let page = self.selected_page(budget).await?;
 
-        let yielding = self.update(|state| std::mem::take(&mut state.yielding));
+        let yielding = self.update(|state| state.control.take_yielding());
         if !yielding.is_empty() {
             let handover = answered(ping(&page.session));
-            page.update(|tab| tab.in_flight.handover = Some(handover));
-            let _ = timeout(YIELD_TIMEOUT, page.wait(join_all(yielding))).await;
+            page.update(|tab| tab.input.in_flight.handover = Some(handover));
+            let _ = timeout(timing::YIELD_TIMEOUT, page.wait(join_all(yielding))).await;
         }
 
         let mut last = None;
@@ -79,7 +73,7 @@ impl Driver {
         }
 
         if let Some(last) = last {
-            let _ = timeout(BATCH_TIMEOUT, page.wait(last)).await;
+            let _ = timeout(timing::INPUT_BATCH_TIMEOUT, page.wait(last)).await;
         }
         Ok(())
     }
@@ -97,14 +91,14 @@ impl Driver {
             (
                 earlier.map(|entry| entry.id),
                 tab.opener,
-                tab.main_frame.clone(),
+                tab.frames.main_id().to_owned(),
             )
         })?;
         if let Some(id) = earlier {
             page.session
                 .send_raw("Page.navigateToHistoryEntry", json!({ "entryId": id }));
-        } else if self.read(|state| opener.and_then(|opener| state.tab(opener)).is_some()) {
-            self.0.tabs.close(&target);
+        } else if self.read(|state| opener.and_then(|opener| state.tabs.get(opener)).is_some()) {
+            self.0.source.close(&target);
         }
         Ok(())
     }
@@ -114,7 +108,7 @@ impl Page {
     async fn point(&self, pointer: &PointerInput) -> Result<Answered, Stop> {
         let clicks = matches!(pointer.phase(), PointerPhase::Down | PointerPhase::Up);
         if clicks {
-            let handover = self.read(|tab| tab.in_flight.handover.clone())?;
+            let handover = self.read(|tab| tab.input.in_flight.handover.clone())?;
             self.await_handled([handover]).await?;
         }
 
@@ -122,8 +116,8 @@ impl Page {
         let sent = answered(self.session.send_raw("Input.dispatchMouseEvent", event));
         if clicks {
             self.update(|tab| {
-                tab.in_flight.button = Some(sent.clone());
-                tab.in_flight.focus_moved = true;
+                tab.input.in_flight.button = Some(sent.clone());
+                tab.input.in_flight.focus_moved = true;
             });
         }
         Ok(sent)
@@ -140,8 +134,8 @@ impl Page {
         );
         if key.down {
             self.update(|tab| {
-                tab.in_flight.typing = Some(sent.clone());
-                tab.in_flight.focus_moved = key.key == "Tab";
+                tab.input.in_flight.typing = Some(sent.clone());
+                tab.input.in_flight.focus_moved = key.key == "Tab";
             });
         }
         Ok(sent)
@@ -150,7 +144,7 @@ impl Page {
     async fn insert_text(&self, text: &str) -> Result<Answered, Stop> {
         self.await_focus().await?;
         // Chromium ignores keys under a dialog, but keeps text for whatever has the focus next.
-        if self.read(|tab| tab.dialog.is_some())? {
+        if self.read(|tab| tab.dialog().is_some())? {
             let message =
                 "The text was not typed, since the page shows a dialog. Answer that first.";
             return Err(Failure::new(Reason::DialogOpen, message).into());
@@ -161,28 +155,28 @@ impl Page {
                 .send_raw("Input.insertText", json!({ "text": text })),
         );
         self.update(|tab| {
-            tab.in_flight.typing = Some(sent.clone());
-            tab.in_flight.focus_moved = false;
+            tab.input.in_flight.typing = Some(sent.clone());
+            tab.input.in_flight.focus_moved = false;
         });
         Ok(sent)
     }
 
     async fn close_dialog(&self, accept: bool) -> Result<(), Stop> {
-        let prompt = self.read(|tab| Some(tab.dialog.as_ref()?.shown.default_prompt.clone()))?;
+        let prompt = self.read(|tab| Some(tab.dialog()?.shown.default_prompt.clone()))?;
         let answer = json!({"accept": accept, "promptText": prompt.unwrap_or_default()});
         let closed = self.session.send_raw("Page.handleJavaScriptDialog", answer);
-        let _ = timeout(BATCH_TIMEOUT, closed).await;
+        let _ = timeout(timing::INPUT_BATCH_TIMEOUT, closed).await;
         Ok(())
     }
 
     /// Waits until the focus is where the earlier input has put it.
     async fn await_focus(&self) -> Result<(), Stop> {
-        let earlier = self.read(|tab| tab.in_flight.clone())?;
+        let earlier = self.read(|tab| tab.input.in_flight.clone())?;
         self.await_handled([earlier.handover, earlier.button, earlier.typing])
             .await?;
 
         let processes: HashMap<_, _> = self.read(|tab| {
-            let sessions = tab.frames.values().map(|frame| frame.session.clone());
+            let sessions = tab.frames.iter().map(|(_, frame)| frame.session().clone());
             sessions
                 .map(|session| (session.id().clone(), session))
                 .collect()
@@ -191,7 +185,7 @@ impl Page {
             // The focus passes from one process through the browser to another, which reports back.
             for _ in 0..2 {
                 let answers = join_all(processes.values().map(ping));
-                let _ = timeout(FOCUS_TIMEOUT, self.wait(answers)).await;
+                let _ = timeout(timing::FOCUS_TIMEOUT, self.wait(answers)).await;
             }
         }
         Ok(self.budget.check()?)

@@ -9,20 +9,18 @@ mod storage_state;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use countersign_proto::text::quoted;
 use countersign_proto::{Failure, Reason, files};
 pub(crate) use state::SavedState;
 
+use crate::timing;
 use crate::vault::{self, Vault};
 
 const CHROMIUM: &str = "chromium";
 const STATE: &str = "state";
 /// Where sites keep a sign-in besides cookies.
 const SITE_DATA: &[&str] = &["Local Storage", "IndexedDB", "WebStorage"];
-/// How long a session that is still closing may keep the next one waiting.
-const HANDOVER: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Debug)]
 pub struct Profiles {
@@ -77,13 +75,13 @@ impl Profiles {
     }
 
     pub(crate) async fn lease(&self, name: &str) -> Result<Lease, Failure> {
-        let deadline = tokio::time::Instant::now() + HANDOVER;
+        let deadline = tokio::time::Instant::now() + timing::PROFILE_HANDOVER_TIMEOUT;
         let lease = loop {
             match self.try_lease(name) {
                 Err(busy)
                     if busy.reason() == Reason::Busy && tokio::time::Instant::now() < deadline =>
                 {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    tokio::time::sleep(timing::PROFILE_LOCK_INTERVAL).await;
                 }
                 leased => break leased?,
             }

@@ -23,11 +23,10 @@ use crate::driver::{Budget, Download, Prepared};
 use crate::journal::Journal;
 use crate::pending::Subject;
 use crate::receipt;
+use crate::timing;
 
 /// A download outlasts a broker's restart, since its click cannot be repeated.
 const STORE_TIMEOUT: Duration = Duration::from_secs(180);
-/// An action that used up its time still gets this long to show the page.
-const LAST_LOOK: Duration = Duration::from_secs(1);
 
 /// Journals a refusal, unless the invocation already has a receipt.
 pub(super) async fn refuse(journal: &Journal, call: &ExecuteCall, failure: Failure) -> Receipt {
@@ -67,7 +66,7 @@ impl Session {
                 options.set_view(View::Changes);
             }
             let terms = Terms {
-                deadline: terms.deadline.max(Instant::now() + LAST_LOOK),
+                deadline: terms.deadline.max(Instant::now() + timing::LAST_LOOK),
                 ..terms.clone()
             };
             receipt.observation = self.observe(&options, &terms).await.ok();

@@ -24,13 +24,9 @@ use crate::egress::Egress;
 use crate::launch::Browser;
 use crate::outbox::Responder;
 use crate::profiles::{Lease, SavedState};
+use crate::timing;
 
 const TICK: Duration = Duration::from_secs(1);
-/// How long a persistent browser may take to give its cookies, and then to write its files and
-/// exit.
-const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Chromium writes a profile's site data as it exits.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// All that must be undone, in the order of the fields.
 struct Running {
@@ -270,7 +266,10 @@ impl Running {
                     .browser()
                     .send_raw("Browser.close", serde_json::json!({})),
             );
-            if timeout(EXIT_TIMEOUT, self.browser.exited()).await.is_err() {
+            if timeout(timing::BROWSER_EXIT_TIMEOUT, self.browser.exited())
+                .await
+                .is_err()
+            {
                 tracing::warn!(
                     "a browser did not exit in time, so its profile may lack the newest site data"
                 );
@@ -286,7 +285,9 @@ impl Keeper {
     async fn save(&mut self, connection: &Connection) {
         // A save that was given up goes on writing, and must not land after this one.
         self.finish_writing().await;
-        let Ok(Ok(state)) = timeout(SAVE_TIMEOUT, SavedState::capture(connection)).await else {
+        let Ok(Ok(state)) =
+            timeout(timing::COOKIE_SAVE_TIMEOUT, SavedState::capture(connection)).await
+        else {
             return;
         };
         if self.saved.as_ref() == Some(&state) {

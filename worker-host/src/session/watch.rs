@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::time::Duration;
 
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::PageChange;
@@ -12,12 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Session;
 use super::page::Page;
 use crate::driver::{Budget, Prepared};
+use crate::timing;
 
-const INTERVAL: Duration = Duration::from_millis(250);
 /// The pause is this many times what the last look took, so that a large page is not kept busy.
 const REST_FACTOR: u32 = 8;
-const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each report is a commit in the ledger, and a page can change at will.
 const REPORTS_PER_ACTION: u32 = 20;
 
@@ -43,7 +40,7 @@ impl Reported {
 impl Session {
     pub(super) async fn watch_waiting_pages(&self, page: &Page) -> Infallible {
         let mut reported = BTreeMap::<ActionId, Reported>::new();
-        let mut pause = INTERVAL;
+        let mut pause = timing::WATCH_INTERVAL;
         loop {
             sleep(pause).await;
             let (began, waiting) = (Instant::now(), self.waiting());
@@ -52,9 +49,9 @@ impl Session {
 
             for (id, prepared) in waiting {
                 // The budget outlasts the look, since running out of it marks a page as hung.
-                let budget = Budget::new(LOOK_TIMEOUT * 2, self.ending.child_token());
+                let budget = Budget::new(timing::WATCH_TIMEOUT * 2, self.ending.child_token());
                 let look = page.driver.page_change(&prepared, &budget);
-                let Ok(Ok(change)) = timeout(LOOK_TIMEOUT, look).await else {
+                let Ok(Ok(change)) = timeout(timing::WATCH_TIMEOUT, look).await else {
                     break;
                 };
                 if reported
@@ -69,7 +66,8 @@ impl Session {
                     });
                 }
             }
-            pause = (began.elapsed() * REST_FACTOR).clamp(INTERVAL, LONGEST_INTERVAL);
+            pause = (began.elapsed() * REST_FACTOR)
+                .clamp(timing::WATCH_INTERVAL, timing::LONGEST_WATCH_INTERVAL);
         }
     }
 
@@ -78,10 +76,11 @@ impl Session {
         if self.control.lock().running.is_some() {
             return Vec::new();
         }
-        self.pending.select_older_than(INTERVAL / 2, |id, subject| {
-            let prepared = subject.as_action().filter(|it| it.has_evidence())?;
-            Some((id.clone(), prepared.clone()))
-        })
+        self.pending
+            .select_older_than(timing::WATCH_INTERVAL / 2, |id, subject| {
+                let prepared = subject.as_action().filter(|it| it.has_evidence())?;
+                Some((id.clone(), prepared.clone()))
+            })
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::digest::sha256_hex;
@@ -21,9 +20,7 @@ use super::{Plan, Prepared, Scope, Target};
 use crate::driver::Driver;
 use crate::driver::page::{Budget, Document, Page, Stop};
 use crate::driver::redact::Mask;
-
-/// How long a frame beside the element's own may take to answer. A snapshot waits as long.
-const FRAME_TIMEOUT: Duration = Duration::from_secs(4);
+use crate::timing;
 
 static NEXT_BASELINE: AtomicU64 = AtomicU64::new(1);
 
@@ -171,7 +168,7 @@ impl Page {
         };
 
         let above: Vec<_> = self.read(|tab| {
-            let lineage = tab.lineage(&own.frame_id).skip(1);
+            let lineage = tab.frames.lineage(&own.frame_id).skip(1);
             lineage.map(|(id, _)| id.clone()).collect()
         })?;
         let pinned = scope.pins.iter().map(|(holder, _)| holder.frame_id.clone());
@@ -185,7 +182,7 @@ impl Page {
             let reading = self.remember(&frame_id, scope, baseline, !above.contains(&frame_id));
             let (document, remembered) = if required.contains(&frame_id) {
                 reading.await?
-            } else if let Ok(Ok(read)) = timeout(FRAME_TIMEOUT, reading).await {
+            } else if let Ok(Ok(read)) = timeout(timing::FRAME_TIMEOUT, reading).await {
                 read
             } else {
                 tracing::debug!(frame_id, "a frame that does not answer is no evidence");
@@ -240,7 +237,7 @@ impl Page {
             }
             let arguments = [evidence.scope(scope, document, touched)];
             let answer = timeout(
-                FRAME_TIMEOUT,
+                timing::FRAME_TIMEOUT,
                 self.call(document, "changeSince", &arguments),
             );
             finding.change = match answer.await {
@@ -298,7 +295,7 @@ impl Page {
 
     async fn change_since(&self, plan: &Plan) -> Result<Option<String>, Stop> {
         for target in plan.targets.iter().filter(|it| it.evidence.is_some()) {
-            if self.read(|tab| tab.identity(&target.document.frame_id) != target.identity)? {
+            if self.read(|tab| tab.frames.identity(&target.document.frame_id) != target.identity)? {
                 return Ok(Some(NAVIGATED.into()));
             }
             self.check()?;

@@ -7,10 +7,11 @@ use countersign_proto::v1::{self, Dispatch, Reason};
 use super::evidence::Reading;
 use super::guard::Withheld;
 use super::pointer::Press;
-use super::settle::{Patience, Stir};
+use super::settle::{Reaction, TimerWait};
 use super::{Executed, Plan, Prepared, Target};
 use crate::driver::Driver;
-use crate::driver::browser::state::{Limits, State, TabId};
+use crate::driver::browser::settings::Limits;
+use crate::driver::browser::state::State;
 use crate::driver::page::{Budget, Document, Page, Stop, stale};
 
 /// One execution.
@@ -23,7 +24,7 @@ pub(super) struct Run<'a> {
     pub delivered: bool,
     pub doubt: Option<Doubt>,
     /// The document that had the last input, and what it did about it.
-    pub stirred: Option<(Document, Stir)>,
+    pub reacted: Option<(Document, Reaction)>,
 }
 
 /// What is not known about the last input.
@@ -43,7 +44,7 @@ impl Driver {
         let plan = &*prepared.0;
         let (limits, tabs_before) = self.update(|state| {
             state.downloads.begin_action();
-            (state.limits, TabId(state.tabs_opened))
+            (state.settings.limits, state.tabs.newest_id())
         });
         let (result, delivered, doubt) = match self.page(plan.tab, budget) {
             Ok(page) => {
@@ -54,10 +55,10 @@ impl Driver {
                     limits,
                     delivered: false,
                     doubt: None,
-                    stirred: None,
+                    reacted: None,
                 };
                 let result = Box::pin(run.perform()).await;
-                run.stirred
+                run.reacted
                     .inspect(|(document, _)| document.world.tell("endAction", &[]));
                 (result.map_err(Failure::from), run.delivered, run.doubt)
             }
@@ -72,7 +73,9 @@ impl Driver {
                 .map(|tab| tab.id.to_string())
                 .collect();
             let collected = if result.is_ok() {
-                state.collect_downloads(self.0.tabs.as_ref())
+                state
+                    .downloads
+                    .collect(self.0.source.as_ref(), &mut state.warnings)
             } else {
                 Default::default()
             };
@@ -85,7 +88,7 @@ impl Driver {
                     Action::Download(_) | Action::Click(_) | Action::Navigate(_)
                 ) || !delivered =>
             {
-                self.update(|state| state.note(lost.message));
+                self.update(|state| state.warnings.add(lost.message));
                 result.err()
             }
             lost => result.err().or(lost),
@@ -122,40 +125,20 @@ impl Driver {
 
 impl Plan {
     fn voided(&self, state: &State) -> Option<Failure> {
-        if state.controller_generation != self.controller_generation {
+        if state.control.generation() != self.controller_generation {
             return Some(stale(
                 "A person has had the browser since the action was prepared.",
             ));
         }
-        let Some(tab) = state.tab(self.tab) else {
+        let Some(tab) = state.tabs.get(self.tab) else {
             return Some(Stop::TabClosed.into());
         };
         let passive = matches!(
             self.action,
             Action::Wait(_) | Action::SelectTab(_) | Action::OpenTab(_)
         );
-        (!passive && tab.inputs != self.inputs)
+        (!passive && tab.input.count() != self.inputs)
             .then(|| stale("The tab has had other input since the action was prepared."))
-    }
-}
-
-impl State {
-    pub(super) fn end_action(&mut self) {
-        let mut notes = Vec::new();
-        for tab in &mut self.tabs {
-            notes.extend(tab.traffic.trouble.take());
-            notes.extend(
-                tab.traffic
-                    .unanswered(&self.held)
-                    .map(|request| format!("{request} has not been answered yet.")),
-            );
-            tab.traffic.end();
-            tab.popup = None;
-            tab.frames
-                .values_mut()
-                .for_each(|frame| frame.awaited_until = None);
-        }
-        notes.into_iter().for_each(|note| self.note(note));
     }
 }
 
@@ -170,7 +153,7 @@ impl<'a> Run<'a> {
             }
             Action::OpenTab(tab) => return self.open_tab(&tab.url).await,
             Action::SelectTab(_) => {
-                self.page.driver.update(|state| state.select(plan.tab));
+                self.page.driver.update(|state| state.tabs.select(plan.tab));
                 return Ok(());
             }
             Action::CloseTab(_) => return self.close_tab().await,
@@ -189,9 +172,9 @@ impl<'a> Run<'a> {
             Action::Upload(_) => self.upload().await?,
         }
         self.settle(if matches!(plan.action, Action::Press(_)) {
-            Patience::Typing
+            TimerWait::Typing
         } else {
-            Patience::Pointing
+            TimerWait::Pointing
         })
         .await?;
         self.conclude()
@@ -215,7 +198,11 @@ impl<'a> Run<'a> {
             plan.action,
             Action::SelectTab(_) | Action::CloseTab(_) | Action::OpenTab(_)
         );
-        if !any_tab && page.driver.read(|state| state.selected != Some(plan.tab)) {
+        if !any_tab
+            && page
+                .driver
+                .read(|state| state.tabs.selected() != Some(plan.tab))
+        {
             return Err(
                 stale("Another tab has been selected since the action was prepared.").into(),
             );
@@ -228,7 +215,7 @@ impl<'a> Run<'a> {
             Action::Back(_) | Action::Forward(_) | Action::Reload(_) | Action::Upload(_)
         );
         if (self.approved || relative)
-            && page.read(|tab| tab.identity(&tab.main_frame) != plan.identity)?
+            && page.read(|tab| tab.frames.identity(tab.frames.main_id()) != plan.identity)?
         {
             return Err(navigated());
         }
@@ -247,7 +234,7 @@ impl<'a> Run<'a> {
         let binding = self.approved || !self.delivered;
         let same = self
             .page
-            .read(|tab| tab.identity(&target.document.frame_id) == target.identity)?;
+            .read(|tab| tab.frames.identity(&target.document.frame_id) == target.identity)?;
         if binding && !same {
             Err(navigated())
         } else {
@@ -287,10 +274,9 @@ impl<'a> Run<'a> {
     /// Input is about to be sent.
     pub fn begin_input(&mut self, direct: bool) {
         self.doubt = Some(Doubt::Unheard);
-        self.page.driver.activity().lock().input_sent();
         self.page.update(|tab| {
-            tab.inputs += 1;
-            tab.traffic.begin(direct);
+            tab.input.begin();
+            tab.settling.begin_sending(direct);
         });
     }
 
@@ -298,15 +284,15 @@ impl<'a> Run<'a> {
         (self.delivered, self.doubt) = (true, None);
     }
 
-    pub async fn settle(&mut self, patience: Patience) -> Result<(), Stop> {
-        self.page.update(|tab| tab.traffic.input_handled());
-        let (document, stir) = self
-            .stirred
+    pub async fn settle(&mut self, timer_wait: TimerWait) -> Result<(), Stop> {
+        self.page.update(|tab| tab.settling.input_handled());
+        let (document, reaction) = self
+            .reacted
             .as_ref()
-            .map(|(document, stir)| (document, *stir))
+            .map(|(document, reaction)| (document, *reaction))
             .unzip();
         self.page
-            .settle(document, stir.unwrap_or_default(), patience)
+            .settle(document, reaction.unwrap_or_default(), timer_wait)
             .await
     }
 
@@ -314,9 +300,18 @@ impl<'a> Run<'a> {
     pub fn conclude(&self) -> Result<(), Stop> {
         let (invalid, load_error) = self
             .page
-            .update(|tab| (tab.guard.invalid.take(), tab.traffic.load_error.take()))
+            .update(|tab| {
+                (
+                    tab.input.guard.take_invalid(),
+                    tab.settling.take_load_error(),
+                )
+            })
             .unwrap_or_default();
-        if let Some(withheld) = self.page.update(|tab| tab.guard.withheld.take()).flatten() {
+        if let Some(withheld) = self
+            .page
+            .update(|tab| tab.input.guard.take_withheld())
+            .flatten()
+        {
             let why = match withheld {
                 Withheld::Copy => "Nothing was copied, since the selection holds a secret.",
                 Withheld::Edit => "A secret cannot be edited in part. Fill the field again.",

@@ -8,15 +8,15 @@ use tokio::time::timeout_at;
 use super::execute::Run;
 use super::facts::Kind;
 use super::pointer::Press;
-use super::settle::Patience;
+use super::settle::TimerWait;
 use super::{Plan, Target};
-use crate::driver::browser::state::Chooser;
+use crate::driver::browser::input::Chooser;
 use crate::driver::page::{Document, Page, Stop, rejected, stale};
 
 /// See `fileInput` in `main.js`.
 #[derive(Deserialize)]
-struct FileInput {
-    input: bool,
+pub(super) struct FileInput {
+    pub input: bool,
     /// The document has a file input somewhere.
     any: bool,
     multiple: bool,
@@ -24,11 +24,9 @@ struct FileInput {
 }
 
 impl Page {
-    pub(super) async fn is_file_input(&self, target: &Target) -> Result<bool, Stop> {
-        Ok(self
-            .call::<FileInput>(&target.document, "fileInput", &[json!(target.reference)])
-            .await?
-            .input)
+    pub(super) async fn file_input(&self, target: &Target) -> Result<FileInput, Stop> {
+        self.call(&target.document, "fileInput", &[json!(target.reference)])
+            .await
     }
 
     /// Binds the open chooser, if that is what the upload is for.
@@ -40,7 +38,7 @@ impl Page {
             .into());
         }
         let Some(target) = plan.targets.first() else {
-            let chooser = self.read(|tab| tab.chooser.clone())?;
+            let chooser = self.read(|tab| tab.input.chooser().cloned())?;
             let chooser = chooser.ok_or_else(|| {
                 rejected("No file chooser is open. Give the ref of the file input or its button.")
             })?;
@@ -55,9 +53,7 @@ impl Page {
             plan.chooser = Some(chooser);
             return Ok(());
         };
-        let found: FileInput = self
-            .call(&target.document, "fileInput", &[json!(target.reference)])
-            .await?;
+        let found = self.file_input(target).await?;
         if found.input {
             takes(found.multiple, plan)?;
         } else if !found.any && matches!(target.facts.kind, Kind::Submit | Kind::PlainLink) {
@@ -76,17 +72,14 @@ impl Run<'_> {
         if let Some(bound) = &self.plan.chooser {
             let chooser = self
                 .page
-                .read(|tab| tab.chooser.clone())?
+                .read(|tab| tab.input.chooser().cloned())?
                 .filter(|open| open.node == bound.node);
             return self
                 .answer_chooser(chooser.ok_or_else(|| stale("The file chooser has closed."))?)
                 .await;
         }
         let target = self.target(0)?;
-        let found: FileInput = self
-            .page
-            .call(&target.document, "fileInput", &[json!(target.reference)])
-            .await?;
+        let found = self.page.file_input(target).await?;
         if found.input {
             if found.disabled {
                 return Err(rejected(format!("The {} is disabled.", self.name(target))).into());
@@ -114,7 +107,7 @@ impl Run<'_> {
         let opened = self
             .page
             .driver
-            .until(|state| state.tab(self.page.tab)?.chooser.clone());
+            .until(|state| state.tabs.get(self.page.tab)?.input.chooser().cloned());
         let chooser = timeout_at(
             self.page.budget.within(self.limits.element_wait),
             self.page.watch(opened),
@@ -151,7 +144,7 @@ impl Run<'_> {
             .map(|file| file.to_string_lossy())
             .collect();
         self.page.call::<()>(&document, "beginAction", &[]).await?;
-        self.page.update(|tab| tab.chooser = None);
+        self.page.update(|tab| tab.input.set_chooser(None));
         self.begin_input(true);
         match self
             .page
@@ -166,27 +159,27 @@ impl Run<'_> {
             Ok(_) | Err(Stop::Dialog(_) | Stop::Navigating) => self.confirm_input(),
             Err(stop) => return Err(stop),
         }
-        let stir = self
+        let reaction = self
             .page
             .call(&document, "digest", &[])
             .await
             .unwrap_or_default();
-        self.stirred = Some((document, stir));
+        self.reacted = Some((document, reaction));
         Ok(())
     }
 
     pub(super) async fn download(&mut self, target: &Target) -> Result<(), Stop> {
         let page_before = self
             .page
-            .read(|tab| tab.main().map(|main| main.loader.clone()))?;
-        let held_before = self.page.driver.read(|state| state.held.clone());
+            .read(|tab| tab.frames.main().map(|main| main.loader().to_owned()))?;
+        let held_before = self.page.driver.read(|state| state.holds.ids().clone());
         self.click(target, Press::default()).await?;
-        self.settle(Patience::None).await?;
+        self.settle(TimerWait::None).await?;
         self.conclude()?;
         // A page may take its time to make the file, or may ask first.
         let (driver, tab) = (&self.page.driver, self.page.tab);
         let begun = driver.until(|state| {
-            (state.downloads.has_new() || !state.held.is_subset(&held_before)).then_some(())
+            (state.downloads.has_new() || !state.holds.ids().is_subset(&held_before)).then_some(())
         });
         match timeout_at(
             self.page.budget.within(self.limits.element_wait),
@@ -196,7 +189,8 @@ impl Run<'_> {
         {
             Ok(begun) => begun?,
             Err(_) => {
-                let moved = driver.read(|state| Some(state.tab(tab)?.main()?.loader.clone()))
+                let moved = driver
+                    .read(|state| Some(state.tabs.get(tab)?.frames.main()?.loader().to_owned()))
                     != page_before;
                 let instead = if moved {
                     " It opened a page instead."
@@ -210,7 +204,7 @@ impl Run<'_> {
                 .into());
             }
         }
-        self.settle(Patience::None).await
+        self.settle(TimerWait::None).await
     }
 }
 

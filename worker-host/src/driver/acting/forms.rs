@@ -1,8 +1,6 @@
 //! Fill, select and check. Each reads the field back, so that one which did not take the input is a
 //! failure.
 
-use std::time::Duration;
-
 use countersign_proto::Failure;
 use countersign_proto::keys::CONTROL;
 use countersign_proto::v1::{Fill, FillForm, Reason, form_field};
@@ -10,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::Target;
 use super::execute::Run;
@@ -18,10 +16,9 @@ use super::facts::Kind;
 use super::guard::Gesture;
 use super::keyboard::{end_of_typing, insertion, keystroke, named_key};
 use super::pointer::Press;
-use super::settle::Patience;
+use super::settle::TimerWait;
 use crate::driver::page::{Stop, rejected, stale};
-
-const VALIDATION_PATIENCE: Duration = Duration::from_secs(1);
+use crate::timing;
 
 /// See `compareValue` in `editing.js`.
 #[derive(Deserialize)]
@@ -68,9 +65,9 @@ impl Run<'_> {
                 target,
                 fill,
                 if fill.submit {
-                    Patience::None
+                    TimerWait::None
                 } else {
-                    Patience::Typing
+                    TimerWait::Typing
                 },
             )
             .await?;
@@ -78,16 +75,15 @@ impl Run<'_> {
             let submitted = self.submit(target, &text).await;
             submitted
                 .map_err(|stop| in_step("The text was typed, but the key Enter failed.", stop))?;
-            self.settle(Patience::Typing).await?;
+            self.settle(TimerWait::Typing).await?;
         }
         self.conclude()
     }
 
     async fn submit(&mut self, target: &Target, text: &SecretString) -> Result<(), Stop> {
         self.page.check()?;
-        // A form that validates after a pause enables its button only then.
         let (until, reference) = (
-            self.page.budget.within(VALIDATION_PATIENCE),
+            self.page.budget.within(timing::VALIDATION_TIMEOUT),
             [json!(target.reference)],
         );
         while self
@@ -97,7 +93,7 @@ impl Run<'_> {
             .is_some()
             && Instant::now() < until
         {
-            self.page.watch(sleep(Duration::from_millis(30))).await?;
+            self.page.pause().await?;
         }
         let mut typed = target.clone();
         if let Some(evidence) = typed.evidence.as_mut().filter(|_| self.approved) {
@@ -132,13 +128,13 @@ impl Run<'_> {
         );
         let mut set: Vec<(usize, &Target, &form_field::Kind, Option<SecretString>)> = Vec::new();
         for (number, (field, target)) in (1..).zip(fields.zip(&self.plan.targets)) {
-            let patience = if number == count {
-                Patience::Typing
+            let timer_wait = if number == count {
+                TimerWait::Typing
             } else {
-                Patience::None
+                TimerWait::None
             };
             let filled = match field {
-                form_field::Kind::Fill(fill) => self.fill(target, fill, patience).await.map(Some),
+                form_field::Kind::Fill(fill) => self.fill(target, fill, timer_wait).await.map(Some),
                 form_field::Kind::Select(select) => {
                     self.select(target, &select.values).await.map(|()| None)
                 }
@@ -213,9 +209,9 @@ impl Run<'_> {
         &mut self,
         target: &Target,
         fill: &Fill,
-        patience: Patience,
+        timer_wait: TimerWait,
     ) -> Result<SecretString, Stop> {
-        self.aim(target, &mut self.approach("focus")).await?;
+        self.aim(target, &mut self.page.approach("focus")).await?;
         let typed = self.text_for(target, fill).await?;
         let text = typed.expose_secret();
         let arguments = [json!(target.reference), json!(text)];
@@ -247,11 +243,11 @@ impl Run<'_> {
                     .await?;
             }
         }
-        let stirs = self.page.read(|tab| tab.traffic.stirs).ok();
+        let progress = self.page.read(|tab| tab.settling.progress()).ok();
         let at_once = self
             .read_back::<Comparison>(target, "compareValue", json!(text))
             .await?;
-        self.settle(patience).await?;
+        self.settle(timer_wait).await?;
         let Some(Comparison { held, shown, .. }) =
             self.read_back(target, "compareValue", json!(text)).await?
         else {
@@ -266,7 +262,7 @@ impl Run<'_> {
         // A field that sends its content by itself, as one for a code does, may well clear itself
         // afterwards.
         let sent = at_once.is_some_and(|first| first.held != Held::No)
-            && self.page.read(|tab| tab.traffic.stirs).ok() != stirs;
+            && self.page.read(|tab| tab.settling.progress()).ok() != progress;
         let name = self.name(target);
         match held {
             Held::Exactly => {}
@@ -310,7 +306,7 @@ impl Run<'_> {
 
     pub(super) async fn select(&mut self, target: &Target, values: &[String]) -> Result<(), Stop> {
         let (reference, mut approach, mut opened) =
-            (json!(target.reference), self.approach("focus"), false);
+            (json!(target.reference), self.page.approach("focus"), false);
         self.aim(target, &mut approach).await?;
         loop {
             match self
@@ -340,12 +336,12 @@ impl Run<'_> {
                 }
                 Selection::Open => {
                     self.click(target, Press::default()).await?;
-                    self.settle(Patience::None).await?;
+                    self.settle(TimerWait::None).await?;
                     opened = true;
                 }
             }
         }
-        self.settle(Patience::Pointing).await?;
+        self.settle(TimerWait::Pointing).await?;
         match self
             .read_back::<Option<String>>(target, "selectionMismatch", json!(values))
             .await?
@@ -405,7 +401,7 @@ impl Run<'_> {
             return Ok(());
         }
         self.click(target, Press::default()).await?;
-        self.settle(Patience::Pointing).await?;
+        self.settle(TimerWait::Pointing).await?;
         if self.read_back(target, "isSet", json!(checked)).await? == Some(false) {
             let state = if checked { "not checked" } else { "checked" };
             return Err(rejected(format!(
@@ -428,7 +424,7 @@ impl Run<'_> {
         if self.page.check().is_err()
             || self
                 .page
-                .read(|tab| tab.navigation().is_some())
+                .read(|tab| tab.frames.navigation().is_some())
                 .unwrap_or(true)
         {
             return Ok(None);

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::Target;
 use super::execute::Run;
 use crate::driver::page::{Document, Page, Stop, rejected};
+use crate::timing;
 
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Point {
@@ -55,10 +56,6 @@ pub(super) struct Approach {
 }
 
 impl Run<'_> {
-    pub(super) fn approach(&self, purpose: &'static str) -> Approach {
-        self.page.approach(purpose)
-    }
-
     /// Waits until the element can be reached, and gives the point in the tab's viewport.
     pub(super) async fn aim(
         &self,
@@ -99,9 +96,9 @@ impl Page {
         Ok(())
     }
 
-    fn approach(&self, purpose: &'static str) -> Approach {
+    pub(super) fn approach(&self, purpose: &'static str) -> Approach {
         let within = |wait: Duration| self.budget.within(wait);
-        let wait = self.driver.read(|state| state.limits.element_wait);
+        let wait = self.driver.read(|state| state.settings.limits.element_wait);
         Approach {
             purpose,
             retries: 0,
@@ -112,9 +109,8 @@ impl Page {
 
     async fn aim_once(&self, target: &Target, approach: &mut Approach) -> Result<Aim, Stop> {
         // What never stops moving is aimed at all the same: the guard stops a press that misses.
-        let patient = Instant::now() < approach.hurry_at;
-        let how =
-            json!({"purpose": approach.purpose, "retries": approach.retries, "patient": patient});
+        let await_still = Instant::now() < approach.hurry_at;
+        let how = json!({"purpose": approach.purpose, "retries": approach.retries, "awaitStill": await_still});
         match self
             .call(&target.document, "aim", &[json!(target.reference), how])
             .await?
@@ -142,7 +138,12 @@ impl Page {
             ))
             .into());
         }
-        self.watch(tokio::time::sleep(Duration::from_millis(30)))
+        self.pause().await
+    }
+
+    /// Gives the page a moment before it is asked again.
+    pub(super) async fn pause(&self) -> Result<(), Stop> {
+        self.watch(tokio::time::sleep(timing::ELEMENT_RETRY_INTERVAL))
             .await
     }
 

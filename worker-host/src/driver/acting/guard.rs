@@ -1,7 +1,5 @@
 //! Sends input under the watch of `guard.js`, and learns from its reports what became of the input.
 
-use std::time::Duration;
-
 use countersign_proto::Failure;
 use countersign_proto::v1::action::Kind as Action;
 use futures_util::future::try_join_all;
@@ -12,11 +10,9 @@ use tokio::time::timeout;
 use super::Target;
 use super::evidence::Reading;
 use super::execute::{Doubt, Run};
-use super::settle::Stir;
+use super::settle::Reaction;
 use crate::driver::page::{Document, Stop, rejected, stale};
-
-/// How long to wait for word from another process that the input went there.
-const ASTRAY_PATIENCE: Duration = Duration::from_millis(500);
+use crate::timing;
 
 /// A CDP command of the Input domain.
 pub(super) type Input = (&'static str, Value);
@@ -58,8 +54,8 @@ pub struct GuardReport {
     done: bool,
     astray: bool,
     refusal: Option<Refusal>,
-    pub invalid: Option<String>,
-    pub withheld: Option<Withheld>,
+    invalid: Option<String>,
+    withheld: Option<Withheld>,
     restated: Option<String>,
 }
 
@@ -112,6 +108,25 @@ impl GuardReport {
         self.restated.take().is_some_and(|said| said == url)
     }
 
+    /// Forgets all about earlier input, and gives the token of the next.
+    fn restart(&mut self) -> u64 {
+        *self = Self {
+            token: self.token + 1,
+            restated: self.restated.take(),
+            ..Self::default()
+        };
+        self.token
+    }
+
+    /// Why the form was not submitted, if the browser found it invalid.
+    pub fn take_invalid(&mut self) -> Option<String> {
+        self.invalid.take()
+    }
+
+    pub fn take_withheld(&mut self) -> Option<Withheld> {
+        self.withheld.take()
+    }
+
     fn is_conclusive(&self) -> bool {
         self.done || self.refusal.is_some()
     }
@@ -127,14 +142,7 @@ impl Run<'_> {
         step: Value,
     ) -> Result<Armed, Stop> {
         let (page, document) = (&self.page, &target.document);
-        let token = page.update(|tab| {
-            tab.guard = GuardReport {
-                token: tab.guard.token + 1,
-                restated: tab.guard.restated.take(),
-                ..Default::default()
-            };
-            tab.guard.token
-        });
+        let token = page.update(|tab| tab.input.guard.restart());
         let token = token.ok_or(Stop::TabClosed)?;
         let judged = self.approved && gesture != Gesture::Hover;
         let evidence = target.evidence.as_ref().filter(|_| judged);
@@ -182,7 +190,7 @@ impl Run<'_> {
         let mut armed = self.arm(target, Gesture::Hover, Value::Null).await?;
         self.send(vec![movement]).await?;
         self.disarm(&mut armed).await?;
-        Ok(armed.reading.blind || self.page.read(|tab| tab.guard.done)?)
+        Ok(armed.reading.blind || self.page.read(|tab| tab.input.guard.done)?)
     }
 
     pub(super) async fn deliver(
@@ -192,7 +200,7 @@ impl Run<'_> {
         inputs: Vec<Input>,
     ) -> Result<Delivery, Stop> {
         self.begin_input(true);
-        self.page.update(|tab| tab.chooser = None);
+        self.page.update(|tab| tab.input.set_chooser(None));
         let mut ended = self.send(inputs).await;
         if matches!(ended, Ok(()) | Err(Stop::Replaced)) {
             ended = self.disarm(&mut armed).await;
@@ -206,33 +214,28 @@ impl Run<'_> {
         let (page, armed) = (&self.page, &*armed);
         // The answer comes after all reports, but not at all once a navigation has started.
         let leaving = page.driver.until(|state| {
-            let tab = state.tab(page.tab)?;
-            let pending = tab
-                .lineage(&armed.document.frame_id)
-                .filter_map(|(_, frame)| frame.pending.as_ref());
-            (tab.guard.is_conclusive()
-                && pending
-                    .into_iter()
-                    .any(|navigation| navigation.loader.is_some()))
-            .then_some(())
+            let tab = state.tabs.get(page.tab)?;
+            let mut lineage = tab.frames.lineage(&armed.document.frame_id);
+            let navigating = lineage.any(|(_, frame)| frame.navigation().is_some());
+            (tab.input.guard.is_conclusive() && navigating).then_some(())
         });
-        let stir = tokio::select! {
+        let reaction = tokio::select! {
             biased;
-            stir = page.call(&armed.document, "disarm", &[armed.token.into()]) => stir?,
-            () = leaving => Stir::default(),
+            reaction = page.call(&armed.document, "disarm", &[armed.token.into()]) => reaction?,
+            () = leaving => Reaction::default(),
         };
         if let Some((earlier, _)) = self
-            .stirred
+            .reacted
             .take_if(|(earlier, _)| earlier.frame_id != armed.document.frame_id)
         {
             earlier.world.tell("endAction", &[]);
         }
-        let timers = stir.timers
+        let timers = reaction.timers
             || self
-                .stirred
+                .reacted
                 .as_ref()
                 .is_some_and(|(_, earlier)| earlier.timers);
-        self.stirred = Some((armed.document.clone(), Stir { timers, ..stir }));
+        self.reacted = Some((armed.document.clone(), Reaction { timers, ..reaction }));
         Ok(())
     }
 
@@ -246,6 +249,7 @@ impl Run<'_> {
         let report = || {
             driver.read(|state| {
                 state
+                    .tabs
                     .guard_report(self.page.tab)
                     .cloned()
                     .unwrap_or_default()
@@ -258,11 +262,12 @@ impl Run<'_> {
         {
             let heard = driver.until(|state| {
                 state
+                    .tabs
                     .guard_report(self.page.tab)
                     .filter(|r| r.astray || r.is_conclusive())
                     .map(drop)
             });
-            let _ = timeout(ASTRAY_PATIENCE, heard).await;
+            let _ = timeout(timing::ASTRAY_TIMEOUT, heard).await;
         }
         let report = report();
         if let Some(refusal) = report.refusal {

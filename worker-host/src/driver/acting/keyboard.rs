@@ -30,7 +30,7 @@ const SHIFTED_DIGITS: &str = ")!@#$%^&*(";
 impl Run<'_> {
     pub(super) async fn press(&mut self, target: &Target, press: &v1::Press) -> Result<(), Stop> {
         if !press.r#ref.is_empty() {
-            self.aim(target, &mut self.approach("focus")).await?;
+            self.aim(target, &mut self.page.approach("focus")).await?;
             self.page
                 .call::<()>(&target.document, "focus", &[json!(target.reference)])
                 .await?;

@@ -30,7 +30,8 @@ use self::facts::Facts;
 pub(super) use self::guard::{GuardMessage, GuardReport};
 use super::Download;
 use super::browser::frames::Identity;
-use super::browser::state::{Chooser, TabId};
+use super::browser::input::Chooser;
+use super::browser::tab::TabId;
 use super::page::Document;
 
 /// An action bound to a page. It holds typed text and raw evidence, so it has no `Debug` and is

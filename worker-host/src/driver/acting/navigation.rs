@@ -11,17 +11,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::execute::Run;
-use super::settle::Patience;
+use super::settle::TimerWait;
 use super::shown::asks_for_password;
 use crate::cdp;
 use crate::cdp::protocol::Page::{HandleJavaScriptDialog, NavigateToHistoryEntry};
-use crate::driver::browser::frames::Navigation;
+use crate::timing;
+
 use crate::driver::page::{Page, Stop, rejected, stale};
 use crate::driver::reading::fold;
-
-const WAIT_INTERVAL: Duration = Duration::from_millis(50);
-/// How long a page may take to let itself be closed.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Page {
     /// The entry before or after the current one, and whether going there would send a form again.
@@ -58,8 +55,9 @@ impl Run<'_> {
         // Not `watch`: a crashed tab, or one that waits for another page, can still be navigated.
         let asked_first = page.driver.until(|state| {
             state
-                .tab(page.tab)
-                .is_none_or(|tab| tab.dialog.is_some())
+                .tabs
+                .get(page.tab)
+                .is_none_or(|tab| tab.dialog().is_some())
                 .then_some(())
         });
         let arrival = async {
@@ -87,12 +85,12 @@ impl Run<'_> {
                     is_download: true, ..
                 } => page
                     .driver
-                    .update(|state| state.downloads.expect(Duration::from_secs(5))),
+                    .update(|state| state.downloads.expect(timing::DOWNLOAD_START_TIMEOUT)),
                 Navigated {
                     error_text: Some(error),
                     ..
                 } if !error.is_empty() => {
-                    self.settle(Patience::None).await?;
+                    self.settle(TimerWait::None).await?;
                     // After a redirect it is the last address that failed.
                     self.conclude()?;
                     return Err(load_failed(url, &error).into());
@@ -109,10 +107,8 @@ impl Run<'_> {
         let page = self.page.clone();
         // The commands are answered before the navigation starts.
         page.update(|tab| {
-            let patience = tab.traffic.frame_patience(true);
-            if let Some(main) = tab.frames.get_mut(&tab.main_frame) {
-                (main.pending, main.awaited_until) = (Some(Navigation::commanded()), patience);
-            }
+            tab.frames
+                .await_commanded(tab.settling.navigation_deadline(true));
         });
         let reply = match self
             .plan
@@ -123,8 +119,8 @@ impl Run<'_> {
             None => page.session.send_raw("Page.reload", json!({})),
         };
         let blocked = page.driver.until(|state| {
-            let tab = state.tab(page.tab)?;
-            (tab.dialog.is_some() || tab.navigation().is_some()).then_some(())
+            let tab = state.tabs.get(page.tab)?;
+            (tab.dialog().is_some() || tab.frames.navigation().is_some()).then_some(())
         });
         tokio::select! {
             reply = page.budget.limit(reply) => drop(reply??),
@@ -138,10 +134,10 @@ impl Run<'_> {
         if let Err(stop @ Stop::Dialog(_)) = self.page.check() {
             return Err(stop);
         }
-        if self.page.read(|tab| {
-            tab.main()
-                .is_some_and(|main| main.navigations == 0 && main.pending.is_none())
-        })? {
+        if self
+            .page
+            .read(|tab| tab.frames.main().is_some_and(|main| main.is_new()))?
+        {
             // A new tab's process may still be starting. Its first page would then overtake the
             // guard and the log of requests, unless a command sent after theirs has been answered.
             let _ = self
@@ -150,10 +146,9 @@ impl Run<'_> {
                 .await;
             self.page.budget.check()?;
         }
-        if self.page.read(|tab| tab.hung)? {
-            // The next page may need the same process.
+        if self.page.read(|tab| tab.is_hung())? {
             let _ = timeout(
-                Duration::from_secs(1),
+                timing::TERMINATE_TIMEOUT,
                 self.page
                     .session
                     .send_raw("Runtime.terminateExecution", json!({})),
@@ -161,12 +156,12 @@ impl Run<'_> {
             .await;
         }
         self.begin_input(false);
-        self.page.update(|tab| tab.crashed = false);
+        self.page.update(|tab| tab.revive());
         Ok(())
     }
 
     async fn arrive(&mut self) -> Result<(), Stop> {
-        self.settle(Patience::None).await?;
+        self.settle(TimerWait::None).await?;
         self.conclude()
     }
 
@@ -181,7 +176,7 @@ impl Run<'_> {
         }
         let tab = driver.open_tab(&budget).await?;
         self.confirm_input();
-        driver.update(|state| state.select(tab));
+        driver.update(|state| state.tabs.select(tab));
         self.page = driver.page(tab, &budget)?;
         if url.is_empty() {
             Ok(())
@@ -194,35 +189,40 @@ impl Run<'_> {
         let page = self.page.clone();
         if page.driver.read(|state| state.tabs.len() == 1) {
             // Chromium may exit with its last tab.
-            page.driver.update(|state| state.replacing_tab = true);
+            page.driver.update(|state| state.tabs.set_replacing(true));
             let blank = page.driver.open_tab(&page.budget).await;
-            page.driver.update(|state| state.replacing_tab = false);
+            page.driver.update(|state| state.tabs.set_replacing(false));
             blank?;
         }
         let (target, can_object) = page.read(|tab| {
             (
-                tab.main_frame.clone(),
-                !tab.crashed && !tab.hung && tab.dialog.is_none(),
+                tab.frames.main_id().to_owned(),
+                !tab.is_crashed() && !tab.is_hung() && tab.dialog().is_none(),
             )
         })?;
         self.begin_input(false);
         let gone_or_asking = |asking: bool| {
             page.driver.until(move |state| {
                 state
-                    .tab(page.tab)
-                    .is_none_or(|tab| asking && tab.dialog.is_some())
+                    .tabs
+                    .get(page.tab)
+                    .is_none_or(|tab| asking && tab.dialog().is_some())
                     .then_some(())
             })
         };
         if can_object {
             page.session.send_raw("Page.close", json!({}));
         }
-        if !can_object || timeout(CLOSE_PATIENCE, gone_or_asking(true)).await.is_err() {
-            page.driver.0.tabs.close(&target);
+        if !can_object
+            || timeout(timing::CLOSE_TIMEOUT, gone_or_asking(true))
+                .await
+                .is_err()
+        {
+            page.driver.0.source.close(&target);
             page.budget.limit(gone_or_asking(false)).await?;
         }
         // If the page asks first, its dialog is what the caller must see next.
-        page.driver.update(|state| state.select(page.tab));
+        page.driver.update(|state| state.tabs.select(page.tab));
         self.confirm_input();
         Ok(())
     }
@@ -235,7 +235,7 @@ impl Run<'_> {
             .dialog
             .as_ref()
             .map(|dialog| &dialog.dialog_id);
-        let open = page.read(|tab| tab.dialog.as_ref().map(|dialog| dialog.shown.clone()))?;
+        let open = page.read(|tab| tab.dialog().map(|dialog| dialog.shown.clone()))?;
         let open = open
             .filter(|open| Some(&open.dialog_id) == bound)
             .ok_or_else(|| stale("That dialog is no longer open."))?;
@@ -248,15 +248,11 @@ impl Run<'_> {
                 .update(|state| state.redactor.add_filled(text))?;
         }
         self.begin_input(true);
-        // The dialog may have interrupted a load, which now goes on.
         page.update(|tab| {
-            let patience = tab.traffic.frame_patience(false);
             tab.frames
-                .values_mut()
-                .filter(|frame| frame.loading || frame.parent.is_none())
-                .for_each(|frame| frame.awaited_until = patience);
+                .await_interrupted(tab.settling.navigation_deadline(false));
         });
-        let prompt_text = Some(answer.prompt_text.clone().unwrap_or(open.default_prompt));
+        let prompt_text = Some(open.answer_of(answer).unwrap_or_default().to_owned());
         match page
             .budget
             .limit(page.session.send(HandleJavaScriptDialog {
@@ -272,26 +268,25 @@ impl Run<'_> {
             Ok(_) | Err(cdp::Error::Detached) => self.confirm_input(),
             Err(error) => return Err(error.into()),
         }
-        let is_open = |tab: &crate::driver::browser::state::Tab| {
-            tab.dialog
-                .as_ref()
+        let is_open = |tab: &crate::driver::browser::tab::Tab| {
+            tab.dialog()
                 .is_some_and(|now| now.shown.dialog_id == open.dialog_id)
         };
         let _ = page
             .budget
             .limit(
                 page.driver
-                    .until(|state| (!state.tab(page.tab).is_some_and(is_open)).then_some(())),
+                    .until(|state| (!state.tabs.get(page.tab).is_some_and(is_open)).then_some(())),
             )
             .await;
         if open.r#type != "beforeunload"
             && let Ok(document) = page.main_document().await
         {
-            self.stirred = page
+            self.reacted = page
                 .call(&document, "digest", &[])
                 .await
                 .ok()
-                .map(|stir| (document, stir));
+                .map(|reaction| (document, reaction));
         }
         Ok(())
     }
@@ -346,7 +341,7 @@ impl Run<'_> {
                 .into());
             }
             // On a large page, leave it as much time as reading it takes.
-            let pause = WAIT_INTERVAL
+            let pause = timing::TEXT_POLL_INTERVAL
                 .max(started.elapsed())
                 .min(until.saturating_duration_since(Instant::now()));
             page.budget.limit(sleep(pause)).await?;

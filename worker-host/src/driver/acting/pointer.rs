@@ -9,7 +9,7 @@ use super::Target;
 use super::execute::Run;
 use super::geometry::{Aim, Approach, Point};
 use super::guard::{Delivery, Gesture, Input};
-use super::settle::Stir;
+use super::settle::Reaction;
 use crate::cdp::Session;
 use crate::cdp::protocol::Input::SetInterceptDrags;
 use crate::driver::page::{Stop, rejected};
@@ -75,7 +75,7 @@ fn movement(Point { x, y }: Point) -> Input {
 
 impl Run<'_> {
     pub(super) async fn click(&mut self, target: &Target, press: Press) -> Result<(), Stop> {
-        let mut approach = self.approach("press");
+        let mut approach = self.page.approach("press");
         loop {
             // Seeing the pointer arrive costs a frame. It is worth it where the page's answer to
             // hovering must be judged, and where Chromium might send the press to another frame, or
@@ -96,7 +96,7 @@ impl Run<'_> {
                 );
                 (point?, armed?)
             };
-            let earlier = self.page.read(|tab| tab.inputs)?;
+            let earlier = self.page.read(|tab| tab.input.count())?;
             let left_at =
                 target
                     .document
@@ -124,7 +124,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn hover(&mut self, target: &Target) -> Result<(), Stop> {
-        let mut approach = self.approach("hover");
+        let mut approach = self.page.approach("hover");
         self.begin_input(true);
         self.doubt = None;
         match self.point_at(target, &mut approach).await {
@@ -153,8 +153,10 @@ impl Run<'_> {
 
     pub(super) async fn drag(&mut self, source: &Target, zone: &Target) -> Result<(), Stop> {
         // A drop zone that cannot be reached is refused before anything is picked up.
-        self.aim(zone, &mut self.approach("hover")).await?;
-        let from = self.point_at(source, &mut self.approach("press")).await?;
+        self.aim(zone, &mut self.page.approach("hover")).await?;
+        let from = self
+            .point_at(source, &mut self.page.approach("press"))
+            .await?;
         let (left, session) = (Press::default(), self.page.session.clone());
         self.page
             .ask(session.send(SetInterceptDrags { enabled: true }))
@@ -165,7 +167,7 @@ impl Run<'_> {
         };
         let armed = self.arm(source, Gesture::Drag, Value::Null).await?;
         self.begin_input(true);
-        self.page.update(|tab| tab.dragged = None);
+        self.page.update(|tab| tab.input.set_dragged(None));
         grip.held_at = Some(from);
         let mut lifted = self.send(vec![left.event("mousePressed", from, 1)]).await;
         for offset in [3.0, 8.0, 12.0] {
@@ -195,7 +197,7 @@ impl Run<'_> {
         let page = self.page.clone();
         let intercepted = page
             .driver
-            .until(|state| state.tab(page.tab)?.dragged.clone());
+            .until(|state| state.tabs.get(page.tab)?.input.dragged().cloned());
         let data = if native {
             Some(self.page.wait(intercepted).await?)
         } else {
@@ -216,7 +218,7 @@ impl Run<'_> {
                 u32::from(kind == "drop"),
             ),
         };
-        let to = self.aim(zone, &mut self.approach("drop")).await?;
+        let to = self.aim(zone, &mut self.page.approach("drop")).await?;
         for step in 1..=DRAG_STEPS {
             let share = f64::from(step) / f64::from(DRAG_STEPS);
             let at = Point {
@@ -251,7 +253,7 @@ impl Run<'_> {
         };
         let distance = (scroll.delta_x, scroll.delta_y) != (0, 0);
         let point = match (target, distance) {
-            (Some(target), true) => Some(self.aim(target, &mut self.approach("hover")).await?),
+            (Some(target), true) => Some(self.aim(target, &mut self.page.approach("hover")).await?),
             (None, true) => match self.page.call(&document, "pageSpot", &[]).await? {
                 Aim::Spot(spot) => Some(Point {
                     x: spot.x,
@@ -287,14 +289,19 @@ impl Run<'_> {
             }
         }
         self.confirm_input();
-        let stir = self.page.call::<Stir>(&document, "awaitScroll", &[]).await;
-        let Ok(stir) = stir else { return Ok(()) };
-        if distance && !stir.scrolled && !stir.changed {
+        let reaction = self
+            .page
+            .call::<Reaction>(&document, "awaitScroll", &[])
+            .await;
+        let Ok(reaction) = reaction else {
+            return Ok(());
+        };
+        if distance && !reaction.scrolled && !reaction.changed {
             self.page.note(
                 "Nothing scrolled in that frame: it is at its end, or does not scroll there.",
             );
         }
-        self.stirred = Some((document, stir));
+        self.reacted = Some((document, reaction));
         Ok(())
     }
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use countersign_proto::origin::{page_url, without_query};
-use countersign_proto::text::quoted;
 use countersign_proto::v1::action::Kind as Action;
 use countersign_proto::v1::{self, Fill, PrepareCall, Reason, form_field};
 use countersign_proto::{Failure, effect};
@@ -14,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::card::Card;
 use super::facts::{Facts, Kind};
-use super::settle::{Patience, Stir};
+use super::settle::{Reaction, TimerWait};
 use super::shown::shown_action;
 use super::{Plan, Prepared, Scope, Target};
-use crate::driver::browser::state::{State, TabId, origin_of};
+use crate::driver::browser::traffic::origin_of;
 use crate::driver::page::{Budget, Document, Page, Stop, rejected, stale};
 use crate::driver::reading::Label;
 use crate::driver::{Driver, REVISION};
@@ -42,10 +41,10 @@ impl Driver {
         action.url().map(page_url).transpose()?;
         let page = match action {
             Action::SelectTab(v1::SelectTab { tab_id }) => {
-                self.page(self.read(|state| state.tab_named(tab_id))?, budget)?
+                self.page(self.read(|state| state.tabs.named(tab_id))?, budget)?
             }
             Action::CloseTab(v1::CloseTab { tab_id }) if !tab_id.is_empty() => {
-                self.page(self.read(|state| state.tab_named(tab_id))?, budget)?
+                self.page(self.read(|state| state.tabs.named(tab_id))?, budget)?
             }
             _ => self.selected_page(budget).await?,
         };
@@ -57,26 +56,6 @@ impl Driver {
     }
 }
 
-impl State {
-    fn tab_named(&self, name: &str) -> Result<TabId, Failure> {
-        self.tabs
-            .iter()
-            .map(|tab| tab.id)
-            .find(|id| id.to_string() == name)
-            .ok_or_else(|| {
-                let open: Vec<_> = self.tabs.iter().map(|tab| tab.id.to_string()).collect();
-                Failure::new(
-                    Reason::NotFound,
-                    format!(
-                        "There is no tab {}. The tabs are {}.",
-                        quoted(name),
-                        open.join(", ")
-                    ),
-                )
-            })
-    }
-}
-
 impl Page {
     async fn plan(
         &self,
@@ -84,10 +63,14 @@ impl Page {
         action: &Action,
         files: Vec<PathBuf>,
     ) -> Result<Plan, Stop> {
-        let (controller_generation, ignore) = self
-            .driver
-            .read(|state| (state.controller_generation, state.ignore_selectors.clone()));
-        let (inputs, identity) = self.read(|tab| (tab.inputs, tab.identity(&tab.main_frame)))?;
+        let (controller_generation, ignore) = self.driver.read(|state| {
+            (
+                state.control.generation(),
+                state.settings.ignore_selectors.clone(),
+            )
+        });
+        let (inputs, identity) =
+            self.read(|tab| (tab.input.count(), tab.frames.identity(tab.frames.main_id())))?;
         let mut plan = Plan {
             binding: v1::Binding {
                 artifacts: call.artifacts.clone(),
@@ -199,7 +182,7 @@ impl Page {
             .call_numbering(&document, "bind", &[json!(reference), json!(purpose)])
             .await?;
         // After the call, so that it counts each navigation that came before the answer.
-        let identity = self.read(|tab| tab.identity(&document.frame_id))?;
+        let identity = self.read(|tab| tab.frames.identity(&document.frame_id))?;
         let target = Target {
             document,
             reference,
@@ -240,8 +223,7 @@ impl Page {
             }
             Action::Dialog(_) => {
                 let mask = self.driver.mask();
-                let dialog =
-                    self.read(|tab| tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)))?;
+                let dialog = self.read(|tab| tab.dialog().map(|dialog| dialog.describe(&mask)))?;
                 let dialog =
                     dialog.ok_or_else(|| rejected("No dialog is open in the selected tab."))?;
                 if seen_dialog.is_some_and(|seen| seen != dialog.dialog_id) {
@@ -269,7 +251,7 @@ impl Page {
             }
             Action::Press(_) => self.protect_echoes(&mut plan.targets).await?,
             Action::Upload(_) => self.examine_upload(plan).await?,
-            Action::Download(_) if self.driver.0.tabs.download_folder().is_none() => {
+            Action::Download(_) if self.driver.0.source.download_folder().is_none() => {
                 return Err(Failure::new(
                     Reason::DriverIncompatible,
                     "This browser cannot hand over downloads.",
@@ -369,7 +351,7 @@ impl Page {
                     )
                     .await?
             }
-            Action::Upload(_) => plan.chooser.is_none() && !self.is_file_input(first).await?,
+            Action::Upload(_) => plan.chooser.is_none() && !self.file_input(first).await?.input,
             _ => false,
         })
     }
@@ -378,7 +360,7 @@ impl Page {
     /// loses the focus, and load what scrolls into view.
     async fn compose_for_approver(&self, target: &Target) -> Result<(), Stop> {
         let reference = json!(target.reference);
-        self.update(|tab| tab.traffic.begin(true));
+        self.update(|tab| tab.settling.begin(true));
         let composed = async {
             let (holder, _) = self.focused().await?;
             let within = if holder.frame_id == target.document.frame_id {
@@ -393,15 +375,15 @@ impl Page {
             self.call::<bool>(&target.document, "reveal", &[reference])
                 .await?;
             if left {
-                self.call::<Stir>(&holder, "digest", &[]).await?;
-                self.update(|tab| tab.traffic.input_handled());
-                self.settle(Some(&holder), Stir::default(), Patience::None)
+                self.call::<Reaction>(&holder, "digest", &[]).await?;
+                self.update(|tab| tab.settling.input_handled());
+                self.settle(Some(&holder), Reaction::default(), TimerWait::None)
                     .await?;
             }
             Ok(())
         };
         let composed = composed.await;
-        self.update(|tab| tab.traffic.end());
+        self.update(|tab| tab.end_input());
         composed
     }
 
@@ -409,13 +391,13 @@ impl Page {
     fn describe(&self, plan: &mut Plan) -> Result<(), Stop> {
         let (mask, key) = (self.driver.mask(), &self.driver.0.digest_key);
         let (tab, origin) = self.read(|tab| {
-            let asking = tab
-                .dialog
-                .as_ref()
-                .filter(|_| plan.binding.dialog.is_some());
+            let asking = tab.dialog().filter(|_| plan.binding.dialog.is_some());
             (
                 tab.describe(true, &mask),
-                asking.map_or_else(|| origin_of(tab.url()), |dialog| dialog.origin.clone()),
+                asking.map_or_else(
+                    || origin_of(tab.frames.url()),
+                    |dialog| dialog.origin.clone(),
+                ),
             )
         })?;
         let evidence: Vec<_> = plan
@@ -451,7 +433,7 @@ impl Page {
             let origin = self.read(|tab| {
                 tab.frames
                     .get(&chooser.frame_id)
-                    .map(|frame| origin_of(&frame.url))
+                    .map(|frame| origin_of(frame.url()))
             })?;
             let (role, name) = ("dialog".into(), "File chooser".into());
             plan.binding.elements = vec![v1::Element {

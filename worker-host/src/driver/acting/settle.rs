@@ -9,12 +9,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::driver::Driver;
-use crate::driver::browser::state::{State, TabId};
+use crate::driver::browser::state::State;
+use crate::driver::browser::tab::{Tab, TabId};
 use crate::driver::page::{Budget, Document, Page, Stop};
+use crate::timing;
 
 /// What a document did about input. See `activity.js`.
 #[derive(Clone, Copy, Default, Deserialize)]
-pub(super) struct Stir {
+pub(super) struct Reaction {
     /// It set a timer, of which neither the delay nor the purpose can be seen.
     pub timers: bool,
     pub changed: bool,
@@ -23,21 +25,11 @@ pub(super) struct Stir {
 
 /// How long to give a timer that the input set.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Patience {
+pub(super) enum TimerWait {
     None,
     Pointing,
     Typing,
 }
-
-/// Longer than the usual debounce.
-const TIMER_PATIENCE: Duration = Duration::from_millis(650);
-/// After a click that has already changed the page, its timer is more likely to be for an
-/// animation.
-const SHORT_TIMER_PATIENCE: Duration = Duration::from_millis(400);
-/// For a timer that an answer to the action's request has set.
-const ANSWER_TIMER_PATIENCE: Duration = Duration::from_millis(250);
-/// A change this soon after typing, such as a spinner, is not yet the debounced result.
-const TOO_SOON: Duration = Duration::from_millis(60);
 
 impl Driver {
     /// Call this before a held request is continued or failed, and await it afterwards: it waits
@@ -48,25 +40,14 @@ impl Driver {
         budget: &Budget,
     ) -> impl Future<Output = ()> + Send + use<> {
         let tab = self.update(|state| {
-            let network_id = &*state.let_go(network_id);
+            let network_id = &*state.holds.let_go(network_id);
             let holder = state
                 .tabs
                 .iter()
                 .find(|tab| tab.traffic.has_request(network_id))
                 .map(|tab| tab.id);
-            let tab = state.tab_mut(holder.or(state.selected)?)?;
-            tab.traffic.begin(false);
-            tab.traffic.resume(network_id);
-            for frame in tab.frames.values_mut() {
-                if let Some(navigation) = frame
-                    .pending
-                    .as_mut()
-                    .filter(|it| it.loader.as_deref() == Some(network_id))
-                {
-                    (navigation.since, frame.awaited_until) =
-                        (Instant::now(), tab.traffic.frame_patience(true));
-                }
-            }
+            let tab = state.tabs.get_mut(holder.or(state.tabs.selected())?)?;
+            tab.resume(network_id);
             Some(tab.id)
         });
         let release = Release(self.clone());
@@ -74,7 +55,9 @@ impl Driver {
         async move {
             if let Some(page) = page {
                 // What went wrong shows in the observation that follows.
-                let _ = page.settle(None, Stir::default(), Patience::None).await;
+                let _ = page
+                    .settle(None, Reaction::default(), TimerWait::None)
+                    .await;
             }
             drop(release);
         }
@@ -84,8 +67,12 @@ impl Driver {
     /// brought.
     pub fn take_downloads(&self) -> Vec<crate::driver::Download> {
         self.update(|state| {
-            let (files, lost) = state.collect_downloads(self.0.tabs.as_ref());
-            lost.into_iter().for_each(|lost| state.note(lost.message));
+            let (files, lost) = state
+                .downloads
+                .collect(self.0.source.as_ref(), &mut state.warnings);
+            if let Some(lost) = lost {
+                state.warnings.add(lost.message);
+            }
             files
         })
     }
@@ -106,12 +93,12 @@ impl Page {
     pub(super) async fn settle(
         &self,
         document: Option<&Document>,
-        stir: Stir,
-        patience: Patience,
+        reaction: Reaction,
+        timer_wait: TimerWait,
     ) -> Result<(), Stop> {
         match timeout_at(
             self.budget.within(Duration::MAX),
-            self.await_rest(document, stir, patience),
+            self.await_rest(document, reaction, timer_wait),
         )
         .await
         {
@@ -123,32 +110,36 @@ impl Page {
     async fn await_rest(
         &self,
         document: Option<&Document>,
-        stir: Stir,
-        patience: Patience,
+        reaction: Reaction,
+        timer_wait: TimerWait,
     ) -> Result<(), Stop> {
         let mut started = Instant::now();
-        let mut grace = if patience == Patience::Pointing && stir.changed {
-            SHORT_TIMER_PATIENCE
+        let mut grace = if timer_wait == TimerWait::Pointing && reaction.changed {
+            timing::ANIMATION_TIMER_TIMEOUT
         } else {
-            TIMER_PATIENCE
+            timing::TIMER_TIMEOUT
         };
-        let mut timer = document.filter(|_| stir.timers && patience != Patience::None);
+        let mut timer = document.filter(|_| reaction.timers && timer_wait != TimerWait::None);
         let mut may_defer = true;
-        let stirs = || self.read(|tab| tab.traffic.stirs);
-        let mut digested = document.map(|_| stirs()).transpose()?;
+        let progress = || self.read(|tab| tab.settling.progress());
+        let mut digested = document.map(|_| progress()).transpose()?;
         loop {
             self.watch(self.driver.await_traffic(self.tab)).await?;
-            let seen = stirs()?;
-            if self.read(|tab| tab.navigation().is_some())? {
+            let seen = progress()?;
+            if self.read(|tab| tab.frames.navigation().is_some())? {
                 return Ok(());
             }
             if digested != Some(seen) {
                 // The page has had an answer, and gets a turn to show it or to ask for more.
                 digested = Some(seen);
-                let stir = self.digest(document).await?;
+                let reaction = self.digest(document).await?;
                 // An answer that has set a timer may not have been shown yet.
-                if stir.timers && patience != Patience::None && std::mem::take(&mut may_defer) {
-                    (timer, started, grace) = (document, Instant::now(), ANSWER_TIMER_PATIENCE);
+                if reaction.timers
+                    && timer_wait != TimerWait::None
+                    && std::mem::take(&mut may_defer)
+                {
+                    (timer, started, grace) =
+                        (document, Instant::now(), timing::ANSWER_TIMER_TIMEOUT);
                 }
                 continue;
             }
@@ -158,10 +149,10 @@ impl Page {
             };
             let began = self
                 .driver
-                .until(|state| state.busy_until(self.tab).map(drop));
+                .until(|state| next_awaited(state, self.tab).map(drop));
             let done = tokio::select! {
-                stir = self.call::<Stir>(waiting, "awaitChange", &[json!(left.as_millis())]) => match stir {
-                    Ok(stir) => !stir.timers && (patience != Patience::Typing || started.elapsed() > TOO_SOON),
+                reaction = self.call::<Reaction>(waiting, "awaitChange", &[json!(left.as_millis())]) => match reaction {
+                    Ok(reaction) => !reaction.timers && (timer_wait != TimerWait::Typing || started.elapsed() > timing::SHORTEST_DEBOUNCE),
                     Err(Stop::Replaced) => true,
                     Err(stop) => return Err(stop),
                 },
@@ -171,21 +162,22 @@ impl Page {
         }
     }
 
-    async fn digest(&self, document: Option<&Document>) -> Result<Stir, Stop> {
+    async fn digest(&self, document: Option<&Document>) -> Result<Reaction, Stop> {
         let current = self.read(|tab| {
-            tab.document(document.map_or(&tab.main_frame, |document| &document.frame_id))
+            tab.frames
+                .document(document.map_or(tab.frames.main_id(), |document| &document.frame_id))
         })?;
         let Some(current) = current else {
-            return Ok(Stir::default());
+            return Ok(Reaction::default());
         };
-        match self.call::<Stir>(&current, "digest", &[]).await {
+        match self.call::<Reaction>(&current, "digest", &[]).await {
             // The timers of a new document are not the action's.
-            Ok(stir)
+            Ok(reaction)
                 if document.is_some_and(|own| own.world.unique_id == current.world.unique_id) =>
             {
-                Ok(stir)
+                Ok(reaction)
             }
-            Ok(_) | Err(Stop::Replaced | Stop::Navigating) => Ok(Stir::default()),
+            Ok(_) | Err(Stop::Replaced | Stop::Navigating) => Ok(Reaction::default()),
             Err(stop) => Err(stop),
         }
     }
@@ -193,37 +185,38 @@ impl Page {
 
 impl Driver {
     async fn await_traffic(&self, tab: TabId) {
-        while let Some(until) = self.read(|state| state.busy_until(tab)) {
+        while let Some(awaited @ (until, on)) = self.read(|state| next_awaited(state, tab)) {
+            let began = Instant::now();
             tokio::select! {
-                () = self.until(|state| (state.busy_until(tab) != Some(until)).then_some(())) => {}
-                () = sleep_until(until.min(Instant::now() + Duration::from_secs(1))) => {}
+                () = self.until(|state| (next_awaited(state, tab) != Some(awaited)).then_some(())) => {}
+                () = sleep_until(until.min(began + timing::SETTLE_RECHECK_INTERVAL)) => {}
             }
+
+            let gave_up = Instant::now() >= until;
+            tracing::debug!(%tab, on, waited = ?began.elapsed(), gave_up, "settling waited");
         }
     }
 }
 
-impl State {
-    /// The next moment at which something that the action waits for is given up on; `None` if there
-    /// is nothing.
-    fn busy_until(&self, tab: TabId) -> Option<Instant> {
-        let now = Instant::now();
-        let tabs = self.tabs.iter().filter(|other| {
-            other.id == tab || (other.traffic.is_acting() && other.dialog.is_none())
-        });
-        let waits = tabs.flat_map(|tab| {
-            let frames = tab
-                .frames
-                .values()
-                .filter_map(|frame| frame.busy_until(&self.held));
-            frames
-                .chain(tab.traffic.awaited(&self.held))
-                .chain(tab.popup.as_ref().map(|popup| popup.until))
-        });
-        waits
-            .chain(self.downloads.busy_until())
-            .filter(|until| *until > now)
-            .min()
-    }
+/// Of all that the action waits for, what it will give up on first, and when.
+fn next_awaited(state: &State, own: TabId) -> Option<(Instant, &'static str)> {
+    let involved =
+        |tab: &&Tab| tab.id == own || (tab.settling.is_acting() && tab.dialog().is_none());
+    let in_tabs = state
+        .tabs
+        .iter()
+        .filter(involved)
+        .flat_map(|tab| tab.awaited(state.holds.ids()));
+    let downloads = state
+        .downloads
+        .busy_until()
+        .map(|until| (until, "download"));
+
+    let now = Instant::now();
+    in_tabs
+        .chain(downloads)
+        .filter(|(until, _)| *until > now)
+        .min()
 }
 
 /// Whether a failure only cuts the waiting short, and says nothing against the action.

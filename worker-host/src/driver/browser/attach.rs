@@ -5,13 +5,12 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::frames::{Frame, Navigation};
+use super::frames::FrameInfo;
 use super::hooks;
 use super::loads::Loads;
-use super::page_events::FrameInfo;
-use super::state::{State, Tab, TabId};
-use super::tabs::TargetInfo;
-use super::traffic::{POPUP_PATIENCE, Traffic};
+use super::source::TargetInfo;
+use super::state::State;
+use super::tab::TabId;
 use crate::cdp::protocol::{Emulation, Runtime};
 use crate::cdp::{Event, Reply, Session, SessionId};
 use crate::driver::{Driver, script};
@@ -57,8 +56,8 @@ fn attached(
         parent.connection().session(attachment.session_id),
         attachment.target_info?,
     );
-    let tab = match state.owners.get(parent.id()) {
-        Some(&tab) => Some(tab),
+    let tab = match state.tabs.owner(parent.id()) {
+        Some(tab) => Some(tab),
         None if target.kind == "page" => add_tab(
             driver,
             state,
@@ -67,23 +66,19 @@ fn attached(
             !attachment.waiting_for_debugger,
         ),
         // It belongs to no tab, and is put down to the one that most likely started it.
-        None if target.kind == "shared_worker" => state.selected,
+        None if target.kind == "shared_worker" => state.tabs.selected(),
         None => return None,
     };
     let mut children = None;
     if let Some(tab) = tab {
-        state.owners.insert(session.id().clone(), tab);
+        state.tabs.adopt(session.id(), tab);
         // Bodies are not read here, so Chromium need not keep them.
         let buffers =
             json!({"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1});
         session.send_raw("Network.enable", buffers);
         if target.kind == "iframe" {
-            let frames = &mut state.tab_mut(tab)?.frames;
-            let new = || Frame::new(session.clone(), target.parent_frame_id.clone());
-            frames
-                .entry(target.target_id.clone())
-                .or_insert_with(new)
-                .session = session.clone();
+            let frames = &mut state.tabs.get_mut(tab)?.frames;
+            frames.moved(&target.target_id, &session, target.parent_frame_id.clone());
         }
         if matches!(target.kind.as_str(), "page" | "iframe") {
             tokio::spawn(learn_frames(
@@ -108,7 +103,7 @@ fn attached(
         kind: target.kind,
         paused: attachment.waiting_for_debugger,
     };
-    hooks::apply(driver, state, hook, target, children);
+    hooks::apply(driver, &mut state.tabs, hook, target, children);
     Some(())
 }
 
@@ -119,56 +114,31 @@ fn add_tab(
     target: &TargetInfo,
     running: bool,
 ) -> Option<TabId> {
-    let named = state
+    // A person has no list of tabs, and expects a sign-in window to come to the front.
+    let (limit, in_front) = (state.settings.limits.tabs, state.control.is_human());
+    let Some(tab) = state
         .tabs
-        .iter()
-        .position(|tab| Some(&tab.main_frame) == target.opener_id.as_ref());
-    let opener = named.or_else(|| state.tabs.iter().position(|tab| tab.popup.is_some()));
-    let opener = opener.and_then(|index| state.tabs.get_mut(index));
-    let (opener, expected, caused) = opener.map_or((None, None, false), |tab| {
-        (Some(tab.id), tab.popup.take(), tab.traffic.is_acting())
-    });
-    if state.tabs.len() >= state.limits.tabs + usize::from(state.replacing_tab) {
-        driver.0.tabs.close(&target.target_id);
-        state.note(format!(
-            "The page opened a tab beyond the limit of {}, so it was closed.",
-            state.limits.tabs
-        ));
+        .add(session, target, driver.activity(), limit, in_front)
+    else {
+        tracing::debug!(limit, "closed a tab beyond the limit");
+        driver.0.source.close(&target.target_id);
+        let warning =
+            format!("The page opened a tab beyond the limit of {limit}, so it was closed.");
+        state.warnings.add(warning);
         return None;
-    }
-    state.tabs_opened += 1;
-    let id = TabId(state.tabs_opened);
-    let mut tab = Tab::new(
-        id,
-        session.clone(),
-        target.target_id.clone(),
-        target.url.clone(),
-        opener,
-    );
-    tab.traffic = Traffic::new(id.0, state.activity.clone());
+    };
     if running && target.url.starts_with("http") {
         tab.traffic.loads = Loads::inherited();
     }
-    if let Some(main) = tab.frames.get_mut(&target.target_id).filter(|_| caused) {
-        tab.traffic.join();
-        main.pending = expected
-            .is_some_and(|popup| !popup.blank)
-            .then(Navigation::requested);
-        main.awaited_until = Some(tokio::time::Instant::now() + POPUP_PATIENCE);
-    }
-    state.tabs.push(tab);
-    // A person has no list of tabs, and expects a sign-in window to come to the front.
-    if state.selected.is_none() || state.human {
-        state.selected = Some(id);
-    }
-    let (width, height) = state.viewport;
+
+    let (width, height) = state.settings.viewport;
     let metrics =
         json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
     session.send_raw("Emulation.setDeviceMetricsOverride", metrics);
     // Every tab behaves as if it were in front, and so keeps drawing.
     session.send(Emulation::SetFocusEmulationEnabled { enabled: true });
     session.send_raw("Inspector.enable", json!({}));
-    Some(id)
+    Some(tab.id)
 }
 
 fn set_up_documents(session: &Session) -> Reply<FrameTree> {
@@ -206,20 +176,10 @@ async fn learn_frames(
 ) -> Option<()> {
     let mut branches = vec![tree.await.ok()?.frame_tree];
     driver.update(|state| {
-        let tab = state.tab_mut(tab)?;
-        while let Some(Branch {
-            frame: info,
-            child_frames,
-        }) = branches.pop()
-        {
-            let frame = tab
-                .frames
-                .entry(info.id.clone())
-                .or_insert_with(|| Frame::new(session.clone(), None));
-            if frame.navigations == 0 {
-                frame.parent = frame.parent.take().or(info.parent_id.clone());
-                frame.url = info.address();
-                branches.extend(child_frames);
+        let tab = state.tabs.get_mut(tab)?;
+        while let Some(branch) = branches.pop() {
+            if tab.frames.learn(branch.frame, &session) {
+                branches.extend(branch.child_frames);
             }
         }
         Some(())
@@ -227,29 +187,13 @@ async fn learn_frames(
 }
 
 fn detached(state: &mut State, session: &SessionId) -> Option<()> {
-    let id = state.owners.remove(session)?;
-    let tab = state.tab_mut(id)?;
-    if tab.session.id() != session {
-        for frame in tab.frames.values_mut() {
-            frame.world.take_if(|world| world.session.id() == session);
-        }
-        tab.traffic.forget_session(session);
-        tab.unhooked
-            .retain(|own, target| own != session && target.parent != *session);
-        return Some(());
-    }
-    let opener = tab.opener;
-    state.parting_report = Some((id, std::mem::take(&mut tab.guard)));
-    state.tabs.retain(|tab| tab.id != id);
-    state.owners.retain(|_, owner| *owner != id);
-    state.snapshots.forget_tab(id);
-    if state.selected.take_if(|selected| *selected == id).is_some() {
-        let next = opener
-            .and_then(|opener| state.tab(opener))
-            .or(state.tabs.last())?
-            .id;
-        state.select(next);
-        state.note(format!("Tab {id} has closed, and {next} is now selected."));
-    }
+    let (closed, selected) = state.tabs.detach(session)?;
+    state.snapshots.forget_tab(closed);
+
+    let warning = format!(
+        "Tab {closed} has closed, and {} is now selected.",
+        selected?
+    );
+    state.warnings.add(warning);
     Some(())
 }

@@ -8,10 +8,11 @@ use countersign_proto::{Failure, time};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::state::State;
-use super::tabs::Tabs;
+use super::source::TabSource;
+use super::state::Warnings;
 use crate::cdp::Event;
 use crate::driver::page::rejected;
+use crate::driver::redact::Redactor;
 
 /// Downloads that no action has collected. A page that starts more has them canceled.
 const UNCOLLECTED: usize = 16;
@@ -50,60 +51,68 @@ struct DownloadEvent {
     state: String,
 }
 
-pub fn on_event(state: &mut State, tabs: &dyn Tabs, event: &Event<'_>) -> Option<()> {
-    let details: DownloadEvent = event.parse()?;
-    let downloads = &mut state.downloads;
-    match event.method {
-        "Browser.downloadWillBegin" if downloads.transfers.len() >= UNCOLLECTED => {
-            tabs.cancel_download(&details.guid)
-        }
-        "Browser.downloadWillBegin" => {
-            let name = safe_file_name(&state.redactor.mask().apply(&details.suggested_filename));
-            let file = Download {
-                path: tabs.download_folder()?.join(safe_file_name(&details.guid)),
-                name,
-            };
-            downloads.transfers.push(Transfer {
-                id: details.guid,
-                file,
-                began: Instant::now(),
-                earlier: false,
-                end: None,
-            });
-            downloads.expected_until = None;
-        }
-        "Browser.downloadProgress" => {
-            let transfer = downloads
-                .transfers
-                .iter_mut()
-                .find(|transfer| transfer.id == details.guid)?;
-            let (name, limit) = (quoted(&transfer.file.name), state.limits.file_bytes);
-            let end = if details.total_bytes.max(details.received_bytes) > limit as f64 {
-                tabs.cancel_download(&details.guid);
-                Err(rejected(format!(
-                    "The download {name} is larger than the limit of {limit} bytes, and was dropped."
-                )))
-            } else {
-                match details.state.as_str() {
-                    "completed" => Ok(()),
-                    "canceled" => Err(rejected(format!(
-                        "The download {name} broke off, or the site refused it."
-                    ))),
-                    _ => return None,
-                }
-            };
-            transfer.end.get_or_insert(end);
-        }
-        _ => {}
-    }
-    Some(())
-}
-
 impl Downloads {
-    pub fn expect(&mut self, patience: Duration) {
+    pub fn on_event(
+        &mut self,
+        event: &Event<'_>,
+        source: &dyn TabSource,
+        limit: u64,
+        redactor: &mut Redactor,
+    ) -> Option<()> {
+        let details: DownloadEvent = event.parse()?;
+        match event.method {
+            "Browser.downloadWillBegin" if self.transfers.len() >= UNCOLLECTED => {
+                tracing::debug!("canceled a download, since too many are uncollected");
+                source.cancel_download(&details.guid)
+            }
+            "Browser.downloadWillBegin" => {
+                let name = safe_file_name(&redactor.mask().apply(&details.suggested_filename));
+                let file = Download {
+                    path: source
+                        .download_folder()?
+                        .join(safe_file_name(&details.guid)),
+                    name,
+                };
+                self.transfers.push(Transfer {
+                    id: details.guid,
+                    file,
+                    began: Instant::now(),
+                    earlier: false,
+                    end: None,
+                });
+                self.expected_until = None;
+            }
+            "Browser.downloadProgress" => {
+                let transfer = self
+                    .transfers
+                    .iter_mut()
+                    .find(|transfer| transfer.id == details.guid)?;
+                let name = quoted(&transfer.file.name);
+                let end = if details.total_bytes.max(details.received_bytes) > limit as f64 {
+                    source.cancel_download(&details.guid);
+                    Err(rejected(format!(
+                        "The download {name} is larger than the limit of {limit} bytes, and was dropped."
+                    )))
+                } else {
+                    match details.state.as_str() {
+                        "completed" => Ok(()),
+                        "canceled" => Err(rejected(format!(
+                            "The download {name} broke off, or the site refused it."
+                        ))),
+                        _ => return None,
+                    }
+                };
+                transfer.end.get_or_insert(end);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub fn expect(&mut self, timeout: Duration) {
         // The announcement may also come first.
         if !self.has_new() {
-            self.expected_until = Some(Instant::now() + patience);
+            self.expected_until = Some(Instant::now() + timeout);
         }
     }
 
@@ -128,14 +137,16 @@ impl Downloads {
             .chain(self.expected_until)
             .max()
     }
-}
 
-impl State {
     /// Hands over the complete files, the action's own first, and gives up on the rest. The failure
     /// is that of the first of its own; what became of earlier ones is left as a warning.
-    pub fn collect_downloads(&mut self, tabs: &dyn Tabs) -> (Vec<Download>, Option<Failure>) {
+    pub fn collect(
+        &mut self,
+        source: &dyn TabSource,
+        warnings: &mut Warnings,
+    ) -> (Vec<Download>, Option<Failure>) {
         let (mut files, mut failure) = (Vec::new(), None);
-        let mut transfers = std::mem::take(&mut self.downloads).transfers;
+        let mut transfers = std::mem::take(self).transfers;
         transfers.sort_by_key(|transfer| transfer.earlier);
         for Transfer {
             id,
@@ -153,7 +164,7 @@ impl State {
             };
             let Err(cause) = end.unwrap_or_else(late) else {
                 if earlier {
-                    self.note(format!(
+                    warnings.add(format!(
                         "The download {} began before this action.",
                         quoted(&file.name)
                     ));
@@ -161,11 +172,11 @@ impl State {
                 files.push(file);
                 continue;
             };
-            tabs.cancel_download(&id);
+            source.cancel_download(&id);
             // Absent unless the download had finished before it could be canceled.
             let _ = std::fs::remove_file(&file.path);
             if earlier {
-                self.note(cause.message);
+                warnings.add(cause.message);
             } else {
                 failure.get_or_insert(cause);
             }

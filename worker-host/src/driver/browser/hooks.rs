@@ -3,22 +3,21 @@
 //! In a person's own browser the hook is what enforces the network policy, so there is no going on
 //! without it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_proto::{Failure, Reason};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::state::{State, Tab, TabId};
+use super::tab::{Tab, TabId};
+use super::tabs::Tabs;
 use crate::cdp::{self, Ignored, Reply, Session, SessionId};
 use crate::driver::{Budget, Driver, TargetHook};
+use crate::timing;
 
-/// How long a call waits for a running target to confirm the hook. A later call waits anew.
-const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Chromium refuses a command that a navigation cuts off, so a refusal is final only when repeated.
 const ATTEMPTS: usize = 5;
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A tab, out-of-process frame or worker that has just been attached.
 pub(super) struct Target {
@@ -29,9 +28,13 @@ pub(super) struct Target {
     pub paused: bool,
 }
 
-/// A target in which the hook has failed, or which runs and has not confirmed it yet.
-pub struct Unhooked {
-    pub(super) parent: SessionId,
+/// The targets that keep a tab from use: the hook has failed in them, or they run and have not
+/// confirmed it yet.
+#[derive(Default)]
+pub struct Readiness(HashMap<SessionId, Barred>);
+
+struct Barred {
+    parent: SessionId,
     failure: Option<Failure>,
 }
 
@@ -45,19 +48,19 @@ pub(super) fn attach_children(session: &Session) -> Reply<Ignored> {
 /// clear only after the last of them.
 pub(super) fn apply(
     driver: &Driver,
-    state: &mut State,
+    tabs: &mut Tabs,
     hook: Arc<dyn TargetHook>,
     target: Target,
     children: Option<Reply<Ignored>>,
 ) {
     if !target.paused {
-        target.bar_tab(state, None);
+        target.bar_tab(tabs, None);
     }
 
     let driver = driver.clone();
     tokio::spawn(async move {
         let hooked = target.hook(&*hook, children).await;
-        driver.update(|state| target.record(state, hooked));
+        driver.update(|state| target.record(&mut state.tabs, hooked));
     });
 }
 
@@ -85,19 +88,20 @@ impl Target {
         Ok(())
     }
 
-    fn record(&self, state: &mut State, hooked: Result<(), cdp::Error>) -> Option<()> {
-        let id = *state.owners.get(self.session.id())?;
+    fn record(&self, tabs: &mut Tabs, hooked: Result<(), cdp::Error>) -> Option<()> {
+        let id = tabs.owner(self.session.id())?;
         let Err(error) = hooked else {
-            return state
-                .tab_mut(id)?
-                .unhooked
+            return tabs
+                .get_mut(id)?
+                .readiness
+                .0
                 .remove(self.session.id())
                 .map(drop);
         };
 
         // The session is ending.
         if matches!(error, cdp::Error::Closed) {
-            return self.bar_tab(state, Some(error.into()));
+            return self.bar_tab(tabs, Some(error.into()));
         }
 
         let kind = &self.kind;
@@ -107,27 +111,33 @@ impl Target {
              {error}. Ask the person to take the tab back, reload it and share it again."
         );
         self.bar_tab(
-            state,
+            tabs,
             Some(Failure::new(Reason::DriverIncompatible, message)),
         )
     }
 
-    fn bar_tab(&self, state: &mut State, failure: Option<Failure>) -> Option<()> {
+    fn bar_tab(&self, tabs: &mut Tabs, failure: Option<Failure>) -> Option<()> {
         // What has lost its parent is gone, whether or not the browser says so.
-        let orphaned = self.kind != "page" && !state.owners.contains_key(&self.parent);
-        let tab = state.tab_mut(self.tab.filter(|_| !orphaned)?)?;
+        let orphaned = self.kind != "page" && tabs.owner(&self.parent).is_none();
+        let tab = tabs.get_mut(self.tab.filter(|_| !orphaned)?)?;
         let parent = self.parent.clone();
-        tab.unhooked
-            .insert(self.session.id().clone(), Unhooked { parent, failure });
+        tab.readiness
+            .0
+            .insert(self.session.id().clone(), Barred { parent, failure });
         Some(())
     }
 }
 
-impl Tab {
-    /// Why the tab may not be used, if the hook has failed in it.
-    pub fn hook_failure(&self) -> Option<Failure> {
-        let mut targets = self.unhooked.values();
-        targets.find_map(|target| target.failure.clone())
+impl Readiness {
+    /// Why the tab may not be used, if that is final.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.values().find_map(|target| target.failure.clone())
+    }
+
+    /// A target has gone, and its children with it.
+    pub(super) fn forget(&mut self, session: &SessionId) {
+        self.0
+            .retain(|own, target| own != session && target.parent != *session);
     }
 }
 
@@ -138,21 +148,21 @@ impl Driver {
         budget: &Budget,
         chosen: impl Fn(TabId) -> bool,
     ) -> Result<(), Failure> {
-        let is_waiting = |tab: &&Tab| chosen(tab.id) && !tab.unhooked.is_empty();
+        let is_waiting = |tab: &&Tab| chosen(tab.id) && !tab.readiness.0.is_empty();
         let decided = self.until(|state| {
             let mut waiting = state.tabs.iter().filter(is_waiting).peekable();
             if waiting.peek().is_none() {
                 return Some(Ok(()));
             }
-            let blocked = |tab: &Tab| tab.dialog.is_some().then(|| behind_dialog(tab.id));
+            let blocked = |tab: &Tab| tab.dialog().is_some().then(|| behind_dialog(tab.id));
             waiting
-                .find_map(|tab| tab.hook_failure().or_else(|| blocked(tab)))
+                .find_map(|tab| tab.readiness.failure().or_else(|| blocked(tab)))
                 .map(Err)
         });
 
         let waited = tokio::select! {
             biased;
-            waited = budget.limit(timeout(HOOK_TIMEOUT, decided)) => waited?,
+            waited = budget.limit(timeout(timing::SET_UP_TIMEOUT, decided)) => waited?,
             () = self.0.connection.closed() => return Err(cdp::Error::Closed.into()),
         };
         waited.unwrap_or_else(|_| {
@@ -170,7 +180,7 @@ where
         if let Ok(answer) = command().await {
             return Ok(answer);
         }
-        sleep(RETRY_INTERVAL).await;
+        sleep(timing::SET_UP_RETRY_INTERVAL).await;
     }
     command().await
 }

@@ -8,7 +8,7 @@ use countersign_proto::{time, v1};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::state::TabId;
+use super::tab::TabId;
 use crate::cdp::Event;
 use crate::driver::redact::{MASK, Mask};
 use crate::secrets::names::may_name_credential;

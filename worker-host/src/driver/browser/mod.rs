@@ -1,20 +1,30 @@
 //! Keeps a model of the browser from its events: tabs, frames, dialogs, requests, downloads and
-//! logs.
+//! logs. `state` composes the parts; `attach` and the `*_events` modules feed them.
 //!
 //! Events are applied as they are read, so the model is never older than the reply to a call.
 
 mod attach;
+mod control;
 pub mod downloads;
 pub mod frames;
-mod held;
+mod holds;
 mod hooks;
-pub mod loads;
-pub mod logs;
+pub mod input;
+mod loads;
+mod logs;
+mod network_events;
 mod page_events;
+mod refs;
+mod script_events;
+pub mod settings;
+mod settling;
+pub mod source;
 pub mod state;
+pub mod tab;
 pub mod tabs;
 pub mod traffic;
 
+use self::state::State;
 use super::Driver;
 use crate::cdp::Event;
 
@@ -22,14 +32,51 @@ pub(super) fn on_event(driver: &Driver, event: &Event<'_>) {
     let domain = event.method.split('.').next().unwrap_or_default();
     match domain {
         "Target" => driver.update(|state| attach::on_event(driver, state, event)),
-        "Browser" => {
-            driver.update(|state| downloads::on_event(state, driver.0.tabs.as_ref(), event))
-        }
+        "Browser" => driver.update(|state| {
+            let (source, limit) = (driver.0.source.as_ref(), state.settings.limits.file_bytes);
+            state
+                .downloads
+                .on_event(event, source, limit, &mut state.redactor)
+        }),
         "Page" | "Inspector" | "Input" => {
-            driver.update(|state| page_events::on_page_event(state, event))
+            driver.update(|state| page_events::on_event(&mut state.tabs, event))
         }
-        "Runtime" | "Log" => driver.update(|state| page_events::on_script_event(state, event)),
-        "Network" => driver.update(|state| traffic::on_event(state, event)),
+        "Runtime" | "Log" => driver.update(|state| on_script_event(state, event)),
+        "Network" => driver.update(|state| {
+            let State {
+                tabs,
+                holds,
+                logs,
+                downloads,
+                redactor,
+                ..
+            } = state;
+            network_events::on_event(event, tabs, holds, logs, downloads, redactor)
+        }),
         _ => None,
     };
+}
+
+fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
+    let tab = state.tabs.owner_mut(event.session.id())?;
+    match event.method {
+        "Runtime.executionContextCreated" => {
+            script_events::world_created(&mut tab.frames, state.control.is_human(), event)
+        }
+        "Runtime.executionContextDestroyed" | "Runtime.executionContextsCleared" => {
+            script_events::worlds_destroyed(&mut tab.frames, event)
+        }
+        "Runtime.bindingCalled" => {
+            let message = script_events::guard_message(&mut state.redactor, event)?;
+            if message.download {
+                state.downloads.expect(state.settings.limits.element_wait);
+            } else {
+                tab.input.guard.record(message);
+            }
+            Some(())
+        }
+        _ => state
+            .logs
+            .on_console_event(tab.id, event, &state.redactor.mask()),
+    }
 }

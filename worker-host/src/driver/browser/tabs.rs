@@ -1,118 +1,177 @@
-//! Where tabs and downloads come from. Only this module uses the browser's own session: all else
-//! needs no more than a channel to each tab, which an extension can also supply.
+//! The open tabs, which of them is selected, and to which each CDP session belongs.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 
-use async_trait::async_trait;
-use serde::Deserialize;
-use serde_json::json;
+use countersign_proto::{Failure, Reason};
 
-use crate::cdp::protocol::{Browser, Target};
-use crate::cdp::{Error, Session};
+use super::source::TargetInfo;
+use super::tab::{Tab, TabId};
+use crate::activity::Activity;
+use crate::cdp::{Session, SessionId};
+use crate::driver::acting::GuardReport;
+use countersign_proto::text::quoted;
 
-/// A source of tabs. It announces each with `Target.attachedToTarget`, and its end with
-/// `Target.detachedFromTarget`.
-#[async_trait]
-pub trait Tabs: Send + Sync {
-    async fn start(&self) -> Result<(), Error>;
-    /// Opens a blank tab and gives its target id.
-    async fn open(&self) -> Result<String, Error>;
-    /// Closes a tab without asking its page.
-    fn close(&self, target: &str);
-    /// Titles by target id.
-    async fn titles(&self) -> Result<HashMap<String, String>, Error>;
-    /// Where downloads are saved under their ids, if this source can download.
-    fn download_folder(&self) -> Option<&Path>;
-    fn cancel_download(&self, id: &str);
+#[derive(Default)]
+pub struct Tabs {
+    /// In the order in which they opened.
+    open: Vec<Tab>,
+    /// One of `open`, unless that is empty.
+    selected: Option<TabId>,
+    /// The tab to which each page, frame and worker session belongs.
+    owners: HashMap<SessionId, TabId>,
+    opened: u64,
+    dialogs_shown: u64,
+    /// A blank tab is being opened in place of the last one, and may exceed the limit.
+    replacing: bool,
+    /// The guard's last word from the tab that closed last, which a click may have done.
+    parting_report: Option<(TabId, GuardReport)>,
 }
 
-/// A browser that this host has launched, all of whose tabs are the session's.
-pub struct OwnBrowser {
-    browser: Session,
-    downloads: PathBuf,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TargetInfo {
-    pub target_id: String,
-    #[serde(default, rename = "type")]
-    pub kind: String,
-    #[serde(default)]
-    pub title: String,
-    #[serde(default)]
-    pub url: String,
-    pub opener_id: Option<String>,
-    pub parent_frame_id: Option<String>,
-}
-
-impl OwnBrowser {
-    pub fn new(browser: Session, downloads: PathBuf) -> Self {
-        Self { browser, downloads }
-    }
-}
-
-#[async_trait]
-impl Tabs for OwnBrowser {
-    async fn start(&self) -> Result<(), Error> {
-        let downloads = self.browser.send(Browser::SetDownloadBehavior {
-            behavior: Browser::SetDownloadBehaviorBehaviorOption::AllowAndName,
-            browser_context_id: None,
-            download_path: Some(self.downloads.to_string_lossy().into_owned()),
-            events_enabled: Some(true),
-        });
-        let pages = json!({
-            "autoAttach": true,
-            "waitForDebuggerOnStart": true,
-            "flatten": true,
-            "filter": [{"type": "page"}, {"type": "shared_worker"}],
-        });
-        tokio::try_join!(
-            downloads,
-            self.browser.send_raw("Target.setAutoAttach", pages)
-        )
-        .map(drop)
+impl Tabs {
+    pub fn get(&self, id: TabId) -> Option<&Tab> {
+        self.iter().find(|tab| tab.id == id)
     }
 
-    async fn open(&self) -> Result<String, Error> {
-        let created = self
-            .browser
-            .call_raw::<TargetInfo>("Target.createTarget", json!({"url": "about:blank"}));
-        Ok(created.await?.target_id)
+    pub fn get_mut(&mut self, id: TabId) -> Option<&mut Tab> {
+        self.iter_mut().find(|tab| tab.id == id)
     }
 
-    fn close(&self, target: &str) {
-        self.browser.send(Target::CloseTarget {
-            target_id: target.to_owned(),
-        });
+    pub fn iter(&self) -> std::slice::Iter<'_, Tab> {
+        self.open.iter()
     }
 
-    async fn titles(&self) -> Result<HashMap<String, String>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Targets {
-            target_infos: Vec<TargetInfo>,
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, Tab> {
+        self.open.iter_mut()
+    }
+
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn named(&self, name: &str) -> Result<TabId, Failure> {
+        self.open
+            .iter()
+            .map(|tab| tab.id)
+            .find(|id| id.to_string() == name)
+            .ok_or_else(|| {
+                let open: Vec<_> = self.open.iter().map(|tab| tab.id.to_string()).collect();
+                Failure::new(
+                    Reason::NotFound,
+                    format!(
+                        "There is no tab {}. The tabs are {}.",
+                        quoted(name),
+                        open.join(", ")
+                    ),
+                )
+            })
+    }
+
+    pub fn selected(&self) -> Option<TabId> {
+        self.selected
+    }
+
+    pub fn select(&mut self, id: TabId) {
+        if let Some(tab) = self.get(id) {
+            tab.session
+                .send_raw("Page.bringToFront", serde_json::json!({}));
+            self.selected = Some(id);
         }
-        let targets: Targets = self
-            .browser
-            .call(Target::GetTargets { filter: None })
-            .await?;
-        Ok(targets
-            .target_infos
-            .into_iter()
-            .map(|target| (target.target_id, target.title))
-            .collect())
     }
 
-    fn download_folder(&self) -> Option<&Path> {
-        Some(&self.downloads)
+    /// Every tab that opens from now on has a higher id.
+    pub fn newest_id(&self) -> TabId {
+        TabId(self.opened)
     }
 
-    fn cancel_download(&self, id: &str) {
-        self.browser.send(Browser::CancelDownload {
-            guid: id.to_owned(),
-            browser_context_id: None,
+    pub fn set_replacing(&mut self, replacing: bool) {
+        self.replacing = replacing;
+    }
+
+    pub fn guard_report(&self, id: TabId) -> Option<&GuardReport> {
+        let parting = self.parting_report.as_ref().filter(|(tab, _)| *tab == id);
+        let open = self.get(id).map(|tab| &tab.input.guard);
+        open.or(parting.map(|(_, report)| report))
+    }
+
+    pub(super) fn owner(&self, session: &SessionId) -> Option<TabId> {
+        self.owners.get(session).copied()
+    }
+
+    pub(super) fn owner_mut(&mut self, session: &SessionId) -> Option<&mut Tab> {
+        self.get_mut(self.owner(session)?)
+    }
+
+    pub(super) fn adopt(&mut self, session: &SessionId, tab: TabId) {
+        self.owners.insert(session.clone(), tab);
+    }
+
+    pub(super) fn next_dialog_id(&mut self) -> String {
+        self.dialogs_shown += 1;
+        format!("d{}", self.dialogs_shown)
+    }
+
+    /// Adds a tab, unless there are `limit` already. The first is selected, and any with `in_front`.
+    pub(super) fn add(
+        &mut self,
+        session: &Session,
+        target: &TargetInfo,
+        activity: &Activity,
+        limit: usize,
+        in_front: bool,
+    ) -> Option<&mut Tab> {
+        let is_named = |tab: &Tab| Some(tab.frames.main_id()) == target.opener_id.as_deref();
+        let expects = |tab: &Tab| tab.settling.popup_deadline().is_some();
+        let opener = self
+            .iter()
+            .position(is_named)
+            .or_else(|| self.iter().position(expects));
+        let opener = opener.and_then(|index| self.open.get_mut(index));
+        let (opener, has_page, caused) = opener.map_or((None, false, false), |tab| {
+            (
+                Some(tab.id),
+                tab.settling.popup_opened(),
+                tab.settling.is_acting(),
+            )
         });
+        if self.len() >= limit + usize::from(self.replacing) {
+            return None;
+        }
+
+        self.opened += 1;
+        let mut tab = Tab::new(self.newest_id(), session, target, opener, activity);
+        if caused {
+            tab.settling.join();
+            tab.frames.await_popup(has_page);
+        }
+
+        if self.selected.is_none() || in_front {
+            self.selected = Some(tab.id);
+        }
+        self.open.push(tab);
+        self.open.last_mut()
+    }
+
+    /// Forgets a session. If it was a tab's own, gives that tab and any that is selected instead.
+    pub(super) fn detach(&mut self, session: &SessionId) -> Option<(TabId, Option<TabId>)> {
+        let id = self.owners.remove(session)?;
+        let tab = self.get_mut(id)?;
+        if tab.session.id() != session {
+            tab.forget_session(session);
+            return None;
+        }
+
+        let opener = tab.opener;
+        self.parting_report = Some((id, std::mem::take(&mut tab.input.guard)));
+        self.open.retain(|tab| tab.id != id);
+        self.owners.retain(|_, owner| *owner != id);
+        if self.selected.take_if(|selected| *selected == id).is_none() {
+            return Some((id, None));
+        }
+
+        let opener = opener.and_then(|opener| self.get(opener));
+        if let Some(next) = opener.or(self.open.last()) {
+            self.select(next.id);
+        }
+        Some((id, self.selected))
     }
 }

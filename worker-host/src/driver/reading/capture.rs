@@ -1,7 +1,6 @@
 //! Reads all frames of a tab at once, so that one which does not answer holds up no other.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -10,10 +9,7 @@ use tokio::time::timeout;
 use super::lines::{Line, compose, defuse};
 use crate::cdp::SessionId;
 use crate::driver::page::{Document, Page, Stop};
-
-/// How long a frame in another process may take, and how long once it has failed to answer.
-const FRAME_PATIENCE: Duration = Duration::from_secs(4);
-const UNRESPONSIVE_PATIENCE: Duration = Duration::from_millis(250);
+use crate::timing;
 
 /// Below this, walking a page again costs less than finding out whether that is needed.
 const FEW_NODES: i64 = 1500;
@@ -32,7 +28,7 @@ impl Page {
         let mut outlines = self.read_frames(Reading::Outline).await?;
         let mut lines = Vec::new();
         compose(
-            &self.read(|tab| tab.main_frame.clone())?,
+            &self.read(|tab| tab.frames.main_id().to_owned())?,
             0,
             &mut outlines,
             &self.driver.mask(),
@@ -72,15 +68,14 @@ impl Page {
     async fn read_frames(&self, reading: Reading<'_>) -> Result<HashMap<String, String>, Stop> {
         let mut processes: HashMap<SessionId, Vec<String>> = HashMap::new();
         self.read(|tab| {
-            for (id, frame) in tab
-                .frame_ids()
-                .into_iter()
-                .filter_map(|id| tab.frames.get_key_value(&id))
-            {
+            for id in tab.frames.ids() {
+                let Some(frame) = tab.frames.get(&id) else {
+                    continue;
+                };
                 processes
-                    .entry(frame.session.id().clone())
+                    .entry(frame.session().id().clone())
                     .or_default()
-                    .push(id.clone());
+                    .push(id);
             }
         })?;
         let read_process = async |(session, frame_ids): (&SessionId, &Vec<String>)| {
@@ -88,15 +83,15 @@ impl Page {
             if session == self.session.id() {
                 return texts.await;
             }
-            let root = self.read(|tab| tab.document(frame_ids.first()?))?;
+            let root = self.read(|tab| tab.frames.document(frame_ids.first()?))?;
             let slow = root
                 .as_ref()
                 .is_some_and(|root| root.world.notes.lock().unresponsive);
             let texts = timeout(
                 if slow {
-                    UNRESPONSIVE_PATIENCE
+                    timing::UNRESPONSIVE_FRAME_TIMEOUT
                 } else {
-                    FRAME_PATIENCE
+                    timing::FRAME_TIMEOUT
                 },
                 texts,
             )

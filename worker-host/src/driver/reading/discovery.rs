@@ -72,10 +72,11 @@ impl Page {
     pub(in crate::driver) async fn uncover(&self, frame_id: &str) -> Result<(), Stop> {
         let (mut sessions, all) = self.read(|tab| {
             let sessions: Vec<_> = tab
+                .frames
                 .lineage(frame_id)
-                .map(|(_, frame)| frame.session.id().clone())
+                .map(|(_, frame)| frame.session().id().clone())
                 .collect();
-            (sessions, tab.documents())
+            (sessions, tab.frames.documents())
         })?;
         sessions.dedup();
         for session in sessions {
@@ -134,7 +135,7 @@ impl Page {
                 let children = tab
                     .frames
                     .iter()
-                    .filter(|(_, frame)| frame.parent.as_ref() == Some(&parent.frame_id));
+                    .filter(|(_, frame)| frame.parent() == Some(&parent.frame_id));
                 children
                     .map(|(id, _)| id.clone())
                     .filter(|id| !known.contains(id))

@@ -9,7 +9,6 @@ mod snapshots;
 mod views;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::text::quoted;
@@ -22,8 +21,9 @@ pub use self::snapshots::Snapshots;
 use self::snapshots::{Listing, Sighting};
 pub(super) use self::views::fold;
 use super::Driver;
-use super::browser::state::origin_of;
+use super::browser::traffic::origin_of;
 use super::page::{Budget, Page, Stop, stale};
+use crate::timing;
 
 const SOCKET_WARNING: &str =
     "The page has a WebSocket open. What it sends there passes no request gate and no dry run.";
@@ -50,7 +50,7 @@ impl Driver {
                 Ok(content) => break (page, Some(content)),
                 Err(Stop::Replaced | Stop::TabClosed) if attempts < 8 => page.await_load().await,
                 Err(Stop::Dialog(cause)) => {
-                    if page.read(|tab| tab.dialog.is_none())? {
+                    if page.read(|tab| tab.dialog().is_none())? {
                         page.note(cause.message);
                     }
                     break (page, None);
@@ -64,11 +64,11 @@ impl Driver {
         };
         if self.read(|state| state.tabs.len() > 1)
             && let Ok(Ok(mut titles)) =
-                tokio::time::timeout(Duration::from_secs(1), self.0.tabs.titles()).await
+                tokio::time::timeout(timing::TITLES_TIMEOUT, self.0.source.titles()).await
         {
             self.update(|state| {
                 for tab in state.tabs.iter_mut().filter(|tab| tab.id != page.tab) {
-                    tab.title = titles.remove(&tab.main_frame).unwrap_or_default();
+                    tab.set_title(titles.remove(tab.frames.main_id()).unwrap_or_default());
                 }
             });
         }
@@ -100,7 +100,7 @@ impl Driver {
             let (text, next) = views::page_of(
                 &listing.text,
                 offset,
-                asked.min(state.limits.snapshot_characters),
+                asked.min(state.settings.limits.snapshot_characters),
             );
             state
                 .snapshots
@@ -147,7 +147,10 @@ impl Page {
                 }
             };
             let title = title.await?;
-            self.update(|tab| (tab.title, tab.hung) = (title, false));
+            self.update(|tab| {
+                tab.set_title(title);
+                tab.set_hung(false);
+            });
             attempts += 1;
             // A page that changes its address without pause is shown all the same, and actions on
             // it are stale.
@@ -163,10 +166,10 @@ impl Page {
     /// Gives a page that was replaced while it was read a moment to arrive.
     async fn await_load(&self) {
         let loaded = self.driver.until(|state| {
-            let main = state.tab(self.tab)?.main()?;
-            (main.world.is_some() && !main.loading).then_some(())
+            let main = state.tabs.get(self.tab)?.frames.main()?;
+            (main.world().is_some() && !main.is_loading()).then_some(())
         });
-        let _ = tokio::time::timeout(Duration::from_millis(500), self.watch(loaded)).await;
+        let _ = tokio::time::timeout(timing::REPLACED_PAGE_TIMEOUT, self.watch(loaded)).await;
     }
 
     fn list(
@@ -206,18 +209,20 @@ impl Page {
             }
             let snapshot_id = state.snapshots.record(sighting);
             let mut warnings: Vec<_> = state
-                .notes
-                .drain(..)
+                .warnings
+                .take()
+                .into_iter()
                 .map(|note| mask.clip(&note, 500))
                 .collect();
-            let tab = state.tab(self.tab).ok_or(Stop::TabClosed)?;
+            let tab = state.tabs.get(self.tab).ok_or(Stop::TabClosed)?;
             let standing = [
                 (
-                    tab.main().is_some_and(|main| main.loading) && view != View::Summary,
+                    tab.frames.main().is_some_and(|main| main.is_loading())
+                        && view != View::Summary,
                     "The page is still loading.",
                 ),
                 (
-                    tab.chooser.is_some(),
+                    tab.input.chooser().is_some(),
                     "A file chooser is open. Upload files to answer it.",
                 ),
                 (tab.traffic.has_socket(), SOCKET_WARNING),
@@ -232,7 +237,7 @@ impl Page {
             let heading = Observation {
                 snapshot_id,
                 tab_id: selected.tab_id,
-                origin: origin_of(tab.url()),
+                origin: origin_of(tab.frames.url()),
                 url: selected.url,
                 title: selected.title,
                 view: view.into(),
@@ -241,7 +246,7 @@ impl Page {
                     .iter()
                     .map(|tab| tab.describe(tab.id == self.tab, &mask))
                     .collect(),
-                dialog: tab.dialog.as_ref().map(|dialog| dialog.describe(&mask)),
+                dialog: tab.dialog().map(|dialog| dialog.describe(&mask)),
                 warnings,
                 ..Default::default()
             };

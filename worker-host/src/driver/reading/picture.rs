@@ -100,10 +100,12 @@ impl Page {
         let sighting = self.read(Sighting::of)?;
         let lines = self.outline().await?;
         let bytes = self.photograph(request).await?;
-        if !self.read(|tab| sighting.shows(tab, &tab.main_frame))? {
+        if !self.read(|tab| sighting.shows(tab, tab.frames.main_id()))? {
             return Err(stale("The page navigated while its picture was taken.").into());
         }
-        let limit = self.driver.read(|state| state.limits.screenshot_bytes);
+        let limit = self
+            .driver
+            .read(|state| state.settings.limits.screenshot_bytes);
         if bytes.len() > limit {
             let size = bytes.len();
             return Err(rejected(format!(
@@ -180,7 +182,7 @@ impl Page {
         }
         let (mask, exposure) = (self.driver.mask(), self.exposure().await?);
         let mut masked = Masked(Vec::new());
-        for document in self.read(|tab| tab.documents())? {
+        for document in self.read(|tab| tab.frames.documents())? {
             let hidden = match exposure.get(&document.frame_id) {
                 Some(shown) => {
                     masked.0.push(document.world.clone());

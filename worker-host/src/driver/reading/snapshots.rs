@@ -11,7 +11,7 @@ use countersign_proto::v1::Observation;
 use super::labels::{Labels, Seen};
 use super::lines::Line;
 use crate::driver::browser::frames::Identity;
-use crate::driver::browser::state::{Tab, TabId};
+use crate::driver::browser::tab::{Tab, TabId};
 use crate::driver::page::stale;
 
 const SIGHTINGS: usize = 256;
@@ -51,25 +51,23 @@ impl Sighting {
     pub fn of(tab: &Tab) -> Self {
         Self {
             tab: tab.id,
-            dialog_id: tab
-                .dialog
-                .as_ref()
-                .map(|dialog| dialog.shown.dialog_id.clone()),
+            dialog_id: tab.dialog_id(),
             loader: tab
+                .frames
                 .main()
-                .map(|main| main.loader.clone())
+                .map(|main| main.loader().to_owned())
                 .unwrap_or_default(),
             frames: tab
                 .frames
-                .keys()
-                .map(|id| (id.clone(), tab.identity(id)))
+                .iter()
+                .map(|(id, _)| (id.clone(), tab.frames.identity(id)))
                 .collect(),
         }
     }
 
     /// Whether the frame, and each above it, is still what was seen.
     pub fn shows(&self, tab: &Tab, frame_id: &str) -> bool {
-        self.tab == tab.id && self.frames.get(frame_id) == Some(&tab.identity(frame_id))
+        self.tab == tab.id && self.frames.get(frame_id) == Some(&tab.frames.identity(frame_id))
     }
 }
 

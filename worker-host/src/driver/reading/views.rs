@@ -3,15 +3,13 @@
 
 use std::collections::HashSet;
 use std::iter::repeat_n;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use countersign_proto::v1::{ObserveOptions, View};
 use similar::{Algorithm, DiffTag};
 
 use super::lines::Line;
-
-/// Past this, the difference is still right but may be longer than it need be.
-const DIFF_TIME: Duration = Duration::from_millis(200);
+use crate::timing;
 
 /// The view that was made and its text, or `None` if no line has the ref that `options` names.
 pub fn render(
@@ -189,7 +187,7 @@ fn changes(earlier: &[Line], lines: &[Line]) -> Option<String> {
         Algorithm::Myers,
         earlier,
         lines,
-        Some(Instant::now() + DIFF_TIME),
+        Some(Instant::now() + timing::DIFF_TIMEOUT),
     );
     let differences: Vec<_> = differences
         .iter()
