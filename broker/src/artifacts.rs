@@ -14,6 +14,7 @@ use countersign_proto::time::{system_time, timestamp};
 use countersign_proto::v1::Artifact;
 use countersign_proto::{Failure, Reason};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use mime::Mime;
 use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use tokio::io::AsyncWriteExt;
@@ -35,7 +36,7 @@ pub struct Artifacts {
 /// The files that are stored or being stored.
 #[derive(Default)]
 struct Stock {
-    files: HashMap<String, Charge>,
+    files: HashMap<ArtifactId, Charge>,
     /// The sum of their weights for each agent.
     used: HashMap<Account, u64>,
 }
@@ -90,11 +91,12 @@ impl Artifacts {
         // read. So it counts for as long as it is being received or is on the disk.
         let mut stock = self.stock.lock();
         records.iter().for_each(|record| stock.charge(record));
-        let unrecorded = stock.ids(|id, charge| charge.expires.is_some() && !recorded.contains(id));
+        let unrecorded =
+            stock.ids(|id, charge| charge.expires.is_some() && !recorded.contains(id.as_str()));
         drop(stock);
 
         for id in unrecorded {
-            if !self.folder.join(&id).exists() {
+            if !self.folder.join(id.as_str()).exists() {
                 self.stock.lock().release(&id);
             }
         }
@@ -103,7 +105,8 @@ impl Artifacts {
 
     /// Removes the files whose records are known to have expired, without asking the ledger.
     pub fn remove_expired(&self, now: SystemTime) {
-        let has_expired = |_: &str, charge: &Charge| charge.expires.is_some_and(|time| time <= now);
+        let has_expired =
+            |_: &ArtifactId, charge: &Charge| charge.expires.is_some_and(|time| time <= now);
         let expired = self.stock.lock().ids(has_expired);
         expired.iter().for_each(|id| self.remove_file(id));
     }
@@ -209,11 +212,11 @@ impl Artifacts {
     }
 
     pub fn remove(&self, record: &ArtifactRecord) {
-        self.remove_file(&record.artifact.artifact_id);
+        self.remove_file(&record.id());
     }
 
-    fn remove_file(&self, id: &str) {
-        let _ = std::fs::remove_file(self.folder.join(id));
+    fn remove_file(&self, id: &ArtifactId) {
+        let _ = std::fs::remove_file(self.folder.join(id.as_str()));
         self.stock.lock().release(id);
     }
 
@@ -246,8 +249,8 @@ impl Artifacts {
 impl Stock {
     /// Counts the file once, however often it is charged.
     fn charge(&mut self, record: &ArtifactRecord) {
-        let id = &record.artifact.artifact_id;
-        self.release(id);
+        let id = record.id();
+        self.release(&id);
 
         let charge = Charge {
             account: account(record),
@@ -258,10 +261,10 @@ impl Stock {
                 .map(|time| system_time(Some(time))),
         };
         *self.used.entry(charge.account.clone()).or_default() += charge.weight;
-        self.files.insert(id.clone(), charge);
+        self.files.insert(id, charge);
     }
 
-    fn release(&mut self, id: &str) {
+    fn release(&mut self, id: &ArtifactId) {
         let Some(charge) = self.files.remove(id) else {
             return;
         };
@@ -273,7 +276,7 @@ impl Stock {
         }
     }
 
-    fn ids(&self, wanted: impl Fn(&str, &Charge) -> bool) -> Vec<String> {
+    fn ids(&self, wanted: impl Fn(&ArtifactId, &Charge) -> bool) -> Vec<ArtifactId> {
         let found = self.files.iter().filter(|(id, charge)| wanted(id, charge));
         found.map(|(id, _)| id.clone()).collect()
     }
@@ -298,10 +301,9 @@ impl Drop for Received<'_> {
 /// The record of an artifact that has not expired and passes `visible`.
 pub async fn find(
     ledger: &dyn Ledger,
-    id: &str,
+    id: &ArtifactId,
     visible: impl FnOnce(&ArtifactRecord) -> bool,
 ) -> Result<ArtifactRecord, Failure> {
-    let id: ArtifactId = id.parse()?;
     match ledger.artifact(id.as_str()).await?.filter(visible) {
         Some(record) if system_time(record.artifact.expire_time) > SystemTime::now() => Ok(record),
         Some(_) => Err(Failure::new(
@@ -323,20 +325,10 @@ fn weight(record: &ArtifactRecord) -> u64 {
 /// The type without its parameters, if it has the form of one.
 fn media_type(given: &str) -> String {
     let essence = given.split(';').next().unwrap_or_default().trim();
-    let token = |part: &str| {
-        (1..=127).contains(&part.len())
-            && part
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(&b))
-    };
-    let valid = essence
-        .split_once('/')
-        .is_some_and(|(kind, subtype)| token(kind) && token(subtype));
-    if valid {
-        essence.to_ascii_lowercase()
-    } else {
-        "application/octet-stream".to_owned()
-    }
+    let is_concrete =
+        |parsed: &Mime| essence.len() <= 255 && !essence.contains('*') && parsed.subtype() != "";
+    let parsed = essence.parse().ok().filter(is_concrete);
+    parsed.unwrap_or(mime::APPLICATION_OCTET_STREAM).to_string()
 }
 
 #[cfg(test)]
@@ -344,6 +336,21 @@ mod tests {
     use super::*;
 
     const HOUR: Duration = Duration::from_hours(1);
+
+    #[test]
+    fn a_media_type_is_stored_bare_and_a_malformed_one_as_bytes() {
+        assert_eq!(
+            media_type(" Image/SVG+xml ; charset=utf-8"),
+            "image/svg+xml"
+        );
+        for malformed in ["", "text", "text/", "/plain", "*/*", "a/b\r\nc", "a/b/c"] {
+            assert_eq!(
+                media_type(malformed),
+                "application/octet-stream",
+                "{malformed:?}"
+            );
+        }
+    }
 
     #[test]
     fn taking_stock_keeps_the_reservation_of_a_file_on_its_way_in() {

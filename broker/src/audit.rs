@@ -23,18 +23,6 @@ pub fn entry(tenant: &str, event: &str, principal: &str, time: SystemTime) -> Au
     }
 }
 
-/// Makes `entry` the link after `head`, and moves `head` to it.
-pub fn append(head: &mut AuditMark, entry: &mut AuditEntry) -> Result<(), Failure> {
-    entry.sequence = head.sequence + 1;
-    entry.previous_hash = head.hash.clone();
-    entry.hash = audit_hash(entry)?;
-    *head = AuditMark {
-        sequence: entry.sequence,
-        hash: entry.hash.clone(),
-    };
-    Ok(())
-}
-
 /// Checks exported entries. The first is taken on trust as far as what came before it.
 pub fn verify_audit(entries: &[AuditEntry]) -> VerifyAuditResponse {
     let start = entries
@@ -122,7 +110,7 @@ mod tests {
         let mut entries = vec![entry("t", "action.approved", "approver/a", SystemTime::now()); 4];
         entries
             .iter_mut()
-            .for_each(|entry| append(&mut head, entry).unwrap());
+            .for_each(|entry| head.append(entry).unwrap());
         entries
     }
 

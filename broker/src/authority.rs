@@ -11,12 +11,10 @@ use countersign_proto::identity::{DEFAULT_TENANT, Principal, Role};
 use countersign_proto::ids::random_token;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-
-use crate::tls::ServerIdentity;
 
 const TRUST_DOMAIN: &str = "countersign";
 const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
@@ -26,8 +24,26 @@ const FILE: &str = "authority.pem";
 const IDENTITY_DAYS: u32 = 365;
 
 pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: rcgen::Issuer<'static, KeyPair>,
     certificate: String,
+}
+
+/// What the broker presents to its peers, and whom it trusts, in PEM.
+#[derive(Clone, PartialEq)]
+pub struct ServerIdentity {
+    pub principal: Principal,
+    pub chain: Vec<u8>,
+    pub key: Vec<u8>,
+    pub authority: Vec<u8>,
+    pub expires: SystemTime,
+}
+
+/// What a broker with its own CA needs to let others join.
+pub struct Issuer {
+    pub authority: Authority,
+    pub lifetime: Duration,
+    /// Where others may reach the broker, best first.
+    pub addresses: Vec<String>,
 }
 
 impl Authority {
@@ -50,7 +66,8 @@ impl Authority {
         let text = std::fs::read_to_string(&path).map_err(|error| damaged(&error))?;
         let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).unwrap_or_default());
         let key = KeyPair::from_pem(key).map_err(|error| damaged(&error))?;
-        let issuer = Issuer::from_ca_cert_pem(certificate, key).map_err(|error| damaged(&error))?;
+        let issuer =
+            rcgen::Issuer::from_ca_cert_pem(certificate, key).map_err(|error| damaged(&error))?;
         Ok(Self {
             issuer,
             certificate: certificate.to_owned(),

@@ -4,36 +4,44 @@
 //! in `sessions` that feeds events to the pure [`machine`], commits the resulting change to the
 //! [`ledger`], and only then lets a host in `hosts` hear of it.
 
+mod action_hash;
+mod admission;
 mod api;
 mod artifacts;
 mod audit;
 mod authority;
+mod cluster;
+mod commits;
 mod config;
 mod console;
 mod fleet;
 mod hosts;
 pub mod ledger;
+mod lifecycle;
+mod limits;
 pub mod machine;
 mod metrics;
 mod migrate;
+mod monitoring;
 mod policy;
 mod replicas;
 mod restore;
 mod server;
 mod sessions;
-mod state;
+mod sign_in;
 mod state_folder;
 mod summary;
 mod tls;
 mod upkeep;
+mod watchers;
 mod webhooks;
 
 pub use audit::verify_audit;
 pub use authority::Authority;
-pub use config::{BrokerConfig, Config, Limits, Webhook, WebhookEvent};
+pub use config::{BrokerConfig, Config, Webhook, WebhookEvent};
 pub use ledger::DatabaseUrl;
+pub use limits::Limits;
 pub use migrate::migrate;
 pub use policy::{ActionQuery, Explanation, Profile, suggest_rules};
 pub use restore::{mark_restored, restore};
-pub use server::Broker;
-pub use state_folder::check_ledger_present;
+pub use server::{Broker, check_ledger_present};

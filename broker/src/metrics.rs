@@ -1,60 +1,46 @@
-//! Prometheus metrics, and the plain HTTP listener that serves them and a health probe.
+//! Prometheus metrics of what happens in the broker. `monitoring` serves them.
 //!
 //! No label holds anything that a page or an agent chooses, so the number of series stays bounded.
 //! Each series starts at zero, since Prometheus sees no rise in one that first appears at 1.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State as Shared;
-use axum::http::{StatusCode, header};
-use axum::routing::get;
-use countersign_proto::Failure;
 use countersign_proto::time::system_time;
 use parking_lot::Mutex;
-use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use prost::Message;
 use prost_types::FileDescriptorSet;
-use tokio::net::TcpListener;
 use tonic::Code;
 
-use crate::fleet::Pools;
 use crate::ledger::Change;
-use crate::server::cannot_listen;
-use crate::sessions;
-use crate::state::State;
 
-const PREFIX: &str = "countersign";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const PREFIX: &str = "countersign";
 
 /// The states in which an accepted action ends.
 const OUTCOMES: [&str; 3] = ["succeeded", "failed", "unknown"];
 /// The events of the audit log.
 const EVENTS: &str = "action.accepted action.approval_requested action.approved action.canceled \
-    action.denied action.failed action.granted action.late_receipt action.succeeded action.unknown \
-    connection.blocked console.signed_in console.signed_out host.draining host.undrained \
-    identity.enrolled identity.reinstated identity.renewed identity.revoked ledger.backed_up \
-    navigation.refused policy.reloaded request.noted session.closed session.closing \
-    session.expired session.handoff_expired session.help_requested session.interrupted \
-    session.lost session.notes_capped session.opened session.paused session.reattached \
-    session.released session.resumed session.taken_over session.unpaused tenant.resumed \
-    tenant.suspended token.created token.withdrawn";
+    action.denied action.failed action.granted action.late_receipt action.page_changed \
+    action.succeeded action.unknown connection.blocked console.signed_in console.signed_out \
+    host.draining host.undrained identity.enrolled identity.reinstated identity.renewed \
+    identity.revoked ledger.backed_up navigation.refused policy.reloaded request.noted \
+    session.closed session.closing session.expired session.handoff_expired session.help_requested \
+    session.interrupted session.lost session.notes_capped session.notes_dropped session.opened \
+    session.paused session.reattached session.released session.resumed session.taken_over \
+    session.unpaused tenant.resumed tenant.suspended token.created token.withdrawn";
 
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 type Timings = Family<Labels, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
-    registry: Registry,
+    pub registry: Registry,
     /// The tenants whose series exist.
-    tenants: Mutex<BTreeSet<String>>,
+    pub tenants: Mutex<BTreeSet<String>>,
     /// The paths of the protocol's methods, and of others that have been answered, with their labels.
     methods: Mutex<BTreeMap<String, String>>,
     calls: Family<Labels, Counter>,
@@ -64,13 +50,13 @@ pub struct Metrics {
     commit_time: Histogram,
     failed_commits: Counter,
     failed_handshakes: Counter,
-    queued: Family<Labels, Gauge>,
+    pub queued: Family<Labels, Gauge>,
 }
 
 /// What a change adds to the metrics, once it is committed.
 pub struct Tally {
     /// Each with its tenant first.
-    events: Vec<(String, String)>,
+    pub events: Vec<(String, String)>,
     actions: Vec<(Labels, Duration)>,
 }
 
@@ -170,7 +156,7 @@ impl Metrics {
         }
     }
 
-    fn declare_tenant(&self, tenant: &str) {
+    pub fn declare_tenant(&self, tenant: &str) {
         let mut tenants = self.tenants.lock();
         if tenants.contains(tenant) {
             return;
@@ -223,15 +209,15 @@ impl Metrics {
         Queued(gauge)
     }
 
-    pub fn committed(&self, tally: Tally, took: Duration, succeeded: bool) {
+    pub fn committed(&self, tally: &Tally, took: Duration, succeeded: bool) {
         self.commit_time.observe(took.as_secs_f64());
         if !succeeded {
             self.failed_commits.inc();
             return;
         }
-        for (tenant, event) in tally.events {
-            self.declare_tenant(&tenant);
-            let labels = vec![("tenant", tenant), ("event", event)];
+        for (tenant, event) in &tally.events {
+            self.declare_tenant(tenant);
+            let labels = vec![("tenant", tenant.clone()), ("event", event.clone())];
             self.events.get_or_create(&labels).inc();
         }
         for (labels, took) in &tally.actions {
@@ -274,152 +260,4 @@ impl Drop for Queued {
     fn drop(&mut self) {
         self.0.dec();
     }
-}
-
-/// Starts the series of each tenant that the ledger knows, those begun on other replicas included.
-pub async fn declare_tenants(state: &State) -> Result<(), Failure> {
-    state.metrics.declare_tenant(&state.principal.tenant);
-    for tenant in state.ledger.tenants().await? {
-        state.metrics.declare_tenant(&tenant.name);
-    }
-    Ok(())
-}
-
-pub async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Failure> {
-    let Some(address) = address else {
-        return Ok(None);
-    };
-    TcpListener::bind(address)
-        .await
-        .map(Some)
-        .map_err(|error| cannot_listen(address, &error, "`metrics` in [broker]"))
-}
-
-pub async fn serve(state: Arc<State>, listener: TcpListener) {
-    if let Ok(address) = listener.local_addr() {
-        tracing::info!(%address, "serving metrics");
-    }
-    let scrape = async |Shared(state): Shared<Arc<State>>| {
-        ([(header::CONTENT_TYPE, OPEN_METRICS)], render(&state))
-    };
-    let probe = async |Shared(state): Shared<Arc<State>>| match state.ledger.is_writable() {
-        _ if state.stopping.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
-        false => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the ledger cannot be written\n",
-        ),
-        true => (StatusCode::OK, "ok\n"),
-    };
-    let routes = Router::new()
-        .route("/metrics", get(scrape))
-        .route("/healthz", get(probe));
-    let served = axum::serve(listener, routes.with_state(Arc::clone(&state)));
-    state.halt.run_until_cancelled(served.into_future()).await;
-}
-
-fn render(state: &State) -> String {
-    let readings = readings(state);
-    let mut text = String::new();
-    // Writing to a string cannot fail.
-    let _ = encode_registry(&mut text, &state.metrics.registry)
-        .and_then(|()| encode(&mut text, &readings));
-    text
-}
-
-/// The gauges are read at each scrape, so a host or profile that is gone leaves no series behind.
-fn readings(state: &State) -> Registry {
-    let mut registry = Registry::with_prefix(PREFIX);
-    let mut gauge = |name, help| {
-        let family = Family::<Labels, Gauge>::default();
-        registry.register(name, help, family.clone());
-        move |labels: &Labels, amount: u64| {
-            family.get_or_create(labels).inc_by(amount as i64);
-        }
-    };
-    let (open, pending) = (
-        gauge("sessions", "Open sessions"),
-        gauge("pending_approvals", "Actions awaiting a person"),
-    );
-    let (tenants, policy) = (state.metrics.tenants.lock().clone(), state.policy());
-    for tenant in &tenants {
-        for profile in policy.profiles() {
-            let labels = vec![
-                ("tenant", tenant.clone()),
-                ("profile", profile.name.clone()),
-            ];
-            open(&labels, 0);
-            pending(&labels, 0);
-
-            let target = profile.settings.target.clone();
-            let labels = vec![("tenant", tenant.clone()), ("target", target)];
-            drop(state.metrics.queued.get_or_create(&labels));
-        }
-    }
-
-    for handle in state
-        .sessions
-        .matching(|handle| !handle.view().record.has_ended())
-    {
-        let view = handle.view();
-        let labels = vec![
-            ("tenant", handle.tenant.clone()),
-            ("profile", view.record.session.profile.clone()),
-        ];
-        open(&labels, 1);
-        pending(&labels, view.awaiting_approval as u64);
-    }
-    let capacity = gauge(
-        "host_capacity",
-        "The most sessions that a connected host runs",
-    );
-    let load = gauge("host_sessions", "Sessions on a connected host");
-    let draining = gauge(
-        "host_draining",
-        "1 while a connected host gets no new sessions",
-    );
-    let links = state.hosts.links();
-    let mut tenants: Vec<String> = links.iter().map(|link| link.tenant.clone()).collect();
-    tenants.dedup();
-    for tenant in tenants {
-        for host in sessions::hosts(state, &tenant, []) {
-            // Each replica reports its own hosts, so that a sum over all of them counts none twice.
-            let here = links
-                .iter()
-                .any(|link| link.tenant == tenant && link.name == host.name);
-            let Some(info) = host.info.filter(|_| here) else {
-                continue;
-            };
-            let labels = vec![
-                ("tenant", tenant.clone()),
-                ("target", Pools::home_of(&info).into()),
-                ("host", host.name),
-            ];
-            capacity(&labels, info.capacity.into());
-            load(&labels, host.sessions.into());
-            draining(&labels, host.draining.into());
-        }
-    }
-    let expires = state
-        .tls
-        .identity()
-        .expires
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs();
-    gauge("build_info", "The broker's version")(
-        &vec![("version", env!("CARGO_PKG_VERSION").into())],
-        1,
-    );
-    let mut single = |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
-    single(
-        "ledger_writable",
-        "1 while the ledger takes writes",
-        state.ledger.is_writable().into(),
-    );
-    single(
-        "certificate_expiry_timestamp_seconds",
-        "When the broker's certificate expires",
-        expires as i64,
-    );
-    registry
 }

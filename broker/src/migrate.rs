@@ -8,11 +8,7 @@ use countersign_proto::files::unwritable;
 
 use crate::audit::verify_stored;
 use crate::ledger::{DatabaseUrl, EmbeddedLedger, Ledger, PostgresLedger};
-use crate::server::{LEDGER_FILE, lock_folder};
-use crate::state_folder;
-
-/// What the ledger's file is called once it has moved. A broker on redb refuses to start beside it.
-const MOVED_FILE: &str = "ledger.redb.moved";
+use crate::state_folder::{self, LEDGER_FILE, MOVED_FILE, lock_folder};
 
 /// Copies every record of the ledger in `state_dir` into an empty database, checks each audit chain
 /// there, and returns how many records of each kind it moved. Sessions go on if a replica starts
@@ -39,30 +35,6 @@ pub async fn migrate(
         std::fs::rename(&path, &moved).and_then(|()| std::fs::File::open(state_dir)?.sync_all());
     retire.map_err(|error| unwritable(&moved, &error))?;
     Ok(counts)
-}
-
-/// Refuses to use redb in a folder whose ledger has moved on: a new, empty one would forget every
-/// revocation.
-pub(crate) fn refuse_if_moved(state_dir: &Path) -> Result<(), Failure> {
-    if !state_dir.join(MOVED_FILE).exists() {
-        return Ok(());
-    }
-    Err(Failure::invalid(format!(
-        "The ledger in {} was moved to PostgreSQL. Set `ledger` under [broker] to that database.",
-        state_dir.display()
-    )))
-}
-
-/// Refuses to use PostgreSQL beside a redb ledger, whose records and files would be left behind.
-pub(crate) fn refuse_if_unmoved(state_dir: &Path) -> Result<(), Failure> {
-    let path = state_dir.join(LEDGER_FILE);
-    if !path.exists() {
-        return Ok(());
-    }
-    Err(Failure::invalid(format!(
-        "`ledger` names a database, but there is a ledger in {}. Move it there with `countersign ledger migrate`.",
-        path.display()
-    )))
 }
 
 async fn copy(

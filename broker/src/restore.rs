@@ -10,12 +10,11 @@ use countersign_proto::identity::DEFAULT_TENANT;
 
 use crate::ledger::{
     Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, Purpose,
-    TenantRecord, TokenRecord, Unsettled,
+    TenantRecord, TokenRecord,
 };
-use crate::machine::{Context, Event, LinkState, Machine};
-use crate::migrate::refuse_if_moved;
-use crate::server::{DRAFT_PREFIX, LEDGER_FILE, lock_folder};
-use crate::{Limits, audit};
+use crate::machine::{Context, Event, LinkState};
+use crate::state_folder::{DRAFT_PREFIX, LEDGER_FILE, lock_folder, refuse_if_moved};
+use crate::{Limits, audit, sessions};
 
 /// Replaces the ledger of a stopped broker with a copy of `backup` in which every session has
 /// ended.
@@ -86,22 +85,12 @@ async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
         last_used: now,
     };
     let mut tenants = BTreeSet::from([DEFAULT_TENANT.to_owned()]);
-    for record in ledger.unfinished_sessions().await? {
-        let open = ledger
-            .unsettled(
-                &record.session.tenant,
-                Unsettled::Open(&record.session.session_id),
-            )
-            .await?;
-        tenants.insert(record.session.tenant.clone());
-        ledger
-            .commit(
-                Machine::new(record, open)
-                    .step(Event::Restored, &context)?
-                    .change,
-            )
-            .await?;
+    for machine in sessions::load(ledger, ledger.unfinished_sessions().await?).await? {
+        tenants.insert(machine.record().session.tenant.clone());
+        let step = machine.step(Event::Restored, &context)?;
+        ledger.commit(step.change).await?;
     }
+
     // A join token may have been spent since, too.
     for tenant in ledger.tenants().await? {
         for token in ledger.tokens(&tenant.name).await? {
@@ -110,24 +99,17 @@ async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
                 uses_left: 0,
                 ..token
             });
-            ledger
-                .commit(Change {
-                    token,
-                    ..Default::default()
-                })
-                .await?;
+
+            let change = Change {
+                token,
+                ..Default::default()
+            };
+            ledger.commit(change).await?;
         }
     }
-    let audit = tenants
-        .iter()
-        .map(|tenant| audit::entry(tenant, "ledger.restored", audit::BROKER, now))
-        .collect();
-    ledger
-        .commit(Change {
-            audit,
-            ..Default::default()
-        })
-        .await
+    let entry = |tenant: &String| audit::entry(tenant, "ledger.restored", audit::BROKER, now);
+    let audit: Vec<_> = tenants.iter().map(entry).collect();
+    ledger.commit(Change::audited(audit)).await
 }
 
 /// Whoever was shut out after the backup stays shut out, if the ledger at `replaced` can still say
@@ -154,30 +136,28 @@ async fn keep_restrictions(replaced: &Path, ledger: &dyn Ledger) -> Result<(), F
             revision: stored.revision + 1,
             ..record
         });
-        ledger
-            .commit(Change {
-                identity,
-                ..Default::default()
-            })
-            .await?;
+
+        let change = Change {
+            identity,
+            ..Default::default()
+        };
+        ledger.commit(change).await?;
     }
     let known = ledger.tenants().await?;
     for name in restrictions.suspended_tenants {
-        let revision = known
-            .iter()
-            .find(|tenant| tenant.name == name)
-            .map_or(0, |tenant| tenant.revision)
-            + 1;
-        ledger
-            .commit(Change {
-                tenant: Some(TenantRecord {
-                    name,
-                    revision,
-                    suspended: true,
-                }),
-                ..Default::default()
-            })
-            .await?;
+        let stored = known.iter().find(|tenant| tenant.name == name);
+        let revision = stored.map_or(0, |tenant| tenant.revision) + 1;
+
+        let tenant = Some(TenantRecord {
+            name,
+            revision,
+            suspended: true,
+        });
+        let change = Change {
+            tenant,
+            ..Default::default()
+        };
+        ledger.commit(change).await?;
     }
     Ok(())
 }

@@ -1,30 +1,37 @@
-//! Starts and stops the broker.
+//! Starts and stops the broker: makes each part from those below it, and starts their tasks.
 
-use std::fs::TryLockError;
-use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::files::{Locked, private_file, private_folder, unwritable};
-use countersign_proto::{Failure, Reason};
+use countersign_proto::Failure;
+use countersign_proto::digest::DigestKey;
+use countersign_proto::files::Locked;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use crate::ledger::{Ledger, PostgresLedger, Purpose};
-use crate::migrate::{refuse_if_moved, refuse_if_unmoved};
-use crate::replicas::{self, Cluster};
-use crate::state::State;
+use crate::api::{self, Api, Services};
+use crate::artifacts::Artifacts;
+use crate::cluster::Cluster;
+use crate::commits::ObservedLedger;
+use crate::config::{Config, cannot_listen};
+use crate::fleet::{self, Fleet};
+use crate::ledger::{EmbeddedLedger, Ledger, PostgresLedger, Purpose};
+use crate::lifecycle::Lifecycle;
+use crate::sessions::{self, Sessions};
+use crate::sign_in::SignIns;
+use crate::state_folder::{
+    DIGEST_KEY_FILE, LEDGER_FILE, has_had_ledger, lock_folder, refuse_if_lost, refuse_if_moved,
+    refuse_if_unmoved,
+};
 use crate::tls::{self, Tls};
-use crate::{Config, api, console, fleet, metrics, sessions, state_folder, upkeep, webhooks};
+use crate::webhooks::{self, Webhooks};
+use crate::{console, monitoring, replicas, upkeep};
 
-pub(crate) const LEDGER_FILE: &str = "ledger.redb";
-/// Starts the names of copies of the ledger that are being made; a crash may leave one behind.
-pub(crate) const DRAFT_PREFIX: &str = ".ledger-copy";
 /// How long a shutdown waits for running actions, and then for connections. What is left, the next
 /// start reconciles.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -32,7 +39,7 @@ const FAREWELL: Duration = Duration::from_millis(500);
 
 /// A running broker.
 pub struct Broker {
-    state: Arc<State>,
+    services: Arc<Services>,
     address: SocketAddr,
     server: JoinHandle<Result<(), tonic::transport::Error>>,
     _lock: Option<Locked>,
@@ -44,7 +51,7 @@ impl Broker {
         let folder = state_dir.as_ref();
         let Some(url) = &config.broker.ledger else {
             refuse_if_moved(folder)?;
-            return Self::start_on(config, folder, || state_folder::open_ledger(folder)).await;
+            return Self::start_on(config, folder, || open_ledger(folder)).await;
         };
         refuse_if_unmoved(folder)?;
         let ledger = Arc::new(PostgresLedger::connect_for(url, Purpose::Serve(folder)).await?);
@@ -52,7 +59,7 @@ impl Broker {
             config,
             folder,
             Arc::clone(&ledger) as _,
-            Some(Cluster::new(ledger)),
+            Some(Arc::new(Cluster::new(ledger))),
         )
         .await
     }
@@ -80,7 +87,7 @@ impl Broker {
         mut config: Config,
         folder: &Path,
         ledger: Arc<dyn Ledger>,
-        cluster: Option<Cluster>,
+        cluster: Option<Arc<Cluster>>,
     ) -> Result<Self, Failure> {
         let listen = config.broker.listen;
         let incoming =
@@ -92,68 +99,77 @@ impl Broker {
             cluster.advertise(&mut config.broker, address)?;
         }
         let (tls, issuer) = Tls::open(&config.broker, folder, address)?;
-        let scrapes = metrics::bind(config.broker.metrics).await?;
-        let mut server = Server::builder()
-            .max_concurrent_streams(4096)
-            .http2_keepalive_interval(Some(Duration::from_secs(30)));
-
+        let (principal, tls) = (tls.identity().principal, Arc::new(tls));
+        let scrapes = monitoring::bind(config.broker.metrics).await?;
         let console = console::Listener::bind(&config.broker).await?;
-        let endpoints = webhooks::load(&config.webhooks, &tls.identity().principal.tenant)?;
-        let own_policy = config.shared();
-        let state = Arc::new(State::new(
-            config,
-            tls,
-            issuer,
-            folder.to_owned(),
-            ledger,
-            cluster,
-        )?);
+        let endpoints = webhooks::load(&config.webhooks, &principal.tenant)?;
+        let artifacts = Arc::new(Artifacts::open(folder.join("artifacts"))?);
+        let digest_key = DigestKey::load_or_create(&folder.join(DIGEST_KEY_FILE))?;
+
         // A start that fails leaves no task running.
-        let unwinding = [
-            state.stopping.clone().drop_guard(),
-            state.halt.clone().drop_guard(),
-        ];
-        match &state.cluster {
-            Some(cluster) => replicas::join(&state, cluster, &own_policy).await?,
-            None => sessions::take_up(
-                &state,
-                sessions::load(&state, state.ledger.unfinished_sessions().await?).await?,
-            ),
-        }
-        upkeep::take_stock(&state, true).await?;
-        metrics::declare_tenants(&state).await?;
-        fleet::refresh(&state).await?;
-        state
-            .tasks
-            .spawn(fleet::keep_refreshing(Arc::clone(&state)));
-        state.tasks.spawn(tls::keep_reloading(Arc::clone(&state)));
-        if let Some(listener) = scrapes {
-            state
-                .tasks
-                .spawn(metrics::serve(Arc::clone(&state), listener));
-        }
-        if let Some(listener) = console {
-            console::serve(&state, listener);
-        }
-        webhooks::start(&state, endpoints).await?;
+        let lifecycle = Lifecycle::default();
+        let unwinding = [&lifecycle.stopping, &lifecycle.halt].map(|it| it.clone().drop_guard());
+
+        let console_url = console.as_ref().map(console::Listener::url);
+        let sign_ins =
+            console_url.map(|url| Arc::new(SignIns::new(url.clone(), cluster.as_deref())));
+        let ledger = Arc::new(ObservedLedger {
+            webhooks: Webhooks::start(endpoints, &ledger, console_url, &lifecycle),
+            store: ledger,
+            metrics: Arc::default(),
+            followers: Default::default(),
+        });
+        let sessions = Arc::new(Sessions::new(
+            config.limits.clone(),
+            config.policy(0),
+            Arc::clone(&ledger),
+            cluster,
+            lifecycle.clone(),
+        ));
+        let fleet = Arc::new(Fleet::new(principal, issuer, Arc::clone(&sessions)));
+        recover(&fleet, &artifacts, &config).await?;
+
+        let services = Arc::new(Services {
+            folder: folder.to_owned(),
+            limits: config.limits.clone(),
+            config: config.into(),
+            lifecycle: lifecycle.clone(),
+            ledger: Arc::clone(&ledger),
+            sessions: Arc::clone(&sessions),
+            fleet: Arc::clone(&fleet),
+            artifacts: Arc::clone(&artifacts),
+            tls: Arc::clone(&tls),
+            sign_ins: sign_ins.clone(),
+            digest_key,
+            screens: Default::default(),
+            rates: Default::default(),
+        });
+        let api = Api(Arc::clone(&services));
         let (health, health_service) = tonic_health::server::health_reporter();
-        let router = server.add_routes(api::behind_door(
-            &state,
-            api::routes(&state)?.add_service(health_service),
-        ));
-        state.tasks.spawn(upkeep::run(
-            Arc::clone(&state),
-            health,
-            api::SERVICES.to_vec(),
-        ));
-        let halted = state.halt.clone().cancelled_owned();
-        let server = tokio::spawn(
-            router.serve_with_incoming_shutdown(tls::accept(Arc::clone(&state), incoming), halted),
-        );
+        let routes = api.authenticating(api.routes()?.add_service(health_service));
+
+        lifecycle.spawn_until_halt(fleet::keep_refreshing(Arc::clone(&fleet)));
+        lifecycle.spawn_until_halt(tls::keep_reloading(Arc::clone(&tls)));
+        if let Some(listener) = scrapes {
+            lifecycle.spawn_until_halt(monitoring::serve(sessions.clone(), tls.clone(), listener));
+        }
+        if let Some((listener, sign_ins)) = console.zip(sign_ins) {
+            tracing::info!(url = sign_ins.url(), "the console listens");
+            lifecycle.spawn_until_stopping(console::serve(api, sign_ins, listener));
+        }
+        lifecycle.spawn_until_stopping(upkeep::run(sessions, artifacts, health, &api::SERVICES));
+
+        let peers = tls::accept(tls, fleet.access.clone(), ledger.metrics.clone(), incoming);
+        let server = Server::builder()
+            .max_concurrent_streams(4096)
+            .http2_keepalive_interval(Some(Duration::from_secs(30)))
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(peers, lifecycle.halt.cancelled_owned());
+        let server = tokio::spawn(server);
         drop(unwinding.map(DropGuard::disarm));
         tracing::info!(%address, "the broker listens");
         Ok(Self {
-            state,
+            services,
             address,
             server,
             _lock: None,
@@ -166,93 +182,100 @@ impl Broker {
 
     /// Where people decide, if the console is on. It holds no credential.
     pub fn console_url(&self) -> Option<String> {
-        self.state.console_url().map(str::to_owned)
+        self.services.console_url().map(str::to_owned)
     }
 
     /// Reads the profiles from the configuration file again, and returns the names of those that
     /// changed.
     pub async fn reload_policy(&self) -> Result<Vec<String>, Failure> {
-        self.state.reload_policy(&self.state.principal).await
+        self.services
+            .reload_policy(&self.services.fleet.principal)
+            .await
     }
 
     /// Refuses new calls, lets running actions finish, and closes the ledger. Sessions stay open on
     /// their hosts, for the next start to take up.
     pub async fn shutdown(mut self) {
-        self.state.stopping.cancel();
+        self.services.lifecycle.stopping.cancel();
         let drained = async {
-            for handle in self.state.sessions.matching(|handle| handle.link().is_ok()) {
+            for handle in self
+                .services
+                .sessions
+                .matching(|handle| handle.link().is_ok())
+            {
                 let _ = handle.watch().wait_for(|view| view.running.is_none()).await;
             }
         };
         let _ = timeout(DRAIN, drained).await;
-        self.state.halt.cancel();
-        self.state.tasks.close();
-        self.state.tasks.wait().await;
+        self.services.lifecycle.halt.cancel();
+        self.services.lifecycle.tasks.close();
+        self.services.lifecycle.tasks.wait().await;
         let _ = timeout(FAREWELL, &mut self.server).await;
-        if let Some(cluster) = &self.state.cluster {
+        if let Some(cluster) = &self.services.sessions.cluster {
             let _ = timeout(FAREWELL, cluster.ledger.resign()).await;
         }
-        self.state.ledger.close().await;
+        self.services.ledger.close().await;
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.state.stopping.cancel();
-        self.state.halt.cancel();
+        self.services.lifecycle.stopping.cancel();
+        self.services.lifecycle.halt.cancel();
         self.server.abort();
     }
 }
 
-/// Takes the state folder for this process. redb has a lock of its own, but lets go of it while it
-/// reopens its file.
-pub(crate) fn lock_folder(folder: &Path) -> Result<Locked, Failure> {
-    private_folder(folder)?;
-    let path = folder.join("lock");
-    let mut file = private_file()
-        .read(true)
-        .create(true)
-        .open(&path)
-        .map_err(|error| unwritable(&path, &error))?;
-    match file.try_lock() {
-        Ok(()) => {
-            // Only for the message below, so a full disk need not stop the start.
-            let _ = file
-                .set_len(0)
-                .and_then(|()| write!(file, "{}", std::process::id()));
-            let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-            for draft in entries.filter(|entry| {
-                entry
-                    .file_name()
-                    .to_string_lossy()
-                    .starts_with(DRAFT_PREFIX)
-            }) {
-                let _ = std::fs::remove_file(draft.path());
-            }
-            Ok(Locked(file))
-        }
-        Err(TryLockError::WouldBlock) => {
-            let mut holder = String::new();
-            let _ = file.take(16).read_to_string(&mut holder);
-            let ledger = folder.join(LEDGER_FILE);
-            let why = format!(
-                "Another broker (process {holder}) is using the ledger {}. Stop it, or set another COUNTERSIGN_HOME.",
-                ledger.display()
-            );
-            Err(Failure::new(Reason::Conflict, why))
-        }
-        Err(TryLockError::Error(error)) => Err(unwritable(&path, &error)),
+/// Fails if the folder has had a ledger, and the one that `config` names is gone, empty or not its
+/// own. It changes nothing, and does not read a file's content.
+pub async fn check_ledger_present(config: &Config, state_dir: &Path) -> Result<(), Failure> {
+    let Some(url) = &config.broker.ledger else {
+        refuse_if_moved(state_dir)?;
+        return refuse_if_lost(state_dir);
+    };
+
+    refuse_if_unmoved(state_dir)?;
+    if has_had_ledger(state_dir) {
+        PostgresLedger::connect_for(url, Purpose::Check(state_dir)).await?;
+    }
+    Ok(())
+}
+
+/// Opens the folder's redb ledger, which is made only if there has never been one.
+fn open_ledger(folder: &Path) -> Result<EmbeddedLedger, Failure> {
+    refuse_if_lost(folder)?;
+
+    let path = folder.join(LEDGER_FILE);
+    if has_had_ledger(folder) {
+        EmbeddedLedger::open_existing(&path)
+    } else {
+        EmbeddedLedger::open(&path)
     }
 }
 
-/// `setting` names the flag or key that chooses another address.
-pub(crate) fn cannot_listen(address: SocketAddr, error: &std::io::Error, setting: &str) -> Failure {
-    let why = if error.kind() == ErrorKind::AddrInUse {
-        "the port is in use".to_owned()
-    } else {
-        error.to_string()
-    };
-    Failure::invalid(format!(
-        "Cannot listen on {address}: {why}. Choose another address with {setting}; port 0 picks one."
-    ))
+/// Takes up what the ledger holds, before the first call.
+async fn recover(
+    fleet: &Arc<Fleet>,
+    artifacts: &Artifacts,
+    config: &Config,
+) -> Result<(), Failure> {
+    let (sessions, ledger) = (&fleet.sessions, &fleet.sessions.ledger);
+    match &sessions.cluster {
+        Some(cluster) => replicas::join(fleet, cluster, &config.shared()).await?,
+        None => {
+            let records = ledger.unfinished_sessions().await?;
+            sessions.take_up(sessions::load(&*ledger.store, records).await?);
+        }
+    }
+
+    upkeep::take_stock(sessions, artifacts, true).await?;
+    ledger.metrics.declare_tenant(&fleet.principal.tenant);
+    upkeep::declare_tenants(sessions).await?;
+    fleet::refresh(fleet).await?;
+
+    let (asking, handoff) = (sessions.asking_for_help(), config.limits.handoff);
+    ledger
+        .webhooks
+        .announce_waiting(&*ledger.store, &asking, handoff)
+        .await
 }

@@ -1,5 +1,6 @@
 //! An action in plain words, for the person who decides on it.
 
+use countersign_proto::subject::Subject;
 use countersign_proto::text::{clip, printable, quoted};
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{Binding, Fill, MouseButton, form_field};
@@ -10,17 +11,14 @@ pub fn summarize(binding: &Binding) -> String {
         Some(element) => format!("{} {}", element.role, quoted(&element.name)),
         None => "the page".to_owned(),
     };
-    let Some(kind) = binding
-        .action
-        .as_ref()
-        .and_then(|action| action.kind.as_ref())
-    else {
-        let request = binding
-            .request
-            .as_ref()
-            .map(|request| format!("Send {} {}", request.method, request.url));
-        return one_line(&request.unwrap_or_default());
+    let kind = match binding.subject() {
+        Some(Subject::Action(kind)) => kind,
+        Some(Subject::Write(write)) => {
+            return one_line(&format!("Send {} {}", write.method, write.url));
+        }
+        None => return String::new(),
     };
+
     let again = if binding.resubmits {
         ", which may send a form again"
     } else {
@@ -105,6 +103,14 @@ pub fn summarize(binding: &Binding) -> String {
         Kind::Download(_) => format!("Download with {}", element(0)),
     };
     one_line(&text)
+}
+
+/// What the audit log and webhooks call it, such as "click".
+pub fn subject_name(binding: &Binding) -> &'static str {
+    match binding.subject() {
+        Some(Subject::Action(kind)) => kind.name(),
+        Some(Subject::Write(_)) | None => "request",
+    }
 }
 
 fn typing(fill: &Fill, element: &str) -> String {

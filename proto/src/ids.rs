@@ -19,6 +19,12 @@ macro_rules! id {
                 Self(format!("{}{}", $prefix, Uuid::now_v7().simple()))
             }
 
+            /// An id that was checked before it was stored. Outside input goes through `parse`.
+            #[doc(hidden)]
+            pub fn from_stored(id: &str) -> Self {
+                Self(id.to_owned())
+            }
+
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::action::{at_most, validate, within};
-use countersign_proto::ids::ActionId;
+use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::limits::ID_BYTES;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::action::Kind;
@@ -20,18 +20,33 @@ use tracing::Instrument;
 
 use super::caller::{Caller, Found, shutting_down, unattended};
 use super::wrong_reply;
-use crate::artifacts;
-use crate::fleet::Pools;
 use crate::machine::{Event, Proposal, Revised};
+use crate::policy::Pools;
 use crate::sessions::{Executed, Handle};
-use crate::state::State;
+use crate::{Limits, artifacts};
 
 /// The caller's fields of a request to prepare.
 pub struct Intent {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub request_id: String,
     pub action: Action,
     pub options: PrepareOptions,
+}
+
+impl Intent {
+    pub fn new(
+        session_id: SessionId,
+        request_id: String,
+        action: Option<Action>,
+        options: Option<PrepareOptions>,
+    ) -> Self {
+        Self {
+            session_id,
+            request_id,
+            action: action.unwrap_or_default(),
+            options: options.unwrap_or_default(),
+        }
+    }
 }
 
 impl Caller {
@@ -42,20 +57,15 @@ impl Caller {
         intent: Intent,
         execute: Option<ObserveOptions>,
     ) -> Result<ExecuteActionResponse, Failure> {
-        check(&self.state, &intent)?;
+        let kind = check(&self.services.limits, &intent)?.clone();
         let (caller, found) = (self.clone(), self.session(&intent.session_id).await?);
         // A caller that hangs up while it waits must start nothing. One that has the claim on the
         // request id must not release it before the record is committed.
-        let claim = OptionFuture::from(
-            found
-                .handle
-                .as_ref()
-                .map(|handle| handle.claim(&intent.request_id)),
-        )
-        .await;
+        let claim = found.handle.as_ref().map(|it| it.claim(&intent.request_id));
+        let claim = OptionFuture::from(claim).await;
         let work = async move {
             let _claim = claim;
-            caller.prepare_once(found, intent, execute).await
+            caller.prepare_once(found, intent, &kind, execute).await
         };
         let work = tokio::spawn(work.in_current_span());
         work.await.map_err(|error| {
@@ -69,17 +79,17 @@ impl Caller {
     /// not running.
     pub(super) async fn execute(
         &self,
-        id: &str,
+        id: &ActionId,
         observe: ObserveOptions,
         wait: Duration,
     ) -> Result<ExecuteActionResponse, Failure> {
         let deadline = Instant::now() + wait;
         let mut misses = 0;
         loop {
-            let (id, record) = self.invocation(id).await?;
-            let handle = self.state.sessions.get(&record.prepared().session_id);
+            let record = self.invocation(id).await?;
+            let handle = self.services.sessions.get(&record.session_id());
             if record.is_final() {
-                let observation = handle.and_then(|handle| stored_observation(&handle, &id));
+                let observation = handle.and_then(|handle| stored_observation(&handle, id));
                 return Ok(ExecuteActionResponse {
                     invocation: Some(record.invocation),
                     observation,
@@ -88,18 +98,14 @@ impl Caller {
             }
             // A task that does not know the invocation has just finished with it, unless it was
             // stopped or evicted.
-            if self.state.halt.is_cancelled() || misses > 2 {
+            if self.services.lifecycle.halt.is_cancelled() || misses > 2 {
                 return Err(unattended().with("action_id", id));
             }
             misses += 1;
             let Some(handle) = handle else { continue };
             let mut changes = handle.watch();
-            let executed = handle
-                .request(
-                    Event::Execute(id.clone(), observe.clone()),
-                    Some(id.clone()),
-                )
-                .await?;
+            let event = Event::Execute(id.clone(), observe.clone());
+            let executed = handle.request(event, Some(id.clone())).await?;
             let Some(Executed {
                 invocation: Some(invocation),
                 observation,
@@ -109,11 +115,9 @@ impl Caller {
             };
             misses = 0;
             if invocation.state() == InvocationState::Prepared {
-                let changed = self
-                    .state
-                    .stopping
-                    .run_until_cancelled(timeout_at(deadline, changes.changed()))
-                    .await;
+                let (stopping, change) = (&self.services.lifecycle.stopping, changes.changed());
+                let change = timeout_at(deadline, change);
+                let changed = stopping.run_until_cancelled(change).await;
                 if changed.ok_or_else(shutting_down)?.is_ok() {
                     continue;
                 }
@@ -130,19 +134,16 @@ impl Caller {
         &self,
         found: Found,
         intent: Intent,
+        kind: &Kind,
         execute: Option<ObserveOptions>,
     ) -> Result<ExecuteActionResponse, Failure> {
-        let kind = check(&self.state, &intent)?;
-        let fingerprint = self.state.digest_key.digest(&[
+        let fingerprint = self.services.digest_key.digest(&[
             &intent.action.encode_to_vec(),
             &intent.options.encode_to_vec(),
         ]);
-        if let Some(record) = self
-            .state
-            .ledger
-            .invocation_by_request(&intent.session_id, &intent.request_id)
-            .await?
-        {
+        let ledger = &self.services.ledger;
+        let earlier = ledger.invocation_by_request(intent.session_id.as_str(), &intent.request_id);
+        if let Some(record) = earlier.await? {
             if record.fingerprint != fingerprint {
                 let why = format!(
                     "The request id {} already names another action, so this one did not run. Use a new request id.",
@@ -173,10 +174,8 @@ impl Caller {
             );
             return Err(Failure::new(Reason::DriverIncompatible, why));
         }
-        let profile = self
-            .state
-            .policy()
-            .find(&record.session.profile, |_| true)?;
+        let policy = self.services.sessions.policy();
+        let profile = policy.find(&record.session.profile, |_| true)?;
         check_destination(handle, &profile, kind).await?;
         let id = ActionId::generate();
         let call = PrepareCall {
@@ -188,13 +187,8 @@ impl Caller {
             always_evidence: profile.has_ask_rules() || intent.options.effect().is_gated(),
             skip_evidence: !profile.may_ask(),
         };
-        let reply = link
-            .ask(
-                &record.session,
-                self.state.limits.action,
-                call::Kind::Prepare(call),
-            )
-            .await?;
+        let (timeout, call) = (self.services.limits.action, call::Kind::Prepare(call));
+        let reply = link.ask(&record.session, timeout, call).await?;
         let Some(reply::Result::Binding(binding)) = reply else {
             return Err(wrong_reply());
         };
@@ -209,10 +203,8 @@ impl Caller {
             may_ask: true,
             execute,
         };
-        match handle
-            .request(Event::Propose(Box::new(proposal)), Some(id.clone()))
-            .await
-        {
+        let event = Event::Propose(Box::new(proposal));
+        match handle.request(event, Some(id.clone())).await {
             Ok(Some(Executed {
                 invocation: Some(invocation),
                 observation,
@@ -222,7 +214,7 @@ impl Caller {
                 replayed: false,
             }),
             // The task ended or lost track of it meanwhile.
-            Ok(_) => match self.state.ledger.invocation(id.as_str()).await? {
+            Ok(_) => match self.services.ledger.invocation(id.as_str()).await? {
                 Some(record) => Ok(ExecuteActionResponse {
                     invocation: Some(record.invocation),
                     ..Default::default()
@@ -240,11 +232,8 @@ impl Caller {
         let mut files = Vec::new();
         for id in &upload.artifact_ids {
             let own = |record: &_| self.owns_artifact(record);
-            files.push(
-                artifacts::find(self.state.ledger.as_ref(), id, own)
-                    .await?
-                    .artifact,
-            );
+            let record = artifacts::find(&*self.services.ledger.store, &id.parse()?, own).await?;
+            files.push(record.artifact);
         }
         Ok(files)
     }
@@ -258,7 +247,7 @@ pub(super) fn checked_observe(options: Option<ObserveOptions>) -> Result<Observe
     Ok(options)
 }
 
-fn check<'a>(state: &State, intent: &'a Intent) -> Result<&'a Kind, Failure> {
+fn check<'a>(limits: &Limits, intent: &'a Intent) -> Result<&'a Kind, Failure> {
     if intent.request_id.is_empty() {
         return Err(Failure::invalid(
             "The request id is missing. Give each action its own, and repeat it to retry.",
@@ -267,14 +256,12 @@ fn check<'a>(state: &State, intent: &'a Intent) -> Result<&'a Kind, Failure> {
     within("request id", &intent.request_id, ID_BYTES)?;
     within("snapshot id", &intent.options.snapshot_id, ID_BYTES)?;
     at_most("pinned refs", intent.options.pinned_refs.len())?;
-    intent
-        .options
-        .pinned_refs
-        .iter()
-        .try_for_each(|pinned| within("ref", pinned, ID_BYTES))?;
+    for pinned in &intent.options.pinned_refs {
+        within("ref", pinned, ID_BYTES)?;
+    }
     Effect::try_from(intent.options.effect)
         .map_err(|_| Failure::invalid("The effect is unknown to this broker."))?;
-    validate(&intent.action, state.limits.bounds())
+    validate(&intent.action, limits.bounds())
 }
 
 /// Refuses a navigation before it costs the page that is open.
@@ -286,12 +273,8 @@ async fn check_destination(
     let Some(Err(refusal)) = kind.url().map(|url| profile.check_url(url)) else {
         return Ok(());
     };
-    handle
-        .request(
-            Event::Note("navigation.refused", refusal.details.clone()),
-            None,
-        )
-        .await?;
+    let note = Event::Note("navigation.refused", refusal.details.clone());
+    handle.request(note, None).await?;
     Err(Failure {
         message: format!("{refusal} Nothing ran."),
         ..refusal
@@ -304,9 +287,6 @@ fn stored_observation(
 ) -> Option<countersign_proto::v1::Observation> {
     let generation = handle.view().record.session.controller_generation;
     let recent = handle.recent();
-    let (_, observation) = recent
-        .result
-        .as_ref()
-        .filter(|(stored, _)| stored == id.as_str())?;
+    let (_, observation) = recent.result.as_ref().filter(|(stored, _)| stored == id)?;
     (recent.observed_generation == generation).then(|| observation.clone())
 }

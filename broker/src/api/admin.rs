@@ -4,7 +4,6 @@ use countersign_proto::action::within;
 use countersign_proto::files::unwritable;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::limits::CHUNK_BYTES;
-use countersign_proto::v1::admin_service_client::AdminServiceClient as Peer;
 use countersign_proto::v1::admin_service_server::AdminService;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, Reason};
@@ -13,7 +12,6 @@ use tokio_util::io::ReaderStream;
 use tonic::{Request, Response};
 
 use super::caller::Caller;
-use super::forward::passed_on;
 use super::{Answer, Api, Feed};
 use crate::audit;
 use crate::fleet::{self, members, tokens};
@@ -36,14 +34,9 @@ impl AdminService for Api {
             tail,
             follow,
         } = request.into_inner();
-        let commits = self.0.commits.subscribe();
-        let head = self
-            .0
-            .ledger
-            .audit_chain(&caller.principal.tenant)
-            .await?
-            .head
-            .sequence;
+        let commits = self.0.ledger.followers.subscribe(&caller.principal.tenant);
+        let chain = self.0.ledger.audit_chain(&caller.principal.tenant).await?;
+        let head = chain.head.sequence;
         let after = if tail == 0 {
             after
         } else {
@@ -55,11 +48,8 @@ impl AdminService for Api {
                 // Without `follow` it stops at the head that it found, however fast the chain
                 // grows.
                 while follow || after < head {
-                    let mut entries = caller
-                        .state
-                        .ledger
-                        .audit(&caller.principal.tenant, after, AUDIT_BATCH)
-                        .await?;
+                    let (ledger, tenant) = (&caller.services.ledger, &caller.principal.tenant);
+                    let mut entries = ledger.audit(tenant, after, AUDIT_BATCH).await?;
                     match entries.last() {
                         Some(last) => after = last.sequence,
                         None if follow => drop(commits.changed().await),
@@ -84,7 +74,7 @@ impl AdminService for Api {
     ) -> Answer<VerifyAuditResponse> {
         let caller = self.caller(&request, &[Role::Admin])?;
         Ok(Response::new(
-            audit::verify_stored(self.0.ledger.as_ref(), &caller.principal.tenant).await?,
+            audit::verify_stored(self.0.ledger.store.as_ref(), &caller.principal.tenant).await?,
         ))
     }
 
@@ -92,21 +82,20 @@ impl AdminService for Api {
         &self,
         request: Request<ReloadPolicyRequest>,
     ) -> Answer<ReloadPolicyResponse> {
-        let changed_profiles = self
-            .0
-            .reload_policy(&self.operator(&request)?.principal)
-            .await?;
+        let operator = self.operator(&request)?.principal;
+        let changed_profiles = self.0.reload_policy(&operator).await?;
         Ok(Response::new(ReloadPolicyResponse { changed_profiles }))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
         let caller = self.operator(&request)?;
         self.0
+            .ledger
             .record(&caller.principal, "ledger.backed_up", &[])
             .await?;
         let folder = self.0.folder.clone();
         let copy = tempfile::Builder::new()
-            .prefix(crate::server::DRAFT_PREFIX)
+            .prefix(crate::state_folder::DRAFT_PREFIX)
             .tempfile_in(&folder);
         let copy = copy.map_err(|error| unwritable(&folder, &error))?;
         self.0.ledger.backup(copy.path()).await?;
@@ -130,7 +119,7 @@ impl AdminService for Api {
             ..request.into_inner()
         };
         Ok(Response::new(
-            tokens::create(&self.0, &admin, request).await?,
+            tokens::create(&self.0.fleet, &admin, request).await?,
         ))
     }
 
@@ -139,7 +128,7 @@ impl AdminService for Api {
         request: Request<WithdrawJoinTokenRequest>,
     ) -> Answer<WithdrawJoinTokenResponse> {
         let (admin, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
-        tokens::withdraw(&self.0, &admin, &tenant, &request.get_ref().token_id).await?;
+        tokens::withdraw(&self.0.fleet, &admin, &tenant, &request.get_ref().token_id).await?;
         Ok(Response::new(WithdrawJoinTokenResponse {}))
     }
 
@@ -148,10 +137,10 @@ impl AdminService for Api {
         request: Request<ListIdentitiesRequest>,
     ) -> Answer<ListIdentitiesResponse> {
         let (_, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
-        let identities = members::identities(&self.0, &tenant).await?;
+        let identities = members::identities(&self.0.fleet, &tenant).await?;
         Ok(Response::new(ListIdentitiesResponse {
             identities,
-            tokens: tokens::usable(&self.0, &tenant).await?,
+            tokens: tokens::usable(&self.0.fleet, &tenant).await?,
         }))
     }
 
@@ -169,7 +158,7 @@ impl AdminService for Api {
         let (admin, who) = self.admin_and_member(&request, tenant, role, name)?;
         within("reason", reason, REASON_BYTES)?;
         let (identity, ended_sessions) =
-            members::revoke(&self.0, &admin, &who, reason, *force).await?;
+            members::revoke(&self.0.fleet, &admin, &who, reason, *force).await?;
         Ok(Response::new(RevokeIdentityResponse {
             identity: Some(identity),
             ended_sessions,
@@ -182,9 +171,8 @@ impl AdminService for Api {
     ) -> Answer<ReinstateIdentityResponse> {
         let ReinstateIdentityRequest { tenant, role, name } = request.get_ref();
         let (admin, who) = self.admin_and_member(&request, tenant, role, name)?;
-        Ok(Response::new(ReinstateIdentityResponse {
-            identity: Some(members::reinstate(&self.0, &admin, &who).await?),
-        }))
+        let identity = Some(members::reinstate(&self.0.fleet, &admin, &who).await?);
+        Ok(Response::new(ReinstateIdentityResponse { identity }))
     }
 
     async fn list_tenants(
@@ -193,7 +181,7 @@ impl AdminService for Api {
     ) -> Answer<ListTenantsResponse> {
         self.operator(&request)?;
         Ok(Response::new(ListTenantsResponse {
-            tenants: members::tenants(&self.0).await?,
+            tenants: members::tenants(&self.0.fleet).await?,
         }))
     }
 
@@ -211,23 +199,22 @@ impl AdminService for Api {
         check_name("tenant", tenant)?;
         within("reason", reason, REASON_BYTES)?;
         let ended_sessions =
-            members::suspend(&self.0, &operator, (tenant, !lift), reason, *force).await?;
+            members::suspend(&self.0.fleet, &operator, (tenant, !lift), reason, *force).await?;
         Ok(Response::new(SuspendTenantResponse { ended_sessions }))
     }
 
     async fn list_hosts(&self, request: Request<ListHostsRequest>) -> Answer<ListHostsResponse> {
         let (_, tenant) = self.admin_over(&request, &request.get_ref().tenant)?;
         Ok(Response::new(ListHostsResponse {
-            hosts: members::hosts(&self.0, &tenant).await?,
+            hosts: members::hosts(&self.0.fleet, &tenant).await?,
         }))
     }
 
     async fn drain_host(&self, request: Request<DrainHostRequest>) -> Answer<DrainHostResponse> {
         let DrainHostRequest { tenant, name, lift } = request.get_ref();
         let (admin, host) = self.admin_and_member(&request, tenant, Role::Host.as_str(), name)?;
-        Ok(Response::new(DrainHostResponse {
-            host: Some(members::drain(&self.0, &admin, &host, !lift).await?),
-        }))
+        let host = Some(members::drain(&self.0.fleet, &admin, &host, !lift).await?);
+        Ok(Response::new(DrainHostResponse { host }))
     }
 
     async fn close_sessions(
@@ -249,13 +236,12 @@ impl AdminService for Api {
             );
         }
         let mut session_ids =
-            fleet::close_sessions(&self.0, &admin, (&tenant, &agent, &owner), &reason).await?;
+            fleet::close_sessions(&self.0.fleet, &admin, (&tenant, &agent, &owner), &reason)
+                .await?;
         let caller = self.caller(&request, &[Role::Admin])?;
         for peer in caller.other_replicas().await? {
-            let closed = Peer::new(peer)
-                .close_sessions(caller.in_my_name(request.get_ref().clone()))
-                .await;
-            session_ids.extend(closed.map_err(passed_on)?.into_inner().session_ids);
+            let closed: CloseSessionsResponse = caller.ask(peer, request.get_ref().clone()).await?;
+            session_ids.extend(closed.session_ids);
         }
         Ok(Response::new(CloseSessionsResponse { session_ids }))
     }
@@ -270,7 +256,7 @@ impl Api {
     ) -> Result<(Principal, String), Failure> {
         let (admin, operators) = (
             self.caller(request, &[Role::Admin])?.principal,
-            &self.0.principal.tenant,
+            &self.0.fleet.principal.tenant,
         );
         let tenant = if tenant.is_empty() {
             admin.tenant.clone()
@@ -306,7 +292,7 @@ impl Api {
     fn operator<T>(&self, request: &Request<T>) -> Result<Caller, Failure> {
         let (caller, tenant) = (
             self.caller(request, &[Role::Admin])?,
-            &self.0.principal.tenant,
+            &self.0.fleet.principal.tenant,
         );
         if caller.principal.tenant != *tenant {
             let why = format!(

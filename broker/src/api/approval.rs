@@ -6,7 +6,6 @@ use countersign_proto::action::within;
 use countersign_proto::certificate::Certified;
 use countersign_proto::identity::Role;
 use countersign_proto::limits::ID_BYTES;
-use countersign_proto::v1::approval_service_client::ApprovalServiceClient as Peer;
 use countersign_proto::v1::approval_service_server::ApprovalService;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, Reason};
@@ -14,16 +13,16 @@ use futures_util::{TryStreamExt, stream};
 use tonic::{Request, Response};
 
 use super::caller::Caller;
-use super::forward::forward;
+use super::routing::{serve, serve_feed};
 use super::{Answer, Api, Feed, fitting, page, wrong_reply};
+use crate::action_hash::ActionHash;
 use crate::ledger::{InvocationRecord, Unsettled};
 use crate::machine::{Decider, Event};
-use crate::sessions;
 
 const APPROVER: &[Role] = &[Role::Approver];
 const OVERSEER: &[Role] = &[Role::Approver, Role::Admin];
 /// A person is waiting for these calls, so they give up sooner than an action.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[tonic::async_trait]
 impl ApprovalService for Api {
@@ -43,7 +42,11 @@ impl ApprovalService for Api {
         request: Request<WatchApprovalsRequest>,
     ) -> Answer<Self::WatchApprovalsStream> {
         let caller = self.caller(&request, OVERSEER)?;
-        let start = (caller.clone(), self.0.inbox.subscribe(), None);
+        let start = (
+            caller.clone(),
+            self.0.sessions.inboxes.subscribe(&caller.principal.tenant),
+            None,
+        );
         caller.feed(stream::try_unfold(
             start,
             |(caller, mut changes, sent)| async move {
@@ -52,7 +55,7 @@ impl ApprovalService for Api {
                     if sent.as_ref() != Some(&inbox) {
                         return Ok(Some((inbox.clone(), (caller, changes, Some(inbox)))));
                     }
-                    // The sender lives in the state that the caller holds.
+                    // The sender lives as long as anyone listens.
                     let _ = changes.changed().await;
                 }
             },
@@ -63,13 +66,11 @@ impl ApprovalService for Api {
         &self,
         request: Request<GetApprovalRequest>,
     ) -> Answer<GetApprovalResponse> {
-        let (_, record) = self
-            .caller(&request, OVERSEER)?
-            .invocation(&request.get_ref().action_id)
-            .await?;
-        Ok(Response::new(GetApprovalResponse {
-            invocation: Some(record.invocation),
-        }))
+        let caller = self.caller(&request, OVERSEER)?;
+        let id = request.get_ref().action_id.parse()?;
+        let record = caller.invocation(&id).await?;
+        let invocation = Some(record.invocation);
+        Ok(Response::new(GetApprovalResponse { invocation }))
     }
 
     async fn preview_approval(
@@ -77,93 +78,80 @@ impl ApprovalService for Api {
         request: Request<PreviewApprovalRequest>,
     ) -> Answer<PreviewApprovalResponse> {
         let caller = self.caller(&request, OVERSEER)?;
-        forward!(
-            caller,
-            caller.action_holder(&request.get_ref().action_id),
-            Peer::preview_approval,
-            request.into_inner()
-        );
-        let (id, record) = caller.invocation(&request.get_ref().action_id).await?;
-        if record.state() != InvocationState::Prepared {
-            return Err(too_late(&record).into());
-        }
-        let found = caller.session(&record.prepared().session_id).await?;
-        let call = call::Kind::Preview(PreviewCall {
-            action_id: id.to_string(),
-        });
-        match found
-            .live()?
-            .link()?
-            .ask(&found.session, PATIENCE, call)
-            .await?
-        {
-            Some(reply::Result::Preview(taken)) => Ok(Response::new(PreviewApprovalResponse {
-                preview: Some(taken),
-            })),
-            _ => Err(wrong_reply().into()),
-        }
+        serve(&caller, request.into_inner(), async |id, _| {
+            let record = caller.invocation(&id).await?;
+            if record.state() != InvocationState::Prepared {
+                return Err(too_late(&record).into());
+            }
+            let found = caller.session(&record.session_id()).await?;
+            let call = call::Kind::Preview(PreviewCall {
+                action_id: id.to_string(),
+            });
+            let link = found.live()?.link()?;
+            match link.ask(&found.session, TIMEOUT, call).await? {
+                Some(reply::Result::Preview(taken)) => {
+                    let preview = Some(taken);
+                    Ok(Response::new(PreviewApprovalResponse { preview }))
+                }
+                _ => Err(wrong_reply().into()),
+            }
+        })
+        .await
     }
 
     async fn approve(&self, request: Request<ApproveRequest>) -> Answer<ApproveResponse> {
         let caller = self.caller(&request, APPROVER)?;
-        forward!(
-            caller,
-            caller.action_holder(&request.get_ref().action_id),
-            Peer::approve,
-            request.into_inner()
-        );
-        let ApproveRequest {
-            action_id,
-            action_hash,
-            person,
-            for_session,
-        } = request.into_inner();
-        let (by, hash) = (caller.decider(person)?, action_hash.clone());
-        let record = caller
-            .decide(&action_id, |id| Event::Approve {
-                id,
-                hash,
+        serve(&caller, request.into_inner(), async |id, request| {
+            let by = caller.decider(request.person)?;
+            let hash: ActionHash = match request.action_hash.parse() {
+                Ok(hash) => hash,
+                // Whoever may not see the action hears only that there is none.
+                Err(refusal) => {
+                    return Err(caller.invocation(&id).await.err().unwrap_or(refusal).into());
+                }
+            };
+
+            let event = Event::Approve {
+                id: id.clone(),
+                hash: hash.to_string(),
                 by,
-                for_session,
-            })
-            .await?;
-        let approved = record
-            .invocation
-            .approval
-            .as_ref()
-            .is_some_and(|approval| approval.action_hash == action_hash);
-        if !approved || record.state() == InvocationState::Canceled {
-            return Err(too_late(&record).into());
-        }
-        Ok(Response::new(ApproveResponse {
-            invocation: Some(record.invocation),
-        }))
+                for_session: request.for_session,
+            };
+            let record = caller.decide(&id, event).await?;
+            let approval = record.invocation.approval.as_ref();
+            let approved = approval.is_some_and(|approval| hash.is(&approval.action_hash));
+            if !approved || record.state() == InvocationState::Canceled {
+                return Err(too_late(&record).into());
+            }
+            let invocation = Some(record.invocation);
+            Ok(Response::new(ApproveResponse { invocation }))
+        })
+        .await
     }
 
     async fn deny(&self, request: Request<DenyRequest>) -> Answer<DenyResponse> {
         let caller = self.caller(&request, APPROVER)?;
-        forward!(
-            caller,
-            caller.action_holder(&request.get_ref().action_id),
-            Peer::deny,
-            request.into_inner()
-        );
-        let DenyRequest {
-            action_id,
-            reason,
-            person,
-        } = request.into_inner();
-        within("reason", &reason, 1000)?;
-        let by = caller.decider(person)?;
-        let record = caller
-            .decide(&action_id, |id| Event::Deny { id, reason, by })
-            .await?;
-        if record.state() != InvocationState::Canceled {
-            return Err(too_late(&record).into());
-        }
-        Ok(Response::new(DenyResponse {
-            invocation: Some(record.invocation),
-        }))
+        serve(&caller, request.into_inner(), async |id, request| {
+            let DenyRequest { reason, person, .. } = request;
+            within("reason", &reason, 1000)?;
+            let by = caller.decider(person)?;
+            let record = caller
+                .decide(
+                    &id,
+                    Event::Deny {
+                        id: id.clone(),
+                        reason,
+                        by,
+                    },
+                )
+                .await?;
+            if record.state() != InvocationState::Canceled {
+                return Err(too_late(&record).into());
+            }
+            let invocation = Some(record.invocation);
+            Ok(Response::new(DenyResponse { invocation }))
+        })
+        .await
     }
 
     async fn survey_sessions(
@@ -174,19 +162,9 @@ impl ApprovalService for Api {
         let request = request.into_inner();
         let page = page(request.page_size, request.page_token.clone(), 1000);
         let (mut sessions, next_page_token) = caller.sessions(request.include_ended, page).await?;
-        let ask = |peer| {
-            let request = caller.in_my_name(request.clone());
-            async {
-                Ok(Peer::new(peer)
-                    .survey_sessions(request)
-                    .await?
-                    .into_inner()
-                    .sessions)
-            }
-        };
-        caller.add_activity(&mut sessions, ask).await?;
-        let mut targets = sessions::targets(&self.0, &caller.principal);
-        sessions::add_readiness(&self.0, &mut targets, &caller.principal, "");
+        let listed = |theirs: SurveySessionsResponse| theirs.sessions;
+        caller.add_activity(&mut sessions, &request, listed).await?;
+        let targets = self.0.sessions.targets(&caller.principal, "");
         Ok(Response::new(SurveySessionsResponse {
             sessions,
             next_page_token,
@@ -199,32 +177,23 @@ impl ApprovalService for Api {
         request: Request<GetTimelineRequest>,
     ) -> Answer<GetTimelineResponse> {
         let caller = self.caller(&request, OVERSEER)?;
-        forward!(
-            caller,
-            caller.session_holder(&request.get_ref().session_id),
-            Peer::get_timeline,
-            request.into_inner()
-        );
-        let request = request.into_inner();
-        let session = caller.session(&request.session_id).await?.session;
-        let mut page = page(request.page_size, request.page_token, 100);
-        let wanted = page.limit;
-        page.limit += 1;
-        let records = self.0.ledger.invocations(&session.session_id, page).await?;
-        let found = records.len();
-        let invocations = fitting(
-            records
-                .into_iter()
-                .take(wanted)
-                .map(|record| record.invocation),
-        );
-        let last = invocations.last().filter(|_| invocations.len() < found);
-        let next_page_token = last.map(|last| last.action_id.clone()).unwrap_or_default();
-        Ok(Response::new(GetTimelineResponse {
-            session: Some(session),
-            invocations,
-            next_page_token,
-        }))
+        serve(&caller, request.into_inner(), async |id, request| {
+            let session = caller.session(&id).await?.session;
+            let mut page = page(request.page_size, request.page_token, 100);
+            let wanted = page.limit;
+            page.limit += 1;
+            let records = self.0.ledger.invocations(&session.session_id, page).await?;
+            let found = records.len();
+            let invocations = fitting(records.into_iter().take(wanted).map(|it| it.invocation));
+            let last = invocations.last().filter(|_| invocations.len() < found);
+            let next_page_token = last.map(|last| last.action_id.clone()).unwrap_or_default();
+            Ok(Response::new(GetTimelineResponse {
+                session: Some(session),
+                invocations,
+                next_page_token,
+            }))
+        })
+        .await
     }
 
     async fn control_session(
@@ -232,30 +201,20 @@ impl ApprovalService for Api {
         request: Request<ControlSessionRequest>,
     ) -> Answer<ControlSessionResponse> {
         let control = request.get_ref().control();
-        let caller = self.caller(
-            &request,
-            if matches!(control, Control::Pause | Control::Stop) {
-                OVERSEER
+        let halts = matches!(control, Control::Pause | Control::Stop);
+        let caller = self.caller(&request, if halts { OVERSEER } else { APPROVER })?;
+        serve(&caller, request.into_inner(), async |id, _| {
+            let found = caller.session(&id).await?;
+            let event = Event::Control(control, caller.principal.to_string());
+            let session = if control == Control::Stop {
+                found.end(event).await?
             } else {
-                APPROVER
-            },
-        )?;
-        forward!(
-            caller,
-            caller.session_holder(&request.get_ref().session_id),
-            Peer::control_session,
-            request.into_inner()
-        );
-        let found = caller.session(&request.get_ref().session_id).await?;
-        let event = Event::Control(control, caller.principal.to_string());
-        let session = if control == Control::Stop {
-            found.end(event).await?
-        } else {
-            found.apply(event).await?
-        };
-        Ok(Response::new(ControlSessionResponse {
-            session: Some(session),
-        }))
+                found.apply(event).await?
+            };
+            let session = Some(session);
+            Ok(Response::new(ControlSessionResponse { session }))
+        })
+        .await
     }
 
     async fn watch_screen(
@@ -263,55 +222,39 @@ impl ApprovalService for Api {
         request: Request<WatchScreenRequest>,
     ) -> Answer<Self::WatchScreenStream> {
         let caller = self.caller(&request, OVERSEER)?;
-        forward!(
-            caller,
-            caller.session_holder(&request.get_ref().session_id),
-            Peer::watch_screen,
-            request.into_inner(),
-            feed
-        );
-        let found = caller.session(&request.get_ref().session_id).await?;
-        let frames = self.0.screens.watch(found.live()?);
-        caller.feed(frames.map_ok(|frame| WatchScreenResponse { frame: Some(frame) }))
+        serve_feed(&caller, request.into_inner(), async |id| {
+            let found = caller.session(&id).await?;
+            let frames = self.0.screens.watch(found.live()?);
+            caller.feed(frames.map_ok(|frame| WatchScreenResponse { frame: Some(frame) }))
+        })
+        .await
     }
 
     async fn send_input(&self, request: Request<SendInputRequest>) -> Answer<SendInputResponse> {
         let caller = self.caller(&request, APPROVER)?;
-        forward!(
-            caller,
-            caller.session_holder(&request.get_ref().session_id),
-            Peer::send_input,
-            request.into_inner()
-        );
-        let SendInputRequest { session_id, inputs } = request.into_inner();
-        if inputs.len() > 256 {
-            return Err(
-                Failure::invalid("There are over 256 inputs. Send fewer at a time.").into(),
-            );
-        }
-        let found = caller.session(&session_id).await?;
-        let handle = found.live()?;
-        let holder = found
-            .session
-            .handoff
-            .as_ref()
-            .filter(|_| found.session.controller() == Controller::Human);
-        if holder.is_none_or(|handoff| handoff.holder != caller.principal.name) {
-            return Err(Failure::new(
-                Reason::NotInControl,
-                "You do not have this browser. Take over first.",
-            )
-            .into());
-        }
-        handle
-            .link()?
-            .ask(
-                &found.session,
-                PATIENCE,
-                call::Kind::Input(InputCall { inputs }),
-            )
-            .await?;
-        Ok(Response::new(SendInputResponse {}))
+        serve(&caller, request.into_inner(), async |id, request| {
+            let inputs = request.inputs;
+            if inputs.len() > 256 {
+                return Err(
+                    Failure::invalid("There are over 256 inputs. Send fewer at a time.").into(),
+                );
+            }
+            let found = caller.session(&id).await?;
+            let handle = found.live()?;
+            let holder = found
+                .session
+                .handoff
+                .as_ref()
+                .filter(|_| found.session.controller() == Controller::Human);
+            if holder.is_none_or(|handoff| handoff.holder != caller.principal.name) {
+                let why = "You do not have this browser. Take over first.";
+                return Err(Failure::new(Reason::NotInControl, why).into());
+            }
+            let call = call::Kind::Input(InputCall { inputs });
+            handle.link()?.ask(&found.session, TIMEOUT, call).await?;
+            Ok(Response::new(SendInputResponse {}))
+        })
+        .await
     }
 
     async fn create_console_link(
@@ -325,11 +268,11 @@ impl ApprovalService for Api {
         let off = "This broker serves no console. Set `console` under [broker], and restart it.";
         let console = self
             .0
-            .console
-            .get()
+            .sign_ins
+            .as_ref()
             .ok_or_else(|| Failure::new(Reason::NotFound, off))?;
         if !session_id.is_empty() {
-            caller.session(session_id).await?;
+            caller.session(&session_id.parse()?).await?;
         }
         Ok(Response::new(
             console
@@ -351,9 +294,8 @@ impl Api {
 impl Caller {
     pub(super) async fn awaiting_approval(&self) -> Result<Vec<InvocationRecord>, Failure> {
         let tenant = &self.principal.tenant;
-        let mut records = self
-            .state
-            .ledger
+        let ledger = &self.services.ledger;
+        let mut records = ledger
             .unsettled(tenant, Unsettled::AwaitingApproval)
             .await?;
         records.retain(|record| self.oversees(tenant, &record.prepared().profile));
@@ -363,31 +305,20 @@ impl Caller {
     /// All that waits for this person.
     async fn inbox(&self) -> Result<WatchApprovalsResponse, Failure> {
         let records = self.awaiting_approval().await?;
-        let asking = self
-            .state
-            .sessions
-            .matching(|handle| handle.view().record.asks_for_help());
-        let mut help_requests: Vec<Session> =
-            asking.iter().map(|handle| handle.session()).collect();
-        if let Some(cluster) = &self.state.cluster {
-            let recorded = cluster
+        let mut help_requests = self.services.sessions.asking_for_help();
+        if let Some(cluster) = &self.services.sessions.cluster {
+            let mut recorded = cluster
                 .ledger
                 .asking_for_help(&self.principal.tenant)
-                .await?
-                .into_iter();
-            let elsewhere = recorded
-                .filter(|record| asking.iter().all(|own| own.id != record.session.session_id));
-            help_requests.extend(elsewhere.map(|record| record.session));
+                .await?;
+            let is_here = |id: &str| help_requests.iter().any(|own| own.session_id == id);
+            recorded.retain(|record| !is_here(&record.session.session_id));
+            help_requests.extend(recorded.into_iter().map(|record| record.session));
         }
         help_requests.retain(|session| self.sees(session));
         help_requests.sort_by(|a, b| a.session_id.cmp(&b.session_id));
         help_requests.truncate(100);
-        let invocations = fitting(
-            records
-                .into_iter()
-                .take(200)
-                .map(|record| record.invocation),
-        );
+        let invocations = fitting(records.into_iter().take(200).map(|it| it.invocation));
         Ok(WatchApprovalsResponse {
             invocations,
             help_requests,

@@ -53,6 +53,7 @@ impl ArtifactService for Api {
         let record = caller.while_admitted(receiving).await?.keep();
         let artifact = Some(record.artifact.clone());
         self.0
+            .ledger
             .commit(Change {
                 artifact: Some(record),
                 ..Default::default()
@@ -75,7 +76,8 @@ impl ArtifactService for Api {
             Role::Agent => caller.owns_artifact(record),
             _ => in_upload || caller.oversees(&record.tenant, &record.profile),
         };
-        let record = artifacts::find(self.0.ledger.as_ref(), &artifact_id, visible).await?;
+        let record =
+            artifacts::find(self.0.ledger.store.as_ref(), &artifact_id.parse()?, visible).await?;
         let chunks = self.0.artifacts.read(&record).await?.map_ok(Part::Chunk);
         let parts = stream::iter([Ok(Part::Artifact(record.artifact))]).chain(chunks);
         caller.feed(parts.map_ok(|part| DownloadArtifactResponse { part: Some(part) }))

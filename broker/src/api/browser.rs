@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use countersign_proto::action::within;
 use countersign_proto::identity::Role;
+use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::limits::ID_BYTES;
 use countersign_proto::time::from_wire;
-use countersign_proto::v1::browser_service_client::BrowserServiceClient as Peer;
 use countersign_proto::v1::browser_service_server::BrowserService;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, Reason};
@@ -17,10 +17,9 @@ use tracing::Instrument;
 
 use super::actions::{Intent, checked_observe};
 use super::caller::{Caller, unattended};
-use super::forward::forward;
+use super::routing::{serve, serve_feed};
 use super::{Answer, Api, Feed, page, wrong_reply};
 use crate::machine::{Event, require_agent_control};
-use crate::sessions;
 
 /// How long a cancellation waits for a running action to stop.
 const CANCEL_WAIT: Duration = Duration::from_secs(3);
@@ -44,8 +43,7 @@ impl BrowserService for Api {
     ) -> Answer<ListTargetsResponse> {
         let caller = self.caller(&request, &[Role::Agent])?;
         let actor = request.into_inner().owner.unwrap_or_default().actor_id;
-        let mut targets = sessions::targets(&self.0, &caller.principal);
-        sessions::add_readiness(&self.0, &mut targets, &caller.principal, &actor);
+        let targets = self.0.sessions.targets(&caller.principal, &actor);
         let console_url = self.0.console_url().unwrap_or_default().to_owned();
         Ok(Response::new(ListTargetsResponse {
             targets,
@@ -58,32 +56,21 @@ impl BrowserService for Api {
         request: Request<OpenSessionRequest>,
     ) -> Answer<OpenSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.best_placed(&request.profile),
-            Peer::open_session,
-            request
-        );
-        let session = caller
-            .open(request)
-            .instrument(caller.span("OpenSession"))
-            .await?;
-        Ok(Response::new(OpenSessionResponse {
-            session: Some(session),
-        }))
+        serve(&caller, request, async |_, request| {
+            let opening = caller.open(request).instrument(caller.span("OpenSession"));
+            let session = Some(opening.await?);
+            Ok(Response::new(OpenSessionResponse { session }))
+        })
+        .await
     }
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Answer<GetSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::get_session,
-            request
-        );
-        Ok(Response::new(GetSessionResponse {
-            session: Some(caller.session(&request.session_id).await?.session),
-        }))
+        serve(&caller, request, async |id, _| {
+            let session = Some(caller.session(&id).await?.session);
+            Ok(Response::new(GetSessionResponse { session }))
+        })
+        .await
     }
 
     async fn list_sessions(
@@ -93,17 +80,8 @@ impl BrowserService for Api {
         let (caller, request) = agent!(self, request);
         let page = page(request.page_size, request.page_token.clone(), 1000);
         let (mut sessions, next_page_token) = caller.sessions(request.include_ended, page).await?;
-        let ask = |peer| {
-            let request = caller.in_my_name(request.clone());
-            async {
-                Ok(Peer::new(peer)
-                    .list_sessions(request)
-                    .await?
-                    .into_inner()
-                    .sessions)
-            }
-        };
-        caller.add_activity(&mut sessions, ask).await?;
+        let listed = |theirs: ListSessionsResponse| theirs.sessions;
+        caller.add_activity(&mut sessions, &request, listed).await?;
         Ok(Response::new(ListSessionsResponse {
             sessions,
             next_page_token,
@@ -115,41 +93,31 @@ impl BrowserService for Api {
         request: Request<WatchSessionRequest>,
     ) -> Answer<Self::WatchSessionStream> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::watch_session,
-            request,
-            feed
-        );
-        let found = caller.session(&request.session_id).await?;
-        let changes = found.handle.as_ref().map(|handle| handle.watch());
-        caller.feed(stream::try_unfold(
-            (found, changes, None),
-            |(found, mut changes, sent): (_, _, Option<Session>)| async move {
-                loop {
-                    let session = found
-                        .handle
-                        .as_ref()
-                        .map_or_else(|| found.session.clone(), |handle| handle.session());
-                    if sent.as_ref() != Some(&session) {
-                        let response = WatchSessionResponse {
-                            session: Some(session.clone()),
-                        };
-                        return Ok(Some((response, (found, changes, Some(session)))));
+        serve_feed(&caller, request, async |id| {
+            let found = caller.session(&id).await?;
+            let changes = found.handle.as_ref().map(|handle| handle.watch());
+            caller.feed(stream::try_unfold(
+                (found, changes, None),
+                |(found, mut changes, sent): (_, _, Option<Session>)| async move {
+                    loop {
+                        let live = found.handle.as_ref().map(|handle| handle.session());
+                        let session = live.unwrap_or_else(|| found.session.clone());
+                        if sent.as_ref() != Some(&session) {
+                            let response = WatchSessionResponse {
+                                session: Some(session.clone()),
+                            };
+                            return Ok(Some((response, (found, changes, Some(session)))));
+                        }
+                        if session.end_time.is_some() {
+                            return Ok(None);
+                        }
+                        let view = changes.as_mut().ok_or_else(unattended)?;
+                        view.changed().await.map_err(|_| unattended())?;
                     }
-                    if session.end_time.is_some() {
-                        return Ok(None);
-                    }
-                    changes
-                        .as_mut()
-                        .ok_or_else(unattended)?
-                        .changed()
-                        .await
-                        .map_err(|_| unattended())?;
-                }
-            },
-        ))
+                },
+            ))
+        })
+        .await
     }
 
     async fn close_session(
@@ -157,41 +125,25 @@ impl BrowserService for Api {
         request: Request<CloseSessionRequest>,
     ) -> Answer<CloseSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::close_session,
-            request
-        );
-        let session = caller
-            .session(&request.session_id)
-            .await?
-            .end(Event::Close)
-            .await?;
-        Ok(Response::new(CloseSessionResponse {
-            session: Some(session),
-        }))
+        serve(&caller, request, async |id, _| {
+            let session = Some(caller.session(&id).await?.end(Event::Close).await?);
+            Ok(Response::new(CloseSessionResponse { session }))
+        })
+        .await
     }
 
     async fn observe(&self, request: Request<ObserveRequest>) -> Answer<ObserveResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::observe,
-            request
-        );
-        let call = call::Kind::Observe(checked_observe(request.options)?);
-        match caller
-            .look(&request.session_id, call)
-            .instrument(caller.span("Observe"))
-            .await?
-        {
-            reply::Result::Observation(seen) => Ok(Response::new(ObserveResponse {
-                observation: Some(seen),
-            })),
-            _ => Err(wrong_reply().into()),
-        }
+        serve(&caller, request, async |id, request| {
+            let call = call::Kind::Observe(checked_observe(request.options)?);
+            let reply = caller.look(&id, call).instrument(caller.span("Observe"));
+            let reply::Result::Observation(seen) = reply.await? else {
+                return Err(wrong_reply().into());
+            };
+            let observation = Some(seen);
+            Ok(Response::new(ObserveResponse { observation }))
+        })
+        .await
     }
 
     async fn take_screenshot(
@@ -199,25 +151,19 @@ impl BrowserService for Api {
         request: Request<TakeScreenshotRequest>,
     ) -> Answer<TakeScreenshotResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::take_screenshot,
-            request
-        );
-        let options = request.options.unwrap_or_default();
-        within("ref", &options.r#ref, ID_BYTES)?;
-        let call = call::Kind::Screenshot(options);
-        match caller
-            .look(&request.session_id, call)
-            .instrument(caller.span("TakeScreenshot"))
-            .await?
-        {
-            reply::Result::Screenshot(taken) => Ok(Response::new(TakeScreenshotResponse {
-                screenshot: Some(taken),
-            })),
-            _ => Err(wrong_reply().into()),
-        }
+        serve(&caller, request, async |id, request| {
+            let options = request.options.unwrap_or_default();
+            within("ref", &options.r#ref, ID_BYTES)?;
+            let call = call::Kind::Screenshot(options);
+            let span = caller.span("TakeScreenshot");
+            let reply::Result::Screenshot(taken) = caller.look(&id, call).instrument(span).await?
+            else {
+                return Err(wrong_reply().into());
+            };
+            let screenshot = Some(taken);
+            Ok(Response::new(TakeScreenshotResponse { screenshot }))
+        })
+        .await
     }
 
     async fn prepare_action(
@@ -225,32 +171,14 @@ impl BrowserService for Api {
         request: Request<PrepareActionRequest>,
     ) -> Answer<PrepareActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::prepare_action,
-            request
-        );
-        let PrepareActionRequest {
-            session_id,
-            request_id,
-            action,
-            options,
-            ..
-        } = request;
-        let intent = Intent {
-            session_id,
-            request_id,
-            action: action.unwrap_or_default(),
-            options: options.unwrap_or_default(),
-        };
-        let prepared = caller
-            .prepare(intent, None)
-            .instrument(caller.span("PrepareAction"))
-            .await?;
-        Ok(Response::new(PrepareActionResponse {
-            invocation: prepared.invocation,
-        }))
+        serve(&caller, request, async |id, request| {
+            let intent = Intent::new(id, request.request_id, request.action, request.options);
+            let span = caller.span("PrepareAction");
+            let prepared = caller.prepare(intent, None).instrument(span).await?;
+            let invocation = prepared.invocation;
+            Ok(Response::new(PrepareActionResponse { invocation }))
+        })
+        .await
     }
 
     async fn execute_action(
@@ -258,36 +186,30 @@ impl BrowserService for Api {
         request: Request<ExecuteActionRequest>,
     ) -> Answer<ExecuteActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.action_holder(&request.action_id),
-            Peer::execute_action,
-            request
-        );
-        let (id, observe) = (request.action_id, checked_observe(request.observe)?);
-        let execution = caller.execute(&id, observe, from_wire(request.approval_wait));
-        let executed = execution.instrument(caller.span("ExecuteAction")).await?;
-        if executed
-            .invocation
-            .as_ref()
-            .is_some_and(|invocation| invocation.state() == InvocationState::Prepared)
-        {
-            // Agents read this, so it does not name the command that approves.
-            let why = "The action awaits approval and has not run. Execute it again once a person \
-                       has decided.";
-            return Err(Failure::new(Reason::ApprovalRequired, why)
-                .with("action_id", id)
-                .into());
-        }
-        Ok(Response::new(executed))
+        serve(&caller, request, async |id, request| {
+            let observe = checked_observe(request.observe)?;
+            let execution = caller.execute(&id, observe, from_wire(request.approval_wait));
+            let executed = execution.instrument(caller.span("ExecuteAction")).await?;
+
+            if executed.invocation.as_ref().map(Invocation::state)
+                == Some(InvocationState::Prepared)
+            {
+                // Agents read this, so it does not name the command that approves.
+                let why = "The action awaits approval and has not run. Execute it again once a \
+                           person has decided.";
+                let failure = Failure::new(Reason::ApprovalRequired, why);
+                return Err(failure.with("action_id", id).into());
+            }
+            Ok(Response::new(executed))
+        })
+        .await
     }
 
     async fn get_action(&self, request: Request<GetActionRequest>) -> Answer<GetActionResponse> {
         let (caller, request) = agent!(self, request);
-        let (_, record) = caller.invocation(&request.action_id).await?;
-        Ok(Response::new(GetActionResponse {
-            invocation: Some(record.invocation),
-        }))
+        let record = caller.invocation(&request.action_id.parse()?).await?;
+        let invocation = Some(record.invocation);
+        Ok(Response::new(GetActionResponse { invocation }))
     }
 
     async fn cancel_action(
@@ -295,77 +217,47 @@ impl BrowserService for Api {
         request: Request<CancelActionRequest>,
     ) -> Answer<CancelActionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.action_holder(&request.action_id),
-            Peer::cancel_action,
-            request
-        );
-        let mut invocation = Some(
-            caller
-                .decide(&request.action_id, Event::Cancel)
-                .await?
-                .invocation,
-        );
-        // The invocation is no longer prepared, so executing it only waits.
-        let stopped = caller.execute(
-            &request.action_id,
-            ObserveOptions::default(),
-            Duration::ZERO,
-        );
-        if let Ok(Ok(stopped)) = tokio::time::timeout(CANCEL_WAIT, stopped).await {
-            invocation = stopped.invocation;
-        }
-        Ok(Response::new(CancelActionResponse { invocation }))
+        serve(&caller, request, async |id, _| {
+            let record = caller.decide(&id, Event::Cancel(id.clone())).await?;
+            let mut invocation = Some(record.invocation);
+
+            // The invocation is no longer prepared, so executing it only waits.
+            let stopped = caller.execute(&id, ObserveOptions::default(), Duration::ZERO);
+            if let Ok(Ok(stopped)) = tokio::time::timeout(CANCEL_WAIT, stopped).await {
+                invocation = stopped.invocation;
+            }
+            Ok(Response::new(CancelActionResponse { invocation }))
+        })
+        .await
     }
 
     async fn act(&self, request: Request<ActRequest>) -> Answer<ActResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::act,
-            request
-        );
-        let ActRequest {
-            session_id,
-            request_id,
-            action,
-            options,
-            approval_wait,
-            observe,
-            ..
-        } = request;
-        let intent = Intent {
-            session_id,
-            request_id,
-            action: action.unwrap_or_default(),
-            options: options.unwrap_or_default(),
-        };
-        let observe = checked_observe(observe)?;
-        let acting = async {
-            let first = caller.prepare(intent, Some(observe.clone())).await?;
-            match &first.invocation {
-                Some(invocation) if first.replayed || invocation.outcome.is_none() => {
-                    // The id tells the caller that this error does not mean "did not run".
-                    let executed = caller
-                        .execute(&invocation.action_id, observe, from_wire(approval_wait))
-                        .await;
-                    executed.map_err(|failure| failure.with("action_id", &invocation.action_id))
+        serve(&caller, request, async |id, request| {
+            let intent = Intent::new(id, request.request_id, request.action, request.options);
+            let observe = checked_observe(request.observe)?;
+            let wait = from_wire(request.approval_wait);
+
+            let acting = async {
+                let first = caller.prepare(intent, Some(observe.clone())).await?;
+                match &first.invocation {
+                    Some(invocation) if first.replayed || invocation.outcome.is_none() => {
+                        // The id tells the caller that this error does not mean "did not run".
+                        let id = ActionId::from_stored(&invocation.action_id);
+                        let executed = caller.execute(&id, observe, wait).await;
+                        executed.map_err(|failure| failure.with("action_id", id))
+                    }
+                    _ => Ok(first),
                 }
-                _ => Ok(first),
-            }
-        };
-        let ExecuteActionResponse {
-            invocation,
-            observation,
-            replayed,
-        } = acting.instrument(caller.span("Act")).await?;
-        Ok(Response::new(ActResponse {
-            invocation,
-            observation,
-            replayed,
-        }))
+            };
+            let acted = acting.instrument(caller.span("Act")).await?;
+            Ok(Response::new(ActResponse {
+                invocation: acted.invocation,
+                observation: acted.observation,
+                replayed: acted.replayed,
+            }))
+        })
+        .await
     }
 
     async fn list_console_messages(
@@ -373,17 +265,14 @@ impl BrowserService for Api {
         request: Request<ListConsoleMessagesRequest>,
     ) -> Answer<ListConsoleMessagesResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::list_console_messages,
-            request
-        );
-        let logs = caller.logs(&request.session_id).await?;
-        Ok(Response::new(ListConsoleMessagesResponse {
-            messages: logs.messages,
-            dropped: logs.dropped_messages,
-        }))
+        serve(&caller, request, async |id, _| {
+            let logs = caller.logs(&id).await?;
+            Ok(Response::new(ListConsoleMessagesResponse {
+                messages: logs.messages,
+                dropped: logs.dropped_messages,
+            }))
+        })
+        .await
     }
 
     async fn list_network_requests(
@@ -391,17 +280,14 @@ impl BrowserService for Api {
         request: Request<ListNetworkRequestsRequest>,
     ) -> Answer<ListNetworkRequestsResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::list_network_requests,
-            request
-        );
-        let logs = caller.logs(&request.session_id).await?;
-        Ok(Response::new(ListNetworkRequestsResponse {
-            requests: logs.requests,
-            dropped: logs.dropped_requests,
-        }))
+        serve(&caller, request, async |id, _| {
+            let logs = caller.logs(&id).await?;
+            Ok(Response::new(ListNetworkRequestsResponse {
+                requests: logs.requests,
+                dropped: logs.dropped_requests,
+            }))
+        })
+        .await
     }
 
     async fn request_handoff(
@@ -409,21 +295,18 @@ impl BrowserService for Api {
         request: Request<RequestHandoffRequest>,
     ) -> Answer<RequestHandoffResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::request_handoff,
-            request
-        );
-        within("prompt", &request.prompt, 2000)?;
-        let session = caller
-            .session(&request.session_id)
-            .await?
-            .apply(Event::AskForHelp(request.prompt))
-            .await?;
-        Ok(Response::new(RequestHandoffResponse {
-            session: Some(session),
-        }))
+        serve(&caller, request, async |id, request| {
+            within("prompt", &request.prompt, 2000)?;
+            let session = Some(
+                caller
+                    .session(&id)
+                    .await?
+                    .apply(Event::AskForHelp(request.prompt))
+                    .await?,
+            );
+            Ok(Response::new(RequestHandoffResponse { session }))
+        })
+        .await
     }
 
     async fn resume_session(
@@ -431,64 +314,46 @@ impl BrowserService for Api {
         request: Request<ResumeSessionRequest>,
     ) -> Answer<ResumeSessionResponse> {
         let (caller, request) = agent!(self, request);
-        forward!(
-            caller,
-            caller.session_holder(&request.session_id),
-            Peer::resume_session,
-            request
-        );
-        let session = caller
-            .session(&request.session_id)
-            .await?
-            .apply(Event::Resume)
-            .await?;
-        Ok(Response::new(ResumeSessionResponse {
-            session: Some(session),
-        }))
+        serve(&caller, request, async |id, _| {
+            let session = Some(caller.session(&id).await?.apply(Event::Resume).await?);
+            Ok(Response::new(ResumeSessionResponse { session }))
+        })
+        .await
     }
 }
 
 impl Caller {
     async fn open(&self, request: OpenSessionRequest) -> Result<Session, Failure> {
         within("request id", &request.request_id, ID_BYTES)?;
-        let profile = self
-            .state
-            .policy()
-            .find(&request.profile, |profile| profile.admits(&self.principal))?;
+        let policy = self.services.sessions.policy();
+        let profile = policy.find(&request.profile, |profile| profile.admits(&self.principal))?;
         let mut key = String::new();
         if !request.request_id.is_empty() {
             let (caller, owner) = (self.principal.uri(), self.owner.encode_to_vec());
-            key = self.state.digest_key.digest(&[
+            key = self.services.digest_key.digest(&[
                 caller.as_bytes(),
                 &owner,
                 request.request_id.as_bytes(),
             ]);
         }
         let earlier = async || {
-            Ok::<_, Failure>(
-                self.state
-                    .ledger
-                    .session_by_request(&key)
-                    .await?
-                    .map(|r| r.session),
-            )
+            let record = self.services.ledger.session_by_request(&key).await?;
+            Ok::<_, Failure>(record.map(|record| record.id()))
+        };
+        let open = || {
+            self.services
+                .sessions
+                .open(&self.principal, self.owner.clone(), &profile, key.clone())
         };
         let id = match earlier().await? {
-            Some(session) => session.session_id,
-            None => match sessions::open(
-                &self.state,
-                &self.principal,
-                self.owner.clone(),
-                &profile,
-                key.clone(),
-            )
-            .await
-            {
+            Some(id) => id,
+            None => match open().await {
                 Ok(handle) => handle.id.clone(),
                 // A twin of this call may have won the race.
-                Err(failure) => earlier().await?.ok_or(failure)?.session_id,
+                Err(failure) => earlier().await?.ok_or(failure)?,
             },
         };
+
         let mut found = self.session(&id).await?;
         if found.session.profile != profile.name {
             let why =
@@ -515,12 +380,16 @@ impl Caller {
     }
 
     /// Reads from the browser, and withholds the answer if control changed hands meanwhile.
-    async fn look(&self, session_id: &str, call: call::Kind) -> Result<reply::Result, Failure> {
+    async fn look(
+        &self,
+        session_id: &SessionId,
+        call: call::Kind,
+    ) -> Result<reply::Result, Failure> {
         let found = self.session(session_id).await?;
         let handle = found.live()?;
         let (before, link) = handle.agent_access()?;
         let reply = link
-            .ask(&before.session, self.state.limits.action, call)
+            .ask(&before.session, self.services.limits.action, call)
             .await;
         let after = handle.view().record.session.clone();
         require_agent_control(&after)?;
@@ -537,7 +406,7 @@ impl Caller {
         Ok(reply)
     }
 
-    async fn logs(&self, session_id: &str) -> Result<Logs, Failure> {
+    async fn logs(&self, session_id: &SessionId) -> Result<Logs, Failure> {
         match self.look(session_id, call::Kind::Logs(LogsCall {})).await? {
             reply::Result::Logs(logs) => Ok(logs),
             _ => Err(wrong_reply()),

@@ -13,16 +13,15 @@ use countersign_proto::{Failure, Reason, trace};
 use tonic::Request;
 use tracing::Span;
 
-use super::Api;
-use super::forward::Forwarded;
+use super::routing::Forwarded;
+use super::{Api, Services};
 use crate::ledger::{InvocationRecord, Page};
 use crate::machine::Event;
 use crate::sessions::Handle;
-use crate::state::State;
 
 #[derive(Clone)]
 pub struct Caller {
-    pub state: Arc<State>,
+    pub services: Arc<Services>,
     pub principal: Principal,
     /// Of the certificate that the caller showed.
     pub issued: SystemTime,
@@ -43,7 +42,7 @@ pub struct Found {
 impl Api {
     /// Refuses a caller that has none of the roles.
     ///
-    /// The door puts the peer's [`Certified`] in the request's extensions, which no peer can do. So
+    /// `auth` puts the peer's [`Certified`] in the request's extensions, which no peer can do. So
     /// does code within the broker that has authenticated someone by other means.
     pub(super) fn caller<T>(
         &self,
@@ -73,7 +72,7 @@ impl Api {
         }
         // Hosts carry the running actions that a shutdown waits for.
         if principal.role != Role::Host {
-            if self.0.stopping.is_cancelled() {
+            if self.0.lifecycle.stopping.is_cancelled() {
                 return Err(shutting_down());
             }
             self.0.rates.admit(
@@ -87,12 +86,12 @@ impl Api {
             .get(trace::TRACEPARENT)
             .and_then(|value| value.to_str().ok());
         let traceparent = traceparent.unwrap_or_default().to_owned();
-        let (state, forwarded) = (
+        let (services, forwarded) = (
             Arc::clone(&self.0),
             request.extensions().get::<Forwarded>().is_some(),
         );
         Ok(Caller {
-            state,
+            services,
             principal,
             issued,
             expires,
@@ -112,14 +111,18 @@ impl Api {
                 "The certificate of {principal} has expired. Issue a new one."
             )));
         }
-        let trusted = &self.0.principal.trust_domain;
+        let trusted = &self.0.fleet.principal.trust_domain;
         if principal.trust_domain != *trusted {
             return Err(refuse(format!(
                 "{} is not in this broker's trust domain, {trusted}.",
                 principal.uri()
             )));
         }
-        self.0.fleet.admission().admit(principal, peer.issued)
+        self.0
+            .fleet
+            .access
+            .admission()
+            .admit(principal, peer.issued)
     }
 }
 
@@ -149,7 +152,10 @@ impl Caller {
 
     /// Resolves once the caller is revoked or its tenant suspended.
     pub fn barred(&self) -> impl Future<Output = Failure> + use<> {
-        self.state.fleet.barred(&self.principal, self.issued)
+        self.services
+            .fleet
+            .access
+            .barred(&self.principal, self.issued)
     }
 
     /// Takes in a stream from the caller, unless the caller is shut out first.
@@ -179,13 +185,11 @@ impl Caller {
     /// Whether an approver or admin may see what happens under the profile. Of a removed one, only
     /// an admin may.
     pub fn oversees(&self, tenant: &str, profile: &str) -> bool {
-        self.principal.tenant == tenant
-            && (self.principal.role == Role::Admin
-                || self
-                    .state
-                    .policy()
-                    .get(profile)
-                    .is_some_and(|profile| profile.admits(&self.principal)))
+        let policy = self.services.sessions.policy();
+        let admitted = policy
+            .get(profile)
+            .is_some_and(|it| it.admits(&self.principal));
+        self.principal.tenant == tenant && (self.principal.role == Role::Admin || admitted)
     }
 
     pub fn sees(&self, session: &Session) -> bool {
@@ -199,30 +203,19 @@ impl Caller {
         }
     }
 
-    pub async fn session(&self, id: &str) -> Result<Found, Failure> {
-        let id: SessionId = id.parse()?;
-        let found = match self.state.sessions.get(id.as_str()) {
-            Some(handle) => Some(Found {
-                session: handle.session(),
-                handle: Some(handle),
-            }),
-            None => self
-                .state
-                .ledger
-                .session(id.as_str())
-                .await?
-                .map(|r| Found {
-                    session: r.session,
-                    handle: None,
-                }),
+    pub async fn session(&self, id: &SessionId) -> Result<Found, Failure> {
+        let handle = self.services.sessions.get(id);
+        let session = match &handle {
+            Some(handle) => Some(handle.session()),
+            None => (self.services.ledger.session(id.as_str()).await?).map(|it| it.session),
         };
-        found
-            .filter(|found| self.sees(&found.session))
-            .ok_or_else(|| id.not_found())
+
+        let session = session.filter(|it| self.sees(it));
+        let session = session.ok_or_else(|| id.not_found())?;
+        Ok(Found { session, handle })
     }
 
-    pub async fn invocation(&self, id: &str) -> Result<(ActionId, InvocationRecord), Failure> {
-        let id: ActionId = id.parse()?;
+    pub async fn invocation(&self, id: &ActionId) -> Result<InvocationRecord, Failure> {
         let visible = |record: &InvocationRecord| {
             let prepared = record.prepared();
             match self.principal.role {
@@ -233,28 +226,18 @@ impl Caller {
                 Role::Host | Role::Broker => false,
             }
         };
-        let record = self
-            .state
-            .ledger
-            .invocation(id.as_str())
-            .await?
-            .filter(visible)
-            .ok_or_else(|| id.not_found())?;
-        Ok((id, record))
+        let record = self.services.ledger.invocation(id.as_str()).await?;
+        record.filter(visible).ok_or_else(|| id.not_found())
     }
 
     /// Applies an event to the invocation's session, and returns the record as it then is.
-    pub async fn decide(
-        &self,
-        id: &str,
-        event: impl FnOnce(ActionId) -> Event,
-    ) -> Result<InvocationRecord, Failure> {
-        let (id, record) = self.invocation(id).await?;
-        let applied = match self.state.sessions.get(&record.prepared().session_id) {
-            Some(handle) => handle.request(event(id.clone()), None).await?,
+    pub async fn decide(&self, id: &ActionId, event: Event) -> Result<InvocationRecord, Failure> {
+        let record = self.invocation(id).await?;
+        let applied = match self.services.sessions.get(&record.session_id()) {
+            Some(handle) => handle.request(event, None).await?,
             None => None,
         };
-        let record = self.invocation(id.as_str()).await?.1;
+        let record = self.invocation(id).await?;
         if applied.is_none() && !record.is_final() {
             Err(unattended())
         } else {
@@ -275,24 +258,17 @@ impl Caller {
                 limit: 1000,
                 ..page.clone()
             };
-            let records = self
-                .state
-                .ledger
-                .sessions(&self.principal.tenant, include_ended, batch)
-                .await?;
+            let (ledger, tenant) = (&self.services.ledger, &self.principal.tenant);
+            let records = ledger.sessions(tenant, include_ended, batch).await?;
             let last_batch = records.len() < 1000;
-            for session in records.into_iter().map(|record| record.session) {
+            for record in records {
                 if sessions.len() == wanted {
                     return Ok((sessions, page.before.unwrap_or_default()));
                 }
-                page.before = Some(session.session_id.clone());
-                if self.sees(&session) {
-                    sessions.push(
-                        self.state
-                            .sessions
-                            .get(&session.session_id)
-                            .map_or(session, |live| live.session()),
-                    );
+                page.before = Some(record.session.session_id.clone());
+                if self.sees(&record.session) {
+                    let live = self.services.sessions.get(&record.id());
+                    sessions.push(live.map_or(record.session, |live| live.session()));
                 }
             }
             if last_batch {

@@ -15,11 +15,11 @@ const MEMBER: &[Role] = &[Role::Agent, Role::Approver, Role::Host, Role::Admin];
 #[tonic::async_trait]
 impl EnrollmentService for Api {
     async fn enroll(&self, request: Request<EnrollRequest>) -> Answer<EnrollResponse> {
-        if self.0.stopping.is_cancelled() {
+        if self.0.lifecycle.stopping.is_cancelled() {
             return Err(shutting_down().into());
         }
         Ok(Response::new(
-            enrollment::enroll(&self.0, request.get_ref()).await?,
+            enrollment::enroll(&self.0.fleet, request.get_ref()).await?,
         ))
     }
 
@@ -29,7 +29,7 @@ impl EnrollmentService for Api {
             (caller.issued, caller.expires),
             &request.get_ref().certificate_request,
         );
-        let certificate = enrollment::renew(&self.0, &caller.principal, held, wanted).await?;
+        let certificate = enrollment::renew(&self.0.fleet, &caller.principal, held, wanted).await?;
         Ok(Response::new(RenewResponse { certificate }))
     }
 

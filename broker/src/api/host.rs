@@ -4,23 +4,21 @@ use std::sync::Arc;
 
 use countersign_proto::identity::Role;
 use countersign_proto::time::to_wire;
-use countersign_proto::v1::host_service_client::HostServiceClient as Peer;
 use countersign_proto::v1::host_service_server::HostService;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, PROTOCOL_REVISION, Reason};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use super::artifact::misplaced_header;
 use super::caller::shutting_down;
-use super::forward::forward;
+use super::routing::serve_upload;
 use super::{Answer, Api, Feed, host_events};
 use crate::hosts::Link;
 use crate::ledger::{ArtifactRecord, Change};
 use crate::machine::Event;
-use crate::sessions::Message;
-use crate::{artifacts, replicas, upkeep};
+use crate::sessions::{Message, collect_late_receipts};
+use crate::{artifacts, replicas};
 
 const HOST: &[Role] = &[Role::Host];
 
@@ -31,13 +29,13 @@ impl HostService for Api {
 
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Answer<Self::LinkStream> {
         let caller = self.caller(&request, HOST)?;
-        let (state, host, barred) = (
+        let (services, host, barred) = (
             Arc::clone(&self.0),
             caller.principal.clone(),
             caller.barred(),
         );
         let mut inbound = request.into_inner();
-        let first = tokio::time::timeout(state.limits.heartbeat * 3, inbound.message()).await;
+        let first = tokio::time::timeout(services.limits.heartbeat * 3, inbound.message()).await;
         let Ok(Ok(Some(LinkRequest {
             message: Some(link_request::Message::Hello(hello)),
         }))) = first
@@ -45,19 +43,26 @@ impl HostService for Api {
             return Err(Failure::invalid("A link starts with Hello.").into());
         };
         check(&hello, &host.name)?;
-        if state.stopping.is_cancelled() {
+        if services.lifecycle.stopping.is_cancelled() {
             return Err(shutting_down().into());
         }
-        state.fleet.admission().admit(&host, caller.issued)?;
-        let epoch = state.ledger.begin_link(&host.tenant, &host.name).await?;
+        services
+            .fleet
+            .access
+            .admission()
+            .admit(&host, caller.issued)?;
+        let epoch = services.ledger.begin_link(&host.tenant, &host.name).await?;
         let (link, outbox) = Link::new(&host, epoch, &hello);
-        let sessions = match &state.cluster {
-            None => state.sessions.reconcile(&link, &hello),
+        let sessions = match &services.sessions.cluster {
+            None => services.sessions.reconcile(&link, &hello),
             Some(cluster) => {
-                replicas::follow_leases(&state, cluster).await?;
+                replicas::follow_leases(&services.sessions, cluster).await?;
                 let tenure = || cluster.tenure(&host.tenant, &host.name).token;
-                let (before, sessions, after) =
-                    (tenure(), state.sessions.reconcile(&link, &hello), tenure());
+                let (before, sessions, after) = (
+                    tenure(),
+                    services.sessions.reconcile(&link, &hello),
+                    tenure(),
+                );
                 // Without the lease the list may be short, and the host ends whatever is not on it.
                 Some(sessions)
                     .filter(|_| before != 0 && before == after)
@@ -66,15 +71,15 @@ impl HostService for Api {
         };
         link.post(link_response::Message::Welcome(Welcome {
             epoch,
-            heartbeat: Some(to_wire(state.limits.heartbeat)),
-            grace: Some(to_wire(state.limits.grace)),
+            heartbeat: Some(to_wire(services.limits.heartbeat)),
+            grace: Some(to_wire(services.limits.grace)),
             session_ids: sessions
                 .iter()
                 .filter(|(_, hosted)| *hosted)
-                .map(|(handle, _)| handle.id.clone())
+                .map(|(handle, _)| handle.id.to_string())
                 .collect(),
         }));
-        if !state.hosts.replace(&link) {
+        if !services.sessions.roster.replace(&link) {
             return Err(link.closed().await.into());
         }
         tracing::info!(
@@ -83,7 +88,7 @@ impl HostService for Api {
             epoch,
             "a host has connected"
         );
-        state.sessions.vacancy.notify_waiters();
+        services.sessions.vacancy.notify_waiters();
 
         let watched = Arc::clone(&link);
         tokio::spawn(async move {
@@ -95,29 +100,20 @@ impl HostService for Api {
         let served = Arc::clone(&link);
         tokio::spawn(async move {
             for (handle, hosted) in sessions {
-                if !handle
-                    .tell(Message::Linked {
-                        link: Arc::clone(&served),
-                        hosted,
-                    })
-                    .await
-                    && hosted
-                {
-                    drop(served.call(
-                        &handle.session(),
-                        state.limits.action,
-                        call::Kind::Close(CloseCall {}),
-                    ));
+                let link = Arc::clone(&served);
+                if !handle.tell(Message::Linked { link, hosted }).await && hosted {
+                    let close = call::Kind::Close(CloseCall {});
+                    drop(served.call(&handle.session(), services.limits.action, close));
                 }
             }
             let announcing = async {
-                if let Some(cluster) = &state.cluster {
-                    let _ = replicas::announce(&state, cluster).await;
+                if let Some(cluster) = &services.sessions.cluster {
+                    let _ = cluster.announce(&services.sessions.roster).await;
                 }
             };
-            let collecting = upkeep::collect_late_receipts(&state, &served);
+            let collecting = collect_late_receipts(&services.sessions, &served);
             tokio::join!(
-                host_events::serve(&state, &served, inbound),
+                host_events::serve(&services.sessions, &served, inbound),
                 collecting,
                 announcing
             );
@@ -140,34 +136,23 @@ impl HostService for Api {
         request: Request<FetchArtifactRequest>,
     ) -> Answer<Self::FetchArtifactStream> {
         let caller = self.caller(&request, HOST)?;
-        let found = caller.session(&request.get_ref().session_id).await?;
+        let found = caller
+            .session(&request.get_ref().session_id.parse()?)
+            .await?;
         if found.session.end_time.is_some() {
             found.live()?;
         }
-        let Session {
-            tenant,
-            agent,
-            owner,
-            ..
-        } = found.session;
+        let session = found.session;
         let owned = |record: &ArtifactRecord| {
-            record.tenant == tenant
-                && record.agent == agent
-                && Some(&record.owner) == owner.as_ref()
+            record.tenant == session.tenant
+                && record.agent == session.agent
+                && Some(&record.owner) == session.owner.as_ref()
         };
-        let record = artifacts::find(
-            self.0.ledger.as_ref(),
-            &request.get_ref().artifact_id,
-            owned,
-        )
-        .await?;
-        caller.feed(
-            self.0
-                .artifacts
-                .read(&record)
-                .await?
-                .map_ok(|chunk| FetchArtifactResponse { chunk }),
-        )
+
+        let id = request.get_ref().artifact_id.parse()?;
+        let record = artifacts::find(&*self.0.ledger.store, &id, owned).await?;
+        let chunks = self.0.artifacts.read(&record).await?;
+        caller.feed(chunks.map_ok(|chunk| FetchArtifactResponse { chunk }))
     }
 
     async fn store_artifact(
@@ -176,79 +161,62 @@ impl HostService for Api {
     ) -> Answer<StoreArtifactResponse> {
         use store_artifact_request::Part;
         let caller = self.caller(&request, HOST)?;
-        let mut parts = request.into_inner();
-        let Some(Part::Header(header)) = parts.message().await?.and_then(|first| first.part) else {
-            return Err(misplaced_header().into());
-        };
-        let whole = |header, rest| {
-            again(
-                StoreArtifactRequest {
-                    part: Some(Part::Header(header)),
-                },
-                rest,
-            )
-        };
-        forward!(
-            caller,
-            caller.session_holder(&header.session_id),
-            Peer::store_artifact,
-            whole(header, parts)
-        );
-        let found = caller.session(&header.session_id).await?;
-        let Session {
-            tenant,
-            agent,
-            owner,
-            profile,
-            ..
-        } = found.session;
-        let artifact = Artifact {
-            name: header.name,
-            media_type: header.media_type,
-            size: header.size,
-            ..Default::default()
-        };
-        let record = ArtifactRecord {
-            artifact,
-            tenant,
-            agent,
-            owner: owner.unwrap_or_default(),
-            profile,
-        };
-        let chunks = parts.map(|message| match message?.part {
-            Some(Part::Chunk(chunk)) => Ok(chunk),
-            Some(Part::Header(_)) | None => Err(misplaced_header()),
-        });
-        let (limits, action) = (&self.0.limits, header.action_id.parse().ok());
-        let most = if action.is_some() {
-            limits.file_bytes
-        } else {
-            limits.screenshot_bytes
-        };
-        let record = caller
-            .while_admitted(self.0.artifacts.receive(record, limits, most, chunks))
-            .await?
-            .keep();
-        // A download is committed together with its invocation, which can then complete whatever
-        // dies.
-        let attached = match (action, found.handle) {
-            (Some(id), Some(handle)) => {
-                handle
-                    .request(Event::Downloaded(id, Box::new(record.clone())), None)
-                    .await?
+        serve_upload(&caller, request.into_inner(), async |id, first, parts| {
+            let Some(Part::Header(header)) = first.part else {
+                return Err(misplaced_header().into());
+            };
+            let found = caller.session(&id).await?;
+            let session = found.session;
+            let artifact = Artifact {
+                name: header.name,
+                media_type: header.media_type,
+                size: header.size,
+                ..Default::default()
+            };
+            let record = ArtifactRecord {
+                artifact,
+                tenant: session.tenant,
+                agent: session.agent,
+                owner: session.owner.unwrap_or_default(),
+                profile: session.profile,
+            };
+            let chunks = parts.map(|message| match message?.part {
+                Some(Part::Chunk(chunk)) => Ok(chunk),
+                Some(Part::Header(_)) | None => Err(misplaced_header()),
+            });
+            let (limits, action) = (&self.0.limits, header.action_id.parse().ok());
+            let most = if action.is_some() {
+                limits.file_bytes
+            } else {
+                limits.screenshot_bytes
+            };
+            let record = caller
+                .while_admitted(self.0.artifacts.receive(record, limits, most, chunks))
+                .await?
+                .keep();
+            // A download is committed together with its invocation, which can then complete whatever
+            // dies.
+            let attached = match (action, found.handle) {
+                (Some(id), Some(handle)) => {
+                    handle
+                        .request(Event::Downloaded(id, Box::new(record.clone())), None)
+                        .await?
+                }
+                _ => None,
+            };
+            let artifact = Some(record.artifact.clone());
+            if attached.is_none() {
+                self.0
+                    .ledger
+                    .commit(Change {
+                        artifact: Some(record),
+                        ..Default::default()
+                    })
+                    .await?;
             }
-            _ => None,
-        };
-        let artifact = Some(record.artifact.clone());
-        if attached.is_none() {
-            self.0
-                .commit(Change {
-                    artifact: Some(record),
-                    ..Default::default()
-                })
-                .await?;
-        }
-        Ok(Response::new(StoreArtifactResponse { artifact }))
+            Ok(Response::new(StoreArtifactResponse { artifact }))
+        })
+        .await
     }
 
     async fn stream_frames(
@@ -256,48 +224,25 @@ impl HostService for Api {
         request: Request<Streaming<StreamFramesRequest>>,
     ) -> Answer<StreamFramesResponse> {
         let caller = self.caller(&request, HOST)?;
-        let mut frames = request.into_inner();
-        let first = frames.message().await?.unwrap_or_default();
-        forward!(
-            caller,
-            caller.session_holder(&first.session_id),
-            Peer::stream_frames,
-            again(first, frames)
-        );
-        let found = caller.session(&first.session_id).await?;
-        if let Some((screen, handle)) = self.0.screens.get(&first.session_id).zip(found.handle) {
-            screen.send_replace(first.frame);
-            let relay = frames.try_for_each(|next| {
-                screen.send_replace(next.frame);
-                std::future::ready(Ok(()))
-            });
-            let mut changes = handle.watch();
-            tokio::select! {
-                relayed = relay => relayed?,
-                () = screen.closed() => {}
-                _ = changes.wait_for(|view| view.record.has_ended()) => {}
+        serve_upload(&caller, request.into_inner(), async |id, first, frames| {
+            let found = caller.session(&id).await?;
+            if let Some((screen, handle)) = self.0.screens.get(&id).zip(found.handle) {
+                screen.send_replace(first.frame);
+                let relay = frames.try_for_each(|next| {
+                    screen.send_replace(next.frame);
+                    std::future::ready(Ok(()))
+                });
+                let mut changes = handle.watch();
+                tokio::select! {
+                    relayed = relay => relayed?,
+                    () = screen.closed() => {}
+                    _ = changes.wait_for(|view| view.record.has_ended()) => {}
+                }
             }
-        }
-        Ok(Response::new(StreamFramesResponse {}))
+            Ok(Response::new(StreamFramesResponse {}))
+        })
+        .await
     }
-}
-
-/// A request stream whose first message has been read, whole again. It ends early where the
-/// original breaks.
-fn again<M: Send + 'static>(first: M, mut rest: Streaming<M>) -> ReceiverStream<M> {
-    let (sink, whole) = tokio::sync::mpsc::channel(1);
-    tokio::spawn(async move {
-        let mut next = Some(first);
-        while let Some(message) = next
-            && sink.send(message).await.is_ok()
-        {
-            next = tokio::select! {
-                message = rest.message() => message.unwrap_or_default(),
-                () = sink.closed() => None,
-            };
-        }
-    });
-    whole.into()
 }
 
 fn check(hello: &Hello, name: &str) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use countersign_proto::ids::ActionId;
 use countersign_proto::origin::without_query;
+use countersign_proto::subject::Subject;
 use countersign_proto::text::clip;
 use countersign_proto::v1::{
     Effect, Heartbeat, LinkRequest, SessionEvent, link_request, link_response, session_event,
@@ -14,36 +15,38 @@ use tonic::Streaming;
 use super::caller::shutting_down;
 use crate::hosts::Link;
 use crate::machine::{Event, Proposal};
-use crate::sessions::{Handle, Message};
-use crate::state::State;
+use crate::sessions::{Handle, Message, Sessions};
 
 /// Runs until the link ends.
-pub async fn serve(state: &State, link: &Arc<Link>, inbound: Streaming<LinkRequest>) {
+pub async fn serve(sessions: &Sessions, link: &Arc<Link>, inbound: Streaming<LinkRequest>) {
     let beating = async {
         loop {
-            tokio::time::sleep(state.limits.heartbeat).await;
+            tokio::time::sleep(sessions.limits.heartbeat).await;
             link.post(link_response::Message::Heartbeat(Heartbeat::default()));
         }
     };
     let why = tokio::select! {
-        why = read(state, link, inbound) => why,
+        why = read(sessions, link, inbound) => why,
         why = beating => why,
         why = link.closed() => why,
-        () = state.halt.cancelled() => shutting_down(),
+        () = sessions.lifecycle.halt.cancelled() => shutting_down(),
     };
     tracing::info!(host = link.name, tenant = link.tenant, epoch = link.epoch, %why, "a host's link has ended");
     link.close(why);
-    state.hosts.remove(link);
+    sessions.roster.remove(link);
 }
 
-async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -> Failure {
+async fn read(sessions: &Sessions, link: &Link, mut inbound: Streaming<LinkRequest>) -> Failure {
     loop {
-        let why = match tokio::time::timeout(state.limits.heartbeat * 3, inbound.message()).await {
+        let why = match tokio::time::timeout(sessions.limits.heartbeat * 3, inbound.message()).await
+        {
             Ok(Ok(Some(LinkRequest { message }))) => {
                 match message {
                     Some(link_request::Message::Reply(reply)) => link.deliver(reply),
                     // Awaited here, so that the session hears of it before the reply that follows.
-                    Some(link_request::Message::Event(event)) => pass_on(state, link, event).await,
+                    Some(link_request::Message::Event(event)) => {
+                        pass_on(sessions, link, event).await
+                    }
                     Some(link_request::Message::Attached(browser)) => link.set_attached(browser),
                     Some(link_request::Message::Heartbeat(beat)) => {
                         link.set_storage_full(beat.storage_full)
@@ -60,9 +63,10 @@ async fn read(state: &State, link: &Link, mut inbound: Streaming<LinkRequest>) -
     }
 }
 
-async fn pass_on(state: &State, link: &Link, event: SessionEvent) {
+async fn pass_on(sessions: &Sessions, link: &Link, event: SessionEvent) {
     let own = |handle: &Arc<Handle>| handle.tenant == link.tenant && handle.host == link.name;
-    let Some(handle) = state.sessions.get(&event.session_id).filter(own) else {
+    let id = event.session_id.parse().ok();
+    let Some(handle) = id.and_then(|id| sessions.get(&id)).filter(own) else {
         return;
     };
     let translated = match (event.kind, event.page_change) {
@@ -112,9 +116,11 @@ fn translate(kind: session_event::Kind) -> Result<Event, Failure> {
             note("session.notes_dropped", &[("count", &count.to_string())])
         }
         session_event::Kind::RequestHeld(held) => {
-            let binding = held
-                .binding
-                .filter(|binding| binding.request.is_some() && binding.action.is_none());
+            let binding = held.binding.filter(|binding| match binding.subject() {
+                // An action of a kind that is unknown here must not pass for a write.
+                Some(Subject::Write(_)) => binding.action.is_none(),
+                Some(Subject::Action(_)) | None => false,
+            });
             Event::Propose(Box::new(Proposal {
                 id: held.action_id.parse::<ActionId>()?,
                 request_id: held.action_id,

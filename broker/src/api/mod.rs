@@ -4,19 +4,22 @@ mod actions;
 mod admin;
 mod approval;
 mod artifact;
+mod auth;
 mod browser;
 mod caller;
-mod door;
 mod enrollment;
-mod forward;
 mod host;
 mod host_events;
 mod rate;
+mod routing;
 mod screens;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use countersign_proto::Failure;
+use countersign_proto::digest::DigestKey;
+use countersign_proto::identity::Principal;
 use countersign_proto::limits::MESSAGE_BYTES;
 use countersign_proto::v1::admin_service_server::{self, AdminServiceServer};
 use countersign_proto::v1::approval_service_server::{self, ApprovalServiceServer};
@@ -29,10 +32,17 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
-pub use self::rate::RateLimiter;
-pub use self::screens::Screens;
+use self::rate::RateLimiter;
+use self::screens::Screens;
+use crate::artifacts::Artifacts;
+use crate::commits::ObservedLedger;
+use crate::fleet::Fleet;
 use crate::ledger::Page;
-use crate::state::State;
+use crate::lifecycle::Lifecycle;
+use crate::sessions::Sessions;
+use crate::sign_in::SignIns;
+use crate::tls::Tls;
+use crate::{Config, Limits, replicas};
 
 /// The names that the health service knows; the empty one stands for the whole broker.
 pub const SERVICES: [&str; 7] = [
@@ -47,55 +57,102 @@ pub const SERVICES: [&str; 7] = [
 
 /// Implements all the services.
 #[derive(Clone)]
-pub struct Api(pub Arc<State>);
+pub struct Api(pub Arc<Services>);
+
+/// The parts that the handlers call on. No part is given the whole.
+pub struct Services {
+    pub folder: PathBuf,
+    pub limits: Limits,
+    /// Locked for the whole of a reload.
+    pub config: tokio::sync::Mutex<Config>,
+    pub lifecycle: Lifecycle,
+    pub ledger: Arc<ObservedLedger>,
+    pub sessions: Arc<Sessions>,
+    pub fleet: Arc<Fleet>,
+    pub artifacts: Arc<Artifacts>,
+    pub tls: Arc<Tls>,
+    /// Set if the console is on.
+    pub sign_ins: Option<Arc<SignIns>>,
+    pub digest_key: DigestKey,
+    pub screens: Screens,
+    pub rates: RateLimiter,
+}
 
 type Answer<T> = Result<Response<T>, Status>;
 type Feed<T> = BoxStream<'static, Result<T, Status>>;
 
-pub fn routes(state: &Arc<State>) -> Result<Routes, Failure> {
-    let (api, most) = (Api(Arc::clone(state)), state.limits.message_bytes);
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(countersign_proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let malformed =
-        |error| Failure::internal(format!("The built-in descriptors are malformed: {error}."));
-    Ok(
-        Routes::new(BrowserServiceServer::new(api.clone()).max_decoding_message_size(most))
-            .add_service(ArtifactServiceServer::new(api.clone()).max_decoding_message_size(most))
-            .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(most))
-            .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
-            .add_service(
-                EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10),
-            )
-            .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
-            .add_service(reflection().build_v1().map_err(malformed)?)
-            .add_service(reflection().build_v1alpha().map_err(malformed)?),
-    )
+impl Api {
+    pub fn routes(&self) -> Result<Routes, Failure> {
+        let (api, most) = (self.clone(), self.0.limits.message_bytes);
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(countersign_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let malformed =
+            |error| Failure::internal(format!("The built-in descriptors are malformed: {error}."));
+        Ok(
+            Routes::new(BrowserServiceServer::new(api.clone()).max_decoding_message_size(most))
+                .add_service(
+                    ArtifactServiceServer::new(api.clone()).max_decoding_message_size(most),
+                )
+                .add_service(
+                    ApprovalServiceServer::new(api.clone()).max_decoding_message_size(most),
+                )
+                .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
+                .add_service(
+                    EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10),
+                )
+                .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
+                .add_service(reflection().build_v1().map_err(malformed)?)
+                .add_service(reflection().build_v1alpha().map_err(malformed)?),
+        )
+    }
+
+    /// Lets no call but enrolment reach `routes` without a certificate that counts.
+    pub fn authenticating(&self, routes: Routes) -> Routes {
+        let layer = axum::middleware::from_fn_with_state(self.clone(), auth::admit);
+        routes.into_axum_router().layer(layer).into()
+    }
 }
 
-/// Lets no call but enrolment reach `routes` without a certificate that counts.
-pub fn behind_door(state: &Arc<State>, routes: Routes) -> Routes {
-    routes
-        .into_axum_router()
-        .layer(axum::middleware::from_fn_with_state(
-            Api(Arc::clone(state)),
-            door::admit,
-        ))
-        .into()
+impl Services {
+    pub fn console_url(&self) -> Option<&str> {
+        self.sign_ins.as_deref().map(SignIns::url)
+    }
+
+    /// Reads the profiles again, and returns the names of those that differ once their sessions
+    /// have followed.
+    pub async fn reload_policy(&self, by: &Principal) -> Result<Vec<String>, Failure> {
+        let config = self.config.lock().await;
+        let fresh = config.reread()?;
+        let policy = fresh.policy(0);
+
+        let changed = self.sessions.policy().differences(&policy);
+        let details = [("changed_profiles", &*changed.join(","))];
+        self.ledger.record(by, "policy.reloaded", &details).await?;
+
+        match &self.sessions.cluster {
+            Some(cluster) => {
+                cluster.ledger.publish_policy(&fresh.shared(), true).await?;
+                replicas::follow_policy(&self.sessions, cluster).await?;
+            }
+            None => self.sessions.adopt_policy(policy).await,
+        }
+        Ok(changed)
+    }
 }
 
 impl caller::Caller {
     /// A response stream that a shutdown or the caller's revocation ends with an error, so that no
     /// reader takes it for complete.
     fn feed<T: Send + 'static>(
-        self,
+        &self,
         items: impl Stream<Item = Result<T, Failure>> + Send + 'static,
     ) -> Answer<Feed<T>> {
         let start = (
             items.boxed(),
-            self.state.stopping.clone(),
+            self.services.lifecycle.stopping.clone(),
             Box::pin(self.barred()),
         );
         let feed = stream::try_unfold(start, |(mut items, stopping, mut barred)| async move {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use countersign_proto::Failure;
+use countersign_proto::ids::SessionId;
 use countersign_proto::v1::{Frame, ScreencastCall, call};
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ pub type Screen = watch::Sender<Option<Frame>>;
 
 /// The screens that somebody watches, by session.
 #[derive(Default)]
-pub struct Screens(Mutex<HashMap<String, Weak<Screen>>>);
+pub struct Screens(Mutex<HashMap<SessionId, Weak<Screen>>>);
 
 impl Screens {
     /// The session's frames until it ends. The host makes them only while such a stream is held.
@@ -51,7 +52,7 @@ impl Screens {
     }
 
     /// Where the host's frames go, if anybody watches.
-    pub fn get(&self, session_id: &str) -> Option<Arc<Screen>> {
+    pub fn get(&self, session_id: &SessionId) -> Option<Arc<Screen>> {
         self.0.lock().get(session_id).and_then(Weak::upgrade)
     }
 }

@@ -1,11 +1,11 @@
 //! The broker's tables of the configuration file.
 
 mod console;
-mod limits;
 mod profile_names;
 mod webhook;
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,11 +18,10 @@ use serde::de::IgnoredAny;
 use url::Url;
 
 pub(crate) use self::console::{USUAL_ADDRESS, is_loopback};
-pub use self::limits::Limits;
 pub use self::webhook::{Webhook, WebhookEvent};
-use crate::fleet::Pools;
+use crate::Limits;
 use crate::ledger::DatabaseUrl;
-use crate::policy::{DEFAULT, Profile};
+use crate::policy::{ActionQuery, DEFAULT, Explanation, Policy, Pools, Profile};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -104,6 +103,20 @@ impl Config {
         }
         self.add_origin(origin.parse()?);
         Ok(())
+    }
+
+    /// What `profile` does with a navigation to `url`, or with an action on a page there.
+    pub fn check(
+        &self,
+        profile: &str,
+        url: &str,
+        query: Option<ActionQuery>,
+    ) -> Result<Explanation, Failure> {
+        self.policy(0).explain(profile, url, query)
+    }
+
+    pub(crate) fn policy(&self, version: u64) -> Policy {
+        Policy::new(&self.profiles, &self.targets, version)
     }
 
     /// The file as it is now, with the same additions.
@@ -215,6 +228,18 @@ impl Default for BrokerConfig {
     }
 }
 
+/// `setting` names the flag or key that chooses another address.
+pub(crate) fn cannot_listen(address: SocketAddr, error: &std::io::Error, setting: &str) -> Failure {
+    let why = if error.kind() == ErrorKind::AddrInUse {
+        "the port is in use".to_owned()
+    } else {
+        error.to_string()
+    };
+    Failure::invalid(format!(
+        "Cannot listen on {address}: {why}. Choose another address with {setting}; port 0 picks one."
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -285,11 +310,7 @@ mod tests {
         .unwrap();
         let copy = Config::from_shared(&config.shared()).unwrap();
         assert_eq!(copy.shared(), config.shared());
-        assert!(
-            crate::policy::Policy::new(&config)
-                .differences(&crate::policy::Policy::new(&copy))
-                .is_empty()
-        );
+        assert!(config.policy(0).differences(&copy.policy(0)).is_empty());
     }
 
     #[test]

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tonic::{Code, Request, Status};
 
 use super::Console;
-use super::passes::Pass;
+use crate::sign_in::Credential;
 
 type Answer = Result<Json<Value>, Refusal>;
 
@@ -59,39 +59,33 @@ pub async fn call(
 }
 
 pub async fn inspect_link(State(console): State<Console>, body: Bytes) -> Answer {
-    Ok(Json(describe(
-        &console
-            .entrance
-            .inspect(&parse::<Link>(&body)?.link)
-            .await?,
-    )))
+    let Link { link } = parse(&body)?;
+    Ok(Json(describe(&console.sign_ins.inspect(&link).await?)))
 }
 
 /// Trades a link for a sign-in, which replaces the one that the browser had.
 pub async fn sign_in(State(console): State<Console>, Token(earlier): Token, body: Bytes) -> Answer {
-    let (state, Link { link }) = (&console.api.0, parse(&body)?);
+    let (services, Link { link }) = (&console.api.0, parse(&body)?);
     console
         .api
-        .admit_overseer(&console.entrance.inspect(&link).await?.holder)?;
-    let (token, pass) = console
-        .entrance
-        .redeem(&link, state.limits.console_sign_in)
+        .admit_overseer(&console.sign_ins.inspect(&link).await?.holder)?;
+    let (token, credential) = console
+        .sign_ins
+        .redeem(&link, services.limits.console_sign_in)
         .await?;
-    state
-        .record(&pass.holder.principal, "console.signed_in", &[])
+    services
+        .ledger
+        .record(&credential.holder.principal, "console.signed_in", &[])
         .await?;
-    console.entrance.sign_out(&earlier).await?;
+    console.sign_ins.sign_out(&earlier).await?;
     Ok(Json(json!({ "token": token })))
 }
 
 pub async fn sign_out(State(console): State<Console>, Token(token): Token) -> Answer {
-    if let Some(pass) = console.entrance.sign_out(&token).await? {
+    if let Some(credential) = console.sign_ins.sign_out(&token).await? {
         // It has happened, whether or not the ledger can take note.
-        let _ = console
-            .api
-            .0
-            .record(&pass.holder.principal, "console.signed_out", &[])
-            .await;
+        let (ledger, who) = (&console.api.0.ledger, &credential.holder.principal);
+        let _ = ledger.record(who, "console.signed_out", &[]).await;
     }
     Ok(Json(json!({})))
 }
@@ -102,15 +96,15 @@ pub async fn identity(State(console): State<Console>, Token(token): Token) -> An
 
 impl Console {
     /// The sign-in, as long as the broker would still take a call from its identity.
-    pub(super) async fn admit(&self, token: &str) -> Result<Pass, Failure> {
-        let pass = self.entrance.signed_in(token).await?;
-        match self.api.admit_overseer(&pass.holder) {
+    pub(super) async fn admit(&self, token: &str) -> Result<Credential, Failure> {
+        let credential = self.sign_ins.signed_in(token).await?;
+        match self.api.admit_overseer(&credential.holder) {
             // Revoked or suspended. To the page that is the end of the sign-in, after which it
             // shows nothing more.
             Err(why) if why.reason() == Reason::Denied => {
                 Err(Failure::new(Reason::Unauthenticated, why.message))
             }
-            admitted => admitted.map(|()| pass),
+            admitted => admitted.map(|()| credential),
         }
     }
 }
@@ -150,10 +144,10 @@ fn reply<M: Name>(answer: Result<tonic::Response<M>, Status>) -> Answer {
 
 /// With the broker's time, so that countdowns are right on a device whose clock is not.
 fn describe(
-    Pass {
+    Credential {
         holder: Certified { principal, .. },
         ..
-    }: &Pass,
+    }: &Credential,
 ) -> Value {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     json!({ "name": principal.name, "role": principal.role.as_str(), "tenant": principal.tenant, "now": now })

@@ -14,7 +14,7 @@ use super::calls::Refusal;
 use crate::config::is_loopback;
 
 /// For a request's body to arrive and its call to be answered.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// With Trusted Types required and no policy allowed, the browser refuses to parse any string as
 /// markup or script.
@@ -45,7 +45,7 @@ pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Re
     let mut response = match site
         .check(request.headers(), request.uri().path().starts_with("/api/"))
     {
-        Ok(()) => tokio::time::timeout(PATIENCE, next.run(request))
+        Ok(()) => tokio::time::timeout(TIMEOUT, next.run(request))
             .await
             .unwrap_or_else(|_| {
                 let why = "The broker took too long to answer. The request may still take effect.";

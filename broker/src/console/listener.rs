@@ -23,13 +23,13 @@ use url::Url;
 use super::guard::Site;
 use crate::BrokerConfig;
 use crate::config::USUAL_ADDRESS;
-use crate::server::cannot_listen;
+use crate::config::cannot_listen;
 
 /// Further connections wait in the system's backlog. One that has become a WebSocket counts in
 /// `streams` instead.
 const CONNECTIONS: usize = 256;
 /// For a handshake, and for the head of each request, so it also ends idle connections.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Listener {
     socket: TcpListener,
@@ -85,7 +85,7 @@ impl Listener {
         }))
     }
 
-    pub(super) fn url(&self) -> &Url {
+    pub fn url(&self) -> &Url {
         &self.site.url
     }
 
@@ -116,7 +116,7 @@ async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
     let Some(tls) = tls else {
         return answer(stream, router).await;
     };
-    if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {
+    if let Ok(Ok(stream)) = tokio::time::timeout(TIMEOUT, tls.accept(stream)).await {
         answer(stream, router).await;
     }
 }
@@ -124,7 +124,7 @@ async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
 async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(TIMEOUT)
         .max_buf_size(64 << 10);
     let _ = http
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))

@@ -7,11 +7,8 @@
 
 mod assets;
 mod calls;
-mod entrance;
 mod guard;
 mod listener;
-mod passes;
-mod shared_passes;
 mod streams;
 
 use std::sync::Arc;
@@ -20,12 +17,9 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 
-pub use self::entrance::Entrance;
 pub use self::listener::Listener;
-use self::passes::{MemoryPasses, Passes};
-use self::shared_passes::SharedPasses;
 use crate::api::Api;
-use crate::state::State;
+use crate::sign_in::SignIns;
 
 /// Room for a long paste.
 const BODY_BYTES: usize = 256 << 10;
@@ -34,19 +28,11 @@ const BODY_BYTES: usize = 256 << 10;
 #[derive(Clone)]
 struct Console {
     api: Api,
-    entrance: Arc<Entrance>,
-    seats: Arc<streams::Seats>,
+    sign_ins: Arc<SignIns>,
+    permits: Arc<streams::SocketLimits>,
 }
 
-/// Serves the console until the broker stops.
-pub fn serve(state: &Arc<State>, listener: Listener) {
-    let passes: Box<dyn Passes> = match &state.cluster {
-        Some(cluster) => Box::new(SharedPasses(Arc::clone(&cluster.ledger))),
-        None => Box::new(MemoryPasses::default()),
-    };
-    let entrance = Entrance::new(listener.url().clone(), passes);
-    let entrance = Arc::clone(state.console.get_or_init(|| Arc::new(entrance)));
-    tracing::info!(url = entrance.url(), "the console listens");
+pub async fn serve(api: Api, sign_ins: Arc<SignIns>, listener: Listener) {
     let router = Router::new()
         .route("/api/link", post(calls::inspect_link))
         .route("/api/sign-in", post(calls::sign_in))
@@ -61,14 +47,9 @@ pub fn serve(state: &Arc<State>, listener: Listener) {
             guard::guard,
         ))
         .with_state(Console {
-            api: Api(Arc::clone(state)),
-            entrance,
-            seats: Arc::default(),
+            api,
+            sign_ins,
+            permits: Arc::default(),
         });
-    state.tasks.spawn(
-        state
-            .stopping
-            .clone()
-            .run_until_cancelled_owned(listener.run(router)),
-    );
+    listener.run(router).await;
 }

@@ -41,7 +41,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 type Items = BoxStream<'static, Result<Value, Failure>>;
 
 /// Bounds the open sockets.
-pub struct Seats {
+pub struct SocketLimits {
     all: Arc<Semaphore>,
     /// Each permit keeps its semaphore alive.
     own: Mutex<HashMap<Principal, Weak<Semaphore>>>,
@@ -58,7 +58,7 @@ pub async fn watch(
     Path(method): Path<String>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Refusal> {
-    let seat = Arc::clone(&console.seats.all)
+    let permit = Arc::clone(&console.permits.all)
         .try_acquire_owned()
         .map_err(|_| crowded())?;
     let upgrade = upgrade
@@ -82,7 +82,7 @@ pub async fn watch(
             })
             .await;
         }
-        drop(seat);
+        drop(permit);
     }))
 }
 
@@ -93,7 +93,7 @@ impl Console {
         };
         let Greeting { token, request } = parse(greeting.as_bytes())?;
         let who = self.admit(&token).await?.holder;
-        let _seat = self.seats.take(&who.principal)?;
+        let _permit = self.permits.take(&who.principal)?;
         let mut items = self.open(method, who, request).await?;
         let mut beats = tokio::time::interval(BEAT);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -149,20 +149,20 @@ impl Console {
     }
 }
 
-impl Seats {
+impl SocketLimits {
     fn take(&self, who: &Principal) -> Result<OwnedSemaphorePermit, Failure> {
         let mut own = self.own.lock();
-        own.retain(|_, seats| seats.strong_count() > 0);
-        let seats = own
+        own.retain(|_, permits| permits.strong_count() > 0);
+        let permits = own
             .get(who)
             .and_then(Weak::upgrade)
             .unwrap_or_else(|| Arc::new(Semaphore::new(PER_IDENTITY)));
-        own.insert(who.clone(), Arc::downgrade(&seats));
-        seats.try_acquire_owned().map_err(|_| crowded())
+        own.insert(who.clone(), Arc::downgrade(&permits));
+        permits.try_acquire_owned().map_err(|_| crowded())
     }
 }
 
-impl Default for Seats {
+impl Default for SocketLimits {
     fn default() -> Self {
         Self {
             all: Arc::new(Semaphore::new(IN_ALL)),
@@ -208,13 +208,13 @@ mod tests {
 
     #[test]
     fn one_identitys_sockets_are_bounded_and_leave_room_for_others() {
-        let seats = Seats::default();
+        let permits = SocketLimits::default();
         let [a, b] =
             ["a", "b"].map(|name| format!("spiffe://d/t/approver/{name}").parse().unwrap());
-        let mut taken: Vec<_> = (0..1000).filter_map(|_| seats.take(&a).ok()).collect();
+        let mut taken: Vec<_> = (0..1000).filter_map(|_| permits.take(&a).ok()).collect();
         assert_eq!(taken.len(), PER_IDENTITY);
-        assert!(seats.take(&b).is_ok());
+        assert!(permits.take(&b).is_ok());
         taken.pop();
-        assert!(seats.take(&a).is_ok());
+        assert!(permits.take(&a).is_ok());
     }
 }

@@ -9,61 +9,55 @@ use countersign_proto::v1::{Owner, Session, SessionState};
 use countersign_proto::{Failure, Reason};
 use futures_util::future::join_all;
 
-use super::Admission;
+use super::Fleet;
+use crate::admission::Admission;
 use crate::audit::BROKER;
 use crate::machine::Event;
-use crate::state::State;
 
 /// Repairs what a failed commit, or a caller that hung up, left undone.
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// Reads the restrictions from the ledger again, and ends the streams and sessions of whoever they
 /// shut out.
-pub async fn refresh(state: &State) -> Result<(), Failure> {
-    let _turn = state.fleet.refreshing.lock().await;
-    let admission = Arc::new(Admission::new(state.ledger.restrictions().await?));
-    if state.fleet.admission() != admission {
+pub async fn refresh(fleet: &Fleet) -> Result<(), Failure> {
+    let _turn = fleet.refreshing.lock().await;
+    let admission = Arc::new(Admission::new(fleet.ledger.restrictions().await?));
+    if fleet.access.admission() != admission {
         // Each stream and host link waits for this itself, so one that is only just starting cannot
         // be missed.
-        state.fleet.admission.send_replace(Arc::clone(&admission));
-        state.sessions.vacancy.notify_waiters();
+        fleet.access.admission.send_replace(Arc::clone(&admission));
+        fleet.sessions.vacancy.notify_waiters();
     }
-    let handles = state.sessions.matching(|_| true);
+    let handles = fleet.sessions.matching(|_| true);
     let endings = handles.iter().filter_map(|handle| {
         let event = consequence(&admission, &handle.view().record.session)?;
         Some(handle.request(event, None))
     });
-    if let Some(failure) = join_all(endings.collect::<Vec<_>>())
-        .await
-        .into_iter()
-        .find_map(Result::err)
-    {
+    let ended = join_all(endings.collect::<Vec<_>>()).await;
+    if let Some(failure) = ended.into_iter().find_map(Result::err) {
         tracing::warn!(%failure, "a session of a revoked identity could not be ended yet");
     }
     Ok(())
 }
 
-pub async fn keep_refreshing(state: Arc<State>) {
-    let refreshing = async {
-        loop {
-            tokio::time::sleep(PERIOD).await;
-            if let Err(failure) = refresh(&state).await {
-                tracing::warn!(%failure, "the revocations could not be read");
-            }
+pub async fn keep_refreshing(fleet: Arc<Fleet>) {
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        if let Err(failure) = refresh(&fleet).await {
+            tracing::warn!(%failure, "the revocations could not be read");
         }
-    };
-    state.halt.run_until_cancelled(refreshing).await;
+    }
 }
 
 /// Closes the tenant's sessions that have this agent and these owner fields, as far as they are
 /// given.
 pub async fn close_sessions(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     (tenant, agent, owner): (&str, &str, &Owner),
     reason: &str,
 ) -> Result<Vec<String>, Failure> {
-    let handles = state.sessions.matching(|handle| {
+    let handles = fleet.sessions.matching(|handle| {
         let session = &handle.view().record.session;
         let actual = session.owner.clone().unwrap_or_default();
         let pairs = [
@@ -88,14 +82,9 @@ pub async fn close_sessions(
         by.to_string(),
         Failure::new(Reason::Canceled, format!("{by} closed it.{said}")),
     );
-    let closed = join_all(
-        handles
-            .iter()
-            .map(|handle| handle.request(event.clone(), None)),
-    )
-    .await;
+    let closed = join_all(handles.iter().map(|it| it.request(event.clone(), None))).await;
     closed.into_iter().try_for_each(|result| result.map(drop))?;
-    let mut ids: Vec<String> = handles.iter().map(|handle| handle.id.clone()).collect();
+    let mut ids: Vec<String> = handles.iter().map(|handle| handle.id.to_string()).collect();
     ids.sort();
     Ok(ids)
 }

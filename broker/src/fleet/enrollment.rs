@@ -10,46 +10,39 @@ use countersign_proto::v1::{EnrollRequest, EnrollResponse};
 use countersign_proto::{Failure, Reason};
 use rcgen::{CertificateSigningRequestParams, PublicKey};
 
-use super::admission::admit_record;
 use super::members::next_record;
-use super::{Issuer, change, entry, tokens};
+use super::{Fleet, change, entry, tokens};
+use crate::admission::admit_record;
+use crate::authority::Issuer;
 use crate::ledger::{Change, IdentityRecord, TokenRecord};
-use crate::state::State;
 
-pub async fn enroll(state: &State, request: &EnrollRequest) -> Result<EnrollResponse, Failure> {
-    let (issuer, hash) = (state.fleet.issuer()?, sha256_hex(&request.secret));
+pub async fn enroll(fleet: &Fleet, request: &EnrollRequest) -> Result<EnrollResponse, Failure> {
+    let (issuer, hash) = (fleet.issuer()?, sha256_hex(&request.secret));
     // Anybody can call this, so a bad token is turned away before it can hold up a change.
-    usable_token(state, &hash).await?;
+    usable_token(fleet, &hash).await?;
     let key = public_key(&request.certificate_request)?;
-    let certificate = change(state, || async {
-        let token = usable_token(state, &hash).await?;
-        let who = name_holder(state, &token, &request.name).await?;
+    let certificate = change(fleet, || async {
+        let token = usable_token(fleet, &hash).await?;
+        let who = name_holder(fleet, &token, &request.name).await?;
         let mut record = IdentityRecord {
             revoked: false,
-            ..next_record(state, &who).await?
+            ..next_record(fleet, &who).await?
         };
         // Making a token after the revocation is how an admin takes an identity back.
         admit_record(&record, system_time(token.create_time))?;
         let certificate = issue(issuer, &who, &key, &mut record, SystemTime::UNIX_EPOCH)?;
-        let audit = vec![entry(
-            &who.tenant,
-            "identity.enrolled",
-            &who,
-            &[("token_id", tokens::id(&token))],
-        )];
+        let facts = [("token_id", tokens::id(&token))];
+        let audit = [entry(&who.tenant, "identity.enrolled", &who, &facts)];
         let token = Some(TokenRecord {
             revision: token.revision + 1,
             uses_left: token.uses_left - 1,
             ..token
         });
-        state
-            .commit(Change {
-                identity: Some(record),
-                token,
-                audit,
-                ..Default::default()
-            })
-            .await?;
+
+        let mut change = Change::audited(audit);
+        change.identity = Some(record);
+        change.token = token;
+        fleet.ledger.commit(change).await?;
         Ok(certificate)
     });
     Ok(EnrollResponse {
@@ -60,49 +53,43 @@ pub async fn enroll(state: &State, request: &EnrollRequest) -> Result<EnrollResp
 
 /// `issued` and `expires` are those of the certificate that the caller has now.
 pub async fn renew(
-    state: &State,
+    fleet: &Fleet,
     who: &Principal,
     (issued, expires): (SystemTime, SystemTime),
     certificate_request: &str,
 ) -> Result<String, Failure> {
-    let (issuer, key) = (state.fleet.issuer()?, public_key(certificate_request)?);
-    change(state, || async {
+    let (issuer, key) = (fleet.issuer()?, public_key(certificate_request)?);
+    change(fleet, || async {
         // Judged by the record that the commit depends on, so no renewal slips past a revocation.
-        let mut record = next_record(state, who).await?;
+        let mut record = next_record(fleet, who).await?;
         admit_record(&record, issued)?;
         let certificate = issue(issuer, who, &key, &mut record, expires)?;
         let audit = vec![entry(&who.tenant, "identity.renewed", who, &[])];
-        state
-            .commit(Change {
-                identity: Some(record),
-                audit,
-                ..Default::default()
-            })
-            .await?;
+
+        let mut change = Change::audited(audit);
+        change.identity = Some(record);
+        fleet.ledger.commit(change).await?;
         Ok(certificate)
     })
     .await
 }
 
-async fn usable_token(state: &State, hash: &str) -> Result<TokenRecord, Failure> {
+async fn usable_token(fleet: &Fleet, hash: &str) -> Result<TokenRecord, Failure> {
     let refuse = |why: &str| {
         Failure::new(
             Reason::Unauthenticated,
             format!("The join token {why}. Get a new one from `countersign pair`."),
         )
     };
-    let token = state
-        .ledger
-        .token(hash)
-        .await?
-        .ok_or_else(|| refuse("is unknown to this broker"))?;
+    let token = fleet.ledger.token(hash).await?;
+    let token = token.ok_or_else(|| refuse("is unknown to this broker"))?;
     if token.uses_left == 0 {
         return Err(refuse("was already used, or was withdrawn"));
     }
     if system_time(token.expire_time) <= SystemTime::now() {
         return Err(refuse("has expired"));
     }
-    let admission = state.fleet.admission();
+    let admission = fleet.access.admission();
     admission.admit_tenant(&token.tenant)?;
     if admission
         .admit(&token.creator.parse()?, system_time(token.create_time))
@@ -116,10 +103,10 @@ async fn usable_token(state: &State, hash: &str) -> Result<TokenRecord, Failure>
 }
 
 /// A host that names itself never gets a name in use, since it would then stand in for that host.
-async fn name_holder(state: &State, token: &TokenRecord, wish: &str) -> Result<Principal, Failure> {
+async fn name_holder(fleet: &Fleet, token: &TokenRecord, wish: &str) -> Result<Principal, Failure> {
     let named = |name: &str| {
         Principal::new(
-            &state.principal.trust_domain,
+            &fleet.principal.trust_domain,
             &token.tenant,
             token.role.parse()?,
             name,
@@ -132,19 +119,14 @@ async fn name_holder(state: &State, token: &TokenRecord, wish: &str) -> Result<P
     check_name("host", wish)?;
     let mut who = named(wish)?;
     loop {
-        let record = next_record(state, &who).await?;
+        let record = next_record(fleet, &who).await?;
         // A revoked member of a pool that is restarted with the pool's token must not come back
         // under another name.
         if record.revoked && token.uses > 1 {
             admit_record(&record, SystemTime::now())?;
         }
-        let seen = state
-            .fleet
-            .seen
-            .lock()
-            .get(&who)
-            .copied()
-            .unwrap_or(SystemTime::UNIX_EPOCH);
+        let seen = fleet.access.seen.lock().get(&who).copied();
+        let seen = seen.unwrap_or(SystemTime::UNIX_EPOCH);
         if record.revoke_time.is_none()
             && system_time(record.expire_time).max(seen) < SystemTime::now()
         {

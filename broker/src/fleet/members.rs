@@ -8,10 +8,8 @@ use countersign_proto::time::{system_time, timestamp};
 use countersign_proto::v1::{Host, IdentityStatus, Session, TenantStatus};
 use countersign_proto::{Failure, Reason};
 
-use super::{change, entry};
+use super::{Fleet, change, entry};
 use crate::ledger::{Change, IdentityRecord, Page, TenantRecord};
-use crate::sessions;
-use crate::state::State;
 
 /// The role of an identity that an admin can pair or revoke.
 pub fn member_role(text: &str) -> Result<Role, Failure> {
@@ -24,18 +22,14 @@ pub fn member_role(text: &str) -> Result<Role, Failure> {
 }
 
 /// By role and name.
-pub async fn identities(state: &State, tenant: &str) -> Result<Vec<IdentityStatus>, Failure> {
-    let records = state.ledger.identities(tenant).await?.into_iter();
+pub async fn identities(fleet: &Fleet, tenant: &str) -> Result<Vec<IdentityStatus>, Failure> {
+    let records = fleet.ledger.identities(tenant).await?.into_iter();
     let mut all: BTreeMap<_, _> = records
         .map(|record| ((record.role.clone(), record.name.clone()), record))
         .collect();
-    for (who, expires) in state
-        .fleet
-        .seen
-        .lock()
-        .iter()
-        .filter(|(who, _)| who.tenant == tenant)
-    {
+
+    let seen = fleet.access.seen.lock();
+    for (who, expires) in seen.iter().filter(|(who, _)| who.tenant == tenant) {
         let record = all
             .entry((who.role.to_string(), who.name.clone()))
             .or_insert_with(|| blank(who));
@@ -45,27 +39,24 @@ pub async fn identities(state: &State, tenant: &str) -> Result<Vec<IdentityStatu
 }
 
 /// By name. A revoked host is left out.
-pub async fn hosts(state: &State, tenant: &str) -> Result<Vec<Host>, Failure> {
-    let mut known = identities(state, tenant).await?;
+pub async fn hosts(fleet: &Fleet, tenant: &str) -> Result<Vec<Host>, Failure> {
+    let mut known = identities(fleet, tenant).await?;
     known.retain(|identity| identity.role == Role::Host.as_str() && !identity.revoked);
-    Ok(sessions::hosts(
-        state,
-        tenant,
-        known.into_iter().map(|identity| identity.name),
-    ))
+    let names = known.into_iter().map(|identity| identity.name);
+    Ok(fleet.sessions.hosts(tenant, names))
 }
 
-pub async fn tenants(state: &State) -> Result<Vec<TenantStatus>, Failure> {
+pub async fn tenants(fleet: &Fleet) -> Result<Vec<TenantStatus>, Failure> {
     let mut all: BTreeMap<String, TenantStatus> = BTreeMap::new();
-    for record in state.ledger.tenants().await? {
+    for record in fleet.ledger.tenants().await? {
         all.entry(record.name).or_default().suspended = record.suspended;
     }
-    for who in state.fleet.seen.lock().keys() {
+    for who in fleet.access.seen.lock().keys() {
         all.entry(who.tenant.clone()).or_default();
     }
     for (name, tenant) in &mut all {
-        tenant.hosts = sessions::hosts(state, name, []).len() as u32;
-        tenant.sessions = count_sessions(state, name, |_| true).await?;
+        tenant.hosts = fleet.sessions.hosts(name, []).len() as u32;
+        tenant.sessions = count_sessions(fleet, name, |_| true).await?;
     }
     Ok(all
         .into_iter()
@@ -75,7 +66,7 @@ pub async fn tenants(state: &State) -> Result<Vec<TenantStatus>, Failure> {
 
 /// Returns the identity, and how many sessions ended with it.
 pub async fn revoke(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     who: &Principal,
     reason: &str,
@@ -86,14 +77,14 @@ pub async fn revoke(
             "That is your own identity. Have another admin revoke it, so that one remains.",
         ));
     }
-    let ending = count_sessions(state, &who.tenant, |session| match who.role {
+    let ending = count_sessions(fleet, &who.tenant, |session| match who.role {
         Role::Agent => session.agent == who.name,
         Role::Host => session.host == who.name,
         Role::Approver | Role::Admin | Role::Broker => false,
     })
     .await?;
-    let revoked = amend(state, by, who, "identity.revoked", reason, |record| {
-        if !force && !is_known(state, who, record) && ending == 0 {
+    let revoked = amend(fleet, by, who, "identity.revoked", reason, |record| {
+        if !force && !is_known(fleet, who, record) && ending == 0 {
             return Err(unknown(
                 who,
                 "`countersign identities`; add --force for one that was issued elsewhere",
@@ -110,11 +101,11 @@ pub async fn revoke(
 }
 
 pub async fn reinstate(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     who: &Principal,
 ) -> Result<IdentityStatus, Failure> {
-    amend(state, by, who, "identity.reinstated", "", |record| {
+    amend(fleet, by, who, "identity.reinstated", "", |record| {
         record.revoked = false;
         record.revoke_time.map(drop).ok_or_else(|| {
             Failure::new(
@@ -127,7 +118,7 @@ pub async fn reinstate(
 }
 
 pub async fn drain(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     host: &Principal,
     draining: bool,
@@ -137,36 +128,36 @@ pub async fn drain(
     } else {
         "host.undrained"
     };
-    amend(state, by, host, event, "", |record| {
+    amend(fleet, by, host, event, "", |record| {
         record.draining = draining;
-        if is_known(state, host, record) {
+        if is_known(fleet, host, record) {
             Ok(())
         } else {
             Err(unknown(host, "`countersign hosts`"))
         }
     })
     .await?;
-    let mut hosts = sessions::hosts(state, &host.tenant, [host.name.clone()]).into_iter();
-    Ok(hosts
-        .find(|listed| listed.name == host.name)
-        .unwrap_or_default())
+
+    let hosts = fleet.sessions.hosts(&host.tenant, [host.name.clone()]);
+    let listed = hosts.into_iter().find(|listed| listed.name == host.name);
+    Ok(listed.unwrap_or_default())
 }
 
 /// Returns how many sessions ended.
 pub async fn suspend(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     (tenant, suspended): (&str, bool),
     reason: &str,
     force: bool,
 ) -> Result<u32, Failure> {
-    if tenant == state.principal.tenant {
+    if tenant == fleet.principal.tenant {
         return Err(Failure::invalid(
             "That is the broker's own tenant: nobody would be left to resume it.",
         ));
     }
     if !force
-        && !tenants(state)
+        && !tenants(fleet)
             .await?
             .iter()
             .any(|known| known.name == tenant)
@@ -176,14 +167,10 @@ pub async fn suspend(
         );
         return Err(Failure::new(Reason::NotFound, why));
     }
-    let ending = count_sessions(state, tenant, |_| suspended).await?;
-    change(state, || async {
-        let stored = state
-            .ledger
-            .tenants()
-            .await?
-            .into_iter()
-            .find(|record| record.name == tenant);
+    let ending = count_sessions(fleet, tenant, |_| suspended).await?;
+    change(fleet, || async {
+        let known = fleet.ledger.tenants().await?;
+        let stored = known.into_iter().find(|record| record.name == tenant);
         let revision = stored.map_or(0, |record| record.revision) + 1;
         let event = if suspended {
             "tenant.suspended"
@@ -198,21 +185,18 @@ pub async fn suspend(
             revision,
             suspended,
         });
-        state
-            .commit(Change {
-                tenant,
-                audit: audit.into(),
-                ..Default::default()
-            })
-            .await
+
+        let mut change = Change::audited(audit);
+        change.tenant = tenant;
+        fleet.ledger.commit(change).await
     })
     .await?;
     Ok(ending)
 }
 
 /// The identity's record under its next revision; that is 1 if it has none yet.
-pub(super) async fn next_record(state: &State, who: &Principal) -> Result<IdentityRecord, Failure> {
-    let stored = state
+pub(super) async fn next_record(fleet: &Fleet, who: &Principal) -> Result<IdentityRecord, Failure> {
+    let stored = fleet
         .ledger
         .identity(&who.tenant, who.role.as_str(), &who.name)
         .await?;
@@ -224,42 +208,34 @@ pub(super) async fn next_record(state: &State, who: &Principal) -> Result<Identi
 }
 
 async fn amend(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     who: &Principal,
     event: &str,
     reason: &str,
     edit: impl Fn(&mut IdentityRecord) -> Result<(), Failure>,
 ) -> Result<IdentityStatus, Failure> {
-    change(state, || async {
-        let mut record = next_record(state, who).await?;
+    change(fleet, || async {
+        let mut record = next_record(fleet, who).await?;
         edit(&mut record)?;
-        let audit = vec![entry(
-            &who.tenant,
-            event,
-            by,
-            &[("identity", &who.to_string()), ("why", reason)],
-        )];
-        state
-            .commit(Change {
-                identity: Some(record.clone()),
-                audit,
-                ..Default::default()
-            })
-            .await?;
+        let facts = [("identity", &*who.to_string()), ("why", reason)];
+        let audit = [entry(&who.tenant, event, by, &facts)];
+
+        let mut change = Change::audited(audit);
+        change.identity = Some(record.clone());
+        fleet.ledger.commit(change).await?;
         Ok(status(record))
     })
     .await
 }
 
-fn is_known(state: &State, who: &Principal, next: &IdentityRecord) -> bool {
+fn is_known(fleet: &Fleet, who: &Principal, next: &IdentityRecord) -> bool {
     let connected = || {
-        sessions::hosts(state, &who.tenant, [])
-            .iter()
-            .any(|host| host.name == who.name)
+        let hosts = fleet.sessions.hosts(&who.tenant, []);
+        hosts.iter().any(|host| host.name == who.name)
     };
     next.revision > 1
-        || state.fleet.seen.lock().contains_key(who)
+        || fleet.access.seen.lock().contains_key(who)
         || (who.role == Role::Host && connected())
 }
 
@@ -274,21 +250,15 @@ fn unknown(who: &Principal, remedy: &str) -> Failure {
 
 /// From the ledger, since other replicas may run some of them.
 async fn count_sessions(
-    state: &State,
+    fleet: &Fleet,
     tenant: &str,
     test: impl Fn(&Session) -> bool,
 ) -> Result<u32, Failure> {
-    let open = state
-        .ledger
-        .sessions(
-            tenant,
-            false,
-            Page {
-                before: None,
-                limit: 100_000,
-            },
-        )
-        .await?;
+    let page = Page {
+        before: None,
+        limit: 100_000,
+    };
+    let open = fleet.ledger.sessions(tenant, false, page).await?;
     Ok(open.iter().filter(|record| test(&record.session)).count() as u32)
 }
 
@@ -305,21 +275,12 @@ fn blank(who: &Principal) -> IdentityRecord {
 }
 
 fn status(record: IdentityRecord) -> IdentityStatus {
-    let IdentityRecord {
-        tenant,
-        role,
-        name,
-        expire_time,
-        revoked,
-        revoke_time,
-        ..
-    } = record;
     IdentityStatus {
-        tenant,
-        role,
-        name,
-        expire_time,
-        revoked,
-        revoke_time,
+        tenant: record.tenant,
+        role: record.role,
+        name: record.name,
+        expire_time: record.expire_time,
+        revoked: record.revoked,
+        revoke_time: record.revoke_time,
     }
 }

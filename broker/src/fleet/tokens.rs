@@ -14,19 +14,18 @@ use countersign_proto::{Failure, Reason};
 use ring::rand::{SystemRandom, generate};
 
 use super::members::member_role;
-use super::{change, entry};
+use super::{Fleet, change, entry};
 use crate::ledger::{Change, TokenRecord};
-use crate::state::State;
 
 const LIFETIME: Duration = Duration::from_mins(5);
 const LONGEST: Duration = Duration::from_hours(366 * 24);
 
 pub async fn create(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     request: CreateJoinTokenRequest,
 ) -> Result<CreateJoinTokenResponse, Failure> {
-    let issuer = state.fleet.issuer()?;
+    let issuer = fleet.issuer()?;
     let lifetime = check(&request)?;
     let CreateJoinTokenRequest {
         tenant,
@@ -36,7 +35,7 @@ pub async fn create(
         uses,
         ..
     } = request;
-    state.fleet.admission().admit_tenant(&tenant)?;
+    fleet.access.admission().admit_tenant(&tenant)?;
     let addresses = if address.is_empty() {
         issuer.addresses.clone()
     } else {
@@ -72,13 +71,10 @@ pub async fn create(
         ("until", &until),
     ];
     let audit = vec![entry(&tenant, "token.created", by, &facts)];
-    state
-        .commit(Change {
-            token: Some(record),
-            audit,
-            ..Default::default()
-        })
-        .await?;
+
+    let mut change = Change::audited(audit);
+    change.token = Some(record);
+    fleet.ledger.commit(change).await?;
     let authority_sha256 = issuer.authority.sha256()?.into();
     let token = JoinToken {
         secret: secret.to_vec().into(),
@@ -96,8 +92,8 @@ pub async fn create(
 }
 
 /// Those that can still be used, the first to expire first.
-pub async fn usable(state: &State, tenant: &str) -> Result<Vec<JoinTokenStatus>, Failure> {
-    let mut records = state.ledger.tokens(tenant).await?;
+pub async fn usable(fleet: &Fleet, tenant: &str) -> Result<Vec<JoinTokenStatus>, Failure> {
+    let mut records = fleet.ledger.tokens(tenant).await?;
     records.retain(|record| {
         record.uses_left > 0 && system_time(record.expire_time) > SystemTime::now()
     });
@@ -106,18 +102,14 @@ pub async fn usable(state: &State, tenant: &str) -> Result<Vec<JoinTokenStatus>,
 }
 
 pub async fn withdraw(
-    state: &State,
+    fleet: &Fleet,
     by: &Principal,
     tenant: &str,
     token_id: &str,
 ) -> Result<(), Failure> {
-    change(state, || async {
-        let found = state
-            .ledger
-            .tokens(tenant)
-            .await?
-            .into_iter()
-            .find(|record| id(record) == token_id);
+    change(fleet, || async {
+        let tokens = fleet.ledger.tokens(tenant).await?;
+        let found = tokens.into_iter().find(|record| id(record) == token_id);
         let record = found.ok_or_else(|| {
             let why = format!(
                 "There is no join token {}. `countersign identities` lists them.",
@@ -130,19 +122,12 @@ pub async fn withdraw(
             uses_left: 0,
             ..record
         });
-        let audit = vec![entry(
-            tenant,
-            "token.withdrawn",
-            by,
-            &[("token_id", token_id)],
-        )];
-        state
-            .commit(Change {
-                token,
-                audit,
-                ..Default::default()
-            })
-            .await
+        let facts = [("token_id", token_id)];
+        let audit = [entry(tenant, "token.withdrawn", by, &facts)];
+
+        let mut change = Change::audited(audit);
+        change.token = token;
+        fleet.ledger.commit(change).await
     })
     .await
 }
@@ -185,20 +170,12 @@ fn check(request: &CreateJoinTokenRequest) -> Result<Duration, Failure> {
 }
 
 fn status(record: &TokenRecord) -> JoinTokenStatus {
-    let TokenRecord {
-        tenant,
-        role,
-        name,
-        uses_left,
-        expire_time,
-        ..
-    } = record.clone();
     JoinTokenStatus {
         token_id: id(record).to_owned(),
-        tenant,
-        role,
-        name,
-        uses_left,
-        expire_time,
+        tenant: record.tenant.clone(),
+        role: record.role.clone(),
+        name: record.name.clone(),
+        uses_left: record.uses_left,
+        expire_time: record.expire_time,
     }
 }

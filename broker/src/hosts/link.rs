@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::ledger::PresenceRecord;
+
 /// The most messages that wait to be written to one host, and the most calls that wait for its
 /// reply.
 const QUEUE: usize = 1024;
@@ -131,6 +133,13 @@ impl Link {
             connect_time,
             storage_full: self.storage_full.load(Ordering::Relaxed),
             ..Default::default()
+        }
+    }
+
+    pub fn presence(&self) -> PresenceRecord {
+        PresenceRecord {
+            host: self.describe(),
+            attached: self.attached(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The ledger is the truth; everything in memory is a cache of it.
 
 mod embedded;
+mod format;
 mod members;
 mod postgres;
 mod records;
@@ -14,7 +15,8 @@ use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
 use prost_types::Timestamp;
 
-pub use self::embedded::{EmbeddedLedger, FORMAT};
+pub use self::embedded::EmbeddedLedger;
+pub use self::format::FORMAT;
 pub use self::members::{IdentityRecord, Restrictions, TenantRecord, TokenRecord};
 pub use self::postgres::{DatabaseUrl, PostgresLedger};
 pub(crate) use self::postgres::{Holder, LEASE, Presence, PresenceRecord, Purpose};
@@ -216,6 +218,14 @@ pub trait Ledger: Send + Sync {
 }
 
 impl Change {
+    /// A change that holds only these entries, so far.
+    pub(crate) fn audited(audit: impl Into<Vec<AuditEntry>>) -> Self {
+        Self {
+            audit: audit.into(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.session.is_none()
             && self.invocations.is_empty()

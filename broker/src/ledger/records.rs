@@ -1,9 +1,11 @@
 //! What the ledger stores, as protobuf. The tags are a released format: add fields, and never
 //! renumber one.
 
+use countersign_proto::hash::audit_hash;
+use countersign_proto::ids::{ActionId, ArtifactId, SessionId};
 use countersign_proto::v1::{
-    Artifact, Binding, Controller, Invocation, InvocationState, Owner, PreparedAction, Session,
-    SessionState,
+    Artifact, AuditEntry, Binding, Controller, Invocation, InvocationState, Owner, PreparedAction,
+    Session, SessionState,
 };
 use countersign_proto::{Failure, Reason};
 use prost::Message;
@@ -115,7 +117,17 @@ pub struct AuditMark {
     pub hash: String,
 }
 
+impl ArtifactRecord {
+    pub(crate) fn id(&self) -> ArtifactId {
+        ArtifactId::from_stored(&self.artifact.artifact_id)
+    }
+}
+
 impl SessionRecord {
+    pub(crate) fn id(&self) -> SessionId {
+        SessionId::from_stored(&self.session.session_id)
+    }
+
     pub fn asks_for_help(&self) -> bool {
         self.session.state() == SessionState::Ready
             && self.session.controller() == Controller::HumanPending
@@ -164,6 +176,14 @@ impl InvocationRecord {
         &self.invocation.action_id
     }
 
+    pub(crate) fn action_id(&self) -> ActionId {
+        ActionId::from_stored(self.id())
+    }
+
+    pub(crate) fn session_id(&self) -> SessionId {
+        SessionId::from_stored(&self.prepared().session_id)
+    }
+
     pub fn state(&self) -> InvocationState {
         self.invocation.state()
     }
@@ -198,5 +218,17 @@ impl InvocationRecord {
             _ if !self.is_final() => Some(super::OPEN),
             _ => self.awaits_receipt.then_some(super::AWAITING_RECEIPT),
         }
+    }
+}
+
+impl AuditMark {
+    /// Makes `entry` the link after this one, and moves the mark to it.
+    pub(crate) fn append(&mut self, entry: &mut AuditEntry) -> Result<(), Failure> {
+        entry.sequence = self.sequence + 1;
+        entry.previous_hash = self.hash.clone();
+        entry.hash = audit_hash(entry)?;
+
+        (self.sequence, self.hash) = (entry.sequence, entry.hash.clone());
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! A person's decisions, and the standing grants that follow from them.
 
 use countersign_proto::digest::sha256_hex;
+use countersign_proto::ids::ActionId;
+use countersign_proto::subject::Subject;
 use countersign_proto::text::quoted;
 use countersign_proto::time::timestamp;
 use countersign_proto::v1::action::Kind;
@@ -9,6 +11,7 @@ use countersign_proto::{Failure, Reason};
 
 use super::draft::Draft;
 use super::{Decider, LinkState};
+use crate::action_hash::ActionHash;
 use crate::ledger::{Grant, InvocationRecord};
 
 const MAX_GRANTS: usize = 100;
@@ -17,7 +20,7 @@ impl Draft<'_> {
     /// Changes nothing unless the invocation is open; the caller then reads its final state.
     pub fn approve(
         &mut self,
-        id: &str,
+        id: &ActionId,
         hash: &str,
         by: Decider,
         for_session: bool,
@@ -26,8 +29,7 @@ impl Draft<'_> {
             return Ok(());
         };
         if record.invocation.action_hash != hash {
-            let why = "That is not this action's hash, so nothing was approved. Show the person the action again.";
-            return Err(Failure::new(Reason::Conflict, why));
+            return Err(ActionHash::mismatch());
         }
         if !record.awaits_approval() {
             return Ok(());
@@ -65,7 +67,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub fn deny(&mut self, id: &str, reason: &str, by: Decider) -> Result<(), Failure> {
+    pub fn deny(&mut self, id: &ActionId, reason: &str, by: Decider) -> Result<(), Failure> {
         if self.take(id, InvocationState::Accepted).is_some() {
             let why = "The action is already running, so it cannot be denied. Stop the session to interrupt it.";
             return Err(Failure::new(Reason::Conflict, why));
@@ -128,9 +130,11 @@ impl Draft<'_> {
     /// it.
     pub fn release_approved_requests(&mut self) {
         if matches!(self.context.link, LinkState::Up { .. }) {
-            for id in self.ids(|record| {
-                record.binding().request.is_some() && record.invocation.approval.is_some()
-            }) {
+            let is_released = |record: &InvocationRecord| match record.binding().subject() {
+                Some(Subject::Write(_)) => record.invocation.approval.is_some(),
+                Some(Subject::Action(_)) | None => false,
+            };
+            for id in self.ids(is_released) {
                 // Only a link that is down can fail it.
                 let _ = self.execute(&id, ObserveOptions::default());
             }
@@ -153,7 +157,11 @@ impl Draft<'_> {
 /// What a standing grant covers: this gesture on an element of this role, name and destination, on
 /// these origins. A ref would not do, since it ends with its page.
 fn scope(binding: &Binding) -> Option<String> {
-    let gesture = match binding.action.as_ref()?.kind.as_ref()? {
+    let kind = match binding.subject()? {
+        Subject::Action(kind) => kind,
+        Subject::Write(_) => return None,
+    };
+    let gesture = match kind {
         Kind::Click(Click {
             r#ref: _,
             button,

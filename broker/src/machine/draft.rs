@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use countersign_proto::ids::ActionId;
 use countersign_proto::origin::Origin;
+use countersign_proto::subject::Subject;
 use countersign_proto::v1::{AuditEntry, InvocationState, Session};
 
 use super::{Context, Effect, Machine, Step};
 use crate::audit;
 use crate::ledger::{Change, InvocationRecord, SessionRecord};
+use crate::summary::subject_name;
 
 /// The most notes from the host that one session adds to the audit log; a page can cause them at
 /// will.
@@ -17,7 +20,7 @@ pub(super) struct Draft<'a> {
     machine: &'a Machine,
     pub context: &'a Context<'a>,
     pub record: SessionRecord,
-    touched: BTreeMap<String, InvocationRecord>,
+    touched: BTreeMap<ActionId, InvocationRecord>,
     pub change: Change,
     pub effects: Vec<Effect>,
 }
@@ -60,33 +63,30 @@ impl<'a> Draft<'a> {
         format!("agent/{}", self.session().agent)
     }
 
-    pub fn get(&self, id: &str) -> Option<&InvocationRecord> {
+    pub fn get(&self, id: &ActionId) -> Option<&InvocationRecord> {
         self.touched.get(id).or_else(|| self.machine.open.get(id))
     }
 
     /// A copy of the invocation to change and [`Self::put`] back, if it is in that state.
-    pub fn take(&self, id: &str, state: InvocationState) -> Option<InvocationRecord> {
+    pub fn take(&self, id: &ActionId, state: InvocationState) -> Option<InvocationRecord> {
         self.get(id)
             .filter(|record| record.state() == state)
             .cloned()
     }
 
     pub fn put(&mut self, record: InvocationRecord) {
-        self.touched.insert(record.id().to_owned(), record);
+        self.touched.insert(record.action_id(), record);
     }
 
     /// The ids of the open invocations that pass `test`.
-    pub fn ids(&self, test: impl Fn(&InvocationRecord) -> bool) -> Vec<String> {
-        let untouched = self
-            .machine
-            .open
-            .values()
-            .filter(|record| !self.touched.contains_key(record.id()));
+    pub fn ids(&self, test: impl Fn(&InvocationRecord) -> bool) -> Vec<ActionId> {
+        let stored = self.machine.open.iter();
+        let untouched = stored.filter(|(id, _)| !self.touched.contains_key(id));
         let open = untouched
-            .chain(self.touched.values())
-            .filter(|record| !record.is_final());
-        open.filter(|record| test(record))
-            .map(|record| record.id().to_owned())
+            .chain(&self.touched)
+            .filter(|(_, record)| !record.is_final());
+        open.filter(|(_, record)| test(record))
+            .map(|(id, _)| id.clone())
             .collect()
     }
 
@@ -146,18 +146,16 @@ pub(super) fn action_entry(
     more: &[(&str, &str)],
 ) -> AuditEntry {
     let (prepared, binding) = (record.prepared(), record.binding());
-    let kind = binding
-        .action
-        .as_ref()
-        .and_then(|action| action.kind.as_ref());
     let element = binding.elements.first();
     // As in a rule, a navigation's origin is where it leads.
-    let destination = kind
-        .and_then(|kind| kind.url()?.parse().ok())
-        .and_then(|url| Origin::of(&url));
-    let destination = destination.map(|origin| origin.to_string());
+    let url = match binding.subject() {
+        Some(Subject::Action(kind)) => kind.url(),
+        Some(Subject::Write(_)) | None => None,
+    };
+    let destination = url.and_then(|url| Some(Origin::of(&url.parse().ok()?)?.to_string()));
+
     let facts = [
-        ("action", kind.map_or("request", |kind| kind.name())),
+        ("action", subject_name(binding)),
         ("summary", &record.invocation.summary),
         ("action_hash", &record.invocation.action_hash),
         (

@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use countersign_proto::effect::classify;
 use countersign_proto::hash::action_hash;
+use countersign_proto::ids::ActionId;
 use countersign_proto::policy::{Decision, Ground};
+use countersign_proto::subject::Subject;
 use countersign_proto::time::{system_time, timestamp};
 use countersign_proto::v1::InvocationState::{
     Accepted, Canceled, Failed, Prepared, Succeeded, Unknown,
@@ -31,7 +33,7 @@ const MAX_REFUSED: u32 = 1000;
 
 impl Draft<'_> {
     pub fn propose(&mut self, proposal: Proposal) -> Result<(), Failure> {
-        let id = proposal.id.to_string();
+        let id = proposal.id.clone();
         if self.get(&id).is_some() {
             return Ok(());
         }
@@ -55,7 +57,7 @@ impl Draft<'_> {
         let session = self.session();
         let summary = summarize(&proposal.binding);
         let prepared = PreparedAction {
-            action_id: id.clone(),
+            action_id: id.to_string(),
             tenant: session.tenant.clone(),
             agent: session.agent.clone(),
             owner: session.owner.clone(),
@@ -74,7 +76,7 @@ impl Draft<'_> {
                 .unwrap_or_default(),
         };
         let invocation = Invocation {
-            action_id: id.clone(),
+            action_id: id.to_string(),
             state: Prepared.into(),
             summary,
             action_hash: action_hash(&prepared)?,
@@ -129,7 +131,7 @@ impl Draft<'_> {
 
     /// Accepts the invocation if it is prepared and needs nothing more. In any other state this
     /// changes nothing.
-    pub fn execute(&mut self, id: &str, observe: ObserveOptions) -> Result<(), Failure> {
+    pub fn execute(&mut self, id: &ActionId, observe: ObserveOptions) -> Result<(), Failure> {
         let Some(mut record) = self
             .take(id, Prepared)
             .filter(|record| !record.awaits_approval())
@@ -164,18 +166,18 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub fn receive(&mut self, id: &str, receipt: Receipt) {
+    pub fn receive(&mut self, id: &ActionId, receipt: Receipt) {
         let Some(record) = self.take(id, Accepted) else {
             return;
         };
         let (state, outcome) = interpret(&record, receipt);
         if outcome.dispatch() == Dispatch::NotDispatched {
-            self.effects.push(Effect::Discard(id.to_owned()));
+            self.effects.push(Effect::Discard(id.to_string()));
         }
         self.conclude(record, state, outcome, &self.agent());
     }
 
-    pub fn downloaded(&mut self, id: &str, artifact: ArtifactRecord) {
+    pub fn downloaded(&mut self, id: &ActionId, artifact: ArtifactRecord) {
         if let Some(mut record) = self.take(id, Accepted) {
             record.downloads.push(artifact.artifact.clone());
             self.put(record);
@@ -183,9 +185,9 @@ impl Draft<'_> {
         self.change.artifact = Some(artifact);
     }
 
-    pub fn cancel_by_agent(&mut self, id: &str) {
+    pub fn cancel_by_agent(&mut self, id: &ActionId) {
         if self.take(id, Accepted).is_some() {
-            self.effects.push(Effect::Discard(id.to_owned()));
+            self.effects.push(Effect::Discard(id.to_string()));
         }
         self.cancel(
             id,
@@ -198,7 +200,7 @@ impl Draft<'_> {
     }
 
     /// Cancels the invocation if it is prepared.
-    pub fn cancel(&mut self, id: &str, by: &str, cause: Failure) {
+    pub fn cancel(&mut self, id: &ActionId, by: &str, cause: Failure) {
         let Some(record) = self.take(id, Prepared) else {
             return;
         };
@@ -207,7 +209,7 @@ impl Draft<'_> {
             failure: Some(cause),
             ..Default::default()
         };
-        self.effects.push(Effect::Discard(id.to_owned()));
+        self.effects.push(Effect::Discard(id.to_string()));
         self.conclude(record, Canceled, outcome, by);
     }
 
@@ -218,7 +220,7 @@ impl Draft<'_> {
     }
 
     /// Ends an open invocation of which the broker cannot learn the truth now.
-    pub fn give_up(&mut self, id: &str, why: &str) {
+    pub fn give_up(&mut self, id: &ActionId, why: &str) {
         let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else {
             return;
         };
@@ -237,7 +239,7 @@ impl Draft<'_> {
             },
         );
         record.awaits_receipt = state == Unknown;
-        self.effects.push(Effect::Discard(id.to_owned()));
+        self.effects.push(Effect::Discard(id.to_string()));
         self.conclude(record, state, outcome, BROKER);
     }
 
@@ -363,12 +365,11 @@ fn interpret(record: &InvocationRecord, receipt: Receipt) -> (InvocationState, O
     if outcome.downloads.is_empty() {
         outcome.downloads.clone_from(&record.downloads);
     }
-    let kind = record
-        .binding()
-        .action
-        .as_ref()
-        .and_then(|action| action.kind.as_ref());
-    if unknown && matches!(kind, Some(Kind::Download(_))) && !outcome.downloads.is_empty() {
+    let is_download = match record.binding().subject() {
+        Some(Subject::Action(kind)) => matches!(kind, Kind::Download(_)),
+        Some(Subject::Write(_)) | None => false,
+    };
+    if unknown && is_download && !outcome.downloads.is_empty() {
         return (
             Succeeded,
             Outcome {

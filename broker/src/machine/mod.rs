@@ -41,7 +41,7 @@ pub use crate::policy::Revised;
 pub struct Machine {
     record: SessionRecord,
     /// Prepared and accepted invocations. Final ones live only in the ledger.
-    open: BTreeMap<String, InvocationRecord>,
+    open: BTreeMap<ActionId, InvocationRecord>,
 }
 
 /// All that the machine knows of the world.
@@ -173,7 +173,7 @@ impl Machine {
             record,
             open: open
                 .into_iter()
-                .map(|record| (record.id().to_owned(), record))
+                .map(|record| (record.action_id(), record))
                 .collect(),
         }
     }
@@ -197,18 +197,18 @@ impl Machine {
             Event::Restored => draft.restored(),
             Event::Tick => {}
             Event::Propose(proposal) => draft.propose(*proposal)?,
-            Event::Execute(id, observe) => draft.execute(id.as_str(), observe)?,
-            Event::Cancel(id) => draft.cancel_by_agent(id.as_str()),
-            Event::Void(id, cause) => draft.cancel(id.as_str(), crate::audit::BROKER, cause),
-            Event::Receipt(id, receipt) => draft.receive(id.as_str(), *receipt),
-            Event::Downloaded(id, artifact) => draft.downloaded(id.as_str(), *artifact),
+            Event::Execute(id, observe) => draft.execute(&id, observe)?,
+            Event::Cancel(id) => draft.cancel_by_agent(&id),
+            Event::Void(id, cause) => draft.cancel(&id, crate::audit::BROKER, cause),
+            Event::Receipt(id, receipt) => draft.receive(&id, *receipt),
+            Event::Downloaded(id, artifact) => draft.downloaded(&id, *artifact),
             Event::Approve {
                 id,
                 hash,
                 by,
                 for_session,
-            } => draft.approve(id.as_str(), &hash, by, for_session)?,
-            Event::Deny { id, reason, by } => draft.deny(id.as_str(), &reason, by)?,
+            } => draft.approve(&id, &hash, by, for_session)?,
+            Event::Deny { id, reason, by } => draft.deny(&id, &reason, by)?,
             Event::AskForHelp(prompt) => draft.ask_for_help(prompt)?,
             Event::Resume => draft.resume()?,
             Event::Control(control, by) => draft.control(control, &by)?,
@@ -227,9 +227,9 @@ impl Machine {
         }
         for record in &change.invocations {
             if record.is_final() {
-                self.open.remove(record.id());
+                self.open.remove(&record.action_id());
             } else {
-                self.open.insert(record.id().to_owned(), record.clone());
+                self.open.insert(record.action_id(), record.clone());
             }
         }
     }
@@ -259,7 +259,7 @@ impl Machine {
     }
 
     pub fn invocation(&self, id: &str) -> Option<&InvocationRecord> {
-        self.open.get(id)
+        self.open.get(&ActionId::from_stored(id))
     }
 
     /// The approvers on whose word something could still run.

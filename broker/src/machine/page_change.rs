@@ -28,7 +28,8 @@ impl Event {
 impl Draft<'_> {
     pub(super) fn page_changed(&mut self, details: &BTreeMap<String, String>) {
         let detail = |name| details.get(name).map_or("", String::as_str);
-        let waiting = self.take(detail("action_id"), InvocationState::Prepared);
+        let id = detail("action_id").parse().ok();
+        let waiting = id.and_then(|id| self.take(&id, InvocationState::Prepared));
         if let Some(mut record) = waiting.filter(|it| it.invocation.page_change != detail("change"))
         {
             record.invocation.page_change = detail("change").to_owned();

@@ -8,7 +8,6 @@ use countersign_proto::{Failure, Reason, json};
 
 use super::Policy;
 use super::profile::Approval;
-use crate::Config;
 
 /// An action, as a rule would name it.
 #[derive(Clone, Debug, Default)]
@@ -28,15 +27,15 @@ pub struct Explanation {
     pub explanation: String,
 }
 
-impl Config {
+impl Policy {
     /// What `profile` does with a navigation to `url`, or with an action on a page there.
-    pub fn check(
+    pub fn explain(
         &self,
         profile: &str,
         url: &str,
         query: Option<ActionQuery>,
     ) -> Result<Explanation, Failure> {
-        let profile = Policy::new(self).find(profile, |_| true)?;
+        let profile = self.find(profile, |_| true)?;
         let origin = match profile.check_url(url) {
             Ok(origin) => origin.to_string(),
             Err(refusal) if refusal.reason() == Reason::Denied => {
@@ -127,6 +126,7 @@ fn usual_kind(role: &str) -> ElementKind {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Config;
 
     #[test]
     fn the_answer_leads_with_the_verdict() {

@@ -2,6 +2,7 @@
 
 mod explain;
 mod matchable;
+mod pools;
 mod profile;
 mod revision;
 mod rules;
@@ -14,36 +15,31 @@ use countersign_proto::text::quoted;
 use countersign_proto::{Failure, Reason};
 
 pub use self::explain::{ActionQuery, Explanation};
+pub use self::pools::Pools;
 pub use self::profile::{Profile, Revised};
 pub use self::suggest::suggest_rules;
-use crate::Config;
 
 /// The profile, and the target, that a caller gets by naming none.
 pub const DEFAULT: &str = "default";
 
-/// All profiles as of one reading of the configuration.
+/// All profiles and targets as of one reading of the configuration.
 #[derive(Debug)]
 pub struct Policy {
     profiles: BTreeMap<String, Arc<Revised>>,
+    pub pools: Arc<Pools>,
     /// Its number in the ledger that replicas share; 0 if it is this broker's own.
     pub version: u64,
 }
 
 impl Policy {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(profiles: &BTreeMap<String, Profile>, pools: &Pools, version: u64) -> Self {
         let revise = |(name, profile): (&String, &Profile)| {
             (name.clone(), Arc::new(Revised::new(name, profile)))
         };
         Self {
-            profiles: config.profiles.iter().map(revise).collect(),
-            version: 0,
-        }
-    }
-
-    pub fn numbered(config: &Config, version: u64) -> Self {
-        Self {
+            profiles: profiles.iter().map(revise).collect(),
+            pools: Arc::new(pools.clone()),
             version,
-            ..Self::new(config)
         }
     }
 
@@ -103,11 +99,11 @@ impl Policy {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::Config;
 
     #[test]
     fn only_a_change_of_meaning_is_a_new_revision() {
-        let policy = |text| Policy::new(&Config::parse(text).unwrap());
+        let policy = |text| Config::parse(text).unwrap().policy(0);
         let clean = policy(
             "[profiles.a]\norigins = [\"https://a.example\", \"https://b.example\"]\n[profiles.b]",
         );

@@ -7,11 +7,10 @@ use countersign_proto::text::quoted;
 use countersign_proto::v1::{AttachedBrowser, AttachedReadiness, AttachedState, Session, Target};
 use countersign_proto::{Failure, Reason};
 
+use super::Sessions;
 use super::handle::Handle;
-use super::placement::occupies;
+use super::placement::{elsewhere, occupies};
 use crate::ledger::PresenceRecord;
-use crate::replicas;
-use crate::state::State;
 
 const WEAKER: [&str; 5] = [
     "The browser is not sandboxed, and every tab has the person's sign-ins.",
@@ -24,7 +23,7 @@ const WEAKER: [&str; 5] = [
 
 /// The host that has this person's browser, if it is ready and none of `handles` uses it.
 pub(super) fn host_for<'a>(
-    state: &State,
+    sessions: &Sessions,
     mut handles: impl Iterator<Item = &'a Arc<Handle>>,
     (tenant, target): (&str, &str),
     person: &str,
@@ -35,7 +34,7 @@ pub(super) fn host_for<'a>(
         return Err(Failure::new(Reason::Denied, why));
     }
     let who = quoted(person);
-    let own = browsers(state, tenant, target).filter(|(_, browser)| browser.person == person);
+    let own = browsers(sessions, tenant, target).filter(|(_, browser)| browser.person == person);
     let Some((host, browser)) = own.max_by_key(|(_, browser)| browser.state) else {
         let why = format!(
             "No connected host of the target {target} has a browser that belongs to {who}, and an agent cannot use \
@@ -74,41 +73,43 @@ pub(super) fn host_for<'a>(
     }
 }
 
-/// Fills in the attached profiles among `targets`. An agent learns only of the person for whom it
-/// acts.
-pub fn add_readiness(state: &State, targets: &mut [Target], caller: &Principal, actor: &str) {
-    for Target { name, profiles, .. } in targets {
-        for profile in profiles
-            .iter_mut()
-            .filter(|profile| profile.storage == "attached")
-        {
-            let all = browsers(state, &caller.tenant, name).map(|(_, browser)| browser);
-            let browsers: Vec<_> = all
-                .filter(|it| caller.role != Role::Agent || it.person == actor)
-                .collect();
-            let problem_of = |person: &str| {
-                let handles = state.sessions.handles.lock();
-                host_for(state, handles.values(), (&caller.tenant, name), person)
-                    .err()
-                    .map(|why| why.message)
-            };
-            let problem = match caller.role {
-                Role::Agent => problem_of(actor),
-                _ if browsers.is_empty() => {
-                    Some("No browser is paired. Run `countersign extension`.".to_owned())
-                }
-                _ => browsers
-                    .iter()
-                    .map(|browser| problem_of(&browser.person))
-                    .min()
-                    .flatten(),
-            };
-            profile.attached = Some(AttachedReadiness {
-                ready: problem.is_none(),
-                problem: problem.unwrap_or_default(),
-                browsers,
-                weaker: WEAKER.map(str::to_owned).into(),
-            });
+impl Sessions {
+    /// Fills in the attached profiles among `targets`. An agent learns only of the person for whom it
+    /// acts.
+    pub(super) fn add_readiness(&self, targets: &mut [Target], caller: &Principal, actor: &str) {
+        for Target { name, profiles, .. } in targets {
+            for profile in profiles
+                .iter_mut()
+                .filter(|profile| profile.storage == "attached")
+            {
+                let all = browsers(self, &caller.tenant, name).map(|(_, browser)| browser);
+                let browsers: Vec<_> = all
+                    .filter(|it| caller.role != Role::Agent || it.person == actor)
+                    .collect();
+                let problem_of = |person: &str| {
+                    let handles = self.handles.lock();
+                    host_for(self, handles.values(), (&caller.tenant, name), person)
+                        .err()
+                        .map(|why| why.message)
+                };
+                let problem = match caller.role {
+                    Role::Agent => problem_of(actor),
+                    _ if browsers.is_empty() => {
+                        Some("No browser is paired. Run `countersign extension`.".to_owned())
+                    }
+                    _ => browsers
+                        .iter()
+                        .map(|browser| problem_of(&browser.person))
+                        .min()
+                        .flatten(),
+                };
+                profile.attached = Some(AttachedReadiness {
+                    ready: problem.is_none(),
+                    problem: problem.unwrap_or_default(),
+                    browsers,
+                    weaker: WEAKER.map(str::to_owned).into(),
+                });
+            }
         }
     }
 }
@@ -119,18 +120,17 @@ pub(super) fn actor_of(session: &Session) -> &str {
 
 /// Each with the name of its host.
 fn browsers(
-    state: &State,
+    sessions: &Sessions,
     tenant: &str,
     target: &str,
 ) -> impl Iterator<Item = (String, AttachedBrowser)> {
-    let (links, pools) = (state.hosts.links().into_iter(), state.fleet.pools());
+    let (links, pools) = (sessions.roster.links().into_iter(), sessions.pools());
     let here = links
         .filter(move |link| link.tenant == tenant)
-        .map(|link| replicas::presence(&link));
-    here.chain(replicas::elsewhere(state, tenant)).filter_map(
-        move |PresenceRecord { host, attached }| {
+        .map(|link| link.presence());
+    here.chain(elsewhere(sessions, tenant))
+        .filter_map(move |PresenceRecord { host, attached }| {
             Some((host.name, attached?))
                 .filter(|_| host.info.is_some_and(|info| pools.serves(target, &info)))
-        },
-    )
+        })
 }

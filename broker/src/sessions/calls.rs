@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_proto::ids::ActionId;
 use countersign_proto::v1::call::Kind;
 use countersign_proto::v1::{
     CloseCall, DiscardCall, OpenCall, SessionPolicy, SessionState, SyncCall, reply,
@@ -10,13 +11,11 @@ use countersign_proto::v1::{
 use countersign_proto::{Failure, Reason};
 use futures_util::FutureExt;
 
-use super::handle::Message;
+use super::handle::{CallKey, Message};
 use super::task::Task;
 use crate::hosts::Unanswered;
 use crate::machine::{Effect, Event, LinkState, Owed, never_sent};
 
-const OPEN: &str = "open";
-const CLOSE: &str = "close";
 /// The least time for starting or ending a browser, however short actions are.
 const BROWSER_TIME: Duration = Duration::from_secs(30);
 
@@ -33,7 +32,7 @@ impl Task {
                     proof: record.proof.clone(),
                     actor_id,
                 };
-                self.call(OPEN.to_owned(), Kind::Open(call), |answer| match answer {
+                self.call(CallKey::Open, Kind::Open(call), |answer| match answer {
                     Ok(Some(reply::Result::Failure(failure))) => Some(Event::Lose(failure)),
                     Ok(_) => Some(Event::Opened),
                     Err(_) => Some(open_broke_off()),
@@ -44,19 +43,16 @@ impl Task {
                 self.sync();
             }
             Effect::Dispatch(call) => {
-                let id = call
-                    .prepared
-                    .as_ref()
-                    .map(|prepared| prepared.action_id.clone())
-                    .unwrap_or_default();
+                let id = call.prepared.as_ref().map_or("", |it| &it.action_id);
+                let id = ActionId::from_stored(id);
                 self.call(
-                    id.clone(),
+                    CallKey::Action(id.clone()),
                     Kind::Execute(*call),
                     move |answer| match answer {
                         Err(Unanswered::NeverSent) => {
-                            Some(Event::Receipt(id.parse().ok()?, Box::new(never_sent())))
+                            Some(Event::Receipt(id, Box::new(never_sent())))
                         }
-                        answer => receipt(&id, answer),
+                        answer => receipt(id, answer),
                     },
                 );
             }
@@ -70,20 +66,22 @@ impl Task {
         self.sync();
         // Only a failed commit or a restart leaves a session opening with no call to do it.
         if self.machine.record().session.state() == SessionState::Opening
-            && !self.in_flight.contains(OPEN)
+            && !self.in_flight.contains(&CallKey::Open)
         {
-            self.follow(OPEN.to_owned(), async { Some(open_broke_off()) });
+            self.follow(CallKey::Open, async { Some(open_broke_off()) });
         }
         for owed in self.machine.owed(link) {
             match owed {
-                Owed::Close => self.call(CLOSE.to_owned(), Kind::Close(CloseCall {}), |answer| {
+                Owed::Close => self.call(CallKey::Close, Kind::Close(CloseCall {}), |answer| {
                     answer.is_ok().then_some(Event::BrowserClosed)
                 }),
                 Owed::Resolve(call) => {
-                    let id = call.action_id.clone();
-                    self.call(id.clone(), Kind::Resolve(call), move |answer| {
-                        receipt(&id, answer)
-                    });
+                    let id = ActionId::from_stored(&call.action_id);
+                    self.call(
+                        CallKey::Action(id.clone()),
+                        Kind::Resolve(call),
+                        move |answer| receipt(id, answer),
+                    );
                 }
             }
         }
@@ -108,10 +106,10 @@ impl Task {
 
     fn policy(&self) -> Option<SessionPolicy> {
         let profile = &self.machine.record().session.profile;
-        self.state
+        self.sessions
             .policy()
             .get(profile)
-            .map(|profile| profile.for_host(&self.state.limits))
+            .map(|profile| profile.for_host(&self.sessions.limits))
     }
 
     /// Sends a call whose reply does not matter, and returns whether it was queued.
@@ -123,10 +121,10 @@ impl Task {
         call.is_some_and(|call| !matches!(call.now_or_never(), Some(Err(Unanswered::NeverSent))))
     }
 
-    /// Sends a call unless one with its key is unanswered. An invocation's key is its id.
+    /// Sends a call unless one with its key is unanswered.
     fn call(
         &mut self,
-        key: String,
+        key: CallKey,
         kind: Kind,
         then: impl FnOnce(Answer) -> Option<Event> + Send + 'static,
     ) {
@@ -138,14 +136,18 @@ impl Task {
             return;
         };
         let timeout = match kind {
-            Kind::Open(_) | Kind::Close(_) => self.state.limits.action.max(BROWSER_TIME),
-            _ => self.state.limits.action,
+            Kind::Open(_) | Kind::Close(_) => self.sessions.limits.action.max(BROWSER_TIME),
+            _ => self.sessions.limits.action,
         };
         let answer = link.call(&self.machine.record().session, timeout, kind);
         self.follow(key, answer.map(then));
     }
 
-    fn follow(&mut self, key: String, event: impl Future<Output = Option<Event>> + Send + 'static) {
+    fn follow(
+        &mut self,
+        key: CallKey,
+        event: impl Future<Output = Option<Event>> + Send + 'static,
+    ) {
         let (handle, epoch) = (
             Arc::clone(&self.handle),
             self.link.as_ref().map_or(0, |link| link.epoch),
@@ -165,11 +167,11 @@ impl Task {
 
 /// Without a receipt the invocation stays accepted, and the journal is asked at the next tick or on
 /// the next link.
-fn receipt(id: &str, answer: Answer) -> Option<Event> {
+fn receipt(id: ActionId, answer: Answer) -> Option<Event> {
     let Ok(Some(reply::Result::Receipt(receipt))) = answer else {
         return None;
     };
-    Some(Event::Receipt(id.parse().ok()?, Box::new(receipt)))
+    Some(Event::Receipt(id, Box::new(receipt)))
 }
 
 fn open_broke_off() -> Event {

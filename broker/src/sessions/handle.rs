@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use countersign_proto::ids::ActionId;
+use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::origin::without_query;
 use countersign_proto::v1::{Activity, Invocation, Observation, Session};
 use countersign_proto::{Failure, Reason};
@@ -18,7 +18,7 @@ use crate::ledger::SessionRecord;
 use crate::machine::{Event, require_agent_control};
 
 pub struct Handle {
-    pub id: String,
+    pub id: SessionId,
     pub tenant: String,
     pub agent: String,
     pub host: String,
@@ -49,7 +49,7 @@ pub struct Recent {
     pub title: String,
     pub failure: Option<Failure>,
     /// The last action's observation, for a caller whose reply was lost.
-    pub result: Option<(String, Observation)>,
+    pub result: Option<(ActionId, Observation)>,
 }
 
 pub enum Message {
@@ -66,13 +66,21 @@ pub enum Message {
     /// if any.
     Answered {
         epoch: u64,
-        key: String,
+        key: CallKey,
         event: Option<Event>,
     },
     Linked {
         link: Arc<Link>,
         hosted: bool,
     },
+}
+
+/// Names a call to the host, of which only one is under way at a time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum CallKey {
+    Open,
+    Close,
+    Action(ActionId),
 }
 
 #[derive(Clone, Default)]
@@ -109,7 +117,7 @@ impl Handle {
         } = session;
         let evicted = CancellationToken::new();
         Self {
-            id,
+            id: SessionId::from_stored(&id),
             tenant,
             agent,
             host,

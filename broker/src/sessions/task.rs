@@ -14,12 +14,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tracing::Instrument;
 
-use super::handle::{Executed, Handle, Message, View};
+use super::Sessions;
+use super::handle::{CallKey, Executed, Handle, Message, View};
 use super::quota::Share;
 use crate::hosts::Link;
 use crate::ledger::{Change, InvocationRecord, Tenure, Unsettled};
 use crate::machine::{Context, Effect, Event, LinkState, Machine, Step};
-use crate::state::State;
 
 const INBOX: usize = 128;
 /// The most callers that wait for one running action, and the most facts that wait for a ledger to
@@ -33,7 +33,7 @@ const TICK: Duration = Duration::from_millis(500);
 type Waiter = oneshot::Sender<Result<Executed, Failure>>;
 
 pub(super) struct Task {
-    pub state: Arc<State>,
+    pub sessions: Arc<Sessions>,
     pub handle: Arc<Handle>,
     pub machine: Machine,
     view: watch::Sender<View>,
@@ -45,16 +45,20 @@ pub(super) struct Task {
     /// A commit failed, so the machine may be behind the ledger.
     stale: bool,
     /// The keys of the calls that are unanswered on the current link.
-    pub in_flight: HashSet<String>,
+    pub in_flight: HashSet<CallKey>,
     /// The host has not been told the current controller and policy.
     pub unsynced: bool,
-    waiters: HashMap<String, Vec<Waiter>>,
+    waiters: HashMap<ActionId, Vec<Waiter>>,
     backlog: VecDeque<Event>,
     approvals: Share,
 }
 
 impl Task {
-    pub fn spawn(state: &Arc<State>, machine: Machine, link: Option<Arc<Link>>) -> Arc<Handle> {
+    pub fn spawn(
+        sessions: &Arc<Sessions>,
+        machine: Machine,
+        link: Option<Arc<Link>>,
+    ) -> Arc<Handle> {
         let (inbox, messages) = mpsc::channel(INBOX);
         let (view, viewer) = watch::channel(view_of(&machine, link.clone()));
         let (handle, since) = (Arc::new(Handle::new(inbox, viewer)), SystemTime::now());
@@ -66,31 +70,29 @@ impl Task {
             },
             None => LinkState::Down { since },
         };
-        let mut approvals = state
-            .sessions
-            .approvals
-            .share(&handle.tenant, &handle.agent);
+        let mut approvals = sessions.approvals.share(&handle.tenant, &handle.agent);
         approvals.settle(handle.view().awaiting_approval);
+        if machine.record().asks_for_help() {
+            sessions.asking.lock().insert(handle.id.clone());
+        }
+
         let task = Self {
             approvals,
-            state: Arc::clone(state),
+            sessions: Arc::clone(sessions),
             handle: Arc::clone(&handle),
             machine,
             view,
             link,
             link_state,
             since,
-            tenure: state
-                .cluster
-                .as_ref()
-                .map(|cluster| cluster.tenure(&handle.tenant, &handle.host)),
+            tenure: sessions.tenure(&handle.tenant, &handle.host),
             stale: false,
             in_flight: HashSet::new(),
             unsynced: false,
             waiters: HashMap::new(),
             backlog: VecDeque::new(),
         };
-        state.tasks.spawn(task.run(messages));
+        sessions.lifecycle.tasks.spawn(task.run(messages));
         handle
     }
 
@@ -101,7 +103,7 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                () = self.state.halt.cancelled() => return,
+                () = self.sessions.lifecycle.halt.cancelled() => return,
                 () = self.handle.evicted.cancelled() => return,
                 _ = ticks.tick(), if self.machine.record().session.revision > 0 || self.stale => self.tick().await,
                 Some(message) = messages.recv() => self.receive(message).await,
@@ -110,17 +112,12 @@ impl Task {
                 break;
             }
         }
-        if let Entry::Occupied(entry) = self
-            .state
-            .sessions
-            .handles
-            .lock()
-            .entry(self.handle.id.clone())
+        if let Entry::Occupied(entry) = self.sessions.handles.lock().entry(self.handle.id.clone())
             && Arc::ptr_eq(entry.get(), &self.handle)
         {
             entry.remove();
         }
-        self.state.sessions.vacancy.notify_waiters();
+        self.sessions.vacancy.notify_waiters();
         messages.close();
         while let Some(message) = messages.recv().await {
             if let Message::Linked { link, .. } = message {
@@ -144,7 +141,7 @@ impl Task {
                 | Event::Approve { id, .. }
                 | Event::Deny { id, .. } = &event
                 {
-                    self.stale |= self.state.cluster.is_some()
+                    self.stale |= self.sessions.cluster.is_some()
                         && self.machine.invocation(id.as_str()).is_none();
                 }
                 let result = self.apply(event).instrument(span).await;
@@ -207,7 +204,7 @@ impl Task {
                     "The action may have run; its outcome is not recorded yet. Execute it again. {failure}"
                 );
                 let failure = Failure::new(failure.reason(), why).with("action_id", &id);
-                for waiter in self.waiters.remove(id.as_str()).unwrap_or_default() {
+                for waiter in self.waiters.remove(&id).unwrap_or_default() {
                     let _ = waiter.send(Err(failure.clone()));
                 }
             }
@@ -228,7 +225,7 @@ impl Task {
                 .map_err(|failure| self.without_ledger(failure))?;
         }
         // A revocation may have come while no broker had the session.
-        let (admission, tenant) = (self.state.fleet.admission(), &self.handle.tenant);
+        let (admission, tenant) = (self.sessions.access.admission(), &self.handle.tenant);
         let revoked = self
             .machine
             .approvers()
@@ -262,17 +259,16 @@ impl Task {
             self.publish();
         }
         let observed = match &mut event {
-            Event::Receipt(id, receipt) => receipt
-                .observation
-                .take()
-                .map(|seen| (id.to_string(), seen)),
+            Event::Receipt(id, receipt) => {
+                receipt.observation.take().map(|seen| (id.clone(), seen))
+            }
             _ => None,
         };
         let is_use = !matches!(event, Event::Note(..));
-        let (state, policy) = (self.state.clone(), self.state.policy());
+        let (sessions, policy) = (self.sessions.clone(), self.sessions.policy());
         let context = Context {
             now: SystemTime::now(),
-            limits: &state.limits,
+            limits: &sessions.limits,
             profile: policy
                 .get(&self.machine.record().session.profile)
                 .map(Arc::as_ref),
@@ -287,15 +283,10 @@ impl Task {
                 .for_each(|effect| self.perform(effect));
             return Ok(Vec::new());
         }
-        let (tenure, policy_version) = (self.tenure.clone(), Some(policy.version));
-        let committed = self
-            .state
-            .commit(Change {
-                tenure,
-                policy_version,
-                ..step.change.clone()
-            })
-            .await;
+
+        let mut change = step.change.clone();
+        (change.tenure, change.policy_version) = (self.tenure.clone(), Some(policy.version));
+        let committed = sessions.ledger.commit(change).await;
         self.stale = committed.is_err();
         committed.map_err(|failure| self.without_ledger(failure))?;
         self.machine.apply(&step.change);
@@ -333,20 +324,16 @@ impl Task {
     }
 
     async fn reload(&mut self) -> Result<(), Failure> {
-        let (ledger, id) = (&self.state.ledger, self.handle.id.as_str());
+        let (ledger, id) = (&self.sessions.ledger, self.handle.id.as_str());
         if let Some(record) = ledger.session(id).await? {
-            self.machine = Machine::new(
-                record,
-                ledger
-                    .unsettled(&self.handle.tenant, Unsettled::Open(id))
-                    .await?,
-            );
+            let open = ledger.unsettled(&self.handle.tenant, Unsettled::Open(id));
+            self.machine = Machine::new(record, open.await?);
         }
         // Whatever effects the failed commit had were never performed.
         self.unsynced = true;
         self.stale = false;
         self.waiters
-            .retain(|id, _| self.machine.invocation(id).is_some());
+            .retain(|id, _| self.machine.invocation(id.as_str()).is_some());
         self.publish();
         Ok(())
     }
@@ -357,12 +344,16 @@ impl Task {
         awaited: Option<ActionId>,
         reply: Waiter,
     ) {
-        let id = awaited.as_ref().map_or("", ActionId::as_str);
+        let Some(id) = awaited else {
+            let _ = reply.send(result.map(|_| Executed::default()));
+            return;
+        };
+
         let answer = result.map(|changed| {
             let record = self
                 .machine
-                .invocation(id)
-                .or(changed.iter().find(|record| record.id() == id));
+                .invocation(id.as_str())
+                .or(changed.iter().find(|record| record.id() == id.as_str()));
             Executed {
                 invocation: record.map(|record| record.invocation.clone()),
                 observation: None,
@@ -375,7 +366,7 @@ impl Task {
             let _ = reply.send(answer);
             return;
         }
-        let waiters = self.waiters.entry(id.to_owned()).or_default();
+        let waiters = self.waiters.entry(id.clone()).or_default();
         waiters.retain(|waiter| !waiter.is_closed());
         if waiters.len() < WAITERS {
             waiters.push(reply);
@@ -386,7 +377,7 @@ impl Task {
     }
 
     /// Hands each ended invocation to those who wait for it.
-    fn report(&mut self, change: &Change, mut observed: Option<(String, Observation)>) {
+    fn report(&mut self, change: &Change, mut observed: Option<(ActionId, Observation)>) {
         let session = &self.machine.record().session;
         let (generation, agent_drives) = (
             session.controller_generation,
@@ -396,11 +387,11 @@ impl Task {
             // Once control has changed hands, the page may show what a person typed.
             let visible = record.prepared().controller_generation == generation && agent_drives;
             let observation = observed
-                .take_if(|(id, _)| visible && id == record.id())
+                .take_if(|(id, _)| visible && id.as_str() == record.id())
                 .map(|(_, seen)| seen);
             if let Some(observation) = &observation {
                 self.handle.observed(observation, generation);
-                self.handle.recent().result = Some((record.id().to_owned(), observation.clone()));
+                self.handle.recent().result = Some((record.action_id(), observation.clone()));
             }
             if let Some(failure) = record
                 .invocation
@@ -414,7 +405,7 @@ impl Task {
                 invocation: Some(record.invocation.clone()),
                 observation,
             };
-            for waiter in self.waiters.remove(record.id()).unwrap_or_default() {
+            for waiter in self.waiters.remove(&record.action_id()).unwrap_or_default() {
                 let _ = waiter.send(Ok(executed.clone()));
             }
         }
@@ -427,10 +418,17 @@ impl Task {
         let asks_for_help = |view: &View| view.record.session.handoff.clone();
         let after = self.view.borrow();
         self.approvals.settle(after.awaiting_approval);
+
+        if after.record.asks_for_help() {
+            self.sessions.asking.lock().insert(self.handle.id.clone());
+        } else if before.record.asks_for_help() {
+            self.sessions.asking.lock().remove(&self.handle.id);
+        }
+
         if before.awaiting_approval + after.awaiting_approval > 0
             || asks_for_help(&before) != asks_for_help(&after)
         {
-            self.state.inbox.send_replace(());
+            self.sessions.inboxes.wake(&self.handle.tenant);
         }
     }
 }

@@ -18,13 +18,15 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::server::{Connected, TcpIncoming};
 
-use crate::state::State;
+use super::Tls;
+use crate::admission::Access;
+use crate::metrics::Metrics;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const HANDSHAKES: usize = 4096;
 /// Anybody can connect without a certificate, so such connections are few and short.
-const STRANGERS: usize = 256;
-const STRANGER_STAY: Duration = Duration::from_secs(30);
+const ANONYMOUS_PEERS: usize = 256;
+const ANONYMOUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the peer of a connection showed, if anything. Each of its requests has this among its
 /// extensions.
@@ -34,14 +36,16 @@ pub struct Presented(Option<Arc<Result<Certified, Failure>>>);
 pub struct Peer {
     stream: TlsStream<TcpStream>,
     presented: Presented,
-    stranger: Option<(Pin<Box<Sleep>>, OwnedSemaphorePermit)>,
+    anonymous: Option<(Pin<Box<Sleep>>, OwnedSemaphorePermit)>,
 }
 
 pub fn accept(
-    state: Arc<State>,
+    tls: Arc<Tls>,
+    access: Arc<Access>,
+    metrics: Arc<Metrics>,
     incoming: TcpIncoming,
 ) -> impl Stream<Item = Result<Peer, Infallible>> {
-    let strangers = Arc::new(Semaphore::new(STRANGERS));
+    let permits = Arc::new(Semaphore::new(ANONYMOUS_PEERS));
     let sockets = incoming
         .with_nodelay(Some(true))
         .filter_map(|accepted| async {
@@ -51,25 +55,35 @@ pub fn accept(
             }
             accepted.ok()
         });
-    let greet = move |socket| {
-        tokio::spawn(timeout(
-            HANDSHAKE,
-            greet(Arc::clone(&state), socket, strangers.clone()),
-        ))
+    let handshake = move |socket| {
+        let shaking = handshake(
+            tls.clone(),
+            access.clone(),
+            metrics.clone(),
+            socket,
+            permits.clone(),
+        );
+        tokio::spawn(timeout(HANDSHAKE, shaking))
     };
     sockets
-        .map(greet)
+        .map(handshake)
         .buffer_unordered(HANDSHAKES)
-        .filter_map(|greeted| async { greeted.ok()?.ok()?.map(Ok) })
+        .filter_map(|done| async { done.ok()?.ok()?.map(Ok) })
 }
 
-async fn greet(state: Arc<State>, socket: TcpStream, strangers: Arc<Semaphore>) -> Option<Peer> {
-    let acceptor = TlsAcceptor::from(Arc::clone(&state.tls.current.read().1));
+async fn handshake(
+    tls: Arc<Tls>,
+    access: Arc<Access>,
+    metrics: Arc<Metrics>,
+    socket: TcpStream,
+    permits: Arc<Semaphore>,
+) -> Option<Peer> {
+    let acceptor = TlsAcceptor::from(Arc::clone(&tls.current.read().1));
     let stream = match acceptor.accept(socket).into_fallible().await {
         Ok(stream) => stream,
         Err((error, socket)) => {
             tracing::debug!(%error, peer = ?socket.peer_addr().ok(), "a TLS handshake failed");
-            state.metrics.handshake_failed();
+            metrics.handshake_failed();
             // Closing with unread data resets the connection, and the peer would lose the alert
             // that says why.
             let (mut unread, mut nowhere) = (socket.take(64 << 10), tokio::io::sink());
@@ -87,20 +101,22 @@ async fn greet(state: Arc<State>, socket: TcpStream, strangers: Arc<Semaphore>) 
         .peer_certificates()
         .and_then(|chain| chain.first());
     let certified = leaf.map(|leaf| Certified::from_der(leaf));
-    let stranger = match &certified {
-        Some(Ok(peer)) if peer.principal.trust_domain == state.principal.trust_domain => {
-            state.fleet.saw(peer);
+    let anonymous = match &certified {
+        Some(Ok(peer))
+            if peer.principal.trust_domain == tls.current.read().0.principal.trust_domain =>
+        {
+            access.saw(peer);
             None
         }
         Some(_) | None => Some((
-            Box::pin(sleep(STRANGER_STAY)),
-            strangers.try_acquire_owned().ok()?,
+            Box::pin(sleep(ANONYMOUS_TIMEOUT)),
+            permits.try_acquire_owned().ok()?,
         )),
     };
     Some(Peer {
         stream,
         presented: Presented(certified.map(Arc::new)),
-        stranger,
+        anonymous,
     })
 }
 
@@ -119,9 +135,9 @@ impl Presented {
 impl Peer {
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TlsStream<TcpStream>>> {
         match self
-            .stranger
+            .anonymous
             .as_mut()
-            .map(|(stay, _)| stay.as_mut().poll(context))
+            .map(|(deadline, _)| deadline.as_mut().poll(context))
         {
             Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
             Some(Poll::Pending) | None => Ok(Pin::new(&mut self.stream)),

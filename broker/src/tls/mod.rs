@@ -7,11 +7,11 @@ mod names;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use countersign_proto::Failure;
 use countersign_proto::credentials::{Credentials, crypto};
-use countersign_proto::identity::{Principal, Role};
+use countersign_proto::identity::Role;
 use parking_lot::RwLock;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -20,22 +20,11 @@ use rustls::{RootCertStore, ServerConfig};
 
 pub use self::listener::{Presented, accept};
 pub use self::names::own_address;
-use crate::fleet::Issuer;
-use crate::state::State;
+use crate::authority::{Issuer, ServerIdentity};
 use crate::{Authority, BrokerConfig};
 
 /// How often the operator's files are read again.
 const RELOAD: Duration = Duration::from_secs(1);
-
-/// What the broker presents to its peers, and whom it trusts, in PEM.
-#[derive(Clone, PartialEq)]
-pub struct ServerIdentity {
-    pub principal: Principal,
-    pub chain: Vec<u8>,
-    pub key: Vec<u8>,
-    pub authority: Vec<u8>,
-    pub expires: SystemTime,
-}
 
 pub struct Tls {
     current: RwLock<(ServerIdentity, Arc<ServerConfig>)>,
@@ -103,18 +92,14 @@ impl Tls {
 
 /// Follows the operator's files, for new connections. Files that do not fit together change
 /// nothing, since they may be half-way through being replaced.
-pub async fn keep_reloading(state: Arc<State>) {
-    let Some(folder) = &state.tls.source else {
+pub async fn keep_reloading(tls: Arc<Tls>) {
+    let Some(folder) = &tls.source else {
         return;
     };
     let mut complaint = None;
-    while state
-        .halt
-        .run_until_cancelled(tokio::time::sleep(RELOAD))
-        .await
-        .is_some()
-    {
-        let problem = state.tls.reload(folder).err();
+    loop {
+        tokio::time::sleep(RELOAD).await;
+        let problem = tls.reload(folder).err();
         if let Some(failure) = problem.as_ref().filter(|_| problem != complaint) {
             tracing::warn!("The broker keeps the certificate that it has. {failure}");
         }
@@ -150,7 +135,7 @@ fn settings(identity: &ServerIdentity) -> Result<Arc<ServerConfig>, Failure> {
         for root in CertificateDer::pem_slice_iter(&identity.authority) {
             roots.add(root?)?;
         }
-        // A certificate that is offered must still verify. Without one, the door admits only
+        // A certificate that is offered must still verify. Without one, `api::auth` admits only
         // enrolment.
         let peers =
             WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));

@@ -11,7 +11,7 @@ use super::notice::Notice;
 use super::signature::Signer;
 use crate::config::{Webhook, is_loopback};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Endpoint {
     config: Webhook,
@@ -21,7 +21,7 @@ pub struct Endpoint {
 }
 
 /// Why an attempt failed.
-pub(super) struct Setback {
+pub(super) struct DeliveryError {
     pub why: String,
     pub permanent: bool,
     /// How long the endpoint asks to be left alone.
@@ -72,7 +72,7 @@ impl Endpoint {
 
     /// Each attempt has its own timestamp and signature, since receivers refuse old ones as
     /// replays.
-    pub(super) async fn post(&self, id: &str, body: &str) -> Result<(), Setback> {
+    pub(super) async fn post(&self, id: &str, body: &str) -> Result<(), DeliveryError> {
         let timestamp = SystemTime::UNIX_EPOCH
             .elapsed()
             .unwrap_or_default()
@@ -89,7 +89,7 @@ impl Endpoint {
             .body(body.to_owned())
             .send()
             .await
-            .map_err(|error| Setback {
+            .map_err(|error| DeliveryError {
                 why: root_cause(&error.without_url()),
                 permanent: false,
                 retry_after: Duration::ZERO,
@@ -101,7 +101,7 @@ impl Endpoint {
             .headers()
             .get(header::RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Setback {
+        Err(DeliveryError {
             why: format!("it answered {}", response.status()),
             permanent: response.status() == StatusCode::GONE,
             retry_after: Duration::from_secs(asked.unwrap_or_default()),
@@ -130,7 +130,7 @@ fn client(config: &Webhook) -> Result<Client, Box<dyn Error>> {
     let mut builder = Client::builder()
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
-        .timeout(PATIENCE);
+        .timeout(TIMEOUT);
     if is_loopback(&config.url) {
         builder = builder.no_proxy();
     }

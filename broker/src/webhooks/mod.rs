@@ -7,19 +7,22 @@ mod endpoint;
 mod notice;
 mod signature;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use countersign_proto::Failure;
+use countersign_proto::v1::Session;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use url::Url;
 
 use self::endpoint::Endpoint;
 use self::notice::Notice;
 use crate::config::Webhook;
-use crate::ledger::Change;
-use crate::state::State;
+use crate::ledger::{Change, Ledger};
+use crate::lifecycle::Lifecycle;
 
 const QUEUE: usize = 1024;
 /// The most notices that one endpoint is being sent, or is waiting to be sent again.
@@ -28,8 +31,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 const ATTEMPTS: u32 = 20;
 
-#[derive(Default)]
-pub struct Webhooks(OnceLock<Vec<Queue>>);
+pub struct Webhooks(Vec<Queue>);
 
 struct Queue {
     endpoint: Arc<Endpoint>,
@@ -43,37 +45,54 @@ pub fn load(configs: &[Webhook], own_tenant: &str) -> Result<Vec<Endpoint>, Fail
         .collect()
 }
 
-/// Starts delivering. Call it before the broker takes calls.
-pub async fn start(state: &Arc<State>, endpoints: Vec<Endpoint>) -> Result<(), Failure> {
-    let mut queues = Vec::new();
-    for endpoint in endpoints {
-        let (notices, queued) = mpsc::channel(QUEUE);
-        let queue = Queue {
-            endpoint: Arc::new(endpoint),
-            notices,
-        };
-        Notice::waiting(state, queue.endpoint.tenant())
-            .await?
-            .iter()
-            .for_each(|notice| queue.offer(notice));
-        let (shared, endpoint) = (Arc::clone(state), Arc::clone(&queue.endpoint));
-        let deliveries = ReceiverStream::new(queued)
-            .for_each_concurrent(UNDER_WAY, move |notice| {
-                deliver(Arc::clone(&shared), Arc::clone(&endpoint), notice)
-            });
-        state
-            .tasks
-            .spawn(state.stopping.clone().run_until_cancelled_owned(deliveries));
-        queues.push(queue);
-    }
-    let _ = state.webhooks.0.set(queues);
-    Ok(())
-}
-
 impl Webhooks {
+    /// Starts delivering.
+    pub fn start(
+        endpoints: Vec<Endpoint>,
+        ledger: &Arc<dyn Ledger>,
+        console_url: Option<&Url>,
+        lifecycle: &Lifecycle,
+    ) -> Self {
+        let start = |endpoint| {
+            let (notices, queued) = mpsc::channel::<Notice>(QUEUE);
+            let queue = Queue {
+                endpoint: Arc::new(endpoint),
+                notices,
+            };
+
+            let (ledger, endpoint) = (Arc::clone(ledger), Arc::clone(&queue.endpoint));
+            let console_url = console_url.cloned();
+            let send = move |notice: Notice| {
+                let body = notice.body(console_url.as_ref().map(Url::as_str));
+                deliver(Arc::clone(&ledger), Arc::clone(&endpoint), notice, body)
+            };
+            lifecycle.spawn_until_stopping(
+                ReceiverStream::new(queued).for_each_concurrent(UNDER_WAY, send),
+            );
+            queue
+        };
+        Self(endpoints.into_iter().map(start).collect())
+    }
+
+    /// Announces the approvals that wait, and those of `sessions` that ask for help. Call it before
+    /// the broker takes calls.
+    pub async fn announce_waiting(
+        &self,
+        ledger: &dyn Ledger,
+        sessions: &[Session],
+        handoff: Duration,
+    ) -> Result<(), Failure> {
+        for queue in &self.0 {
+            let waiting =
+                Notice::waiting(ledger, queue.endpoint.tenant(), sessions, handoff).await?;
+            waiting.iter().for_each(|notice| queue.offer(notice));
+        }
+        Ok(())
+    }
+
     /// What to announce once the change is committed.
     pub fn notices(&self, change: &Change) -> Vec<Notice> {
-        if self.queues().is_empty() {
+        if self.0.is_empty() {
             Vec::new()
         } else {
             Notice::of_change(change)
@@ -83,12 +102,8 @@ impl Webhooks {
     /// Never waits.
     pub fn announce(&self, notices: &[Notice]) {
         for notice in notices {
-            self.queues().iter().for_each(|queue| queue.offer(notice));
+            self.0.iter().for_each(|queue| queue.offer(notice));
         }
-    }
-
-    fn queues(&self) -> &[Queue] {
-        self.0.get().map_or(&[], Vec::as_slice)
     }
 }
 
@@ -101,30 +116,35 @@ impl Queue {
 }
 
 /// Tries until the endpoint takes the notice, or nobody is needed any more.
-async fn deliver(state: Arc<State>, endpoint: Arc<Endpoint>, notice: Notice) {
-    let body = notice.body(state.console_url());
-    for attempt in 1..=ATTEMPTS {
-        if SystemTime::now() >= notice.expires || (attempt > 1 && notice.is_settled(&state).await) {
+async fn deliver(ledger: Arc<dyn Ledger>, endpoint: Arc<Endpoint>, notice: Notice, body: String) {
+    for (attempt, delay) in (1..=ATTEMPTS).zip(backoff()) {
+        if SystemTime::now() >= notice.expires || (attempt > 1 && notice.is_settled(&*ledger).await)
+        {
             return;
         }
-        let Err(setback) = endpoint.post(&notice.id, &body).await else {
+        let Err(error) = endpoint.post(&notice.id, &body).await else {
             return;
         };
-        let last = setback.permanent || attempt == ATTEMPTS;
-        tracing::warn!(%endpoint, id = notice.id, attempt, last, why = setback.why, "a webhook was not delivered");
+        let last = error.permanent || attempt == ATTEMPTS;
+        tracing::warn!(%endpoint, id = notice.id, attempt, last, why = error.why, "a webhook was not delivered");
         if last {
             return;
         }
-        tokio::time::sleep(pause(attempt, setback.retry_after)).await;
+        tokio::time::sleep(pause(delay, error.retry_after)).await;
     }
 }
 
-/// Doubles with each attempt. The jitter spreads out notices that failed together.
-fn pause(attempt: u32, asked: Duration) -> Duration {
-    let doubled = FIRST_PAUSE
-        .saturating_mul(2_u32.saturating_pow(attempt - 1))
-        .min(LONGEST_PAUSE);
-    doubled
+fn backoff() -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_delay(LONGEST_PAUSE)
+        .without_max_times()
+        .build()
+}
+
+/// The jitter spreads out notices that failed together. It only shortens, unlike backon's.
+fn pause(delay: Duration, asked: Duration) -> Duration {
+    delay
         .mul_f64(0.75 + fastrand::f64() / 4.0)
         .max(asked.min(LONGEST_PAUSE))
 }
@@ -135,7 +155,9 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_minute_and_heed_the_endpoint() {
-        let seconds = |attempt, asked| pause(attempt, Duration::from_secs(asked)).as_secs_f64();
+        let delay = |attempt: u32| backoff().nth(attempt as usize - 1).unwrap();
+        let seconds =
+            |attempt, asked| pause(delay(attempt), Duration::from_secs(asked)).as_secs_f64();
         assert!((0.75..=1.0).contains(&seconds(1, 0)));
         assert!((6.0..=8.0).contains(&seconds(4, 0)));
         assert!((45.0..=60.0).contains(&seconds(ATTEMPTS, 0)));

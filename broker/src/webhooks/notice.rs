@@ -3,7 +3,7 @@
 //! It is bound for a chat room, so it has no credential and no evidence. Even the action's summary
 //! and the agent's prompt stay out, since they can quote the page or what was typed into it.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use countersign_proto::Failure;
 use countersign_proto::time::system_time;
@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::config::WebhookEvent;
-use crate::ledger::{Change, InvocationRecord, Unsettled};
-use crate::state::State;
+use crate::ledger::{Change, InvocationRecord, Ledger, Unsettled};
+use crate::summary::subject_name;
 
 #[derive(Clone, Debug)]
 pub struct Notice {
@@ -63,33 +63,34 @@ impl Notice {
     }
 
     /// All that waits for a person in the tenant.
-    pub async fn waiting(state: &State, tenant: &str) -> Result<Vec<Self>, Failure> {
-        let actions = state
-            .ledger
+    pub async fn waiting(
+        ledger: &dyn Ledger,
+        tenant: &str,
+        sessions: &[Session],
+        handoff: Duration,
+    ) -> Result<Vec<Self>, Failure> {
+        let actions = ledger
             .unsettled(tenant, Unsettled::AwaitingApproval)
             .await?;
-        let sessions = state.sessions.matching(|handle| handle.tenant == tenant);
-        let help = sessions.iter().filter_map(|handle| {
-            let session = handle.session();
-            let asked = system_time(session.handoff.as_ref()?.expire_time)
-                .checked_sub(state.limits.handoff)?;
-            Self::help(&session, asked)
+        let own = sessions.iter().filter(|session| session.tenant == tenant);
+        let help = own.filter_map(|session| {
+            let asked = system_time(session.handoff.as_ref()?.expire_time).checked_sub(handoff)?;
+            Self::help(session, asked)
         });
         Ok(actions.iter().map(Self::approval).chain(help).collect())
     }
 
     /// Whether it is known that nobody is needed any more.
-    pub async fn is_settled(&self, state: &State) -> bool {
+    pub async fn is_settled(&self, ledger: &dyn Ledger) -> bool {
         if let Some(action) = &self.about.action {
-            let record = state.ledger.invocation(&action.action_id).await;
+            let record = ledger.invocation(&action.action_id).await;
             return record
                 .is_ok_and(|record| !record.is_some_and(|record| record.awaits_approval()));
         }
-        let current = state
-            .sessions
-            .get(&self.about.session_id)
-            .and_then(|live| Self::help(&live.session(), self.time));
-        current.is_none_or(|current| current.id != self.id)
+
+        let record = ledger.session(&self.about.session_id).await;
+        let current = record.map(|record| Self::help(&record?.session, self.time));
+        current.is_ok_and(|current| current.is_none_or(|current| current.id != self.id))
     }
 
     pub fn body(&self, console_url: Option<&str>) -> String {
@@ -106,13 +107,9 @@ impl Notice {
 
     fn approval(record: &InvocationRecord) -> Self {
         let (prepared, binding) = (record.prepared(), record.binding());
-        let kind = binding
-            .action
-            .as_ref()
-            .and_then(|action| action.kind.as_ref());
         let action = AboutAction {
             action_id: record.id().to_owned(),
-            action: kind.map_or("request", |kind| kind.name()),
+            action: subject_name(binding),
             origin: binding.origin.clone(),
         };
         Self {

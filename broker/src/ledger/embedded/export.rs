@@ -1,10 +1,10 @@
 //! Reads out every record, for a move to another store.
 
-use prost::Message;
 use redb::{Key, ReadTransaction, ReadableTable, TableDefinition};
 use tokio::sync::mpsc;
 
 use super::tables::*;
+use crate::ledger::format::Record;
 use crate::ledger::{AuditChain, Exported, Fault, Lease};
 
 /// The indexes follow from the records, and a link's epoch from the clock, so neither is sent.
@@ -35,7 +35,7 @@ pub fn export(view: &ReadTransaction, sink: &mpsc::Sender<Exported>) -> Result<(
     Ok(sink.blocking_send(Exported::End)?)
 }
 
-fn each<K: Key + 'static, M: Message + Default>(
+fn each<K: Key + 'static, M: Record>(
     view: &ReadTransaction,
     table: TableDefinition<K, &'static [u8]>,
     sink: &mpsc::Sender<Exported>,
@@ -43,7 +43,7 @@ fn each<K: Key + 'static, M: Message + Default>(
 ) -> Result<(), Fault> {
     for row in view.open_table(table)?.iter()? {
         let (key, value) = row?;
-        sink.blocking_send(wrap(key.value(), M::decode(value.value())?))?;
+        sink.blocking_send(wrap(key.value(), M::from_stored(value.value())?))?;
     }
     Ok(())
 }

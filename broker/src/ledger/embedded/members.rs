@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use prost::Message;
 use redb::{Key, ReadTransaction, ReadableTable, WriteTransaction};
 
 use super::tables::*;
+use crate::ledger::format::Record;
 use crate::ledger::{
     Change, Fault, IdentityRecord, Restrictions, TenantRecord, TokenRecord, millis, stamp_millis,
 };
@@ -36,17 +36,17 @@ pub fn put(transaction: &WriteTransaction, change: &Change) -> Result<(), Fault>
     if let Some(record) = &change.identity {
         transaction
             .open_table(IDENTITIES)?
-            .insert(key(record), record.encode_to_vec().as_slice())?;
+            .insert(key(record), record.to_stored().as_slice())?;
     }
     if let Some(record) = &change.tenant {
         transaction
             .open_table(TENANTS)?
-            .insert(record.name.as_str(), record.encode_to_vec().as_slice())?;
+            .insert(record.name.as_str(), record.to_stored().as_slice())?;
     }
     if let Some(record) = &change.token {
         transaction
             .open_table(TOKENS)?
-            .insert(record.hash.as_str(), record.encode_to_vec().as_slice())?;
+            .insert(record.hash.as_str(), record.to_stored().as_slice())?;
     }
     Ok(())
 }
@@ -110,13 +110,13 @@ fn key(record: &IdentityRecord) -> (&str, &str, &str) {
     (&record.tenant, &record.role, &record.name)
 }
 
-fn all<K: Key + 'static, M: Message + Default>(
+fn all<K: Key + 'static, M: Record>(
     table: &impl ReadableTable<K, &'static [u8]>,
     wanted: impl Fn(&M) -> bool,
 ) -> Result<Vec<M>, Fault> {
     let mut records = Vec::new();
     for row in table.iter()? {
-        records.extend(Some(M::decode(row?.1.value())?).filter(&wanted));
+        records.extend(Some(M::from_stored(row?.1.value())?).filter(&wanted));
     }
     Ok(records)
 }

@@ -23,7 +23,6 @@ use redb::{Database, DatabaseError, ReadTransaction, ReadableTable, StorageBacke
 use tokio::sync::{mpsc, oneshot};
 
 use self::store::{Job, Store, Unused};
-pub use self::tables::FORMAT;
 use self::tables::*;
 use self::write::{Group, Staged};
 use super::{

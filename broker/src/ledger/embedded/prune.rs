@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use countersign_proto::v1::AuditEntry;
-use prost::Message;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 use super::requests::Requests;
 use super::tables::*;
+use crate::ledger::format::Record;
 use crate::ledger::{
     AWAITING_RECEIPT, AuditChain, AuditMark, Fault, LAST, PRUNE_BATCH, Pruned, SessionRecord,
     millis, stamp_millis,
@@ -119,7 +119,7 @@ fn prune_audit(transaction: &WriteTransaction, cutoff: SystemTime) -> Result<usi
             removed += 1;
         }
         if removed > before {
-            chains.insert(tenant, chain.encode_to_vec().as_slice())?;
+            chains.insert(tenant, chain.to_stored().as_slice())?;
         }
     }
     Ok(removed)

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use countersign_proto::v1::AuditEntry;
-use prost::Message;
 use redb::{ReadTransaction, ReadableTable, TableDefinition};
 
 use super::tables::*;
+use crate::ledger::format::Record;
 use crate::ledger::{
     AWAITING_RECEIPT, ArtifactRecord, Fault, InvocationRecord, LAST, Page, SessionRecord,
 };
@@ -86,7 +86,7 @@ pub fn unsettled(
 pub fn artifacts(view: &ReadTransaction) -> Result<Vec<ArtifactRecord>, Fault> {
     view.open_table(ARTIFACTS)?
         .iter()?
-        .map(|row| Ok(ArtifactRecord::decode(row?.1.value())?))
+        .map(|row| Ok(ArtifactRecord::from_stored(row?.1.value())?))
         .collect()
 }
 
@@ -99,11 +99,11 @@ pub fn audit(
     let entries = view.open_table(AUDIT)?;
     let rows = entries.range((tenant, after.saturating_add(1))..=(tenant, u64::MAX))?;
     rows.take(limit)
-        .map(|row| Ok(AuditEntry::decode(row?.1.value())?))
+        .map(|row| Ok(AuditEntry::from_stored(row?.1.value())?))
         .collect()
 }
 
-pub fn load<M: Message + Default>(
+pub fn load<M: Record>(
     view: &ReadTransaction,
     table: TableDefinition<&'static str, &'static [u8]>,
     ids: impl IntoIterator<Item = String>,

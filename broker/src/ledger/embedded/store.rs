@@ -11,10 +11,10 @@ use parking_lot::RwLock;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableError};
 use tokio::sync::{mpsc, oneshot};
 
-use super::tables::{self, FORMAT, META};
+use super::tables::{self, META};
 use super::watch::FileWatch;
 use super::write::Group;
-use crate::ledger::Fault;
+use crate::ledger::{FORMAT, Fault};
 
 /// The most writes in one commit.
 const GROUP: usize = 512;

@@ -1,17 +1,14 @@
 //! The tables of the redb file. Their names and types are a released format.
 
-use prost::Message;
 use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, Value, WriteTransaction};
 
 use crate::ledger::Fault;
-
-/// Rises with each change that an older broker would misread.
-pub const FORMAT: u64 = 1;
+use crate::ledger::format::Record;
 
 type Records = TableDefinition<'static, &'static str, &'static [u8]>;
 pub type Pair = (&'static str, &'static str);
 
-/// "format" → [`FORMAT`].
+/// "format" → [`crate::ledger::FORMAT`].
 pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 pub const SESSIONS: Records = TableDefinition::new("sessions");
 /// (tenant, session).
@@ -80,13 +77,13 @@ pub fn create_all(
     Ok(())
 }
 
-pub fn get<'k, K: Key + 'static, M: Message + Default>(
+pub fn get<'k, K: Key + 'static, M: Record>(
     table: &impl ReadableTable<K, &'static [u8]>,
     key: K::SelfType<'k>,
 ) -> Result<Option<M>, Fault> {
     Ok(table
         .get(key)?
-        .map(|bytes| M::decode(bytes.value()))
+        .map(|bytes| M::from_stored(bytes.value()))
         .transpose()?)
 }
 

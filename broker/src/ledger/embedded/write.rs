@@ -6,13 +6,12 @@
 
 use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
-use prost::Message;
 use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::members;
 use super::requests::Requests;
 use super::tables::*;
-use crate::audit;
+use crate::ledger::format::{InvocationRevision, Record, SessionRevision, Stored};
 use crate::ledger::{
     AuditChain, Change, Fault, InvocationRecord, Lease, SessionRecord, conflict, millis,
     stamp_millis,
@@ -43,39 +42,16 @@ struct BusyTables<'t> {
     audit: Table<'t, (&'static str, u64), &'static [u8]>,
 }
 
-/// A stored record, of which only the revision of the message in its first field is read.
-#[derive(Clone, PartialEq, Message)]
-struct Stored<R: Message + Default + std::fmt::Debug> {
-    #[prost(message, required, tag = 1)]
-    inner: R,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct SessionRevision {
-    #[prost(uint64, tag = 16)]
-    revision: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct InvocationRevision {
-    #[prost(uint64, tag = 13)]
-    revision: u64,
-}
-
 impl From<Change> for Staged {
     fn from(change: Change) -> Self {
         let session = change
             .session
             .as_ref()
-            .map(Message::encode_to_vec)
+            .map(Record::to_stored)
             .unwrap_or_default();
         Self {
             session,
-            invocations: change
-                .invocations
-                .iter()
-                .map(Message::encode_to_vec)
-                .collect(),
+            invocations: change.invocations.iter().map(Record::to_stored).collect(),
             change,
         }
     }
@@ -208,7 +184,7 @@ impl<'t> BusyTables<'t> {
             );
             self.transaction
                 .open_table(ARTIFACTS)?
-                .insert(id, record.encode_to_vec().as_slice())?;
+                .insert(id, record.to_stored().as_slice())?;
             self.transaction
                 .open_table(ARTIFACT_EXPIRY)?
                 .insert((expiry, id), ())?;
@@ -246,7 +222,7 @@ impl<'t> BusyTables<'t> {
                 .insert((stamp_millis(session.end_time), id), ())?;
         }
         if record.persistent {
-            let lease = self.lease(record)?.after(record)?.encode_to_vec();
+            let lease = self.lease(record)?.after(record)?.to_stored();
             transaction
                 .open_table(LEASES)?
                 .insert((tenant, session.profile.as_str()), lease.as_slice())?;
@@ -282,12 +258,12 @@ impl<'t> BusyTables<'t> {
 
     fn append_audit(&mut self, entry: &mut AuditEntry) -> Result<(), Fault> {
         let mut chain: AuditChain = get(&self.chains, entry.tenant.as_str())?.unwrap_or_default();
-        audit::append(&mut chain.head, entry)?;
+        chain.head.append(entry)?;
         self.chains
-            .insert(entry.tenant.as_str(), chain.encode_to_vec().as_slice())?;
+            .insert(entry.tenant.as_str(), chain.to_stored().as_slice())?;
         self.audit.insert(
             (entry.tenant.as_str(), entry.sequence),
-            entry.encode_to_vec().as_slice(),
+            entry.to_stored().as_slice(),
         )?;
         Ok(())
     }

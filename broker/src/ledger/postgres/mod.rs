@@ -19,7 +19,6 @@ use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
 use deadpool_postgres::{Client, Pool};
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
@@ -30,9 +29,10 @@ use super::{
     ArtifactRecord, AuditChain, Change, Fault, IdentityRecord, InvocationRecord, Lease, Ledger,
     Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
 };
+use crate::ledger::format::Record;
 
 /// How long an operation waits for a connection, and then for the database.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// What a connection is for, which says what the database must already hold.
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ impl PostgresLedger {
         let name = url.name();
         let connect = async || -> Result<Pool, Fault> {
             let pool = url.pool()?;
-            let mut client = timeout(PATIENCE, pool.get()).await??;
+            let mut client = timeout(TIMEOUT, pool.get()).await??;
             let transaction = client.transaction().await?;
             schema::migrate(&transaction).await?;
 
@@ -128,12 +128,12 @@ impl PostgresLedger {
     ) -> Result<Vec<tokio_postgres::Row>, Failure> {
         let client = self.client().await?;
         let work = sql::alone(&client, &self.preamble, sql, values);
-        let result = timeout(PATIENCE, work).await;
+        let result = timeout(TIMEOUT, work).await;
         self.outcome(client, result)
     }
 
     /// The records in the first column of the result.
-    pub(crate) async fn records<M: Message + Default>(
+    pub(crate) async fn records<M: Record>(
         &self,
         sql: &str,
         values: Values<'_>,
@@ -142,17 +142,13 @@ impl PostgresLedger {
         self.decoded(|| decode(&rows))
     }
 
-    async fn record<M: Message + Default>(
-        &self,
-        sql: &str,
-        values: Values<'_>,
-    ) -> Result<Option<M>, Failure> {
+    async fn record<M: Record>(&self, sql: &str, values: Values<'_>) -> Result<Option<M>, Failure> {
         Ok(self.records(sql, values).await?.pop())
     }
 
     async fn client(&self) -> Result<Client, Failure> {
         let client: Result<Client, Fault> =
-            async { Ok(timeout(PATIENCE, self.pool.get()).await??) }.await;
+            async { Ok(timeout(TIMEOUT, self.pool.get()).await??) }.await;
         client.map_err(|fault| self.failure(&fault))
     }
 
@@ -225,7 +221,7 @@ impl Ledger for PostgresLedger {
             }
             Ok(applied)
         };
-        let result = timeout(PATIENCE, work).await;
+        let result = timeout(TIMEOUT, work).await;
         self.outcome(client, result)?
     }
 
@@ -440,7 +436,7 @@ impl Ledger for PostgresLedger {
             transaction.commit().await?;
             Ok(pruned)
         };
-        let result = timeout(PATIENCE, work).await;
+        let result = timeout(TIMEOUT, work).await;
         self.outcome(client, result)
     }
 

@@ -7,6 +7,7 @@ use countersign_proto::v1::{AttachedBrowser, Host};
 use prost::Message;
 
 use super::{Fault, PostgresLedger};
+use crate::ledger::format::Record;
 use crate::ledger::{SessionRecord, Tenure};
 
 /// How long a lease lasts without renewal, by the database's clock.
@@ -123,7 +124,7 @@ impl PostgresLedger {
             .collect();
         let records: Vec<Vec<u8>> = connected
             .iter()
-            .map(|(_, record)| record.encode_to_vec())
+            .map(|(_, record)| record.to_stored())
             .collect();
         let sql = "UPDATE links l SET presence = now.record FROM links own
                    LEFT JOIN unnest($2::text[], $3::text[], $4::bytea[]) now (tenant, host, record) USING (tenant, host)
@@ -140,7 +141,7 @@ impl PostgresLedger {
                    FROM links l WHERE presence IS NOT NULL AND expires > clock_timestamp() ORDER BY tenant, host";
         let rows = self.rows(sql, &[&self.replica]).await?;
         let presence = |row: &tokio_postgres::Row| -> Result<_, Fault> {
-            let mut record = PresenceRecord::decode(row.try_get::<_, &[u8]>(1)?)?;
+            let mut record = PresenceRecord::from_stored(row.try_get::<_, &[u8]>(1)?)?;
             record.host.sessions = row.try_get::<_, i64>(3)? as u32;
             Ok(Presence {
                 tenant: row.try_get(0)?,

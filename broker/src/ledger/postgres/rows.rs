@@ -2,12 +2,12 @@
 //! next.
 
 use countersign_proto::v1::AuditEntry;
-use prost::Message;
 use prost_types::Timestamp;
 use tokio_postgres::Transaction;
 
 use super::Fault;
 use super::sql::{Value, execute};
+use crate::ledger::format::Record;
 use crate::ledger::{
     ArtifactRecord, IdentityRecord, InvocationRecord, SessionRecord, TenantRecord, TokenRecord,
     stamp_millis,
@@ -37,8 +37,8 @@ impl Row {
         self.with(column, value)
     }
 
-    pub fn record(self, record: &impl Message) -> Self {
-        self.with("record", record.encode_to_vec())
+    pub fn record(self, record: &impl Record) -> Self {
+        self.with("record", record.to_stored())
     }
 
     /// Returns whether it was stored: as a new row at revision 1, else over the revision before.

@@ -7,10 +7,11 @@ use tokio_postgres::Transaction;
 
 use super::sql::{SETTINGS, execute, exists, rows};
 use super::{Fault, causes};
+use crate::ledger::FORMAT;
 use crate::state_folder;
 
 /// Each is a released format: add one, and never change one.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("migrations/1.sql")];
 const FORMAT_1_TABLES: [&str; 14] = [
     "migrations",
     "sessions",

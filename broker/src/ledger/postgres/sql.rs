@@ -5,12 +5,12 @@
 
 use deadpool_postgres::Client;
 use futures_util::future::{join3, try_join};
-use prost::Message;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Transaction};
 
 use super::Fault;
+use crate::ledger::format::Record;
 
 /// A replica that freezes within a transaction holds all others up for no longer than the timeout.
 /// An acceptance that a crash can take back could be accepted, and run, a second time.
@@ -112,7 +112,7 @@ pub async fn rows(
 }
 
 /// The records in the first column of the result.
-pub async fn query<M: Message + Default>(
+pub async fn query<M: Record>(
     transaction: &Transaction<'_>,
     sql: &str,
     values: Values<'_>,
@@ -120,9 +120,9 @@ pub async fn query<M: Message + Default>(
     decode(&rows(transaction, sql, values).await?)
 }
 
-pub fn decode<M: Message + Default>(rows: &[Row]) -> Result<Vec<M>, Fault> {
+pub fn decode<M: Record>(rows: &[Row]) -> Result<Vec<M>, Fault> {
     rows.iter()
-        .map(|row| Ok(M::decode(row.try_get::<_, &[u8]>(0)?)?))
+        .map(|row| Ok(M::from_stored(row.try_get::<_, &[u8]>(0)?)?))
         .collect()
 }
 

@@ -6,13 +6,12 @@ use std::collections::BTreeMap;
 use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
 use futures_util::future::try_join_all;
-use prost::Message;
 use tokio_postgres::Transaction;
 
 use super::Fault;
 use super::rows::Row;
 use super::sql::{exists, query};
-use crate::audit;
+use crate::ledger::format::Record;
 use crate::ledger::{AuditChain, Change, Lease, SessionRecord, conflict};
 
 /// After a refusal the caller must roll back.
@@ -115,7 +114,7 @@ pub async fn store_chain(
     exists(
         transaction,
         "UPDATE audit_chains SET record = $2 WHERE tenant = $1",
-        &[&tenant, &chain.encode_to_vec()],
+        &[&tenant, &chain.to_stored()],
     )
     .await
 }
@@ -132,7 +131,7 @@ async fn move_lease(
         .pop()
         .unwrap_or_default();
     let moved = match lease.after(record) {
-        Ok(moved) => moved.encode_to_vec(),
+        Ok(moved) => moved.to_stored(),
         Err(refusal) => return Ok(Err(refusal)),
     };
     let sql = "UPDATE profile_leases SET record = $3 WHERE tenant = $1 AND profile = $2";
@@ -148,7 +147,7 @@ async fn append_audit(
     let mut chain = lock_chain(transaction, tenant).await?;
     entries
         .iter_mut()
-        .try_for_each(|entry| audit::append(&mut chain.head, entry))?;
+        .try_for_each(|entry| chain.head.append(entry))?;
     let rows: Vec<Row> = entries.iter().map(Row::from).collect();
     let inserts = try_join_all(rows.iter().map(|row| row.insert(transaction)));
     let (inserted, _) = tokio::try_join!(inserts, store_chain(transaction, tenant, &chain))?;

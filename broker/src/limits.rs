@@ -84,7 +84,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(super) fn check(&self) -> Result<(), Failure> {
+    pub(crate) fn check(&self) -> Result<(), Failure> {
         for (key, value) in [
             ("session", self.session),
             ("idle", self.idle),

@@ -1,15 +1,67 @@
-//! Whom the ledger's restrictions shut out, as of one reading.
+//! Whom the ledger's restrictions shut out, and who has connected.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use countersign_proto::certificate::Certified;
 use countersign_proto::identity::{Principal, Role};
 use countersign_proto::time::system_time;
 use countersign_proto::{Failure, Reason};
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::ledger::{IdentityRecord, Restrictions};
 
+/// The most identities that are remembered for having connected.
+const MOST_SEEN: usize = 50_000;
+
+#[derive(Default)]
+pub struct Access {
+    /// A copy of the ledger's restrictions, which `fleet::refresh` alone replaces.
+    pub admission: watch::Sender<Arc<Admission>>,
+    /// Who has connected since the start, and when their newest certificate expires. The ledger
+    /// does not hear of a certificate that was issued offline.
+    pub seen: Mutex<HashMap<Principal, SystemTime>>,
+}
+
+/// The restrictions as of one reading.
 #[derive(Debug, Default, PartialEq)]
 pub struct Admission(Restrictions);
+
+impl Access {
+    pub fn admission(&self) -> Arc<Admission> {
+        Arc::clone(&self.admission.borrow())
+    }
+
+    /// Resolves once the holder of a credential from `issued` is shut out, with the reason.
+    pub fn barred(
+        &self,
+        who: &Principal,
+        issued: SystemTime,
+    ) -> impl Future<Output = Failure> + use<> {
+        let (mut changes, who) = (self.admission.subscribe(), who.clone());
+        async move {
+            loop {
+                if let Err(refusal) = changes.borrow_and_update().admit(&who, issued) {
+                    return refusal;
+                }
+                if changes.changed().await.is_err() {
+                    return std::future::pending().await;
+                }
+            }
+        }
+    }
+
+    pub fn saw(&self, peer: &Certified) {
+        let mut seen = self.seen.lock();
+        if let Some(expires) = seen.get_mut(&peer.principal) {
+            *expires = peer.expires.max(*expires);
+        } else if seen.len() < MOST_SEEN {
+            seen.insert(peer.principal.clone(), peer.expires);
+        }
+    }
+}
 
 impl Admission {
     pub fn new(mut restrictions: Restrictions) -> Self {
@@ -27,12 +79,9 @@ impl Admission {
     }
 
     pub fn admit_tenant(&self, tenant: &str) -> Result<(), Failure> {
-        if self
-            .0
-            .suspended_tenants
-            .binary_search_by(|name| name.as_str().cmp(tenant))
-            .is_err()
-        {
+        let suspended = &self.0.suspended_tenants;
+        let found = suspended.binary_search_by(|name| name.as_str().cmp(tenant));
+        if found.is_err() {
             return Ok(());
         }
         let why =
@@ -56,27 +105,22 @@ impl Admission {
             .is_some_and(|record| record.draining)
     }
 
-    pub(super) fn revoked_approvers(&self, tenant: &str) -> Vec<String> {
-        let own = self
-            .0
-            .identities
-            .iter()
-            .filter(|record| record.revoked && record.tenant == tenant);
+    pub fn revoked_approvers(&self, tenant: &str) -> Vec<String> {
+        let records = self.0.identities.iter();
+        let own = records.filter(|record| record.revoked && record.tenant == tenant);
         own.filter(|record| record.role == Role::Approver.as_str())
             .map(|record| record.name.clone())
             .collect()
     }
 
     fn record(&self, tenant: &str, role: Role, name: &str) -> Option<&IdentityRecord> {
-        let found = self
-            .0
-            .identities
-            .binary_search_by(|record| key(record).cmp(&(tenant, role.as_str(), name)));
-        self.0.identities.get(found.ok()?)
+        let (records, wanted) = (&self.0.identities, (tenant, role.as_str(), name));
+        let found = records.binary_search_by(|record| key(record).cmp(&wanted));
+        records.get(found.ok()?)
     }
 }
 
-pub(super) fn admit_record(record: &IdentityRecord, issued: SystemTime) -> Result<(), Failure> {
+pub fn admit_record(record: &IdentityRecord, issued: SystemTime) -> Result<(), Failure> {
     if !record.revoked && (record.revoke_time.is_none() || issued > system_time(record.revoke_time))
     {
         return Ok(());

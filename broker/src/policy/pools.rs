@@ -9,7 +9,7 @@ use countersign_proto::text::quoted;
 use countersign_proto::v1::HostInfo;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::DEFAULT;
+use super::DEFAULT;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Pools(BTreeMap<String, Needs>);

@@ -20,8 +20,8 @@ pub enum Kind {
     SignIn,
 }
 
-/// Names a pass by the SHA-256 of its token. The kind is part of it, so a link never serves as a
-/// sign-in.
+/// Names a credential by the SHA-256 of its token. The kind is part of it, so a link never
+/// serves as a sign-in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub kind: Kind,
@@ -29,7 +29,7 @@ pub struct Key {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pass {
+pub struct Credential {
     /// The certificate that asked for the link. Nothing that follows from the link outlives it, or
     /// its revocation.
     pub holder: Certified,
@@ -37,59 +37,56 @@ pub struct Pass {
 }
 
 #[async_trait]
-pub trait Passes: Send + Sync {
+pub trait Store: Send + Sync {
     /// `Busy`: the store is full.
-    async fn put(&self, key: Key, pass: Pass, now: SystemTime) -> Result<(), Failure>;
+    async fn put(&self, key: Key, credential: Credential, now: SystemTime) -> Result<(), Failure>;
 
-    /// The pass, unless it has expired.
-    async fn get(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure>;
+    /// The credential, unless it has expired.
+    async fn get(&self, key: &Key, now: SystemTime) -> Result<Option<Credential>, Failure>;
 
-    /// Removes the pass and returns it unless it has expired. Of callers that race, one gets it.
-    async fn take(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure>;
+    /// Removes it, and returns it unless it has expired. Of callers that race, one gets it.
+    async fn take(&self, key: &Key, now: SystemTime) -> Result<Option<Credential>, Failure>;
 }
 
 /// A restart signs everyone out, which also makes a token worthless to whatever listens on the port
 /// next.
 #[derive(Default)]
-pub struct MemoryPasses(Mutex<HashMap<Key, Pass>>);
+pub struct MemoryStore(Mutex<HashMap<Key, Credential>>);
 
 #[async_trait]
-impl Passes for MemoryPasses {
-    async fn put(&self, key: Key, pass: Pass, now: SystemTime) -> Result<(), Failure> {
-        let mut passes = self.0.lock();
-        passes.retain(|_, kept| kept.expires > now);
+impl Store for MemoryStore {
+    async fn put(&self, key: Key, credential: Credential, now: SystemTime) -> Result<(), Failure> {
+        let mut store = self.0.lock();
+        store.retain(|_, kept| kept.expires > now);
         let own = || {
-            passes.iter().filter(|(other, kept)| {
-                other.kind == key.kind && kept.holder.principal == pass.holder.principal
+            store.iter().filter(|(other, kept)| {
+                other.kind == key.kind && kept.holder.principal == credential.holder.principal
             })
         };
         let oldest = own()
             .min_by_key(|(_, kept)| kept.expires)
             .map(|(other, _)| other.clone());
         if let Some(oldest) = oldest.filter(|_| own().count() >= PER_IDENTITY) {
-            passes.remove(&oldest);
+            store.remove(&oldest);
         }
-        if passes.len() >= IN_ALL {
+        if store.len() >= IN_ALL {
             return Err(Failure::new(
                 Reason::Busy,
                 "The console has too many links and sign-ins. Try again later.",
             ));
         }
-        passes.insert(key, pass);
+        store.insert(key, credential);
         Ok(())
     }
 
-    async fn get(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure> {
-        Ok(self
-            .0
-            .lock()
-            .get(key)
-            .filter(|pass| pass.expires > now)
-            .cloned())
+    async fn get(&self, key: &Key, now: SystemTime) -> Result<Option<Credential>, Failure> {
+        let stored = self.0.lock().get(key).cloned();
+        Ok(stored.filter(|credential| credential.expires > now))
     }
 
-    async fn take(&self, key: &Key, now: SystemTime) -> Result<Option<Pass>, Failure> {
-        Ok(self.0.lock().remove(key).filter(|pass| pass.expires > now))
+    async fn take(&self, key: &Key, now: SystemTime) -> Result<Option<Credential>, Failure> {
+        let stored = self.0.lock().remove(key);
+        Ok(stored.filter(|credential| credential.expires > now))
     }
 }
 
@@ -101,15 +98,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_flood_of_links_displaces_only_that_identitys_older_links() {
-        let (passes, now) = (MemoryPasses::default(), SystemTime::now());
+        let (store, now) = (MemoryStore::default(), SystemTime::now());
         let key = |kind, number: u64| Key {
             kind,
             digest: number.to_string(),
         };
-        let pass = |name: &str, number: u64| {
+        let credential = |name: &str, number: u64| {
             let expires = now + Duration::from_secs(1 + number);
             let principal = format!("spiffe://d/t/approver/{name}").parse().unwrap();
-            Pass {
+            Credential {
                 holder: Certified {
                     principal,
                     issued: now,
@@ -119,21 +116,21 @@ mod tests {
                 expires,
             }
         };
-        passes
-            .put(key(Kind::Link, 0), pass("other", 0), now)
+        store
+            .put(key(Kind::Link, 0), credential("other", 0), now)
             .await
             .unwrap();
-        passes
-            .put(key(Kind::SignIn, 1), pass("flood", 0), now)
+        store
+            .put(key(Kind::SignIn, 1), credential("flood", 0), now)
             .await
             .unwrap();
         for number in 1..=100 {
-            passes
-                .put(key(Kind::Link, number), pass("flood", number), now)
+            store
+                .put(key(Kind::Link, number), credential("flood", number), now)
                 .await
                 .unwrap();
         }
-        assert_eq!(passes.0.lock().len(), PER_IDENTITY + 2);
+        assert_eq!(store.0.lock().len(), PER_IDENTITY + 2);
         for (key, kept) in [
             (key(Kind::Link, 0), true),
             (key(Kind::SignIn, 1), true),
@@ -141,7 +138,7 @@ mod tests {
             (key(Kind::Link, 100), true),
         ] {
             assert_eq!(
-                passes.get(&key, now).await.unwrap().is_some(),
+                store.get(&key, now).await.unwrap().is_some(),
                 kept,
                 "{key:?}"
             );

@@ -1,6 +1,10 @@
 //! How a certificate becomes a sign-in: its holder asks for a link over gRPC, and a browser trades
 //! the link in once.
 
+mod postgres;
+mod store;
+
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use countersign_proto::certificate::Certified;
@@ -11,16 +15,23 @@ use countersign_proto::v1::CreateConsoleLinkResponse;
 use countersign_proto::{Failure, Reason};
 use url::Url;
 
-use super::passes::{Key, Kind, Pass, Passes};
+use self::postgres::PostgresStore;
+pub use self::store::Credential;
+use self::store::{Key, Kind, MemoryStore, Store};
+use crate::cluster::Cluster;
 
-pub struct Entrance {
+pub struct SignIns {
     url: Url,
-    passes: Box<dyn Passes>,
+    store: Box<dyn Store>,
 }
 
-impl Entrance {
-    pub(super) fn new(url: Url, passes: Box<dyn Passes>) -> Self {
-        Self { url, passes }
+impl SignIns {
+    pub fn new(url: Url, cluster: Option<&Cluster>) -> Self {
+        let store: Box<dyn Store> = match cluster {
+            Some(cluster) => Box::new(PostgresStore(Arc::clone(&cluster.ledger))),
+            None => Box::new(MemoryStore::default()),
+        };
+        Self { url, store }
     }
 
     /// Where people decide. It holds no credential.
@@ -38,50 +49,43 @@ impl Entrance {
         lifetime: Duration,
         session_id: &str,
     ) -> Result<CreateConsoleLinkResponse, Failure> {
-        let (token, pass) = self.issue(Kind::Link, holder, lifetime).await?;
+        let (token, credential) = self.issue(Kind::Link, holder, lifetime).await?;
         let url = format!("{}#/sign-in/{token}/{session_id}", self.url)
             .trim_end_matches('/')
             .to_owned();
         Ok(CreateConsoleLinkResponse {
             url,
-            expire_time: Some(timestamp(pass.expires)),
+            expire_time: Some(timestamp(credential.expires)),
         })
     }
 
     /// Whom the link would sign in. It stays unspent.
-    pub(super) async fn inspect(&self, link: &str) -> Result<Pass, Failure> {
-        self.passes
-            .get(&key(Kind::Link, link), SystemTime::now())
-            .await?
-            .ok_or_else(spent)
+    pub async fn inspect(&self, link: &str) -> Result<Credential, Failure> {
+        let (key, now) = (key(Kind::Link, link), SystemTime::now());
+        self.store.get(&key, now).await?.ok_or_else(spent)
     }
 
     /// Spends the link, and returns the token of a new sign-in.
-    pub(super) async fn redeem(
+    pub async fn redeem(
         &self,
         link: &str,
         lifetime: Duration,
-    ) -> Result<(String, Pass), Failure> {
-        let link = self
-            .passes
-            .take(&key(Kind::Link, link), SystemTime::now())
-            .await?
-            .ok_or_else(spent)?;
+    ) -> Result<(String, Credential), Failure> {
+        let (key, now) = (key(Kind::Link, link), SystemTime::now());
+        let link = self.store.take(&key, now).await?.ok_or_else(spent)?;
         self.issue(Kind::SignIn, link.holder, lifetime).await
     }
 
-    pub(super) async fn signed_in(&self, token: &str) -> Result<Pass, Failure> {
+    pub async fn signed_in(&self, token: &str) -> Result<Credential, Failure> {
         let why =
             "The sign-in has ended: its time was up, it was signed out, or the broker restarted.";
-        let pass = self
-            .passes
-            .get(&key(Kind::SignIn, token), SystemTime::now())
-            .await?;
-        pass.ok_or_else(|| Failure::new(Reason::Unauthenticated, why))
+        let (key, now) = (key(Kind::SignIn, token), SystemTime::now());
+        let credential = self.store.get(&key, now).await?;
+        credential.ok_or_else(|| Failure::new(Reason::Unauthenticated, why))
     }
 
-    pub(super) async fn sign_out(&self, token: &str) -> Result<Option<Pass>, Failure> {
-        self.passes
+    pub async fn sign_out(&self, token: &str) -> Result<Option<Credential>, Failure> {
+        self.store
             .take(&key(Kind::SignIn, token), SystemTime::now())
             .await
     }
@@ -91,16 +95,16 @@ impl Entrance {
         kind: Kind,
         holder: Certified,
         lifetime: Duration,
-    ) -> Result<(String, Pass), Failure> {
+    ) -> Result<(String, Credential), Failure> {
         let (token, now) = (random_token(), SystemTime::now());
-        let pass = Pass {
+        let credential = Credential {
             expires: holder.expires.min(now + lifetime),
             holder,
         };
-        self.passes
-            .put(key(kind, &token), pass.clone(), now)
+        self.store
+            .put(key(kind, &token), credential.clone(), now)
             .await?;
-        Ok((token, pass))
+        Ok((token, credential))
     }
 }
 
@@ -120,16 +124,12 @@ fn spent() -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use super::super::passes::MemoryPasses;
     use super::*;
 
     const HOUR: Duration = Duration::from_hours(1);
 
-    async fn link(certified_until: SystemTime, lifetime: Duration) -> (Entrance, String) {
-        let entrance = Entrance::new(
-            "http://127.0.0.1:1".parse().unwrap(),
-            Box::new(MemoryPasses::default()),
-        );
+    async fn link(certified_until: SystemTime, lifetime: Duration) -> (SignIns, String) {
+        let sign_ins = SignIns::new("http://127.0.0.1:1".parse().unwrap(), None);
         let principal = "spiffe://d/t/approver/a".parse().unwrap();
         let holder = Certified {
             principal,
@@ -137,9 +137,9 @@ mod tests {
             expires: certified_until,
             renewable: false,
         };
-        let url = entrance.link(holder, lifetime, "").await.unwrap().url;
+        let url = sign_ins.link(holder, lifetime, "").await.unwrap().url;
         (
-            entrance,
+            sign_ins,
             url.strip_prefix("http://127.0.0.1:1/#/sign-in/")
                 .unwrap()
                 .to_owned(),
@@ -148,29 +148,29 @@ mod tests {
 
     #[tokio::test]
     async fn a_link_signs_in_once_and_is_itself_no_sign_in() {
-        let (entrance, link) = link(SystemTime::now() + HOUR, HOUR).await;
-        assert!(entrance.signed_in(&link).await.is_err());
-        entrance.inspect(&link).await.unwrap();
-        let (token, _) = entrance.redeem(&link, HOUR).await.unwrap();
-        assert_eq!(entrance.redeem(&link, HOUR).await, Err(spent()));
+        let (sign_ins, link) = link(SystemTime::now() + HOUR, HOUR).await;
+        assert!(sign_ins.signed_in(&link).await.is_err());
+        sign_ins.inspect(&link).await.unwrap();
+        let (token, _) = sign_ins.redeem(&link, HOUR).await.unwrap();
+        assert_eq!(sign_ins.redeem(&link, HOUR).await, Err(spent()));
         assert_eq!(
-            entrance.redeem(&token, HOUR).await,
+            sign_ins.redeem(&token, HOUR).await,
             Err(spent()),
             "a sign-in cannot renew itself"
         );
-        entrance.signed_in(&token).await.unwrap();
-        entrance.sign_out(&token).await.unwrap();
-        assert!(entrance.signed_in(&token).await.is_err());
+        sign_ins.signed_in(&token).await.unwrap();
+        sign_ins.sign_out(&token).await.unwrap();
+        assert!(sign_ins.signed_in(&token).await.is_err());
     }
 
     #[tokio::test]
     async fn nothing_outlives_its_time_or_the_certificate() {
         let until = SystemTime::now() + HOUR;
-        let (entrance, expired) = link(until, Duration::ZERO).await;
-        assert_eq!(entrance.redeem(&expired, HOUR).await, Err(spent()));
-        let (entrance, fresh) = link(until, HOUR).await;
+        let (sign_ins, expired) = link(until, Duration::ZERO).await;
+        assert_eq!(sign_ins.redeem(&expired, HOUR).await, Err(spent()));
+        let (sign_ins, fresh) = link(until, HOUR).await;
         assert_eq!(
-            entrance.redeem(&fresh, HOUR * 12).await.unwrap().1.expires,
+            sign_ins.redeem(&fresh, HOUR * 12).await.unwrap().1.expires,
             until
         );
     }

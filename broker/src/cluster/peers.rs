@@ -1,21 +1,25 @@
 //! Connections to the other replicas, made with the broker's own certificate.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 
 use countersign_proto::Failure;
 use countersign_proto::dial::Dialer;
+use lru::LruCache;
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 
-use crate::tls::ServerIdentity;
+use crate::authority::ServerIdentity;
 
-/// Addresses come and go with the replicas; beyond this many, all are forgotten and dialled anew.
-const MOST: usize = 64;
+/// Addresses come and go with the replicas; beyond this many, the least recently used is dropped.
+const MOST: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
-#[derive(Default)]
-pub struct Peers(Mutex<HashMap<String, (ServerIdentity, Channel)>>);
+pub struct Peers(Mutex<LruCache<String, (ServerIdentity, Channel)>>);
 
 impl Peers {
+    pub fn new() -> Self {
+        Self(LruCache::new(MOST).into())
+    }
+
     pub fn channel(&self, address: &str, own: ServerIdentity) -> Result<Channel, Failure> {
         let mut peers = self.0.lock();
         if let Some((_, channel)) = peers
@@ -24,11 +28,9 @@ impl Peers {
         {
             return Ok(channel.clone());
         }
-        if peers.len() >= MOST {
-            peers.clear();
-        }
+
         let channel = Dialer::new(address, &own.chain, &own.key, &own.authority)?.connect_lazy();
-        peers.insert(address.to_owned(), (own, channel.clone()));
+        peers.put(address.to_owned(), (own, channel.clone()));
         Ok(channel)
     }
 }

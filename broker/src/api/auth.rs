@@ -1,4 +1,4 @@
-//! What every gRPC call passes before its message is read, health and reflection included.
+//! Authenticates every gRPC call before its message is read, health and reflection included.
 
 use std::time::Instant;
 
@@ -11,8 +11,8 @@ use countersign_proto::{Failure, Reason};
 use tonic::{Code, Status};
 
 use super::Api;
-use super::forward::{CALLER_HEADER, Forwarded};
-use crate::replicas::named_caller;
+use super::routing::{CALLER_HEADER, Forwarded};
+use crate::cluster::named_caller;
 use crate::tls::Presented;
 
 /// The one call that needs no certificate.
@@ -35,7 +35,10 @@ pub async fn admit(State(api): State<Api>, mut request: Request, next: Next) -> 
         .headers()
         .get(Status::GRPC_STATUS)
         .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
-    api.0.metrics.called(uri.path(), code, started.elapsed());
+    api.0
+        .ledger
+        .metrics
+        .called(uri.path(), code, started.elapsed());
     response
 }
 
@@ -50,9 +53,10 @@ fn certified(api: &Api, request: &mut Request) -> Result<Certified, Failure> {
     let Some(named) = request.headers().get(CALLER_HEADER) else {
         return Ok(peer);
     };
-    let is_replica =
-        peer.principal.role == Role::Broker && peer.principal.tenant == api.0.principal.tenant;
-    let caller = named_caller(named.as_bytes()).filter(|_| is_replica && api.0.cluster.is_some());
+    let is_replica = peer.principal.role == Role::Broker
+        && peer.principal.tenant == api.0.fleet.principal.tenant;
+    let caller =
+        named_caller(named.as_bytes()).filter(|_| is_replica && api.0.sessions.cluster.is_some());
     request.extensions_mut().insert(Forwarded);
     caller.ok_or_else(|| {
         Failure::new(
