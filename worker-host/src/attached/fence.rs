@@ -11,11 +11,10 @@ use countersign_proto::origin::Origin;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::Semaphore;
 use url::{Host, Url};
 
-use crate::cdp::{self, Connection, Ignored, Reply, Session, SessionId};
+use crate::cdp::{self, Connection, Ignored, Reply, Session, SessionId, command};
 use crate::driver::TargetHook;
 use crate::egress::{Egress, Network};
 
@@ -71,7 +70,7 @@ impl Fence {
                     .session
                     .connection()
                     .session(session_id)
-                    .send_raw("Fetch.enable", json!({}));
+                    .send(command::EnableFetch::default());
             }
             let paused = (event.method == "Fetch.requestPaused")
                 .then(|| event.parse::<Paused>())
@@ -147,7 +146,10 @@ impl TargetHook for Fence {
         }
         // A paused target does not answer these, so `confirm` asks again.
         drop(close_detours(session, kind));
-        session.send_raw("Fetch.enable", json!({})).await.map(drop)
+        session
+            .send(command::EnableFetch::default())
+            .await
+            .map(drop)
     }
 
     async fn confirm(&self, session: &Session, kind: &str) -> Result<(), cdp::Error> {
@@ -160,19 +162,22 @@ impl TargetHook for Fence {
 
 /// A service worker or a prerendered page would make requests where they cannot be seen.
 fn close_detours(session: &Session, kind: &str) -> Vec<Reply<Ignored>> {
-    let bypass = session.send_raw("Network.setBypassServiceWorker", json!({"bypass": true}));
-    let prerendering = (kind == "page")
-        .then(|| session.send_raw("Page.setPrerenderingAllowed", json!({"isAllowed": false})));
+    let bypass = session.send(command::BypassServiceWorker { bypass: true });
+    let prerendering =
+        (kind == "page").then(|| session.send(command::AllowPrerendering { is_allowed: false }));
     [bypass].into_iter().chain(prerendering).collect()
 }
 
 fn answer(session: &Session, request_id: &str, verdict: Result<(), &str>) {
     match verdict {
-        Ok(()) => session.send_raw("Fetch.continueRequest", json!({"requestId": request_id})),
-        Err(reason) => session.send_raw(
-            "Fetch.failRequest",
-            json!({"requestId": request_id, "errorReason": reason}),
-        ),
+        Ok(()) => session.send(command::ContinueRequest {
+            request_id: request_id.into(),
+            intercept_response: None,
+        }),
+        Err(reason) => session.send(command::FailRequest {
+            request_id: request_id.into(),
+            error_reason: reason.into(),
+        }),
     };
 }
 

@@ -99,11 +99,9 @@ mod tests {
                     .map(|entry| entry.unwrap().path()),
             );
             let source = fs::read_to_string(&path).unwrap_or_default();
-            let quoted = source
-                .split("_raw")
-                .skip(1)
-                .filter_map(|call| call.split_once('(')?.1.trim().strip_prefix('"'));
-            sent.extend(quoted.filter_map(|rest| Some(rest.split_once('"')?.0.to_owned())));
+            let is_sent = |name: &str| source.contains(&format!("command::{name}"));
+            let commands = crate::cdp::command::ALL.iter();
+            sent.extend(commands.filter_map(|(name, method)| is_sent(name).then_some(*method)));
         }
         assert!(sent.len() > 10);
         sent.retain(|method| !known.contains(&format!("\"{method}\"")));

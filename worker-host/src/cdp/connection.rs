@@ -281,6 +281,17 @@ impl<'a> Event<'a> {
     }
 }
 
+impl Reply<Ignored> {
+    /// For a command that nobody waits for, and whose refusal would otherwise go unnoticed.
+    pub(crate) fn log_refusal(self) {
+        tokio::spawn(async move {
+            if let Err(error @ Error::Refused { .. }) = self.await {
+                tracing::debug!(%error, "a command that nothing waits for was refused");
+            }
+        });
+    }
+}
+
 impl<T: DeserializeOwned> Future for Reply<T> {
     type Output = Result<T, Error>;
 

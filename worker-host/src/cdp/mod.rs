@@ -1,10 +1,10 @@
 //! The Chrome DevTools Protocol over a byte stream: pipelined calls, flat sessions and events in
 //! order.
 //!
-//! Commands are `headless_chrome`'s generated types, or JSON where those lag behind Chromium or
-//! need a page of `None`s. Replies and events are parsed by the caller into structs that name only
-//! the fields it needs.
+//! Commands are `headless_chrome`'s generated types, or those of `command`. Replies and events are
+//! parsed by the caller into structs that name only the fields it needs.
 
+pub(crate) mod command;
 mod connection;
 mod wire;
 

@@ -1,11 +1,11 @@
 //! A tab's history.
 
 use serde::Deserialize;
-use serde_json::json;
 
 use super::browser::tab::Tab;
 use super::browser::traffic::bounded_url;
 use super::page::{Page, Stop};
+use crate::cdp::command;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,10 +26,7 @@ impl Page {
     pub(super) async fn history(&self) -> Result<History, Stop> {
         Ok(self
             .budget
-            .limit(
-                self.session
-                    .call_raw("Page.getNavigationHistory", json!({})),
-            )
+            .limit(self.session.call(command::GetHistory {}))
             .await??)
     }
 }

@@ -6,13 +6,12 @@ use bytes::Bytes;
 use countersign_proto::origin::without_query;
 use countersign_proto::v1;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Driver;
 use super::browser::tab::{Tab, TabId};
 use super::page::Budget;
-use crate::cdp::Session;
+use crate::cdp::{Session, command};
 use crate::timing;
 
 /// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none
@@ -175,9 +174,14 @@ impl Screencast {
         });
         // Chromium drops what is painted while it waits for an acknowledgement. `sendLastFrame`
         // makes up for that.
-        let options =
-            json!({"format": "jpeg", "quality": 60, "maxFramesInFlight": 1, "sendLastFrame": true});
-        session.send_raw("Page.startScreencast", options);
+        session
+            .send(command::StartScreencast {
+                format: "jpeg",
+                quality: 60,
+                max_frames_in_flight: 1,
+                send_last_frame: true,
+            })
+            .log_refusal();
         (self.casting, self.jpeg, self.owed) = (Some((subject, session)), Bytes::new(), false);
         self.caption = Caption::default();
     }
@@ -192,14 +196,14 @@ impl Screencast {
             )
             .ok()?;
         let _camera = self.driver.0.camera.lock().await;
-        page.photograph(json!({"format": "jpeg", "quality": 60}))
+        page.photograph(command::CaptureScreenshot::jpeg(60))
             .await
             .ok()
     }
 
     fn stop(&mut self) {
         if let Some((_, session)) = self.casting.take() {
-            session.send_raw("Page.stopScreencast", json!({}));
+            session.send(command::StopScreencast {});
         }
     }
 }
@@ -221,10 +225,8 @@ impl Caption {
 
 impl LiveFrame {
     fn acknowledge(&self, session: &Session) {
-        session.send_raw(
-            "Page.screencastFrameAck",
-            json!({"sessionId": self.session_id}),
-        );
+        let session_id = self.session_id;
+        session.send(command::AcknowledgeFrame { session_id });
     }
 }
 

@@ -17,7 +17,7 @@ use super::browser::tab::{Tab, TabId};
 use super::redact::Mask;
 use super::script::{self, Answer, Evaluated, RefusalKind, World};
 use super::{Driver, cuts};
-use crate::cdp::{self, Session};
+use crate::cdp::{self, Session, command};
 use crate::timing;
 
 /// How long a call may take, and the means to stop it sooner.
@@ -271,13 +271,12 @@ impl Page {
                 .get(frame_id)
                 .map(|frame| frame.session().clone())
         })?;
-        let create = json!({"frameId": frame_id, "worldName": script::WORLD_NAME});
-        self.ask(
-            session
-                .ok_or(Stop::Replaced)?
-                .send_raw("Page.createIsolatedWorld", create),
-        )
-        .await?;
+        let create = command::CreateWorld {
+            frame_id: frame_id.to_owned(),
+            world_name: script::WORLD_NAME,
+        };
+        self.ask(session.ok_or(Stop::Replaced)?.send(create))
+            .await?;
         let document = self
             .read(|tab| tab.frames.document(frame_id))?
             .ok_or(Stop::Replaced)?;
@@ -351,6 +350,8 @@ impl Page {
                 if self.read(|tab| tab.frames.navigation().is_some())? {
                     return Err(Stop::Navigating);
                 }
+                let waited = started.elapsed();
+                tracing::warn!(tab = %self.tab, ?waited, "a page does not answer");
                 self.update(|tab| tab.set_hung(true));
                 let message = "The page does not answer: a script of its own keeps it busy. \
                                Wait, or reload, navigate or close the tab.";

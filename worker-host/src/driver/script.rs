@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cdp::{Ignored, Reply, Session};
+use crate::cdp::{Ignored, Reply, Session, command};
 use crate::secrets::names;
 
 pub const WORLD_NAME: &str = "countersign";
@@ -147,16 +147,13 @@ impl World {
         arguments: impl IntoIterator<Item = Value>,
     ) -> Reply<Evaluated<Answer>> {
         let leading = [json!({ "value": method }), json!({ "value": numbering })];
-        self.session.call_raw(
-            "Runtime.callFunctionOn",
-            json!({
-                "functionDeclaration": "(...parameters) => countersign.call(...parameters)",
-                "arguments": leading.into_iter().chain(arguments).collect::<Vec<_>>(),
-                "uniqueContextId": self.unique_id,
-                "returnByValue": true,
-                "awaitPromise": true,
-            }),
-        )
+        self.session.call(command::CallFunction {
+            function_declaration: "(...parameters) => countersign.call(...parameters)",
+            arguments: leading.into_iter().chain(arguments).collect(),
+            unique_context_id: self.unique_id.clone(),
+            return_by_value: true,
+            await_promise: true,
+        })
     }
 
     /// Calls a method without waiting for it.
@@ -170,10 +167,10 @@ impl World {
 
     /// Evaluates an expression to a handle.
     pub fn object(&self, expression: &str) -> Reply<Evaluated<Ignored>> {
-        self.session.call_raw(
-            "Runtime.evaluate",
-            json!({"expression": expression, "uniqueContextId": self.unique_id}),
-        )
+        self.session.call(command::Evaluate {
+            expression: expression.to_owned(),
+            unique_context_id: Some(self.unique_id.clone()),
+        })
     }
 }
 

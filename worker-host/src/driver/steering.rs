@@ -12,12 +12,12 @@ use countersign_proto::v1::human_input::Kind;
 use countersign_proto::v1::{self, KeyInput, PointerInput, PointerPhase, Reason};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
-use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Driver;
 use super::page::{Budget, Page, Stop};
-use crate::cdp::{Ignored, Reply, Session};
+use crate::cdp::protocol::Page::HandleJavaScriptDialog;
+use crate::cdp::{Ignored, Reply, Session, command};
 use crate::timing;
 
 /// Resolves once the page has answered a command.
@@ -95,8 +95,7 @@ impl Driver {
             )
         })?;
         if let Some(id) = earlier {
-            page.session
-                .send_raw("Page.navigateToHistoryEntry", json!({ "entryId": id }));
+            page.session.send(command::GoToEntry { entry_id: id });
         } else if self.read(|state| opener.and_then(|opener| state.tabs.get(opener)).is_some()) {
             self.0.source.close(&target);
         }
@@ -113,7 +112,7 @@ impl Page {
         }
 
         let event = pointer_event(pointer);
-        let sent = answered(self.session.send_raw("Input.dispatchMouseEvent", event));
+        let sent = answered(self.session.send(event));
         if clicks {
             self.update(|tab| {
                 tab.input.in_flight.button = Some(sent.clone());
@@ -128,10 +127,7 @@ impl Page {
             self.await_focus().await?;
         }
 
-        let sent = answered(
-            self.session
-                .send_raw("Input.dispatchKeyEvent", key_event(key)),
-        );
+        let sent = answered(self.session.send(key_event(key)));
         if key.down {
             self.update(|tab| {
                 tab.input.in_flight.typing = Some(sent.clone());
@@ -150,10 +146,7 @@ impl Page {
             return Err(Failure::new(Reason::DialogOpen, message).into());
         }
 
-        let sent = answered(
-            self.session
-                .send_raw("Input.insertText", json!({ "text": text })),
-        );
+        let sent = answered(self.session.send(command::InsertText { text: text.into() }));
         self.update(|tab| {
             tab.input.in_flight.typing = Some(sent.clone());
             tab.input.in_flight.focus_moved = false;
@@ -163,8 +156,11 @@ impl Page {
 
     async fn close_dialog(&self, accept: bool) -> Result<(), Stop> {
         let prompt = self.read(|tab| Some(tab.dialog()?.shown.default_prompt.clone()))?;
-        let answer = json!({"accept": accept, "promptText": prompt.unwrap_or_default()});
-        let closed = self.session.send_raw("Page.handleJavaScriptDialog", answer);
+        let answer = HandleJavaScriptDialog {
+            accept,
+            prompt_text: Some(prompt.unwrap_or_default()),
+        };
+        let closed = self.session.send(answer);
         let _ = timeout(timing::INPUT_BATCH_TIMEOUT, closed).await;
         Ok(())
     }
@@ -208,16 +204,15 @@ impl Page {
     }
 }
 
-/// A command that a process answers once it has dealt with those before.
 fn ping(session: &Session) -> Reply<Ignored> {
-    session.send_raw("Runtime.evaluate", json!({"expression": "0"}))
+    session.send(command::Evaluate::ping())
 }
 
 fn answered(reply: Reply<Ignored>) -> Answered {
     reply.map(drop).boxed().shared()
 }
 
-fn pointer_event(pointer: &PointerInput) -> Value {
+fn pointer_event(pointer: &PointerInput) -> command::MouseEvent {
     let pressed = ["left", "middle", "right", "back", "forward"]
         .get(pointer.button as usize)
         .unwrap_or(&"none");
@@ -234,14 +229,18 @@ fn pointer_event(pointer: &PointerInput) -> Value {
             },
         ),
     };
-    json!({
-        "type": kind, "x": pointer.x, "y": pointer.y, "button": button, "buttons": pointer.buttons,
-        "clickCount": pointer.click_count, "deltaX": pointer.delta_x, "deltaY": pointer.delta_y,
-        "modifiers": pointer.modifiers,
-    })
+    command::MouseEvent {
+        button: Some(button),
+        buttons: Some(pointer.buttons),
+        click_count: Some(pointer.click_count),
+        delta_x: Some(pointer.delta_x),
+        delta_y: Some(pointer.delta_y),
+        modifiers: Some(pointer.modifiers),
+        ..command::MouseEvent::at(kind, pointer.x, pointer.y)
+    }
 }
 
-fn key_event(key: &KeyInput) -> Value {
+fn key_event(key: &KeyInput) -> command::KeyEvent {
     let command = u32::from(CONTROL | META);
     // Control with Alt is how Windows reports AltGr, which types characters.
     let shortcut = key.modifiers & command != 0 && key.modifiers & 1 == 0;
@@ -262,8 +261,13 @@ fn key_event(key: &KeyInput) -> Value {
     } else {
         modifiers & 8
     };
-    json!({
-        "type": if key.down { "keyDown" } else { "keyUp" }, "key": key.key, "code": key.code, "text": text,
-        "windowsVirtualKeyCode": key.key_code, "modifiers": modifiers,
-    })
+    command::KeyEvent {
+        r#type: if key.down { "keyDown" } else { "keyUp" },
+        key: key.key.clone(),
+        code: Some(key.code.clone()),
+        windows_virtual_key_code: Some(key.key_code),
+        modifiers: Some(modifiers),
+        text: Some(text.into()),
+        unmodified_text: None,
+    }
 }

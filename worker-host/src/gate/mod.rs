@@ -22,12 +22,11 @@ use countersign_proto::v1::{Artifact, Binding, Evidence, Outcome, RequestNoted, 
 use countersign_proto::{Failure, Reason};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::Instant;
 
 use self::judge::Judge;
 use self::request::{Paused, Request, Responded};
-use crate::cdp::{self, Event, Session};
+use crate::cdp::{self, Event, Session, command};
 use crate::driver::Driver;
 use crate::egress::Egress;
 use crate::outbox::Reporter;
@@ -91,12 +90,14 @@ impl Gate {
     /// after the first call. Images, scripts and the like are GETs, which only a rule can stop.
     pub(crate) fn intercept(&self) -> cdp::Reply<cdp::Ignored> {
         let patterns = if self.state.lock().judge.policy.drops_requests() {
-            json!([{ "urlPattern": "*" }])
+            vec![command::RequestPattern::UrlPattern("*")]
         } else {
             let kinds = ["Document", "XHR", "Ping", "CSPViolationReport", "Other"];
-            json!(kinds.map(|kind| json!({ "resourceType": kind })))
+            kinds.map(command::RequestPattern::ResourceType).into()
         };
-        (self.parts.browser).send_raw("Fetch.enable", json!({ "patterns": patterns }))
+        (self.parts.browser).send(command::EnableFetch {
+            patterns: Some(patterns),
+        })
     }
 
     pub(crate) fn set_policy(&self, policy: Policy, person_drives: bool) {

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cdp::{self, Connection, SessionId};
+use crate::cdp::{self, Connection, SessionId, command};
 
 /// It holds credentials, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -47,22 +47,20 @@ pub(crate) struct Item {
 
 impl SavedState {
     pub(crate) async fn capture(connection: &Connection) -> Result<Self, cdp::Error> {
-        connection
-            .browser()
-            .call_raw("Storage.getCookies", json!({}))
-            .await
+        connection.browser().call(command::GetCookies {}).await
     }
 
     /// Must come before the driver starts, which would otherwise follow the tab used here.
     pub(crate) async fn restore(&self, connection: &Connection) -> Result<(), cdp::Error> {
         let browser = connection.browser();
         // What Chromium has on disk may be older, and hold a sign-in that has since been ended.
-        browser.send_raw("Storage.clearCookies", json!({})).await?;
+        browser.send(command::ClearCookies {}).await?;
         // One by one, since Chromium refuses a whole list for one cookie that it would not accept.
-        let set = self
-            .cookies
-            .iter()
-            .map(|cookie| browser.send_raw("Storage.setCookies", json!({ "cookies": [cookie] })));
+        let set = self.cookies.iter().map(|cookie| {
+            browser.send(command::SetCookies {
+                cookies: vec![json!(cookie)],
+            })
+        });
         let refused = join_all(set)
             .await
             .into_iter()
@@ -82,41 +80,57 @@ impl SavedState {
     /// nothing is sent.
     async fn restore_local_storage(&self, connection: &Connection) -> Result<(), cdp::Error> {
         #[derive(Deserialize)]
-        struct Named {
+        struct Named<T = String> {
             #[serde(alias = "targetId", alias = "sessionId", alias = "requestId")]
-            id: Value,
+            id: T,
         }
         let browser = connection.browser();
         let target: Named = browser
-            .call_raw("Target.createTarget", json!({ "url": "about:blank" }))
+            .call(command::CreateTarget { url: "about:blank" })
             .await?;
-        let attach = json!({ "targetId": target.id, "flatten": true });
-        let attached: Named = browser.call_raw("Target.attachToTarget", attach).await?;
-        let id: SessionId =
-            serde_json::from_value(attached.id.clone()).map_err(|_| cdp::Error::Detached)?;
+        let attach = command::AttachToTarget {
+            target_id: target.id,
+            flatten: true,
+        };
+        let Named::<SessionId> { id } = browser.call(attach).await?;
+
         let tab = connection.session(id.clone());
         connection.listen(move |event| {
             if event.method == "Fetch.requestPaused"
                 && *event.session.id() == id
                 && let Some(request) = event.parse::<Named>()
             {
-                let html = [json!({ "name": "Content-Type", "value": "text/html" })];
-                let page = json!({ "requestId": request.id, "responseCode": 200, "responseHeaders": html, "body": "" });
-                drop(event.session.send_raw("Fetch.fulfillRequest", page));
+                let html = command::Header {
+                    name: "Content-Type",
+                    value: "text/html",
+                };
+                let page = command::FulfillRequest {
+                    request_id: request.id,
+                    response_code: 200,
+                    response_headers: vec![html],
+                    body: String::new(),
+                };
+                drop(event.session.send(page));
             }
         });
-        tab.send_raw("Fetch.enable", json!({})).await?;
+        tab.send(command::EnableFetch::default()).await?;
         for (origin, items) in &self.local_storage {
-            tab.send_raw("Page.navigate", json!({ "url": origin }))
-                .await?;
+            tab.send(command::Navigate {
+                url: origin.clone(),
+            })
+            .await?;
             // Answered only once the new document is there.
-            tab.send_raw("Page.getFrameTree", json!({})).await?;
-            let storage = json!({ "securityOrigin": origin, "isLocalStorage": true });
+            tab.send(command::GetFrameTree {}).await?;
+            let storage = command::StorageId {
+                security_origin: origin.clone(),
+                is_local_storage: true,
+            };
             let set = items.iter().map(|Item { name, value }| {
-                tab.send_raw(
-                    "DOMStorage.setDOMStorageItem",
-                    json!({ "storageId": storage, "key": name, "value": value }),
-                )
+                tab.send(command::SetStorageItem {
+                    storage_id: storage.clone(),
+                    key: name.clone(),
+                    value: value.clone(),
+                })
             });
             join_all(set)
                 .await
@@ -124,18 +138,18 @@ impl SavedState {
                 .try_for_each(|set| set.map(drop))?;
         }
         // Leaving the last origin makes its renderer hand over what it has written.
-        tab.send_raw("Page.navigate", json!({ "url": "about:blank" }))
-            .await?;
-        tab.send_raw("Page.getFrameTree", json!({})).await?;
-        tab.send_raw("Page.resetNavigationHistory", json!({}))
-            .await?;
+        tab.send(command::Navigate {
+            url: "about:blank".into(),
+        })
+        .await?;
+        tab.send(command::GetFrameTree {}).await?;
+        tab.send(command::ResetHistory {}).await?;
         // The tab stays, as the session's first: the full browser drops session cookies when its
         // last tab closes.
         browser
-            .send_raw(
-                "Target.detachFromTarget",
-                json!({ "sessionId": attached.id }),
-            )
+            .send(command::DetachFromTarget {
+                session_id: tab.id().clone(),
+            })
             .await
             .map(drop)
     }

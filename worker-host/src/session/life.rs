@@ -19,7 +19,7 @@ use super::page::{Blocked, Page};
 use super::work::{Job, Work};
 use super::{Services, Session, Sessions, Terms};
 use crate::browsers::{Fresh, Scratch};
-use crate::cdp::Connection;
+use crate::cdp::{Connection, command};
 use crate::egress::Egress;
 use crate::launch::Browser;
 use crate::outbox::Responder;
@@ -261,11 +261,7 @@ impl Running {
         let _ = self.proxy.await;
         if let Some(keeper) = self.keeper.as_mut().filter(|_| was_ready) {
             keeper.save(&self.connection).await;
-            drop(
-                self.connection
-                    .browser()
-                    .send_raw("Browser.close", serde_json::json!({})),
-            );
+            drop(self.connection.browser().send(command::CloseBrowser {}));
             if timeout(timing::BROWSER_EXIT_TIMEOUT, self.browser.exited())
                 .await
                 .is_err()

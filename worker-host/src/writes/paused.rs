@@ -5,10 +5,9 @@ use std::sync::Arc;
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{Binding, Receipt};
 use countersign_proto::{Failure, Reason};
-use serde_json::json;
 
 use super::{End, Kind, Outgoing, Writes};
-use crate::cdp;
+use crate::cdp::{self, command};
 use crate::driver::Budget;
 use crate::receipt;
 
@@ -25,30 +24,41 @@ pub(crate) struct HeldWrite {
 impl Writes {
     /// Lets a request go, and thinks no more of it.
     pub(crate) fn pass(&self, id: &str) {
-        let order = json!({ "requestId": id });
-        self.browser.send_raw("Fetch.continueRequest", order);
+        let order = command::ContinueRequest {
+            request_id: id.into(),
+            intercept_response: None,
+        };
+        self.browser.send(order);
     }
 
     /// Lets a request go once, and has the browser pause it again at the response.
     pub(crate) fn send(&self, request: Outgoing) -> cdp::Reply<cdp::Ignored> {
-        let order = json!({ "requestId": request.id, "interceptResponse": true });
+        let order = command::ContinueRequest {
+            request_id: request.id.clone(),
+            intercept_response: Some(true),
+        };
         self.follow(request);
-        self.browser.send_raw("Fetch.continueRequest", order)
+        self.browser.send(order)
     }
 
     /// "Aborted" is the one reason that leaves a form's page standing, without an error page in its
     /// place.
     pub(crate) fn abort(&self, id: &str) {
-        let order = json!({ "requestId": id, "errorReason": "Aborted" });
-        self.browser.send_raw("Fetch.failRequest", order);
+        let order = command::FailRequest {
+            request_id: id.into(),
+            error_reason: "Aborted".into(),
+        };
+        self.browser.send(order);
     }
 
     /// Whether the browser has forgotten a request. No event tells: a page that leaves reports its
     /// beacons as failed too, yet they go on.
     pub(crate) fn is_gone(&self, id: &str) -> impl Future<Output = bool> + use<> {
         // There is no response yet, so this is refused either way, but in other words.
-        let order = json!({ "requestId": id });
-        let asked = self.browser.send_raw("Fetch.getResponseBody", order);
+        let order = command::GetResponseBody {
+            request_id: id.into(),
+        };
+        let asked = self.browser.send(order);
         async move {
             matches!(
                 asked.await,

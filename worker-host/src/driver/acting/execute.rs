@@ -104,6 +104,10 @@ impl Driver {
             }
             self.masked(failure).with_verdict(dispatch)
         });
+        // The message is left out here and elsewhere, since it may quote the page or typed text.
+        let reason = failure.as_ref().map(|failure| failure.reason().name());
+        tracing::debug!(tab = %plan.tab, approved, ?dispatch, reason, "an action has ended");
+
         let outcome = v1::Outcome {
             dispatch: dispatch.into(),
             failure,
@@ -188,6 +192,7 @@ impl<'a> Run<'a> {
     }
 
     /// All that can be checked before the page is touched.
+    #[tracing::instrument(name = "page.check", skip_all)]
     async fn preflight(&self) -> Result<(), Stop> {
         let (page, plan) = (&self.page, self.plan);
         page.budget.check()?;
@@ -258,11 +263,14 @@ impl<'a> Run<'a> {
             .difference(&now.facts, self.approved, &mask)
             .or_else(evidence)
         {
-            Some(change) => Err(stale(format!(
-                "The page is not as it was for the {}: {change}.",
-                self.name(target)
-            ))
-            .into()),
+            Some(change) => {
+                tracing::debug!(tab = %self.page.tab, "refused an action on a changed page");
+                let name = self.name(target);
+                Err(stale(format!(
+                    "The page is not as it was for the {name}: {change}."
+                ))
+                .into())
+            }
             None => Ok(()),
         }
     }

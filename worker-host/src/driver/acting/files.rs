@@ -10,6 +10,7 @@ use super::facts::Kind;
 use super::pointer::Press;
 use super::settle::TimerWait;
 use super::{Plan, Target};
+use crate::cdp::command;
 use crate::driver::browser::input::Chooser;
 use crate::driver::page::{Document, Page, Stop, rejected, stale};
 
@@ -100,7 +101,7 @@ impl Run<'_> {
                 .element(&target.document, &target.reference)
                 .await?;
             return self
-                .give_files(target.document.clone(), json!({ "objectId": object }))
+                .give_files(target.document.clone(), Some(object), None)
                 .await;
         }
         self.click(target, Press::default()).await?;
@@ -132,30 +133,28 @@ impl Run<'_> {
     async fn answer_chooser(&mut self, chooser: Chooser) -> Result<(), Stop> {
         takes(chooser.multiple, self.plan)?;
         let document = self.page.document(&chooser.frame_id).await?;
-        self.give_files(document, json!({"backendNodeId": chooser.node}))
-            .await
+        self.give_files(document, None, Some(chooser.node)).await
     }
 
-    async fn give_files(&mut self, document: Document, mut input: Value) -> Result<(), Stop> {
-        input["files"] = self
-            .plan
-            .files
-            .iter()
-            .map(|file| file.to_string_lossy())
-            .collect();
+    /// Gives the files to the input with this handle or this node id.
+    async fn give_files(
+        &mut self,
+        document: Document,
+        object_id: Option<String>,
+        backend_node_id: Option<i64>,
+    ) -> Result<(), Stop> {
+        let paths = self.plan.files.iter();
+        let files = paths.map(|path| path.to_string_lossy().into()).collect();
+        let input = command::SetFiles {
+            files,
+            object_id,
+            backend_node_id,
+        };
+
         self.page.call::<()>(&document, "beginAction", &[]).await?;
         self.page.update(|tab| tab.input.set_chooser(None));
         self.begin_input(true);
-        match self
-            .page
-            .ask(
-                document
-                    .world
-                    .session
-                    .send_raw("DOM.setFileInputFiles", input),
-            )
-            .await
-        {
+        match self.page.ask(document.world.session.send(input)).await {
             Ok(_) | Err(Stop::Dialog(_) | Stop::Navigating) => self.confirm_input(),
             Err(stop) => return Err(stop),
         }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Target;
 use super::execute::Run;
+use crate::cdp::command;
 use crate::driver::page::{Document, Page, Stop, rejected};
 use crate::timing;
 
@@ -132,6 +133,7 @@ impl Page {
         obstacle: &str,
     ) -> Result<(), Stop> {
         if Instant::now() >= approach.give_up_at {
+            tracing::debug!(tab = %self.tab, approach.purpose, "gave up on reaching an element");
             return Err(rejected(format!(
                 "The {} {obstacle}.",
                 target.facts.describe(&self.driver.mask())
@@ -192,7 +194,13 @@ impl Page {
     async fn present_bounds(&self, document: &Document, reference: &str) -> Result<[f64; 4], Stop> {
         let object = self.element(document, reference).await?;
         let mut corners = self
-            .boxes(document, json!({ "objectId": object }))
+            .boxes(
+                document,
+                command::GetBoxModel {
+                    object_id: Some(object),
+                    backend_node_id: None,
+                },
+            )
             .await?
             .border
             .corners();
@@ -257,19 +265,23 @@ impl Page {
     /// Where a frame's viewport lies. That of a frame which is not rendered lies nowhere.
     async fn window_of(&self, child: &Document, parent: &Document) -> Result<Quad, Stop> {
         let owner = self.frame_owner(parent, &child.frame_id).await?;
-        match self.boxes(parent, json!({ "backendNodeId": owner })).await {
+        let node = command::GetBoxModel {
+            object_id: None,
+            backend_node_id: Some(owner),
+        };
+        match self.boxes(parent, node).await {
             Err(Stop::Replaced) => Ok(Quad([f64::NAN; 8])),
             boxes => Ok(boxes?.content),
         }
     }
 
-    async fn boxes(&self, document: &Document, node: Value) -> Result<Boxes, Stop> {
+    async fn boxes(&self, document: &Document, node: command::GetBoxModel) -> Result<Boxes, Stop> {
         #[derive(Deserialize)]
         struct Model {
             model: Boxes,
         }
         Ok(self
-            .ask::<Model>(document.world.session.call_raw("DOM.getBoxModel", node))
+            .ask::<Model>(document.world.session.call(node))
             .await?
             .model)
     }

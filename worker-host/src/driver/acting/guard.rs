@@ -11,11 +11,18 @@ use super::Target;
 use super::evidence::Reading;
 use super::execute::{Doubt, Run};
 use super::settle::Reaction;
+use crate::cdp::{Ignored, Reply, Session, command};
 use crate::driver::page::{Document, Stop, rejected, stale};
 use crate::timing;
 
 /// A CDP command of the Input domain.
-pub(super) type Input = (&'static str, Value);
+#[derive(Clone)]
+pub(super) enum Input {
+    Mouse(command::MouseEvent),
+    Drag(command::DragEvent),
+    Key(command::KeyEvent),
+    Text(command::InsertText),
+}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -88,6 +95,17 @@ pub(super) enum Delivery {
     Done,
     /// The input provably reached no script of the page, for this reason. It is safe to aim again.
     Missed(String),
+}
+
+impl Input {
+    pub fn send(self, session: &Session) -> Reply<Ignored> {
+        match self {
+            Self::Mouse(event) => session.send(event),
+            Self::Drag(event) => session.send(event),
+            Self::Key(event) => session.send(event),
+            Self::Text(text) => session.send(text),
+        }
+    }
 }
 
 impl GuardReport {
@@ -179,7 +197,7 @@ impl Run<'_> {
     pub(super) async fn send(&self, inputs: Vec<Input>) -> Result<(), Stop> {
         let replies: Vec<_> = inputs
             .into_iter()
-            .map(|(method, event)| self.page.session.send_raw(method, event))
+            .map(|input| input.send(&self.page.session))
             .collect();
         self.page.wait(try_join_all(replies)).await??;
         Ok(())
@@ -193,6 +211,7 @@ impl Run<'_> {
         Ok(armed.reading.blind || self.page.read(|tab| tab.input.guard.done)?)
     }
 
+    #[tracing::instrument(name = "page.input", skip_all)]
     pub(super) async fn deliver(
         &mut self,
         target: &Target,
@@ -271,6 +290,8 @@ impl Run<'_> {
         }
         let report = report();
         if let Some(refusal) = report.refusal {
+            let (pressed, missed) = (report.pressed, refusal.missed);
+            tracing::debug!(tab = %self.page.tab, pressed, missed, "the guard stopped input");
             self.doubt = report.pressed.then_some(Doubt::CutShort);
             // Only the second click of two was stopped.
             if report.done && armed.gesture == Gesture::Click {

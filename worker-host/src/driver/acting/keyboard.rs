@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Target;
 use super::execute::Run;
 use super::guard::{Armed, Delivery, Gesture, Input};
+use crate::cdp::command;
 use crate::driver::page::{Stop, rejected};
 
 /// The plain character, the shifted one, the DOM code and the key code of each key that is not a
@@ -114,16 +115,17 @@ pub(super) fn named_key(name: &'static str) -> [Input; 2] {
 }
 
 pub(super) fn insertion(text: &str) -> Input {
-    ("Input.insertText", json!({ "text": text }))
+    Input::Text(command::InsertText { text: text.into() })
 }
 
 /// What an on-screen keyboard sends after its text. Many pages look at a field only when a key
 /// comes up.
 pub(super) fn end_of_typing() -> Input {
-    (
-        "Input.dispatchKeyEvent",
-        json!({"type": "keyUp", "key": "Unidentified"}),
-    )
+    Input::Key(command::KeyEvent {
+        r#type: "keyUp",
+        key: "Unidentified".into(),
+        ..Default::default()
+    })
 }
 
 /// The events that type a character. A line break or tab is inserted, since its key would submit or
@@ -171,11 +173,15 @@ pub(super) fn keystroke(Chord { modifiers, key }: Chord) -> [Input; 2] {
         String::new()
     };
     [("keyDown", text), ("keyUp", String::new())].map(|(kind, text)| {
-        let event = json!({
-            "type": kind, "key": name, "code": code, "windowsVirtualKeyCode": key_code, "modifiers": modifiers,
-            "text": text, "unmodifiedText": text,
-        });
-        ("Input.dispatchKeyEvent", event)
+        Input::Key(command::KeyEvent {
+            r#type: kind,
+            key: name.clone(),
+            code: Some(code.clone()),
+            windows_virtual_key_code: Some(key_code),
+            modifiers: Some(modifiers.into()),
+            text: Some(text.clone()),
+            unmodified_text: Some(text),
+        })
     })
 }
 

@@ -7,14 +7,13 @@ use countersign_proto::text::quoted;
 use countersign_proto::v1::{AnswerDialog, Reason, Wait};
 use countersign_proto::{Failure, time};
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::execute::Run;
 use super::settle::TimerWait;
 use super::shown::asks_for_password;
-use crate::cdp;
-use crate::cdp::protocol::Page::{HandleJavaScriptDialog, NavigateToHistoryEntry};
+use crate::cdp::protocol::Page::HandleJavaScriptDialog;
+use crate::cdp::{self, command};
 use crate::timing;
 
 use crate::driver::page::{Page, Stop, rejected, stale};
@@ -51,7 +50,7 @@ impl Run<'_> {
         let page = self.page.clone();
         let reply = page
             .session
-            .call_raw::<Navigated>("Page.navigate", json!({ "url": url }));
+            .call::<Navigated, _>(command::Navigate { url: url.into() });
         // Not `watch`: a crashed tab, or one that waits for another page, can still be navigated.
         let asked_first = page.driver.until(|state| {
             state
@@ -73,7 +72,7 @@ impl Run<'_> {
         self.confirm_input();
         match arrival.and_then(|arrival| arrival.map_err(|_| unanswered(url))) {
             Err(failure) => {
-                page.session.send_raw("Page.stopLoading", json!({}));
+                page.session.send(command::StopLoading {});
                 return Err(failure.into());
             }
             Ok(None) => return Ok(()),
@@ -110,13 +109,9 @@ impl Run<'_> {
             tab.frames
                 .await_commanded(tab.settling.navigation_deadline(true));
         });
-        let reply = match self
-            .plan
-            .history_entry
-            .and_then(|entry| u32::try_from(entry).ok())
-        {
-            Some(entry_id) => page.session.send(NavigateToHistoryEntry { entry_id }),
-            None => page.session.send_raw("Page.reload", json!({})),
+        let reply = match self.plan.history_entry {
+            Some(entry_id) => page.session.send(command::GoToEntry { entry_id }),
+            None => page.session.send(command::Reload {}),
         };
         let blocked = page.driver.until(|state| {
             let tab = state.tabs.get(page.tab)?;
@@ -142,16 +137,14 @@ impl Run<'_> {
             // guard and the log of requests, unless a command sent after theirs has been answered.
             let _ = self
                 .page
-                .ask(self.page.session.send_raw("Page.getFrameTree", json!({})))
+                .ask(self.page.session.send(command::GetFrameTree {}))
                 .await;
             self.page.budget.check()?;
         }
         if self.page.read(|tab| tab.is_hung())? {
             let _ = timeout(
                 timing::TERMINATE_TIMEOUT,
-                self.page
-                    .session
-                    .send_raw("Runtime.terminateExecution", json!({})),
+                self.page.session.send(command::TerminateExecution {}),
             )
             .await;
         }
@@ -211,7 +204,7 @@ impl Run<'_> {
             })
         };
         if can_object {
-            page.session.send_raw("Page.close", json!({}));
+            page.session.send(command::ClosePage {});
         }
         if !can_object
             || timeout(timing::CLOSE_TIMEOUT, gone_or_asking(true))

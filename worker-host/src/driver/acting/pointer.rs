@@ -10,8 +10,8 @@ use super::execute::Run;
 use super::geometry::{Aim, Approach, Point};
 use super::guard::{Delivery, Gesture, Input};
 use super::settle::Reaction;
-use crate::cdp::Session;
 use crate::cdp::protocol::Input::SetInterceptDrags;
+use crate::cdp::{Session, command};
 use crate::driver::page::{Stop, rejected};
 
 const DRAG_STEPS: u32 = 5;
@@ -51,26 +51,26 @@ impl Press {
         }
     }
 
-    fn event(self, kind: &str, Point { x, y }: Point, count: u32) -> Input {
+    fn event(self, kind: &'static str, Point { x, y }: Point, count: u32) -> Input {
         let (button, bit) = match self.button {
             MouseButton::Unspecified | MouseButton::Left => ("left", 1),
             MouseButton::Right => ("right", 2),
             MouseButton::Middle => ("middle", 4),
         };
         let down = kind != "mouseReleased";
-        let event = json!({
-            "type": kind, "x": x, "y": y, "button": button, "buttons": if down { bit } else { 0 }, "clickCount": count,
-            "force": if down { 0.5 } else { 0.0 }, "modifiers": self.modifiers,
-        });
-        ("Input.dispatchMouseEvent", event)
+        Input::Mouse(command::MouseEvent {
+            button: Some(button),
+            buttons: Some(if down { bit } else { 0 }),
+            click_count: Some(count),
+            force: Some(if down { 0.5 } else { 0.0 }),
+            modifiers: Some(self.modifiers.into()),
+            ..command::MouseEvent::at(kind, x, y)
+        })
     }
 }
 
 fn movement(Point { x, y }: Point) -> Input {
-    (
-        "Input.dispatchMouseEvent",
-        json!({"type": "mouseMoved", "x": x, "y": y}),
-    )
+    Input::Mouse(command::MouseEvent::at("mouseMoved", x, y))
 }
 
 impl Run<'_> {
@@ -203,11 +203,13 @@ impl Run<'_> {
         } else {
             None
         };
-        let carry = |kind: &str, at: Point| match &data {
-            Some(data) => (
-                "Input.dispatchDragEvent",
-                json!({"type": kind, "x": at.x, "y": at.y, "data": data}),
-            ),
+        let carry = |kind: &'static str, at: Point| match &data {
+            Some(data) => Input::Drag(command::DragEvent {
+                r#type: kind,
+                x: at.x,
+                y: at.y,
+                data: data.clone(),
+            }),
             None => left.event(
                 if kind == "drop" {
                     "mouseReleased"
@@ -275,9 +277,13 @@ impl Run<'_> {
         self.page.call::<()>(&document, "beginScroll", &[]).await?;
         self.begin_input(true);
         if let Some(point @ Point { x, y }) = point {
-            let wheel = json!({"type": "mouseWheel", "x": x, "y": y, "deltaX": scroll.delta_x, "deltaY": scroll.delta_y});
+            let wheel = command::MouseEvent {
+                delta_x: Some(scroll.delta_x.into()),
+                delta_y: Some(scroll.delta_y.into()),
+                ..command::MouseEvent::at("mouseWheel", x, y)
+            };
             self.send(vec![movement(point)]).await?;
-            self.send(vec![("Input.dispatchMouseEvent", wheel)]).await?;
+            self.send(vec![Input::Mouse(wheel)]).await?;
         } else if let Some(target) = target {
             self.doubt = None;
             if !self
@@ -309,9 +315,10 @@ impl Run<'_> {
 impl Drop for Grip {
     fn drop(&mut self) {
         if let Some(at) = self.held_at {
-            self.session.send_raw("Input.cancelDragging", json!({}));
-            let (method, release) = Press::default().event("mouseReleased", at, 1);
-            self.session.send_raw(method, release);
+            self.session.send(command::CancelDragging {});
+            Press::default()
+                .event("mouseReleased", at, 1)
+                .send(&self.session);
         }
         self.session.send(SetInterceptDrags { enabled: false });
     }

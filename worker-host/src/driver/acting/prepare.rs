@@ -51,7 +51,11 @@ impl Driver {
         let plan = page
             .plan(call, action, files)
             .await
-            .map_err(|stop| self.masked(stop.into()))?;
+            .map_err(|stop| self.masked(stop.into()))
+            .inspect_err(|failure| {
+                let reason = failure.reason().name();
+                tracing::debug!(tab = %page.tab, reason, "refused to prepare an action");
+            })?;
         Ok(Prepared(Arc::new(plan)))
     }
 }

@@ -90,6 +90,7 @@ impl Drop for Release {
 impl Page {
     /// Fails only if the page hangs or crashes. An action that has run is not undone by a page that
     /// is slow.
+    #[tracing::instrument(name = "page.settle", skip_all)]
     pub(super) async fn settle(
         &self,
         document: Option<&Document>,
@@ -103,7 +104,11 @@ impl Page {
         .await
         {
             Ok(Err(Stop::Failed(failure))) if !only_ends_waiting(&failure) => Err(failure.into()),
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            Err(_) => {
+                tracing::debug!(tab = %self.tab, "the time ran out before the page had settled");
+                Ok(())
+            }
         }
     }
 
@@ -150,14 +155,22 @@ impl Page {
             let began = self
                 .driver
                 .until(|state| next_awaited(state, self.tab).map(drop));
+            let asked = Instant::now();
+            let changed = self.call::<Reaction>(waiting, "awaitChange", &[json!(left.as_millis())]);
+            let is_too_soon = || {
+                timer_wait == TimerWait::Typing && started.elapsed() <= timing::SHORTEST_DEBOUNCE
+            };
             let done = tokio::select! {
-                reaction = self.call::<Reaction>(waiting, "awaitChange", &[json!(left.as_millis())]) => match reaction {
-                    Ok(reaction) => !reaction.timers && (timer_wait != TimerWait::Typing || started.elapsed() > timing::SHORTEST_DEBOUNCE),
+                reaction = changed => match reaction {
+                    Ok(reaction) => !reaction.timers && !is_too_soon(),
                     Err(Stop::Replaced) => true,
                     Err(stop) => return Err(stop),
                 },
                 () = began => true,
             };
+
+            let waited = asked.elapsed();
+            tracing::debug!(tab = %self.tab, on = "timer", ?waited, "settling waited");
             timer = timer.filter(|_| !done);
         }
     }
@@ -187,8 +200,9 @@ impl Driver {
     async fn await_traffic(&self, tab: TabId) {
         while let Some(awaited @ (until, on)) = self.read(|state| next_awaited(state, tab)) {
             let began = Instant::now();
+            let moved_on = |state: &State| next_awaited(state, tab) != Some(awaited);
             tokio::select! {
-                () = self.until(|state| (next_awaited(state, tab) != Some(awaited)).then_some(())) => {}
+                () = self.until(|state| moved_on(state).then_some(())) => {}
                 () = sleep_until(until.min(began + timing::SETTLE_RECHECK_INTERVAL)) => {}
             }
 

@@ -3,16 +3,16 @@
 //! use until the hook holds in it.
 
 use serde::Deserialize;
-use serde_json::json;
 
 use super::frames::FrameInfo;
 use super::hooks;
 use super::loads::Loads;
+use super::set_up::{SetUp, insist};
 use super::source::TargetInfo;
 use super::state::State;
-use super::tab::TabId;
+use super::tab::{Tab, TabId};
 use crate::cdp::protocol::{Emulation, Runtime};
-use crate::cdp::{Event, Reply, Session, SessionId};
+use crate::cdp::{Event, Ignored, Session, SessionId, command};
 use crate::driver::{Driver, script};
 
 #[derive(Deserialize)]
@@ -56,46 +56,40 @@ fn attached(
         parent.connection().session(attachment.session_id),
         attachment.target_info?,
     );
+    let kind = target.kind.as_str();
+    let has_documents = matches!(kind, "page" | "iframe");
+    let mut set_up = SetUp::new(&session, has_documents);
+
     let tab = match state.tabs.owner(parent.id()) {
         Some(tab) => Some(tab),
-        None if target.kind == "page" => add_tab(
-            driver,
-            state,
-            &session,
-            &target,
-            !attachment.waiting_for_debugger,
-        ),
+        None if kind == "page" => {
+            let running = !attachment.waiting_for_debugger;
+            let tab = add_tab(driver, state, &session, &target, running);
+            tab.inspect(|_| set_up_tab(&mut set_up, state.settings.viewport))
+        }
         // It belongs to no tab, and is put down to the one that most likely started it.
-        None if target.kind == "shared_worker" => state.tabs.selected(),
+        None if kind == "shared_worker" => state.tabs.selected(),
         None => return None,
     };
-    let mut children = None;
+
     if let Some(tab) = tab {
         state.tabs.adopt(session.id(), tab);
         // Bodies are not read here, so Chromium need not keep them.
-        let buffers =
-            json!({"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1});
-        session.send_raw("Network.enable", buffers);
-        if target.kind == "iframe" {
+        set_up.send(command::EnableNetwork {
+            max_total_buffer_size: 1,
+            max_resource_buffer_size: 1,
+            max_post_data_size: 1,
+        });
+        if kind == "iframe" {
             let frames = &mut state.tabs.get_mut(tab)?.frames;
             frames.moved(&target.target_id, &session, target.parent_frame_id.clone());
         }
-        if matches!(target.kind.as_str(), "page" | "iframe") {
-            tokio::spawn(learn_frames(
-                driver.clone(),
-                tab,
-                session.clone(),
-                set_up_documents(&session),
-            ));
-        }
-        if matches!(target.kind.as_str(), "page" | "iframe" | "worker") {
-            children = Some(hooks::attach_children(&session));
+        if has_documents {
+            set_up_documents(driver, tab, &session, &mut set_up);
         }
     }
-    let Some(hook) = driver.0.hook.clone() else {
-        session.send_raw("Runtime.runIfWaitingForDebugger", json!({}));
-        return Some(());
-    };
+
+    let has_children = tab.is_some() && (has_documents || kind == "worker");
     let target = hooks::Target {
         tab,
         session,
@@ -103,7 +97,16 @@ fn attached(
         kind: target.kind,
         paused: attachment.waiting_for_debugger,
     };
-    hooks::apply(driver, &mut state.tabs, hook, target, children);
+    if let Some(hook) = driver.0.hook.clone() {
+        let children = has_children.then(|| hooks::attach_children(&target.session));
+        hooks::apply(driver, &mut state.tabs, hook, target.clone(), children);
+    } else {
+        if has_children {
+            set_up.send(command::AutoAttach::paused(None));
+        }
+        set_up.send(command::Resume {});
+    }
+    tokio::spawn(target.check_set_up(driver.clone(), set_up));
     Some(())
 }
 
@@ -131,59 +134,58 @@ fn add_tab(
         tab.traffic.loads = Loads::inherited();
     }
 
-    let (width, height) = state.settings.viewport;
-    let metrics =
-        json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-    session.send_raw("Emulation.setDeviceMetricsOverride", metrics);
-    // Every tab behaves as if it were in front, and so keeps drawing.
-    session.send(Emulation::SetFocusEmulationEnabled { enabled: true });
-    session.send_raw("Inspector.enable", json!({}));
     Some(tab.id)
 }
 
-fn set_up_documents(session: &Session) -> Reply<FrameTree> {
-    session.send_raw("Page.enable", json!({}));
-    let frames = session.call_raw("Page.getFrameTree", json!({}));
-    for method in [
-        "Runtime.enable",
-        "Log.enable",
-        "DOM.enable",
-        "Performance.enable",
-    ] {
-        session.send_raw(method, json!({}));
-    }
-    session.send(Runtime::AddBinding {
+fn set_up_tab(set_up: &mut SetUp, (width, height): (u32, u32)) {
+    set_up.send(command::SetDeviceMetrics {
+        width,
+        height,
+        device_scale_factor: 1,
+        mobile: false,
+    });
+    // Every tab behaves as if it were in front, and so keeps drawing.
+    set_up.send(Emulation::SetFocusEmulationEnabled { enabled: true });
+    set_up.send(command::EnableInspector {});
+}
+
+fn set_up_documents(driver: &Driver, tab: TabId, session: &Session, set_up: &mut SetUp) {
+    set_up.send(command::EnablePage {});
+    let tree = insist(session, command::GetFrameTree {});
+    let (driver, session) = (driver.clone(), session.clone());
+    set_up.check(async move {
+        let tree = tree.await?;
+        driver.update(|state| learn_frames(state.tabs.get_mut(tab)?, &session, tree));
+        Ok(Ignored)
+    });
+
+    set_up.send(command::EnableRuntime {});
+    set_up.send(command::EnableLog {});
+    set_up.send(command::EnableDom {});
+    set_up.send(command::EnablePerformance {});
+
+    set_up.send(Runtime::AddBinding {
         name: script::BINDING_NAME.into(),
         execution_context_id: None,
         execution_context_name: Some(script::WORLD_NAME.into()),
     });
-    let script =
-        json!({"source": *script::SOURCE, "worldName": script::WORLD_NAME, "runImmediately": true});
-    session.send_raw("Page.addScriptToEvaluateOnNewDocument", script);
-    session.send_raw(
-        "Page.setInterceptFileChooserDialog",
-        json!({"enabled": true}),
-    );
-    frames
+    set_up.send(command::AddScript {
+        source: script::SOURCE.as_str(),
+        world_name: script::WORLD_NAME,
+        run_immediately: true,
+    });
+    set_up.send(command::InterceptChooser { enabled: true });
 }
 
 /// Fills in what happened before we attached. Events that have arrived since are newer, and stand.
-async fn learn_frames(
-    driver: Driver,
-    tab: TabId,
-    session: Session,
-    tree: Reply<FrameTree>,
-) -> Option<()> {
-    let mut branches = vec![tree.await.ok()?.frame_tree];
-    driver.update(|state| {
-        let tab = state.tabs.get_mut(tab)?;
-        while let Some(branch) = branches.pop() {
-            if tab.frames.learn(branch.frame, &session) {
-                branches.extend(branch.child_frames);
-            }
+fn learn_frames(tab: &mut Tab, session: &Session, tree: FrameTree) -> Option<()> {
+    let mut branches = vec![tree.frame_tree];
+    while let Some(branch) = branches.pop() {
+        if tab.frames.learn(branch.frame, session) {
+            branches.extend(branch.child_frames);
         }
-        Some(())
-    })
+    }
+    Some(())
 }
 
 fn detached(state: &mut State, session: &SessionId) -> Option<()> {

@@ -7,19 +7,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_proto::{Failure, Reason};
-use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::set_up::{SetUp, insist, retry};
 use super::tab::{Tab, TabId};
 use super::tabs::Tabs;
-use crate::cdp::{self, Ignored, Reply, Session, SessionId};
+use crate::cdp::{self, Ignored, Reply, Session, SessionId, command};
 use crate::driver::{Budget, Driver, TargetHook};
 use crate::timing;
 
-/// Chromium refuses a command that a navigation cuts off, so a refusal is final only when repeated.
-const ATTEMPTS: usize = 5;
-
 /// A tab, out-of-process frame or worker that has just been attached.
+#[derive(Clone)]
 pub(super) struct Target {
     pub tab: Option<TabId>,
     pub session: Session,
@@ -28,8 +26,8 @@ pub(super) struct Target {
     pub paused: bool,
 }
 
-/// The targets that keep a tab from use: the hook has failed in them, or they run and have not
-/// confirmed it yet.
+/// The targets that keep a tab from use: their set-up or the hook has failed, or they run and have
+/// not confirmed the hook yet.
 #[derive(Default)]
 pub struct Readiness(HashMap<SessionId, Barred>);
 
@@ -40,8 +38,7 @@ struct Barred {
 
 /// Has the target's frames and workers attached, and new ones paused.
 pub(super) fn attach_children(session: &Session) -> Reply<Ignored> {
-    let all = json!({"autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true});
-    session.send_raw("Target.setAutoAttach", all)
+    session.send(command::AutoAttach::paused(None))
 }
 
 /// `children` is the reply to [`attach_children`]. They are announced before it comes, so a tab is
@@ -65,6 +62,24 @@ pub(super) fn apply(
 }
 
 impl Target {
+    /// Keeps the tab from use if the browser refuses a command of this target's set-up.
+    pub(super) async fn check_set_up(self, driver: Driver, set_up: SetUp) -> Option<()> {
+        let (error, kind) = (set_up.refusal().await?, &self.kind);
+        tracing::warn!(%error, kind, tab = ?self.tab, "a target could not be set up");
+
+        driver.update(|state| {
+            // A crash has its own failure, which a reload ends.
+            let tab = state.tabs.owner_mut(self.session.id());
+            let id = tab.filter(|tab| !tab.is_crashed())?.id;
+            let message = format!(
+                "Tab {id} cannot be used, since its {kind} could not be set up: {error}. Close the \
+                 tab by its id, or open a new session."
+            );
+            let failure = Failure::new(Reason::DriverIncompatible, message);
+            self.bar_tab(&mut state.tabs, Some(failure))
+        })
+    }
+
     async fn hook(
         &self,
         hook: &dyn TargetHook,
@@ -72,7 +87,7 @@ impl Target {
     ) -> Result<(), cdp::Error> {
         let (session, kind) = (&self.session, self.kind.as_str());
         retry(|| hook.attached(session, kind)).await?;
-        session.send_raw("Runtime.runIfWaitingForDebugger", json!({}));
+        let resumed = insist::<Ignored, _>(session, command::Resume {});
 
         // The rest is answered by the target's own process, and so only once it runs.
         if let Some(children) = children
@@ -81,9 +96,10 @@ impl Target {
             retry(|| attach_children(session)).await?;
         }
         retry(|| hook.confirm(session, kind)).await?;
+        resumed.await?;
         if !self.paused {
             // The browser answers for the hook before that process has heard of it.
-            retry(|| session.send_raw("Runtime.evaluate", json!({"expression": "0"}))).await?;
+            retry(|| session.send(command::Evaluate::ping())).await?;
         }
         Ok(())
     }
@@ -91,12 +107,10 @@ impl Target {
     fn record(&self, tabs: &mut Tabs, hooked: Result<(), cdp::Error>) -> Option<()> {
         let id = tabs.owner(self.session.id())?;
         let Err(error) = hooked else {
-            return tabs
-                .get_mut(id)?
-                .readiness
-                .0
-                .remove(self.session.id())
-                .map(drop);
+            // A refusal of the set-up stands.
+            let barred = &mut tabs.get_mut(id)?.readiness.0;
+            barred.retain(|own, target| own != self.session.id() || target.failure.is_some());
+            return Some(());
         };
 
         // The session is ending.
@@ -167,22 +181,11 @@ impl Driver {
         };
         waited.unwrap_or_else(|_| {
             let late = self.read(|state| state.tabs.iter().find(is_waiting).map(|tab| tab.id));
-            late.map_or(Ok(()), |tab| Err(unanswered(tab)))
+            let Some(tab) = late else { return Ok(()) };
+            tracing::warn!(%tab, "a target has not confirmed the network policy");
+            Err(unanswered(tab))
         })
     }
-}
-
-async fn retry<T, F>(command: impl Fn() -> F) -> Result<T, cdp::Error>
-where
-    F: Future<Output = Result<T, cdp::Error>>,
-{
-    for _ in 1..ATTEMPTS {
-        if let Ok(answer) = command().await {
-            return Ok(answer);
-        }
-        sleep(timing::SET_UP_RETRY_INTERVAL).await;
-    }
-    command().await
 }
 
 fn behind_dialog(tab: TabId) -> Failure {

@@ -16,6 +16,7 @@ mod network_events;
 mod page_events;
 mod refs;
 mod script_events;
+mod set_up;
 pub mod settings;
 mod settling;
 pub mod source;

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::cdp::protocol::{Browser, Target};
-use crate::cdp::{Error, Session};
+use crate::cdp::{Error, Session, command};
 
 /// A source of tabs. It announces each with `Target.attachedToTarget`, and its end with
 /// `Target.detachedFromTarget`.
@@ -62,30 +61,23 @@ impl TabSource for OwnBrowser {
             download_path: Some(self.downloads.to_string_lossy().into_owned()),
             events_enabled: Some(true),
         });
-        let pages = json!({
-            "autoAttach": true,
-            "waitForDebuggerOnStart": true,
-            "flatten": true,
-            "filter": [{"type": "page"}, {"type": "shared_worker"}],
-        });
-        tokio::try_join!(
-            downloads,
-            self.browser.send_raw("Target.setAutoAttach", pages)
-        )
-        .map(drop)
+        let kinds = ["page", "shared_worker"].map(command::TargetFilter::Type);
+        let pages = command::AutoAttach::paused(Some(kinds.into()));
+        tokio::try_join!(downloads, self.browser.send(pages)).map(drop)
     }
 
     async fn open(&self) -> Result<String, Error> {
         let created = self
             .browser
-            .call_raw::<TargetInfo>("Target.createTarget", json!({"url": "about:blank"}));
+            .call::<TargetInfo, _>(command::CreateTarget { url: "about:blank" });
         Ok(created.await?.target_id)
     }
 
     fn close(&self, target: &str) {
-        self.browser.send(Target::CloseTarget {
-            target_id: target.to_owned(),
-        });
+        let target_id = target.to_owned();
+        self.browser
+            .send(Target::CloseTarget { target_id })
+            .log_refusal();
     }
 
     async fn titles(&self) -> Result<HashMap<String, String>, Error> {

@@ -7,7 +7,7 @@ use countersign_proto::{Failure, Reason};
 use super::source::TargetInfo;
 use super::tab::{Tab, TabId};
 use crate::activity::Activity;
-use crate::cdp::{Session, SessionId};
+use crate::cdp::{Session, SessionId, command};
 use crate::driver::acting::GuardReport;
 use countersign_proto::text::quoted;
 
@@ -72,8 +72,7 @@ impl Tabs {
 
     pub fn select(&mut self, id: TabId) {
         if let Some(tab) = self.get(id) {
-            tab.session
-                .send_raw("Page.bringToFront", serde_json::json!({}));
+            tab.session.send(command::BringToFront {});
             self.selected = Some(id);
         }
     }
@@ -110,7 +109,7 @@ impl Tabs {
         format!("d{}", self.dialogs_shown)
     }
 
-    /// Adds a tab, unless there are `limit` already. The first is selected, and any with `in_front`.
+    /// Adds a tab, unless there are `limit` already. Selects it if first or `in_front`.
     pub(super) fn add(
         &mut self,
         session: &Session,

@@ -96,6 +96,9 @@ impl Page {
                 texts,
             )
             .await;
+            if texts.is_err() {
+                tracing::debug!(tab = %self.tab, "a frame that does not answer is left unread");
+            }
             root.inspect(|root| root.world.notes.lock().unresponsive = texts.is_err());
             Ok(texts.ok().and_then(Result::ok).unwrap_or_default())
         };

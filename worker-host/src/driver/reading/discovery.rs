@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cdp::Ignored;
 use crate::cdp::protocol::{DOM, DOMDebugger, Runtime};
+use crate::cdp::{Ignored, command};
 use crate::driver::page::{Document, Page, Stop};
 use crate::driver::script::Remote;
 
@@ -97,10 +97,7 @@ impl Page {
     /// Ask only once a census has brought the counts up to date: Chromium lets this command
     /// overtake others.
     pub(super) async fn count_renderings(&self, top: &Document) -> Result<Option<String>, Stop> {
-        let reply = top
-            .world
-            .session
-            .call_raw::<Value>("Performance.getMetrics", json!({}));
+        let reply = top.world.session.call::<Value, _>(command::GetMetrics {});
         let reply = unless_replaced(self.ask(reply).await)?.unwrap_or_default();
         let count = |name: &str| {
             Some(
@@ -310,15 +307,19 @@ impl Page {
         struct Described {
             node: Node,
         }
-        let describe = |key: &str, node: Value| {
-            top.world.session.call_raw::<Described>(
-                "DOM.describeNode",
-                json!({key: node, "depth": LEVELS, "pierce": true}),
-            )
+        let describe = |object_id, backend_node_id| {
+            top.world
+                .session
+                .call::<Described, _>(command::DescribeNode {
+                    depth: LEVELS,
+                    pierce: true,
+                    object_id,
+                    backend_node_id,
+                })
         };
         let mut asked = vec![(
             top.frame_id.clone(),
-            describe("objectId", self.document_object(top).await?.into()),
+            describe(Some(self.document_object(top).await?), None),
         )];
         let mut roots = Vec::new();
         while let Some((frame_id, reply)) = asked.pop() {
@@ -331,10 +332,7 @@ impl Page {
                     continue;
                 }
                 if node.child_node_count > 0 && node.children.is_empty() {
-                    asked.push((
-                        frame_id,
-                        describe("backendNodeId", node.backend_node_id.into()),
-                    ));
+                    asked.push((frame_id, describe(None, Some(node.backend_node_id))));
                     continue;
                 }
                 if node.shadow_root_type == "closed" {
@@ -390,10 +388,12 @@ impl Page {
         }
         let world = &document.world;
         let resolve = |node: &i64| {
-            let wanted = json!({"backendNodeId": node, "executionContextId": world.context_id, "objectGroup": OBJECT_GROUP});
-            world
-                .session
-                .call_raw::<Resolved>("DOM.resolveNode", wanted)
+            let wanted = command::ResolveNode {
+                backend_node_id: *node,
+                execution_context_id: world.context_id,
+                object_group: OBJECT_GROUP,
+            };
+            world.session.call::<Resolved, _>(wanted)
         };
         let replies: Vec<_> = nodes.iter().map(resolve).collect();
         let resolved = self

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use countersign_proto::Failure;
 use countersign_proto::v1::{Preview, Reason, ScreenshotOptions};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::snapshots::Sighting;
+use crate::cdp::command;
 use crate::driver::page::{Budget, Page, Stop, rejected, stale};
 use crate::driver::script::World;
 use crate::driver::{Driver, Prepared};
@@ -75,7 +76,7 @@ impl Driver {
         };
         for quality in [70, 30, 5] {
             let jpeg = page
-                .photograph(json!({"format": "jpeg", "quality": quality}))
+                .photograph(command::CaptureScreenshot::jpeg(quality))
                 .await?;
             if jpeg.len() <= PREVIEW_BYTES {
                 return Ok(Preview { jpeg, element });
@@ -89,13 +90,16 @@ impl Page {
     async fn screenshot(&self, options: &ScreenshotOptions) -> Result<Picture, Stop> {
         self.check()?;
         let mut request = if options.jpeg {
-            json!({"format": "jpeg", "quality": 80})
+            command::CaptureScreenshot::jpeg(80)
         } else {
-            json!({"format": "png"})
+            command::CaptureScreenshot {
+                format: "png",
+                ..Default::default()
+            }
         };
         if let Some((clip, beyond_viewport)) = self.frame_picture(options).await? {
-            request["clip"] = clip;
-            request["captureBeyondViewport"] = beyond_viewport.into();
+            request.clip = Some(clip);
+            request.capture_beyond_viewport = Some(beyond_viewport);
         }
         let sighting = self.read(Sighting::of)?;
         let lines = self.outline().await?;
@@ -139,7 +143,7 @@ impl Page {
     async fn frame_picture(
         &self,
         options: &ScreenshotOptions,
-    ) -> Result<Option<(Value, bool)>, Stop> {
+    ) -> Result<Option<(command::Clip, bool)>, Stop> {
         let bounds = match options.r#ref.as_str() {
             "" if !options.full_page => return Ok(None),
             "" => None,
@@ -149,7 +153,7 @@ impl Page {
             ),
         };
         let metrics: Metrics = self
-            .ask(self.session.call_raw("Page.getLayoutMetrics", json!({})))
+            .ask(self.session.call(command::GetLayoutMetrics {}))
             .await?;
         let (view, page) = (metrics.css_layout_viewport, metrics.css_content_size);
         let [left, top, right, bottom] = bounds.unwrap_or([
@@ -169,13 +173,21 @@ impl Page {
             (right - left).clamp(1.0, MAX_SIDE),
             (bottom - top).clamp(1.0, MAX_SIDE),
         );
-        let clip = json!({"x": left + view.page_x, "y": top + view.page_y, "width": width, "height": height, "scale": 1});
+        let clip = command::Clip {
+            x: left + view.page_x,
+            y: top + view.page_y,
+            width,
+            height,
+            scale: 1,
+        };
         Ok(Some((clip, beyond)))
     }
 
-    /// Takes a picture with the parameters of `Page.captureScreenshot`, or none if a secret might
-    /// show in it.
-    pub(in crate::driver) async fn photograph(&self, request: Value) -> Result<Bytes, Stop> {
+    /// Takes a picture unless a secret might show in it.
+    pub(in crate::driver) async fn photograph(
+        &self,
+        request: command::CaptureScreenshot,
+    ) -> Result<Bytes, Stop> {
         #[derive(Deserialize)]
         struct Captured {
             data: String,
@@ -200,9 +212,7 @@ impl Page {
                 return Err(Failure::new(Reason::Denied, message).into());
             }
         }
-        let captured: Captured = self
-            .ask(self.session.call_raw("Page.captureScreenshot", request))
-            .await?;
+        let captured: Captured = self.ask(self.session.call(request)).await?;
         Ok(STANDARD
             .decode(captured.data)
             .map_err(|_| Failure::internal("The browser's picture is damaged."))?

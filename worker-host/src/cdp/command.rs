@@ -1,0 +1,226 @@
+//! The commands for which the generated types lag behind Chromium or need a page of `None`s. Each
+//! has only the parameters that the host uses.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::SessionId;
+use super::protocol::types::Method;
+
+/// Declares `Type = "Domain.method" { required parameters; optional parameters }`.
+macro_rules! commands {
+    ($($name:ident = $method:literal {
+        $($field:ident: $kind:ty),* $(; $($option:ident: $inner:ty),*)?
+    })*) => {
+        $(
+            #[derive(Clone, Default, Serialize)]
+            #[serde(rename_all = "camelCase")]
+            pub struct $name {
+                $(pub $field: $kind,)*
+                $($(
+                    #[serde(skip_serializing_if = "Option::is_none")]
+                    pub $option: Option<$inner>,
+                )*)?
+            }
+
+            impl Method for $name {
+                const NAME: &'static str = $method;
+                type ReturnObject = super::Ignored;
+            }
+
+            /// Without the parameters, which may hold typed text or cookies.
+            impl fmt::Debug for $name {
+                fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                    formatter.write_str($method)
+                }
+            }
+        )*
+
+        /// Each type's name and its method.
+        #[cfg(test)]
+        pub const ALL: &[(&str, &str)] = &[$((stringify!($name), $method)),*];
+    };
+}
+
+commands! {
+    CloseBrowser = "Browser.close" {}
+
+    EnableDom = "DOM.enable" {}
+    DescribeNode = "DOM.describeNode" {
+        depth: u32, pierce: bool; object_id: String, backend_node_id: i64
+    }
+    GetBoxModel = "DOM.getBoxModel" { ; object_id: String, backend_node_id: i64 }
+    ResolveNode = "DOM.resolveNode" {
+        backend_node_id: i64, execution_context_id: i64, object_group: &'static str
+    }
+    SetFiles = "DOM.setFileInputFiles" {
+        files: Vec<String>; object_id: String, backend_node_id: i64
+    }
+    SetStorageItem = "DOMStorage.setDOMStorageItem" {
+        storage_id: StorageId, key: String, value: String
+    }
+
+    SetDeviceMetrics = "Emulation.setDeviceMetricsOverride" {
+        width: u32, height: u32, device_scale_factor: u32, mobile: bool
+    }
+
+    EnableFetch = "Fetch.enable" { ; patterns: Vec<RequestPattern> }
+    ContinueRequest = "Fetch.continueRequest" { request_id: String; intercept_response: bool }
+    FailRequest = "Fetch.failRequest" { request_id: String, error_reason: String }
+    FulfillRequest = "Fetch.fulfillRequest" {
+        request_id: String, response_code: u32, response_headers: Vec<Header>, body: String
+    }
+    GetResponseBody = "Fetch.getResponseBody" { request_id: String }
+
+    CancelDragging = "Input.cancelDragging" {}
+    DragEvent = "Input.dispatchDragEvent" { r#type: &'static str, x: f64, y: f64, data: Value }
+    KeyEvent = "Input.dispatchKeyEvent" {
+        r#type: &'static str, key: String;
+        code: String, windows_virtual_key_code: u32, modifiers: u32, text: String,
+        unmodified_text: String
+    }
+    MouseEvent = "Input.dispatchMouseEvent" {
+        r#type: &'static str, x: f64, y: f64;
+        button: &'static str, buttons: u32, click_count: u32, force: f64, modifiers: u32,
+        delta_x: f64, delta_y: f64
+    }
+    InsertText = "Input.insertText" { text: String }
+
+    EnableInspector = "Inspector.enable" {}
+    EnableLog = "Log.enable" {}
+
+    EnableNetwork = "Network.enable" {
+        max_total_buffer_size: u32, max_resource_buffer_size: u32, max_post_data_size: u32
+    }
+    BypassServiceWorker = "Network.setBypassServiceWorker" { bypass: bool }
+
+    EnablePage = "Page.enable" {}
+    AddScript = "Page.addScriptToEvaluateOnNewDocument" {
+        source: &'static str, world_name: &'static str, run_immediately: bool
+    }
+    BringToFront = "Page.bringToFront" {}
+    CaptureScreenshot = "Page.captureScreenshot" {
+        format: &'static str; quality: u32, clip: Clip, capture_beyond_viewport: bool
+    }
+    ClosePage = "Page.close" {}
+    CreateWorld = "Page.createIsolatedWorld" { frame_id: String, world_name: &'static str }
+    GetFrameTree = "Page.getFrameTree" {}
+    GetLayoutMetrics = "Page.getLayoutMetrics" {}
+    GetHistory = "Page.getNavigationHistory" {}
+    Navigate = "Page.navigate" { url: String }
+    GoToEntry = "Page.navigateToHistoryEntry" { entry_id: i64 }
+    Reload = "Page.reload" {}
+    ResetHistory = "Page.resetNavigationHistory" {}
+    AcknowledgeFrame = "Page.screencastFrameAck" { session_id: i64 }
+    InterceptChooser = "Page.setInterceptFileChooserDialog" { enabled: bool }
+    AllowPrerendering = "Page.setPrerenderingAllowed" { is_allowed: bool }
+    StartScreencast = "Page.startScreencast" {
+        format: &'static str, quality: u32, max_frames_in_flight: u32, send_last_frame: bool
+    }
+    StopLoading = "Page.stopLoading" {}
+    StopScreencast = "Page.stopScreencast" {}
+
+    EnablePerformance = "Performance.enable" {}
+    GetMetrics = "Performance.getMetrics" {}
+
+    EnableRuntime = "Runtime.enable" {}
+    CallFunction = "Runtime.callFunctionOn" {
+        function_declaration: &'static str, arguments: Vec<Value>, unique_context_id: String,
+        return_by_value: bool, await_promise: bool
+    }
+    Evaluate = "Runtime.evaluate" { expression: String; unique_context_id: String }
+    Resume = "Runtime.runIfWaitingForDebugger" {}
+    TerminateExecution = "Runtime.terminateExecution" {}
+
+    ClearCookies = "Storage.clearCookies" {}
+    GetCookies = "Storage.getCookies" {}
+    SetCookies = "Storage.setCookies" { cookies: Vec<Value> }
+
+    AttachToTarget = "Target.attachToTarget" { target_id: String, flatten: bool }
+    CreateTarget = "Target.createTarget" { url: &'static str }
+    DetachFromTarget = "Target.detachFromTarget" { session_id: SessionId }
+    AutoAttach = "Target.setAutoAttach" {
+        auto_attach: bool, wait_for_debugger_on_start: bool, flatten: bool;
+        filter: Vec<TargetFilter>
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Clip {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+    pub scale: u32,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Header {
+    pub name: &'static str,
+    pub value: &'static str,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RequestPattern {
+    UrlPattern(&'static str),
+    ResourceType(&'static str),
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageId {
+    pub security_origin: String,
+    pub is_local_storage: bool,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TargetFilter {
+    Type(&'static str),
+}
+
+impl AutoAttach {
+    /// Has a target's children attached, and new ones paused.
+    pub fn paused(filter: Option<Vec<TargetFilter>>) -> Self {
+        Self {
+            auto_attach: true,
+            wait_for_debugger_on_start: true,
+            flatten: true,
+            filter,
+        }
+    }
+}
+
+impl CaptureScreenshot {
+    pub fn jpeg(quality: u32) -> Self {
+        Self {
+            format: "jpeg",
+            quality: Some(quality),
+            ..Self::default()
+        }
+    }
+}
+
+impl Evaluate {
+    /// A process answers this once it has dealt with the commands before.
+    pub fn ping() -> Self {
+        Self {
+            expression: "0".into(),
+            unique_context_id: None,
+        }
+    }
+}
+
+impl MouseEvent {
+    pub fn at(r#type: &'static str, x: f64, y: f64) -> Self {
+        Self {
+            r#type,
+            x,
+            y,
+            ..Self::default()
+        }
+    }
+}
