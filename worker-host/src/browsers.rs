@@ -130,15 +130,11 @@ impl Browsers {
         }
         files::private_folder(&folder)?;
         installation.sandbox = installation.sandbox.map(|sandbox| {
-            let adopted = Cgroups::delegated()
-                .map(|root| Cgroups::adopt(root, config.limits))
-                .transpose();
-            sandbox.limited_by(
-                adopted
-                    .inspect_err(|error| tracing::warn!(%error, "no resource limits"))
-                    .ok()
-                    .flatten(),
-            )
+            let adopted = Cgroups::delegated().map(|root| Cgroups::adopt(root, config.limits));
+            if let Some(Err(error)) = &adopted {
+                tracing::warn!(%error, "no resource limits");
+            }
+            sandbox.limited_by(adopted.and_then(Result::ok))
         });
         let browsers = Self {
             installation,
@@ -155,17 +151,14 @@ impl Browsers {
 
     /// A browser with an empty profile: the spare, if there is a live one.
     pub(crate) async fn blank(&self) -> Result<Fresh, Failure> {
-        let spare = self.spare.as_ref().and_then(|spare| spare.lock().take());
-        if let Some(spare) = spare
-            && let Ok(Ok(fresh)) = spare.await
+        if let Some(fresh) = self.take_spare().await
             && fresh.browser.is_running()
         {
             return Ok(fresh);
         }
-        self.installation
-            .clone()
-            .launch(self.scratch()?, None)
-            .await
+
+        let installation = self.installation.clone();
+        installation.launch(self.scratch()?, None).await
     }
 
     /// Starts a spare, if one is wanted and missing.
@@ -176,21 +169,22 @@ impl Browsers {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     let mut fresh = installation.launch(scratch?, None).await?;
                     let opened = launch::open_first_tab(&mut fresh.channel).await;
-                    opened
-                        .map(|()| fresh)
-                        .map_err(|error| Failure::internal(error.to_string()))
+                    opened.map_err(|error| Failure::internal(error.to_string()))?;
+                    Ok(fresh)
                 }))
             });
         }
     }
 
     pub(crate) async fn end_spare(&self) {
-        let spare = self.spare.as_ref().and_then(|spare| spare.lock().take());
-        if let Some(spare) = spare
-            && let Ok(Ok(fresh)) = spare.await
-        {
+        if let Some(fresh) = self.take_spare().await {
             fresh.browser.kill().await;
         }
+    }
+
+    async fn take_spare(&self) -> Option<Fresh> {
+        let spare = self.spare.as_ref()?.lock().take()?;
+        spare.await.ok()?.ok()
     }
 }
 

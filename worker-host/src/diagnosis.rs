@@ -29,20 +29,16 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
         Err(failure) => return vec![broken(failure.message)],
     };
     let launched = async {
-        installation
-            .clone()
-            .launch(Scratch::create(&std::env::temp_dir())?, None)
-            .await
+        let scratch = Scratch::create(&std::env::temp_dir())?;
+        installation.clone().launch(scratch, None).await
     };
     match launched.await {
         Ok(fresh) => fresh.browser.kill().await,
         Err(failure) => return vec![broken(failure.message)],
     }
-    let browser = working(
-        "browser",
-        format!("{} at {}", installation.version, installation.executable),
-        "",
-    );
+
+    let found = format!("{} at {}", installation.version, installation.executable);
+    let browser = working("browser", found, "");
     // Resource limits depend on the cgroup of the host's own process, so only a running host can
     // report them.
     let isolation = match &installation.sandbox {
@@ -53,20 +49,16 @@ pub async fn diagnose(config: &Config) -> Vec<Finding> {
             "Install bubblewrap (on Debian: `sudo apt-get install bubblewrap`), and allow unprivileged user namespaces.",
         ),
     };
-    let name = "chromium sandbox";
-    let own = match (installation.chromium_sandbox, chromium_sandbox_possible()) {
-        (true, _) => working(name, "on", ""),
-        (false, true) => working(
-            name,
-            "off",
-            "Remove `chromium_sandbox = false` under [host].",
-        ),
-        (false, false) => working(
-            name,
+
+    let (state, remedy) = match (installation.chromium_sandbox, chromium_sandbox_possible()) {
+        (true, _) => ("on", ""),
+        (false, true) => ("off", "Remove `chromium_sandbox = false` under [host]."),
+        (false, false) => (
             "off, since it cannot run as root",
             "Run the host as an ordinary user.",
         ),
     };
+    let own = working("chromium sandbox", state, remedy);
     vec![browser, isolation, own]
 }
 

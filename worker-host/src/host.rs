@@ -55,9 +55,8 @@ pub struct BrowserCheck(AbortOnDropHandle<Result<Installation, Failure>>);
 impl BrowserCheck {
     pub fn begin(config: &Config) -> Self {
         let config = config.clone();
-        Self(AbortOnDropHandle::new(tokio::spawn(async move {
-            Installation::inspect(&config).await
-        })))
+        let inspecting = tokio::spawn(async move { Installation::inspect(&config).await });
+        Self(AbortOnDropHandle::new(inspecting))
     }
 }
 
@@ -69,23 +68,18 @@ impl Host {
 
     /// The same, with a check that was begun with the same configuration.
     pub async fn start_after(check: BrowserCheck, options: Options) -> Result<Self, Failure> {
-        let Options {
-            config,
-            state_dir,
-            broker,
-            credentials,
-        } = options;
+        let (config, credentials) = (options.config, options.credentials);
         if credentials.principal().role != Role::Host {
             let folder = credentials.folder().display();
             let message =
                 format!("The identity in {folder} is not a host's. Issue one with the role host.");
             return Err(Failure::new(Reason::Denied, message));
         }
-        credentials.endpoint(&broker)?;
-        files::private_folder(&state_dir)?;
-        let state_dir = state_dir
-            .canonicalize()
-            .map_err(|error| files::unwritable(&state_dir, &error))?;
+        credentials.endpoint(&options.broker)?;
+
+        files::private_folder(&options.state_dir)?;
+        let resolved = options.state_dir.canonicalize();
+        let state_dir = resolved.map_err(|error| files::unwritable(&options.state_dir, &error))?;
         let lock = lock(&state_dir)?;
 
         let private = private_folders(&state_dir, credentials.folder());
@@ -100,15 +94,12 @@ impl Host {
         if let Err(why) = &installation.sandbox {
             tracing::warn!("browsers run without bubblewrap: {why}");
         }
+
         let outbox = Arc::<Outbox>::default();
         let announcer = outbox.clone();
+        let announce = move |browser| announcer.announce(browser);
         let attached = match config.attached {
-            Some(table) => Some(
-                Attached::start(table, &state_dir, move |browser| {
-                    announcer.announce(browser)
-                })
-                .await?,
-            ),
+            Some(table) => Some(Attached::start(table, &state_dir, announce).await?),
             None => None,
         };
         let services = Arc::new(Services {
@@ -124,13 +115,9 @@ impl Host {
 
         let (status_sender, status) = watch::channel(Status::Down);
         let stop = CancellationToken::new();
-        let link = Link::new(
-            broker,
-            credentials,
-            Sessions::new(services.clone()),
-            status_sender,
-        )
-        .run(stop.clone());
+        let sessions = Sessions::new(services.clone());
+        let link =
+            Link::new(options.broker, credentials, sessions, status_sender).run(stop.clone());
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = link => {}
@@ -150,13 +137,9 @@ impl Host {
     /// Resolves once the broker has welcomed the host. If it never will, [`Self::ended`] resolves
     /// instead.
     pub async fn connected(&self) {
-        if self
-            .status
-            .clone()
-            .wait_for(|status| matches!(status, Status::Up))
-            .await
-            .is_err()
-        {
+        let mut status = self.status.clone();
+        let is_up = |status: &Status| matches!(status, Status::Up);
+        if status.wait_for(is_up).await.is_err() {
             std::future::pending().await
         }
     }
@@ -164,13 +147,9 @@ impl Host {
     /// Resolves if the host gives up: the broker refuses it, or another process has taken its
     /// identity.
     pub async fn ended(&self) -> Failure {
-        match self
-            .status
-            .clone()
-            .wait_for(|status| matches!(status, Status::Ended(_)))
-            .await
-            .as_deref()
-        {
+        let mut status = self.status.clone();
+        let has_ended = |status: &Status| matches!(status, Status::Ended(_));
+        match status.wait_for(has_ended).await.as_deref() {
             Ok(Status::Ended(cause)) => cause.clone(),
             _ => Failure::internal("The host stopped unexpectedly."),
         }
@@ -188,23 +167,16 @@ impl Host {
 fn private_folders(state_dir: &Path, identity: &Path) -> Vec<PathBuf> {
     let holds_identities =
         |folder: &&Path| folder.ends_with("identities") || folder.join("identities").is_dir();
-    let parents = [state_dir.parent(), identity.parent()]
-        .into_iter()
-        .flatten()
-        .filter(holds_identities);
-    [state_dir, identity]
-        .into_iter()
-        .chain(parents)
-        .map(Into::into)
-        .collect()
+    let parents = state_dir.parent().into_iter().chain(identity.parent());
+    let mut folders = vec![state_dir.to_owned(), identity.to_owned()];
+    folders.extend(parents.filter(holds_identities).map(Path::to_owned));
+    folders
 }
 
 fn lock(state_dir: &Path) -> Result<files::Locked, Failure> {
     let path = state_dir.join("lock");
-    let file = files::private_file()
-        .create(true)
-        .open(&path)
-        .map_err(|error| files::unwritable(&path, &error))?;
+    let opened = files::private_file().create(true).open(&path);
+    let file = opened.map_err(|error| files::unwritable(&path, &error))?;
     match file.try_lock() {
         Ok(()) => Ok(files::Locked(file)),
         Err(TryLockError::Error(error)) => Err(files::unwritable(&path, &error)),
@@ -221,9 +193,8 @@ fn lock(state_dir: &Path) -> Result<files::Locked, Failure> {
 async fn prune(services: &Services) {
     loop {
         tokio::time::sleep(PRUNE_INTERVAL).await;
-        if let Some(before) =
-            SystemTime::now().checked_sub(services.config.retention.max(LEAST_RETENTION))
-        {
+        let retention = services.config.retention.max(LEAST_RETENTION);
+        if let Some(before) = SystemTime::now().checked_sub(retention) {
             services.journal.prune(before);
         }
     }

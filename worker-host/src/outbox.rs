@@ -97,35 +97,28 @@ impl Outbox {
     pub(crate) fn set_link(&self, link: Option<Attempt>) {
         let mut queue = self.queue.lock();
         queue.link = link;
-        queue
-            .messages
-            .retain(|(message, _)| matches!(message, Message::Event(_)));
-        if let Some(browser) = queue.attached.clone() {
-            queue
-                .messages
-                .push_front((Message::Attached(browser), None));
+        let Queue {
+            messages, attached, ..
+        } = &mut *queue;
+        messages.retain(|(message, _)| matches!(message, Message::Event(_)));
+        if let Some(browser) = attached.clone() {
+            messages.push_front((Message::Attached(browser), None));
         }
     }
 
     /// Sends the state of the attached browser, in place of any older one that still waits.
     pub(crate) fn announce(&self, browser: AttachedBrowser) {
         let mut queue = self.queue.lock();
-        queue
-            .messages
-            .retain(|(message, _)| !matches!(message, Message::Attached(_)));
-        queue
-            .messages
-            .push_front((Message::Attached(browser.clone()), None));
+        let messages = &mut queue.messages;
+        messages.retain(|(message, _)| !matches!(message, Message::Attached(_)));
+        messages.push_front((Message::Attached(browser.clone()), None));
         queue.attached = Some(browser);
         self.filled.notify_one();
     }
 
     pub(crate) fn pop(&self) -> Option<Message> {
-        self.queue
-            .lock()
-            .messages
-            .pop_front()
-            .map(|(message, _)| message)
+        let (message, _permit) = self.queue.lock().messages.pop_front()?;
+        Some(message)
     }
 
     pub(crate) async fn next(&self) -> Message {
@@ -154,19 +147,17 @@ impl Responder {
             match &mut reply.result {
                 Some(reply::Result::Receipt(receipt)) => receipt.observation = None,
                 other => {
-                    *other = Some(reply::Result::Failure(Failure::invalid(
-                        "The answer is too large. Ask for less.",
-                    )))
+                    let too_large = Failure::invalid("The answer is too large. Ask for less.");
+                    *other = Some(reply::Result::Failure(too_large));
                 }
             }
         }
+
         let mut queue = self.outbox.queue.lock();
-        if queue.link == Some(self.link)
-            && (self.permit.is_some() || queue.messages.len() < EVENT_LIMIT)
-        {
-            queue
-                .messages
-                .push_back((Message::Reply(reply), self.permit.take()));
+        let has_room = self.permit.is_some() || queue.messages.len() < EVENT_LIMIT;
+        if queue.link == Some(self.link) && has_room {
+            let queued = (Message::Reply(reply), self.permit.take());
+            queue.messages.push_back(queued);
             self.outbox.filled.notify_one();
         }
     }

@@ -49,12 +49,9 @@ impl Transfer {
             artifact_id: artifact.artifact_id.clone(),
         };
         let mut chunks = self.client()?.fetch_artifact(request).await?.into_inner();
-        let mut file = tokio::fs::File::from_std(
-            files::private_file()
-                .create_new(true)
-                .open(path)
-                .map_err(unwritable)?,
-        );
+        let created = files::private_file().create_new(true).open(path);
+        let mut file = tokio::fs::File::from_std(created.map_err(unwritable)?);
+
         let (mut digest, mut size) = (Sha256::default(), 0);
         while size <= artifact.size
             && let Some(response) = chunks.message().await?
@@ -65,10 +62,9 @@ impl Transfer {
         }
         file.flush().await.map_err(unwritable)?;
         if size != artifact.size || digest.hex() != artifact.sha256 {
-            let message = format!(
-                "The file {} is not the one that was uploaded. Upload it again.",
-                quoted(&artifact.name)
-            );
+            let name = quoted(&artifact.name);
+            let message =
+                format!("The file {name} is not the one that was uploaded. Upload it again.");
             return Err(Failure::new(Reason::Stale, message));
         }
         Ok(())
@@ -79,18 +75,11 @@ impl Transfer {
         header: StoreHeader,
         content: Bytes,
     ) -> Result<Artifact, Failure> {
-        let chunks: Vec<Bytes> = content
-            .chunks(CHUNK_BYTES)
-            .map(|chunk| content.slice_ref(chunk))
-            .collect();
-        self.store(
-            StoreHeader {
-                size: content.len() as u64,
-                ..header
-            },
-            stream::iter(chunks),
-        )
-        .await
+        let chunks = content.chunks(CHUNK_BYTES);
+        let chunks: Vec<Bytes> = chunks.map(|chunk| content.slice_ref(chunk)).collect();
+        let size = content.len() as u64;
+        let header = StoreHeader { size, ..header };
+        self.store(header, stream::iter(chunks)).await
     }
 
     /// Keeps trying while the broker is away: the click that fetched the file cannot be repeated.
@@ -105,9 +94,8 @@ impl Transfer {
         loop {
             // The browser wrote this folder, so a link in it must not lead to the host's own files.
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = std::fs::File::from(
-                rustix::fs::open(path, flags, Mode::empty()).map_err(|e| unreadable(e.into()))?,
-            );
+            let opened = rustix::fs::open(path, flags, Mode::empty());
+            let file = std::fs::File::from(opened.map_err(|error| unreadable(error.into()))?);
             let size = file.metadata().map_err(unreadable)?.len();
             if size > limit {
                 let message = format!(
@@ -115,22 +103,13 @@ impl Transfer {
                 );
                 return Err(Failure::new(Reason::DriverRejected, message));
             }
+
             // A failed read ends the stream short, which the broker refuses.
-            let chunks = ReaderStream::with_capacity(
-                tokio::fs::File::from_std(file).take(size),
-                CHUNK_BYTES,
-            );
+            let content = tokio::fs::File::from_std(file).take(size);
+            let chunks = ReaderStream::with_capacity(content, CHUNK_BYTES);
             let chunks = chunks.filter_map(|chunk| std::future::ready(chunk.ok()));
-            match self
-                .store(
-                    StoreHeader {
-                        size,
-                        ..header.clone()
-                    },
-                    chunks,
-                )
-                .await
-            {
+            let header = header.clone();
+            match self.store(StoreHeader { size, ..header }, chunks).await {
                 Err(away) if away.reason() == Reason::BrokerUnavailable => {
                     tokio::time::sleep(RETRY_PAUSE).await
                 }
@@ -163,20 +142,14 @@ impl Transfer {
         chunks: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<Artifact, Failure> {
         let parts = stream::iter([Part::Header(header)]).chain(chunks.map(Part::Chunk));
-        let response = self
-            .client()?
-            .store_artifact(parts.map(|part| StoreArtifactRequest { part: Some(part) }))
-            .await?;
-        response
-            .into_inner()
-            .artifact
-            .ok_or_else(|| Failure::internal("The broker named no artifact."))
+        let requests = parts.map(|part| StoreArtifactRequest { part: Some(part) });
+        let response = self.client()?.store_artifact(requests).await?;
+        let artifact = response.into_inner().artifact;
+        artifact.ok_or_else(|| Failure::internal("The broker named no artifact."))
     }
 
     fn client(&self) -> Result<HostServiceClient<Channel>, Failure> {
-        let channel = self.channel.lock().clone();
-        channel
-            .map(HostServiceClient::new)
-            .ok_or_else(|| Failure::new(Reason::BrokerUnavailable, "The host has no link."))
+        let client = self.channel.lock().clone().map(HostServiceClient::new);
+        client.ok_or_else(|| Failure::new(Reason::BrokerUnavailable, "The host has no link."))
     }
 }

@@ -39,11 +39,9 @@ impl Vault {
         let mut nonce = [0; NONCE_LEN];
         SystemRandom::new().fill(&mut nonce).map_err(|_| failed())?;
         let mut content = serde_json::to_vec(value).map_err(|_| failed())?;
-        let sealed = self.key()?.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            Aad::from(label),
-            &mut content,
-        );
+
+        let (key, once) = (self.key()?, Nonce::assume_unique_for_key(nonce));
+        let sealed = key.seal_in_place_append_tag(once, Aad::from(label), &mut content);
         sealed.map_err(|_| failed())?;
         files::write_private(path, &[MAGIC, &nonce, &content].concat())
     }
@@ -60,38 +58,29 @@ impl Vault {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| unreadable(&error.to_string()))?,
         };
-        let parts = bytes
-            .strip_prefix(MAGIC)
-            .and_then(|rest| rest.split_first_chunk::<NONCE_LEN>());
+        let body = bytes.strip_prefix(MAGIC);
+        let parts = body.and_then(|body| body.split_first_chunk::<NONCE_LEN>());
         let (nonce, sealed) =
             parts.ok_or_else(|| unreadable("it is damaged, or a newer Countersign wrote it"))?;
+
+        let key_file = self.key_file.display();
         if !self.key_file.exists() {
-            return Err(unreadable(&format!(
-                "its key {} is missing",
-                self.key_file.display()
-            )));
+            return Err(unreadable(&format!("its key {key_file} is missing")));
         }
+
+        let (key, nonce) = (self.key()?, Nonce::assume_unique_for_key(*nonce));
         let mut sealed = sealed.to_vec();
-        let opened = self.key()?.open_in_place(
-            Nonce::assume_unique_for_key(*nonce),
-            Aad::from(label),
-            &mut sealed,
-        );
-        let wrong = format!(
-            "it was altered, or not written with the key {}. Store it again",
-            self.key_file.display()
-        );
-        serde_json::from_slice(opened.map_err(|_| unreadable(&wrong))?)
-            .map(Some)
-            .map_err(|_| unreadable(&wrong))
+        let opened = key.open_in_place(nonce, Aad::from(label), &mut sealed).ok();
+        let value = opened.and_then(|plain| serde_json::from_slice(plain).ok());
+        let wrong =
+            format!("it was altered, or not written with the key {key_file}. Store it again");
+        value.map(Some).ok_or_else(|| unreadable(&wrong))
     }
 
     fn key(&self) -> Result<LessSafeKey, Failure> {
         // Two first writers must not each make a key.
-        let folder = self
-            .key_file
-            .parent()
-            .and_then(|folder| std::fs::File::open(folder).ok());
+        let parent = self.key_file.parent();
+        let folder = parent.and_then(|folder| std::fs::File::open(folder).ok());
         let _locked = folder.filter(|folder| folder.lock().is_ok());
         let derived = hex::decode(DigestKey::load_or_create(&self.key_file)?.digest(&[MAGIC]))
             .unwrap_or_default();
@@ -103,9 +92,8 @@ impl Vault {
 
 /// `folder/name`, if the name can do nothing but name an entry of that folder.
 pub(crate) fn entry(folder: &Path, noun: &str, name: &str) -> Result<PathBuf, Failure> {
-    let plain = name
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let plain = name.chars().all(is_plain);
     if plain && (1..=NAME_BYTES).contains(&name.len()) && !name.starts_with('.') {
         return Ok(folder.join(name));
     }

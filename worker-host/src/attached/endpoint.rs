@@ -45,10 +45,9 @@ struct Admission {
 
 /// The extension remembers the port, so the host does too.
 pub(super) async fn bind(configured: u16, pairing: &Pairing) -> Result<TcpListener, Failure> {
-    let port = if configured == 0 {
-        pairing.port()?
-    } else {
-        configured
+    let port = match configured {
+        0 => pairing.port()?,
+        port => port,
     };
     let listening = async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
@@ -97,43 +96,30 @@ async fn upgrade(
     request: WebSocketUpgrade,
 ) -> Response {
     // A browser sets this header itself, so no web page can claim to be an extension.
-    let origin = headers
-        .get(header::ORIGIN)
-        .and_then(|origin| origin.to_str().ok())
-        .filter(|it| is_extension(it));
-    let Some(origin) = origin.map(str::to_owned) else {
-        return (
-            StatusCode::FORBIDDEN,
-            "Only the Countersign extension can connect here.",
-        )
-            .into_response();
+    let origin = headers.get(header::ORIGIN).and_then(|it| it.to_str().ok());
+    let Some(origin) = origin.filter(|it| is_extension(it)).map(str::to_owned) else {
+        let why = "Only the Countersign extension can connect here.";
+        return (StatusCode::FORBIDDEN, why).into_response();
     };
     let Ok(stranger) = admission.strangers.clone().try_acquire_owned() else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
+
     request
         .max_message_size(MESSAGE_BYTES)
         .max_frame_size(MESSAGE_BYTES)
         .on_upgrade(async move |mut socket| {
             let (outgoing, queue) = mpsc::channel(OUTGOING);
-            let admitted = timeout(
-                STRANGER_TIME,
-                admission.admit(&mut socket, origin, outgoing),
-            )
-            .await;
+            let admitting = admission.admit(&mut socket, origin, outgoing);
+            let admitted = timeout(STRANGER_TIME, admitting).await;
             drop(stranger);
+
             match admitted {
                 Ok(Ok(Some(peer))) => admission.converse(socket, peer, queue).await,
                 Ok(Err(failure)) => {
                     tracing::warn!(%failure, "the extension was turned away");
-                    send(
-                        &mut socket,
-                        ToExtension::Goodbye {
-                            why: &failure.message,
-                            unpaired: false,
-                        },
-                    )
-                    .await;
+                    let (why, unpaired) = (&failure.message, false);
+                    send(&mut socket, ToExtension::Goodbye { why, unpaired }).await;
                 }
                 Ok(Ok(None)) | Err(_) => tracing::debug!("a connection showed no valid token"),
             }
@@ -154,26 +140,19 @@ impl Admission {
             let why = "The extension does not match the host. Run `countersign extension` again, and reload it.";
             return Err(Failure::new(Reason::DriverIncompatible, why));
         }
-        send(
-            socket,
-            ToExtension::Challenge {
-                proofs: self.pairing.proofs(&nonce, SystemTime::now())?,
-            },
-        )
-        .await;
-        let Some(Introduction {
-            secret,
-            version,
-            browser,
-        }) = receive(socket).await
-        else {
+
+        let proofs = self.pairing.proofs(&nonce, SystemTime::now())?;
+        send(socket, ToExtension::Challenge { proofs }).await;
+        let Some(shown) = receive::<Introduction>(socket).await else {
             return Ok(None);
         };
+
         let pairing = self.pairing.clone();
-        let admitted =
-            spawn_blocking(move || pairing.admit(&secret, &origin, SystemTime::now())).await;
+        let admit = move || pairing.admit(&shown.secret, &origin, SystemTime::now());
+        let admitted = spawn_blocking(admit).await;
         let admission = admitted.map_err(|error| Failure::internal(error.to_string()))??;
-        let [version, browser] = [version, browser].map(|text| printable(&clip(&text, 64)));
+
+        let [version, browser] = [shown.version, shown.browser].map(|it| printable(&clip(&it, 64)));
         let line = Line(self.lines.fetch_add(1, Ordering::Relaxed));
         Ok(admission.map(|admission| Peer {
             line,
@@ -198,10 +177,8 @@ impl Admission {
             writer.close().await.ok()
         };
         let read = async {
-            self.inbox
-                .send(Input::Connected(Box::new(peer)))
-                .await
-                .ok()?;
+            let connected = Input::Connected(Box::new(peer));
+            self.inbox.send(connected).await.ok()?;
             while let Message::Text(text) = timeout(SILENCE, reader.next()).await.ok()??.ok()? {
                 self.inbox.send(Input::Said(line, text)).await.ok()?;
             }
@@ -216,10 +193,8 @@ impl Admission {
 }
 
 fn is_extension(origin: &str) -> bool {
-    let id = origin
-        .strip_prefix("chrome-extension://")
-        .unwrap_or_default();
-    id.len() == 32 && id.bytes().all(|letter| (b'a'..=b'p').contains(&letter))
+    let id = origin.strip_prefix("chrome-extension://");
+    id.is_some_and(|id| id.len() == 32 && id.bytes().all(|letter| matches!(letter, b'a'..=b'p')))
 }
 
 async fn receive<T: DeserializeOwned>(socket: &mut WebSocket) -> Option<T> {

@@ -113,11 +113,8 @@ impl Hub {
                 said = Session::next(self.session.as_mut()) => self.serve(said).await,
             }
             // A command that was dropped would leave those after it to run out of order.
-            if let Some(line) = self
-                .peer
-                .take_if(|peer| peer.outgoing.capacity() == 0)
-                .map(|peer| peer.line)
-            {
+            let congested = self.peer.take_if(|peer| peer.outgoing.capacity() == 0);
+            if let Some(line) = congested.map(|peer| peer.line) {
                 self.apply(Event::Lost(line)).await;
             }
         }
@@ -125,66 +122,59 @@ impl Hub {
 
     async fn receive(&mut self, input: Input) {
         match input {
-            Input::Connected(peer) => {
-                // It may have been admitted just before a revocation.
-                self.follow_pairing().await;
-                if self
-                    .paired
-                    .as_ref()
-                    .is_some_and(|paired| paired.id == peer.admission.browser.id)
-                {
-                    let (line, consent) =
-                        (peer.line, peer.admission.credential == Credential::Code);
-                    self.apply(Event::Connected { line, consent }).await;
-                    let welcome = ToExtension::Welcome {
-                        person: &peer.admission.browser.person,
-                    }
-                    .text();
-                    let _ = self.peer.insert(*peer).outgoing.try_send(welcome);
-                    self.tabs.clear();
-                    self.show_session();
-                    self.tick().await;
-                }
-            }
+            Input::Connected(peer) => self.welcome(*peer).await,
             Input::Lost(line) => {
                 self.peer.take_if(|peer| peer.line == line);
                 self.apply(Event::Lost(line)).await;
             }
             Input::Said(line, _) if self.peer.as_ref().is_none_or(|peer| peer.line != line) => {}
             Input::Said(line, text) => {
-                match serde_json::from_str(&crate::cdp::repair(text.as_bytes())) {
-                    Ok(message) => self.hear(line, message).await,
-                    Err(_) => tracing::warn!(
-                        "ignored a message from the extension that was not understood"
-                    ),
-                }
+                let text = crate::cdp::repair(text.as_bytes());
+                let Ok(message) = serde_json::from_str(&text) else {
+                    tracing::warn!("ignored a message from the extension that was not understood");
+                    return;
+                };
+                self.hear(line, message).await;
             }
-            Input::Open(opening) => {
-                let Opening {
-                    claim,
-                    pipe,
-                    controls,
-                    standings,
-                    opened,
-                } = *opening;
-                self.follow_pairing().await;
-                if let Err(refusal) = self.check(&claim) {
-                    return drop(opened.send(Err(refusal)));
-                }
-                self.redact = Some(claim.redact.clone());
-                let pipe = FramedRead::new(pipe, AnyDelimiterCodec::new(vec![0], Vec::new()));
-                self.session = Some(Session {
-                    claim,
-                    pipe,
-                    controls,
-                    standings,
-                    opened: Some(opened),
-                    relay: Relay::default(),
-                });
-                self.show_session();
-                self.apply(Event::Open).await;
-            }
+            Input::Open(opening) => self.open(*opening).await,
         }
+    }
+
+    async fn welcome(&mut self, peer: Peer) {
+        // It may have been admitted just before a revocation.
+        self.follow_pairing().await;
+        let PairedBrowser { id, person, .. } = &peer.admission.browser;
+        if self.paired.as_ref().is_none_or(|paired| paired.id != *id) {
+            return;
+        }
+
+        let (line, consent) = (peer.line, peer.admission.credential == Credential::Code);
+        self.apply(Event::Connected { line, consent }).await;
+
+        let welcome = ToExtension::Welcome { person }.text();
+        let _ = self.peer.insert(peer).outgoing.try_send(welcome);
+        self.tabs.clear();
+        self.show_session();
+        self.tick().await;
+    }
+
+    async fn open(&mut self, opening: Opening) {
+        self.follow_pairing().await;
+        if let Err(refusal) = self.check(&opening.claim) {
+            return drop(opening.opened.send(Err(refusal)));
+        }
+
+        self.redact = Some(opening.claim.redact.clone());
+        self.session = Some(Session {
+            claim: opening.claim,
+            pipe: FramedRead::new(opening.pipe, AnyDelimiterCodec::new(vec![0], Vec::new())),
+            controls: opening.controls,
+            standings: opening.standings,
+            opened: Some(opening.opened),
+            relay: Relay::default(),
+        });
+        self.show_session();
+        self.apply(Event::Open).await;
     }
 
     async fn hear(&mut self, line: Line, message: FromExtension<'_>) {
@@ -193,33 +183,26 @@ impl Hub {
             (Kind::Attached, _) => self.apply(Event::Attached(line, message.attempt)).await,
             (Kind::Resume, _) => self.apply(Event::Resumed(line)).await,
             (Kind::Stop, _) => self.apply(Event::Stopped(line)).await,
-            (Kind::Helping, _) => self
-                .session
-                .iter()
-                .for_each(|session| session.report(AttachmentChange::TakenOver)),
-            (Kind::Done, _) => self
-                .session
-                .iter()
-                .for_each(|session| session.report(AttachmentChange::HandedBack)),
+            (Kind::Helping, _) => self.report(AttachmentChange::TakenOver),
+            (Kind::Done, _) => self.report(AttachmentChange::HandedBack),
             (Kind::Tabs, _) => {
-                let redact = |text: &str| {
-                    self.redact
-                        .as_ref()
-                        .map_or_else(|| text.to_owned(), |redact| redact(text))
+                let redact = |text: &str| match &self.redact {
+                    Some(redact) => redact(text),
+                    None => text.to_owned(),
                 };
                 let brief = |Tab { url, title }: &Tab| GrantedTab {
                     url: clip(&without_query(&redact(url)), 500),
                     title: clip(&redact(title), 300),
                 };
                 self.tabs = message.tabs.iter().take(TABS_LISTED).map(brief).collect();
-                self.redact
-                    .take_if(|_| self.tabs.is_empty() && self.session.is_none());
+                if self.tabs.is_empty() && self.session.is_none() {
+                    self.redact = None;
+                }
                 self.publish();
             }
             (Kind::Cdp, Some(Session { relay, claim, .. })) => {
-                let output = relay.receive(message.message.map_or("", RawValue::get), |it| {
-                    claim.egress.admit(it)
-                });
+                let text = message.message.map_or("", RawValue::get);
+                let output = relay.receive(text, |origin| claim.egress.admit(origin));
                 self.pass(output).await;
             }
             (Kind::Taken, Some(session)) => session.relay.tally.cuts += 1,
@@ -230,19 +213,19 @@ impl Hub {
 
     async fn serve(&mut self, said: FromSession) {
         let granted = self.machine.granted();
-        let Some(session) = &mut self.session else {
+        let Some(Session { relay, claim, .. }) = &mut self.session else {
             return;
         };
+
         match said {
             FromSession::Closed => self.apply(Event::Close).await,
             FromSession::Control => {
                 // The broker may have missed the last change.
-                session.report(
-                    granted.map_or(AttachmentChange::Interrupted, |_| AttachmentChange::Resumed),
-                );
-                let output = session
-                    .relay
-                    .enforce(|origin| session.claim.egress.admit(origin));
+                claim.report(match granted {
+                    Some(_) => AttachmentChange::Resumed,
+                    None => AttachmentChange::Interrupted,
+                });
+                let output = relay.enforce(|origin| claim.egress.admit(origin));
                 self.pass(output).await;
                 self.show_session();
             }
@@ -250,20 +233,14 @@ impl Hub {
                 let Ok(message) = serde_json::from_slice::<&RawValue>(&bytes) else {
                     return;
                 };
-                let refusal = session
-                    .relay
-                    .command(message.get(), granted.is_some())
-                    .err();
+                let refusal = relay.command(message.get(), granted.is_some()).err();
                 let attempt = granted.filter(|_| refusal.is_none());
+
                 // First, so that the tally counts the command before the browser can act on it.
-                self.pass(Output {
-                    to_driver: refusal.into_iter().collect(),
-                    refused: Vec::new(),
-                })
-                .await;
-                attempt
-                    .into_iter()
-                    .for_each(|attempt| self.send(&ToExtension::Cdp { attempt, message }));
+                self.pass(Output::for_driver(refusal)).await;
+                if let Some(attempt) = attempt {
+                    self.send(&ToExtension::Cdp { attempt, message });
+                }
             }
         }
     }
@@ -280,53 +257,37 @@ impl Hub {
                     };
                     if let Some(peer) = self.peer.take_if(|peer| peer.line == line) {
                         let unpaired = dismissal == Dismissal::Unpaired;
-                        let _ = peer
-                            .outgoing
-                            .try_send(ToExtension::Goodbye { why, unpaired }.text());
+                        let goodbye = ToExtension::Goodbye { why, unpaired };
+                        let _ = peer.outgoing.try_send(goodbye.text());
                     }
                 }
                 (Effect::Attach(attempt), _) => self.send(&ToExtension::Attach { attempt }),
                 (Effect::Grant { first }, Some(session)) => {
-                    session
-                        .standings
-                        .send_modify(|standing| standing.granted = true);
-                    if let Some(opened) = session.opened.take() {
-                        let _ = opened.send(Ok(()));
-                    }
-                    let again = self
-                        .machine
-                        .granted()
-                        .zip(serde_json::from_str(ANNOUNCE).ok())
-                        .filter(|_| !first);
-                    if let Some((attempt, message)) = again {
-                        session.report(AttachmentChange::Resumed);
+                    session.standings.send_modify(|it| it.granted = true);
+                    session.answer_opening(Ok(()));
+                    if !first
+                        && let Some(attempt) = self.machine.granted()
+                        && let Ok(message) = serde_json::from_str(ANNOUNCE)
+                    {
+                        self.report(AttachmentChange::Resumed);
                         self.send(&ToExtension::Cdp { attempt, message });
                     }
                 }
                 (Effect::Withdraw, Some(session)) => {
-                    session
-                        .standings
-                        .send_modify(|standing| standing.granted = false);
+                    session.standings.send_modify(|it| it.granted = false);
                     let output = session.relay.withdraw();
                     self.pass(output).await;
                 }
-                (Effect::Interrupt, Some(session)) => session.report(AttachmentChange::Interrupted),
+                (Effect::Interrupt, _) => self.report(AttachmentChange::Interrupted),
                 (Effect::End(ending), Some(session)) => {
                     let cause = cause_of(ending);
-                    if let Some(opened) = session.opened.take() {
-                        let _ = opened.send(Err(cause.clone()));
-                    }
-                    session
-                        .standings
-                        .send_modify(|standing| standing.end = Some(cause));
+                    session.answer_opening(Err(cause.clone()));
+                    session.standings.send_modify(|it| it.end = Some(cause));
                     self.session = None;
                     self.tabs.clear();
                     self.show_session();
                 }
-                (
-                    Effect::Grant { .. } | Effect::Withdraw | Effect::Interrupt | Effect::End(_),
-                    None,
-                ) => {}
+                (Effect::Grant { .. } | Effect::Withdraw | Effect::End(_), None) => {}
             }
         }
         self.publish();
@@ -336,11 +297,9 @@ impl Hub {
         self.follow_pairing().await;
         self.publish();
         let Some(peer) = &self.peer else { return };
-        let (pairing, id, config) = (
-            self.pairing.clone(),
-            peer.admission.browser.id.clone(),
-            self.config,
-        );
+
+        let (pairing, config) = (self.pairing.clone(), self.config);
+        let id = peer.admission.browser.id.clone();
         match spawn_blocking(move || pairing.renew(&id, &config, SystemTime::now())).await {
             Ok(Ok(Some(token))) => self.send(&ToExtension::Token { token: &token }),
             Ok(Err(failure)) => tracing::debug!(%failure, "the extension's token was not renewed"),
@@ -361,34 +320,28 @@ impl Hub {
     /// The broker has checked all this, but the host does not take its word.
     fn check(&self, claim: &Claim) -> Result<(), Failure> {
         let who = quoted(&claim.actor);
-        let (reason, why) = match self.machine.refusal() {
-            _ if self
-                .paired
-                .as_ref()
-                .is_none_or(|paired| paired.person != claim.actor) =>
-            {
-                (
-                    Reason::Denied,
-                    format!("The host has no browser that belongs to {who}."),
-                )
+        let owner = self.paired.as_ref().map(|paired| &paired.person);
+        if owner != Some(&claim.actor) {
+            let why = format!("The host has no browser that belongs to {who}.");
+            return Err(Failure::new(Reason::Denied, why));
+        }
+
+        match self.machine.refusal() {
+            Some(Refusal::InUse) => {
+                let why = format!("Another session has the browser of {who}. Wait for it.");
+                Err(Failure::new(Reason::Busy, why))
             }
-            Some(Refusal::InUse) => (
-                Reason::Busy,
-                format!("Another session has the browser of {who}. Wait for it."),
-            ),
-            Some(Refusal::Disconnected | Refusal::Suspended) => return Err(super::cut_off()),
-            None => return Ok(()),
-        };
-        Err(Failure::new(reason, why))
+            Some(Refusal::Disconnected | Refusal::Suspended) => Err(super::cut_off()),
+            None => Ok(()),
+        }
     }
 
     async fn pass(&mut self, Output { to_driver, refused }: Output) {
         for (target, why) in refused {
-            self.send(&ToExtension::Refuse {
-                target: &target,
-                why: &format!("A tab was returned. {why}"),
-            });
+            let (target, why) = (&target, &format!("A tab was returned. {why}"));
+            self.send(&ToExtension::Refuse { target, why });
         }
+
         let Some(session) = &mut self.session else {
             return;
         };
@@ -397,21 +350,17 @@ impl Hub {
             // Nobody waits for the tally to change.
             false
         });
+
+        let pipe = session.pipe.get_mut();
         for text in to_driver {
             // The driver's reader never blocks, and its end shows as the end of the pipe.
-            let _ = session
-                .pipe
-                .get_mut()
-                .write_all((text + "\0").as_bytes())
-                .await;
+            let _ = pipe.write_all((text + "\0").as_bytes()).await;
         }
     }
 
     fn show_session(&self) {
-        let control = self
-            .session
-            .as_ref()
-            .map(|session| (&session.claim, session.controls.borrow().clone()));
+        let session = self.session.as_ref();
+        let control = session.map(|it| (&it.claim, it.controls.borrow().clone()));
         let session = control.as_ref().map(|(claim, (controller, prompt))| {
             let driver = match controller {
                 Controller::Agent => "agent",
@@ -432,9 +381,15 @@ impl Hub {
     }
 
     fn send(&self, message: &ToExtension<'_>) {
-        self.peer
-            .iter()
-            .for_each(|peer| drop(peer.outgoing.try_send(message.text())));
+        if let Some(peer) = &self.peer {
+            let _ = peer.outgoing.try_send(message.text());
+        }
+    }
+
+    fn report(&self, change: AttachmentChange) {
+        if let Some(session) = &self.session {
+            session.claim.report(change);
+        }
     }
 
     fn publish(&mut self) {
@@ -444,14 +399,11 @@ impl Hub {
             (_, Some(Refusal::Suspended)) => AttachedState::Suspended,
             (_, Some(Refusal::InUse) | None) => AttachedState::Ready,
         };
-        let peer = self.peer.as_ref();
+
+        let (paired, peer) = (self.paired.as_ref(), self.peer.as_ref());
         let browser = AttachedBrowser {
             state: state.into(),
-            person: self
-                .paired
-                .as_ref()
-                .map(|paired| paired.person.clone())
-                .unwrap_or_default(),
+            person: paired.map(|it| it.person.clone()).unwrap_or_default(),
             extension_version: peer.map(|peer| peer.version.clone()).unwrap_or_default(),
             browser: peer.map(|peer| peer.browser.clone()).unwrap_or_default(),
             tabs: peer.map(|_| self.tabs.clone()).unwrap_or_default(),
@@ -476,27 +428,32 @@ impl Session {
         }
     }
 
+    fn answer_opening(&mut self, answer: Result<(), Failure>) {
+        if let Some(opened) = self.opened.take() {
+            let _ = opened.send(answer);
+        }
+    }
+}
+
+impl Claim {
     fn report(&self, change: AttachmentChange) {
-        self.claim
-            .reporter
-            .send(session_event::Kind::Attachment(change.into()));
+        let event = session_event::Kind::Attachment(change.into());
+        self.reporter.send(event);
     }
 }
 
 fn cause_of(ending: Ending) -> Failure {
-    match ending {
-        Ending::Closed => Failure::new(Reason::SessionEnded, "The session is closed."),
-        Ending::Stopped => Failure::new(
-            Reason::Canceled,
-            "The person pressed Stop in their browser.",
-        ),
-        Ending::Unpaired => Failure::new(
-            Reason::Denied,
-            "The pairing of the person's browser has ended.",
-        ),
-        Ending::NeverAttached => Failure::new(
-            Reason::HostUnavailable,
-            "The person's browser was cut off while the session opened.",
-        ),
-    }
+    let reason = match ending {
+        Ending::Closed => Reason::SessionEnded,
+        Ending::Stopped => Reason::Canceled,
+        Ending::Unpaired => Reason::Denied,
+        Ending::NeverAttached => Reason::HostUnavailable,
+    };
+    let why = match ending {
+        Ending::Closed => "The session is closed.",
+        Ending::Stopped => "The person pressed Stop in their browser.",
+        Ending::Unpaired => "The pairing of the person's browser has ended.",
+        Ending::NeverAttached => "The person's browser was cut off while the session opened.",
+    };
+    Failure::new(reason, why)
 }

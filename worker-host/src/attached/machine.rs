@@ -86,11 +86,8 @@ impl Machine {
         match event {
             Event::Connected { line, consent } => {
                 let mut effects = self.interrupt();
-                effects.extend(
-                    self.line
-                        .replace(line)
-                        .map(|old| Effect::Dismiss(old, Dismissal::Replaced)),
-                );
+                let replaced = self.line.replace(line);
+                effects.extend(replaced.map(|old| Effect::Dismiss(old, Dismissal::Replaced)));
                 // A session that was interrupted needs its own Resume.
                 self.consent = consent && self.session.is_none();
                 effects
@@ -121,20 +118,16 @@ impl Machine {
             Event::Attached(_, attempt) => match self.session {
                 Some(phase @ (Phase::Opening | Phase::Resuming)) if attempt == self.attempt => {
                     self.session = Some(Phase::Granted);
-                    vec![Effect::Grant {
-                        first: phase == Phase::Opening,
-                    }]
+                    let first = phase == Phase::Opening;
+                    vec![Effect::Grant { first }]
                 }
                 Some(_) | None => Vec::new(),
             },
             Event::Unpaired => {
                 self.consent = false;
                 let mut effects = self.end(Ending::Unpaired);
-                effects.extend(
-                    self.line
-                        .take()
-                        .map(|line| Effect::Dismiss(line, Dismissal::Unpaired)),
-                );
+                let line = self.line.take();
+                effects.extend(line.map(|line| Effect::Dismiss(line, Dismissal::Unpaired)));
                 effects
             }
             Event::Open if self.refusal().is_some() => Vec::new(),

@@ -108,10 +108,8 @@ impl Attached {
             standings,
             opened,
         };
-        self.inbox
-            .send(Input::Open(Box::new(request)))
-            .await
-            .map_err(|_| stopped())?;
+        let sent = self.inbox.send(Input::Open(Box::new(request))).await;
+        sent.map_err(|_| stopped())?;
         opening.await.map_err(|_| stopped())??;
         let (reader, writer) = tokio::io::split(ours);
         Ok((Connection::new(reader, writer), Lease { control, standing }))
@@ -126,11 +124,8 @@ impl Lease {
     }
 
     pub(crate) fn require_granted(&self) -> Result<(), Failure> {
-        if self.standing.borrow().granted {
-            Ok(())
-        } else {
-            Err(cut_off())
-        }
+        let granted = self.standing.borrow().granted;
+        granted.then_some(()).ok_or_else(cut_off)
     }
 
     pub(crate) fn mark(&self) -> Mark {

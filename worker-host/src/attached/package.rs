@@ -31,10 +31,8 @@ pub fn write_extension(folder: &Path) -> Result<(), Failure> {
     let ours = serde_json::from_slice::<serde_json::Value>(&manifest)
         .is_ok_and(|it| it["name"] == "Countersign");
     if !ours && std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
-        let why = format!(
-            "{} holds other files, so nothing was written. Name a new folder.",
-            folder.display()
-        );
+        let folder = folder.display();
+        let why = format!("{folder} holds other files, so nothing was written. Name a new folder.");
         return Err(Failure::new(Reason::Conflict, why));
     }
     FILES
@@ -50,10 +48,8 @@ mod tests {
     use super::*;
 
     fn names(folder: impl AsRef<Path>) -> BTreeSet<std::ffi::OsString> {
-        fs::read_dir(folder)
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name())
-            .collect()
+        let entries = fs::read_dir(folder).unwrap();
+        entries.map(|entry| entry.unwrap().file_name()).collect()
     }
 
     #[test]
@@ -66,11 +62,8 @@ mod tests {
             names(concat!(env!("CARGO_MANIFEST_DIR"), "/extension"))
         );
         let manifest = folder.path().join(MANIFEST);
-        assert!(fs::read_to_string(&manifest).unwrap().contains(concat!(
-            "\"",
-            env!("CARGO_PKG_VERSION"),
-            "\""
-        )));
+        let version = concat!("\"", env!("CARGO_PKG_VERSION"), "\"");
+        assert!(fs::read_to_string(&manifest).unwrap().contains(version));
 
         fs::write(&manifest, r#"{"name": "Another"}"#).unwrap();
         assert_eq!(
@@ -87,17 +80,11 @@ mod tests {
             include_str!("../../extension/limits.js"),
             include_str!("../../extension/relay.js")
         );
-        let (mut paths, mut sent) = (
-            vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src/driver")],
-            BTreeSet::new(),
-        );
+        let mut paths = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src/driver")];
+        let mut sent = BTreeSet::new();
         while let Some(path) = paths.pop() {
-            paths.extend(
-                fs::read_dir(&path)
-                    .into_iter()
-                    .flatten()
-                    .map(|entry| entry.unwrap().path()),
-            );
+            let entries = fs::read_dir(&path).into_iter().flatten();
+            paths.extend(entries.map(|entry| entry.unwrap().path()));
             let source = fs::read_to_string(&path).unwrap_or_default();
             let is_sent = |name: &str| source.contains(&format!("command::{name}"));
             let commands = crate::cdp::command::ALL.iter();

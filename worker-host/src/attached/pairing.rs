@@ -79,21 +79,17 @@ impl Pairing {
     /// Makes a code, in place of any unused one. Whichever browser enters it becomes this person's,
     /// in place of any other.
     pub fn new_code(&self, person: &str, now: SystemTime) -> Result<String, Failure> {
-        if person.is_empty()
-            || person.len() > PERSON_BYTES
-            || printable(person) != person
-            || person.trim() != person
-        {
+        let fits = (1..=PERSON_BYTES).contains(&person.len());
+        if !fits || printable(person) != person || person.trim() != person {
             return Err(Failure::invalid(format!(
                 "A person's name is 1 to {PERSON_BYTES} bytes of printable text, the same as the agent's `actor_id`."
             )));
         }
+
         let digest = ring::digest::digest(&ring::digest::SHA256, random_token().as_bytes());
-        let secret: String = data_encoding::BASE32_NOPAD
-            .encode(digest.as_ref())
-            .chars()
-            .take(16)
-            .collect();
+        let mut secret = data_encoding::BASE32_NOPAD.encode(digest.as_ref());
+        secret.truncate(16);
+
         self.change(|record| {
             if record.port == 0 {
                 let why = "No host in this home has taken the extension yet. Give a profile `storage = \"attached\"` and \
@@ -113,23 +109,15 @@ impl Pairing {
     /// Forgets the browser and any unused code. A running host ends its connection and session
     /// within a second.
     pub fn revoke(&self) -> Result<Option<PairedBrowser>, Failure> {
-        self.change(|record| {
-            let fresh = Record {
-                format: FORMAT,
-                port: record.port,
-                ..Record::default()
-            };
-            Ok(std::mem::replace(record, fresh).browser)
-        })
+        self.change(|record| Ok(std::mem::replace(record, Record::empty(record.port)).browser))
     }
 
     /// Has the token replaced as soon as the browser is connected.
     pub fn rotate_soon(&self) -> Result<Option<PairedBrowser>, Failure> {
         self.change(|record| {
-            record
-                .token
-                .iter_mut()
-                .for_each(|token| token.until = SystemTime::UNIX_EPOCH);
+            if let Some(token) = &mut record.token {
+                token.until = SystemTime::UNIX_EPOCH;
+            }
             Ok(record.browser.clone())
         })
     }
@@ -148,10 +136,8 @@ impl Pairing {
     /// Shows the extension that this host has the hash of its secret, whichever that is.
     pub(super) fn proofs(&self, nonce: &str, now: SystemTime) -> Result<Vec<String>, Failure> {
         let prove = |(secret, _): (&Secret, _)| {
-            hex::encode(hmac::sign(
-                &hmac::Key::new(hmac::HMAC_SHA256, secret.sha256.as_bytes()),
-                nonce.as_bytes(),
-            ))
+            let key = hmac::Key::new(hmac::HMAC_SHA256, secret.sha256.as_bytes());
+            hex::encode(hmac::sign(&key, nonce.as_bytes()))
         };
         Ok(self.read()?.secrets(now).map(prove).collect())
     }
@@ -199,25 +185,18 @@ impl Pairing {
     ) -> Result<Option<String>, Failure> {
         self.change(|record| {
             let fresh = record.token.as_ref().is_some_and(|token| now < token.until);
-            if fresh
-                || record
-                    .browser
-                    .as_ref()
-                    .is_none_or(|browser| browser.id != id)
-            {
+            let paired = record.browser.as_ref().is_some_and(|it| it.id == id);
+            if fresh || !paired {
                 return Ok(None);
             }
+
             // The file's times end with the year 9999.
             let after = |span: Duration| now + span.min(Duration::from_secs(100 * 365 * 86_400));
             let token = random_token();
-            if let Some(old) = record
-                .token
-                .replace(Secret::new(&token, after(config.rotate)))
-            {
-                record.replaced = Some(Secret {
-                    until: after(config.grace),
-                    ..old
-                });
+            let secret = Secret::new(&token, after(config.rotate));
+            if let Some(old) = record.token.replace(secret) {
+                let until = after(config.grace);
+                record.replaced = Some(Secret { until, ..old });
             }
             Ok(Some(token))
         })
@@ -226,19 +205,17 @@ impl Pairing {
     fn read(&self) -> Result<Record, Failure> {
         let path = self.folder.join("pairing.json");
         let unreadable = |why: String| {
+            let path = path.display();
             Failure::internal(format!(
-                "Cannot read {}: {why}. Remove it, and pair the browser again.",
-                path.display()
+                "Cannot read {path}: {why}. Remove it, and pair the browser again."
             ))
         };
+
         let record: Record = match std::fs::read(&path) {
             Ok(text) => {
                 serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?
             }
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Record {
-                format: FORMAT,
-                ..Record::default()
-            },
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Record::empty(0),
             Err(error) => return Err(unreadable(error.to_string())),
         };
         match record.format {
@@ -256,11 +233,10 @@ impl Pairing {
     ) -> Result<T, Failure> {
         files::private_folder(&self.folder)?;
         let path = self.folder.join("lock");
-        let lock = files::private_file()
-            .create(true)
-            .open(&path)
-            .and_then(|file| file.lock().map(|()| file));
+        let file = files::private_file().create(true).open(&path);
+        let lock = file.and_then(|file| file.lock().map(|()| file));
         let _lock = lock.map_err(|error| files::unwritable(&path, &error))?;
+
         let before = self.read()?;
         let mut record = before.clone();
         let result = change(&mut record)?;
@@ -274,31 +250,31 @@ impl Pairing {
 }
 
 impl Record {
+    fn empty(port: u16) -> Self {
+        Self {
+            format: FORMAT,
+            port,
+            ..Self::default()
+        }
+    }
+
     fn secrets(&self, now: SystemTime) -> impl Iterator<Item = (&Secret, Credential)> {
         let code = self.code.iter().map(|(code, _)| (code, Credential::Code));
-        let replaced = self
-            .replaced
-            .iter()
-            .map(|token| (token, Credential::ReplacedToken));
-        let passing = code
-            .chain(replaced)
-            .filter(move |(secret, _)| now < secret.until);
-        passing.chain(self.token.iter().map(|token| (token, Credential::Token)))
+        let replaced = self.replaced.iter();
+        let expiring = code.chain(replaced.map(|token| (token, Credential::ReplacedToken)));
+        let unexpired = expiring.filter(move |(secret, _)| now < secret.until);
+        unexpired.chain(self.token.iter().map(|token| (token, Credential::Token)))
     }
 
     fn is_from(&self, origin: &str) -> bool {
-        self.browser
-            .as_ref()
-            .is_some_and(|browser| browser.origin == origin)
+        self.browser.as_ref().is_some_and(|it| it.origin == origin)
     }
 }
 
 impl Secret {
     fn new(text: &str, until: SystemTime) -> Self {
-        Self {
-            sha256: sha256_hex(text.as_bytes()),
-            until,
-        }
+        let sha256 = sha256_hex(text.as_bytes());
+        Self { sha256, until }
     }
 }
 
@@ -312,20 +288,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pairing = Pairing::at(folder.path());
         pairing.set_port(4000).unwrap();
-        let code = pairing
-            .new_code("ann", now)
-            .unwrap()
-            .strip_prefix("4000-")
-            .unwrap()
-            .replace('-', "");
+        let code = pairing.new_code("ann", now).unwrap();
+        let code = code.strip_prefix("4000-").unwrap().replace('-', "");
         (folder, pairing, code)
     }
 
     fn credential(pairing: &Pairing, secret: &str, now: SystemTime) -> Option<Credential> {
-        pairing
-            .admit(secret, ORIGIN, now)
-            .unwrap()
-            .map(|admission| admission.credential)
+        let admission = pairing.admit(secret, ORIGIN, now).unwrap();
+        admission.map(|admission| admission.credential)
     }
 
     #[test]
@@ -342,34 +312,22 @@ mod tests {
     fn a_token_is_kept_as_a_hash_serves_one_extension_and_outlives_its_rotation_by_the_grace() {
         let (now, config) = (SystemTime::now(), Config::default());
         let (folder, pairing, code) = with_code(now);
-        let id = pairing
-            .admit(&code, ORIGIN, now)
-            .unwrap()
-            .unwrap()
-            .browser
-            .id;
+        let admission = pairing.admit(&code, ORIGIN, now).unwrap().unwrap();
+        let id = admission.browser.id;
         let first = pairing.renew(&id, &config, now).unwrap().unwrap();
         let stored = std::fs::read_to_string(folder.path().join("attached/pairing.json")).unwrap();
         assert!(!stored.contains(&first) && !stored.contains(&code));
-        assert!(
-            pairing
-                .admit(&first, "chrome-extension://other", now)
-                .unwrap()
-                .is_none()
-        );
+        let other = pairing.admit(&first, "chrome-extension://other", now);
+        assert!(other.unwrap().is_none());
         assert_eq!(pairing.renew(&id, &config, now).unwrap(), None);
 
         let (pairing, later) = (Pairing::at(folder.path()), now + config.rotate);
         assert_eq!(credential(&pairing, &first, later), Some(Credential::Token));
         let lost = pairing.renew(&id, &config, later).unwrap().unwrap();
-        assert_eq!(
-            credential(&pairing, &first, later + config.grace / 2),
-            Some(Credential::ReplacedToken)
-        );
-        let third = pairing
-            .renew(&id, &config, later + config.grace / 2)
-            .unwrap()
-            .unwrap();
+        let in_grace = later + config.grace / 2;
+        let found = credential(&pairing, &first, in_grace);
+        assert_eq!(found, Some(Credential::ReplacedToken));
+        let third = pairing.renew(&id, &config, in_grace).unwrap().unwrap();
         let found =
             [&first, &lost, &third].map(|token| credential(&pairing, token, later + config.grace));
         assert_eq!(found, [None, None, Some(Credential::Token)]);
@@ -387,11 +345,8 @@ mod tests {
             "browser": {"id": "b", "person": "ann", "origin": ORIGIN, "paired": "2026-01-01T00:00:00Z"},
             "token": {"sha256": sha256_hex(b"token"), "until": "2026-01-02T00:00:00Z"},
         });
-        std::fs::write(
-            folder.path().join("attached/pairing.json"),
-            file.to_string(),
-        )
-        .unwrap();
+        let path = folder.path().join("attached/pairing.json");
+        std::fs::write(path, file.to_string()).unwrap();
         assert_eq!(
             credential(&pairing, "token", SystemTime::now()),
             Some(Credential::Token)
@@ -408,13 +363,8 @@ mod tests {
             .replace("\"format\": 1", "\"format\": 2");
         for text in [newer.as_str(), "{"] {
             std::fs::write(&path, text).unwrap();
-            assert!(
-                pairing
-                    .admit(&code, ORIGIN, now)
-                    .unwrap_err()
-                    .message
-                    .contains("pairing.json")
-            );
+            let failure = pairing.admit(&code, ORIGIN, now).unwrap_err();
+            assert!(failure.message.contains("pairing.json"));
             assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
         }
     }

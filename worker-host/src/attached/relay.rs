@@ -92,23 +92,14 @@ struct Details {
 impl Relay {
     /// Notes a command of the driver's, or gives the answer that refuses it.
     pub fn command(&mut self, text: &str, granted: bool) -> Result<(), String> {
-        let Ok(Envelope {
-            id: Some(id),
-            method,
-            session_id,
-            ..
-        }) = serde_json::from_str(text)
-        else {
-            return Err(refusal(0));
-        };
-        let known = session_id.is_empty()
-            || self.tabs.contains_key(session_id)
-            || self.children.contains(session_id);
-        if !granted || !known || self.unanswered.len() >= UNANSWERED {
+        let command: Envelope = serde_json::from_str(text).map_err(|_| refusal(0))?;
+        let id = command.id.ok_or_else(|| refusal(0))?;
+        if !granted || !self.knows(command.session_id) || self.unanswered.len() >= UNANSWERED {
             return Err(refusal(id));
         }
-        self.unanswered.insert(id, session_id.to_owned());
-        self.tally.sent += u64::from(acts(method));
+
+        self.unanswered.insert(id, command.session_id.to_owned());
+        self.tally.sent += u64::from(acts(command.method));
         Ok(())
     }
 
@@ -119,56 +110,32 @@ impl Relay {
         text: &str,
         admit: impl Fn(&Origin) -> Result<(), Failure>,
     ) -> Output {
-        let Ok(Envelope {
-            id,
-            method,
-            session_id,
-            params,
-        }) = serde_json::from_str(text)
-        else {
+        let Ok(message) = serde_json::from_str::<Envelope>(text) else {
             return Output::default();
         };
-        let passed = || Output {
-            to_driver: vec![text.to_owned()],
-            refused: Vec::new(),
-        };
-        if let Some(id) = id {
-            return self
-                .unanswered
-                .remove(&id)
-                .map(|_| passed())
-                .unwrap_or_default();
+        let session_id = message.session_id;
+        let passed = || Output::for_driver([text.to_owned()]);
+        match message.id {
+            Some(id) if self.unanswered.remove(&id).is_some() => return passed(),
+            None if self.knows(session_id) => {}
+            Some(_) | None => return Output::default(),
         }
-        if !session_id.is_empty()
-            && !self.tabs.contains_key(session_id)
-            && !self.children.contains(session_id)
-        {
-            return Output::default();
-        }
-        let details = || {
-            params
-                .and_then(|raw| serde_json::from_str::<Details>(raw.get()).ok())
-                .unwrap_or_default()
-        };
-        let (session, frame, url) = match method {
+
+        let params = message.params.map_or("", RawValue::get);
+        let details = || serde_json::from_str::<Details>(params).unwrap_or_default();
+        let (session, frame, url) = match message.method {
             "Target.attachedToTarget" if session_id.is_empty() => {
-                let Details {
-                    session_id,
-                    inner: Some(info),
-                    ..
-                } = details()
-                else {
+                let attached = details();
+                let Some(info) = attached.inner else {
                     return Output::default();
                 };
                 let target = info.target_id.as_str().unwrap_or_default().to_owned();
-                self.tabs.insert(
-                    session_id.clone(),
-                    Tab {
-                        target,
-                        origin: None,
-                    },
-                );
-                (session_id, info.target_id, info.url)
+                let tab = Tab {
+                    target,
+                    origin: None,
+                };
+                self.tabs.insert(attached.session_id.clone(), tab);
+                (attached.session_id, info.target_id, info.url)
             }
             "Target.attachedToTarget" => {
                 self.children.insert(details().session_id);
@@ -185,37 +152,23 @@ impl Relay {
             // This one also tells of a document that loaded while the tab was being attached.
             "Runtime.executionContextCreated" => {
                 let context = details().inner.unwrap_or_default();
-                (
-                    session_id.to_owned(),
-                    context.inner.unwrap_or_default().target_id,
-                    context.url,
-                )
+                let frame = context.inner.unwrap_or_default();
+                (session_id.to_owned(), frame.target_id, context.url)
             }
             _ => return passed(),
         };
-        let Some(tab) = self
-            .tabs
-            .get_mut(&session)
-            .filter(|tab| frame == tab.target)
-        else {
+
+        let tab = self.tabs.get_mut(&session);
+        let Some(tab) = tab.filter(|tab| frame == tab.target) else {
             return passed();
         };
-        tab.origin = url
-            .trim_start_matches("blob:")
-            .parse()
-            .ok()
-            .as_ref()
-            .and_then(Origin::of);
-        let output = self.enforce(admit);
+        let url = url.trim_start_matches("blob:").parse().ok();
+        tab.origin = url.as_ref().and_then(Origin::of);
+
+        let mut output = self.enforce(admit);
         if self.tabs.contains_key(&session) {
-            return Output {
-                to_driver: output
-                    .to_driver
-                    .into_iter()
-                    .chain([text.to_owned()])
-                    .collect(),
-                ..output
-            };
+            output.to_driver.push(text.to_owned());
+            return output;
         }
         // A tab that the driver never had is not taken from it.
         self.tally.cuts -= u64::from(session_id.is_empty());
@@ -225,43 +178,43 @@ impl Relay {
     /// Takes away the tabs whose origin `admit` refuses.
     pub fn enforce(&mut self, admit: impl Fn(&Origin) -> Result<(), Failure>) -> Output {
         let verdict = |(session, tab): (&String, &Tab)| {
-            Some((
-                session.clone(),
-                (tab.target.clone(), admit(tab.origin.as_ref()?).err()?),
-            ))
+            let why = admit(tab.origin.as_ref()?).err()?;
+            Some((session.clone(), (tab.target.clone(), why)))
         };
         let (sessions, refused): (Vec<_>, Vec<_>) = self.tabs.iter().filter_map(verdict).unzip();
         self.tally.cuts += sessions.len() as u64;
         sessions.iter().for_each(|session| self.forget(session));
-        Output {
-            to_driver: sessions.iter().map(|session| detached(session)).collect(),
-            refused,
-        }
+        let to_driver = sessions.iter().map(|session| detached(session)).collect();
+        Output { to_driver, refused }
     }
 
     /// Ends every tab and every call, as far as the driver can tell.
     pub fn withdraw(&mut self) -> Output {
         self.tally.cuts += 1;
-        let sessions = self
-            .children
-            .drain()
-            .chain(std::mem::take(&mut self.tabs).into_keys());
-        let refusals = std::mem::take(&mut self.unanswered)
-            .into_keys()
-            .map(refusal);
-        Output {
-            to_driver: sessions
-                .map(|session| detached(&session))
-                .chain(refusals)
-                .collect(),
-            refused: Vec::new(),
-        }
+        let tabs = std::mem::take(&mut self.tabs).into_keys();
+        let closures = self.children.drain().chain(tabs).map(|it| detached(&it));
+        let unanswered = std::mem::take(&mut self.unanswered).into_keys();
+        Output::for_driver(closures.chain(unanswered.map(refusal)))
+    }
+
+    /// The empty session is the browser's own.
+    fn knows(&self, session: &str) -> bool {
+        session.is_empty() || self.tabs.contains_key(session) || self.children.contains(session)
     }
 
     fn forget(&mut self, session: &str) {
         self.tabs.remove(session);
         self.children.remove(session);
         self.unanswered.retain(|_, of| of != session);
+    }
+}
+
+impl Output {
+    pub(super) fn for_driver(texts: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            to_driver: texts.into_iter().collect(),
+            refused: Vec::new(),
+        }
     }
 }
 
@@ -314,17 +267,13 @@ mod tests {
 
     fn announce(relay: &mut Relay, url: &str) -> Output {
         let params = json!({"sessionId": "s", "targetInfo": {"targetId": "t", "url": url}});
-        relay.receive(
-            &json!({"method": "Target.attachedToTarget", "params": params}).to_string(),
-            admit,
-        )
+        let event = json!({"method": "Target.attachedToTarget", "params": params});
+        relay.receive(&event.to_string(), admit)
     }
 
     fn command(relay: &mut Relay, id: u64, method: &str, granted: bool) -> Result<(), String> {
-        relay.command(
-            &json!({"id": id, "method": method, "sessionId": "s"}).to_string(),
-            granted,
-        )
+        let command = json!({"id": id, "method": method, "sessionId": "s"});
+        relay.command(&command.to_string(), granted)
     }
 
     #[test]
@@ -335,12 +284,8 @@ mod tests {
         command(&mut relay, 7, "Input.dispatchMouseEvent", true).unwrap();
         assert_eq!(relay.withdraw().to_driver, [detached("s"), refusal(7)]);
         assert_eq!(relay.tally.doubt_since(&before), Some(Doubt::CutAfterInput));
-        assert!(
-            relay
-                .receive(r#"{"id":7,"result":{}}"#, admit)
-                .to_driver
-                .is_empty()
-        );
+        let late = relay.receive(r#"{"id":7,"result":{}}"#, admit);
+        assert!(late.to_driver.is_empty());
     }
 
     #[test]
@@ -376,16 +321,10 @@ mod tests {
                 json!({"id": 3, "origin": "https://mail.example", "auxData": {"frameId": frame}});
             json!({"method": "Runtime.executionContextCreated", "sessionId": "s", "params": {"context": context}})
         };
-        assert!(
-            relay
-                .receive(&context("child").to_string(), admit)
-                .refused
-                .is_empty()
-        );
-        assert_eq!(
-            relay.receive(&context("t").to_string(), admit).to_driver,
-            [detached("s")]
-        );
+        let child = relay.receive(&context("child").to_string(), admit);
+        assert!(child.refused.is_empty());
+        let top = relay.receive(&context("t").to_string(), admit);
+        assert_eq!(top.to_driver, [detached("s")]);
         assert!(command(&mut relay, 1, "Runtime.evaluate", true).is_err());
     }
 }

@@ -121,22 +121,13 @@ impl Egress {
             return true;
         };
         self.report(origin, blocked);
-        self.remember(
-            Destination {
-                host: origin.host.clone(),
-                port: origin.port,
-            },
-            Trouble::Blocked(blocked),
-        );
+        self.remember(destination_of(origin), Trouble::Blocked(blocked));
         false
     }
 
     /// Call this before the browser sends a write to `origin`.
     pub(crate) fn guard_against_resend(&self, origin: &Origin) -> ResendGuard {
-        let mut guard = self.flights.begin(Destination {
-            host: origin.host.clone(),
-            port: origin.port,
-        });
+        let mut guard = self.flights.begin(destination_of(origin));
         guard.forbidden = self.policy().check(origin, &[]).is_err();
         guard
     }
@@ -144,18 +135,15 @@ impl Egress {
     /// Why the last connection to this origin failed, if the proxy knows.
     pub fn explain(&self, origin: &Origin) -> Option<Failure> {
         let policy = self.policy();
-        let trouble = policy
-            .check(origin, &[])
-            .err()
-            .map(Trouble::Blocked)
-            .or_else(|| {
-                let troubles = self.troubles.lock();
-                let last = troubles
-                    .iter()
-                    .rev()
-                    .find(|(to, _)| to.host == origin.host && to.port == origin.port);
-                last.map(|(_, trouble)| trouble.clone())
-            })?;
+        if let Err(blocked) = policy.check(origin, &[]) {
+            return Some(policy.explain(blocked, origin));
+        }
+
+        let is_origin = |to: &Destination| to.host == origin.host && to.port == origin.port;
+        let troubles = self.troubles.lock();
+        let (_, trouble) = troubles.iter().rfind(|(to, _)| is_origin(to))?.clone();
+        drop(troubles);
+
         Some(match trouble {
             Trouble::Blocked(blocked) => policy.explain(blocked, origin),
             Trouble::Unreachable(why) => {
@@ -170,22 +158,18 @@ impl Egress {
     async fn relay(&self, client: impl Stream) -> io::Result<()> {
         let mut client = BufReader::new(client);
         let to = timeout(HANDSHAKE_TIMEOUT, socks::accept(&mut client)).await??;
-        let timed_out = || {
-            Err(Trouble::Unreachable(format!(
-                "no answer in {} s",
-                CONNECT_TIMEOUT.as_secs()
-            )))
-        };
-        let (server, addresses) = match timeout(CONNECT_TIMEOUT, self.connect(&to))
-            .await
-            .unwrap_or_else(|_| timed_out())
-        {
+
+        let connected = timeout(CONNECT_TIMEOUT, self.connect(&to)).await;
+        let connected = connected.unwrap_or_else(|_| {
+            let why = format!("no answer in {} s", CONNECT_TIMEOUT.as_secs());
+            Err(Trouble::Unreachable(why))
+        });
+        let (server, addresses) = match connected {
             Ok(connected) => connected,
             Err(trouble) => {
-                let reply = if matches!(trouble, Trouble::Blocked(_)) {
-                    Reply::NotAllowed
-                } else {
-                    Reply::Unreachable
+                let reply = match trouble {
+                    Trouble::Blocked(_) => Reply::NotAllowed,
+                    Trouble::Unreachable(_) => Reply::Unreachable,
                 };
                 self.remember(to, trouble);
                 return socks::reply(&mut client, reply).await;
@@ -197,11 +181,8 @@ impl Egress {
         let Some(&first) = client.fill_buf().await?.first() else {
             return Ok(());
         };
-        let origin = Origin {
-            secure: first == TLS_HANDSHAKE,
-            host: to.host.clone(),
-            port: to.port,
-        };
+        let origin = origin_of(&to, first == TLS_HANDSHAKE);
+
         let mut policy = self.policy.subscribe();
         let refused = async {
             loop {
@@ -232,10 +213,8 @@ impl Egress {
         };
         self.permit(to, &addresses)?;
         let dialled = network::dial_any(&*self.network, &addresses, to.port).await;
-        Ok((
-            dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?,
-            addresses,
-        ))
+        let server = dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?;
+        Ok((server, addresses))
     }
 
     /// Lets a destination through if either scheme may use it.
@@ -243,11 +222,7 @@ impl Egress {
         let policy = self.policy();
         // 443, 8443 and the like. A port that the system has picked says nothing of its scheme.
         let usually_secure = to.port < 10_000 && to.port % 1000 == 443;
-        let mut origins = [usually_secure, !usually_secure].map(|secure| Origin {
-            secure,
-            host: to.host.clone(),
-            port: to.port,
-        });
+        let mut origins = [usually_secure, !usually_secure].map(|secure| origin_of(to, secure));
         // The likelier scheme first: the one that is listed, else the usual one for the port.
         origins.sort_by_key(|origin| policy.check(origin, &[]).is_err());
         let [likely, other] = origins;
@@ -278,4 +253,14 @@ impl Egress {
         }
         troubles.push_back((to, trouble));
     }
+}
+
+fn destination_of(origin: &Origin) -> Destination {
+    let (host, port) = (origin.host.clone(), origin.port);
+    Destination { host, port }
+}
+
+fn origin_of(to: &Destination, secure: bool) -> Origin {
+    let (host, port) = (to.host.clone(), to.port);
+    Origin { secure, host, port }
 }

@@ -35,10 +35,8 @@ impl Network for SystemNetwork {
         if name.rsplit('.').next() == Some("localhost") {
             return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
         }
-        Ok(tokio::net::lookup_host((name, 0))
-            .await?
-            .map(|address| address.ip())
-            .collect())
+        let found = tokio::net::lookup_host((name, 0)).await?;
+        Ok(found.map(|address| address.ip()).collect())
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
@@ -58,18 +56,14 @@ pub(super) async fn dial_any(
     let mut attempts = FuturesUnordered::new();
     let mut first_error = None;
     loop {
-        attempts.extend(
-            untried
-                .next()
-                .map(|address| network.dial(SocketAddr::new(*address, port))),
-        );
+        let next = untried.next().map(|ip| SocketAddr::new(*ip, port));
+        attempts.extend(next.map(|address| network.dial(address)));
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(stream))) => return Ok(stream),
             Ok(Some(Err(error))) => first_error = first_error.or(Some(error)),
             Ok(None) => {
-                return Err(
-                    first_error.unwrap_or_else(|| io::Error::other("the name has no address"))
-                );
+                let no_address = || io::Error::other("the name has no address");
+                return Err(first_error.unwrap_or_else(no_address));
             }
             Err(_) => {}
         }

@@ -11,7 +11,7 @@ use countersign_proto::v1::Receipt;
 use countersign_proto::{Failure, Reason, files};
 use prost::Message;
 use prost_types::Timestamp;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use super::{Changes, Entry, Store};
 
@@ -97,10 +97,8 @@ impl FileStore {
     fn with<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, Failure> {
         let attempt = || -> Result<T, Error> {
             // Never `create`: an empty journal under the old id would vouch that nothing has run.
-            let database = self
-                .database
-                .take()
-                .map_or_else(|| builder().open(&self.path), Ok)?;
+            let kept = self.database.take();
+            let database = kept.map_or_else(|| builder().open(&self.path), Ok)?;
             let result = work(&database)?;
             self.database = Some(database);
             Ok(result)
@@ -117,18 +115,13 @@ impl FileStore {
 impl Store for FileStore {
     fn get(&mut self, id: &ActionId) -> Result<Option<Entry>, Failure> {
         self.with(|database| {
-            let Some(bytes) = database
-                .begin_read()?
-                .open_table(ENTRIES)?
-                .get_owned(id.as_str())?
-            else {
+            let entries = database.begin_read()?.open_table(ENTRIES)?;
+            let Some(bytes) = entries.get_owned(id.as_str())? else {
                 return Ok(None);
             };
             let Record { expires, receipt } = Record::decode(bytes.value())?;
-            Ok(Some(Entry {
-                expires: system_time(expires),
-                receipt,
-            }))
+            let expires = system_time(expires);
+            Ok(Some(Entry { expires, receipt }))
         })
     }
 
@@ -142,12 +135,8 @@ impl Store for FileStore {
     fn expired(&mut self, time: SystemTime) -> Result<Vec<(ActionId, SystemTime)>, Failure> {
         self.with(|database| {
             let mut expired = Vec::new();
-            for row in database
-                .begin_read()?
-                .open_table(ENTRIES)?
-                .iter()?
-                .take(PRUNE_BATCH)
-            {
+            let entries = database.begin_read()?.open_table(ENTRIES)?;
+            for row in entries.iter()?.take(PRUNE_BATCH) {
                 let (id, bytes) = row?;
                 let expires = system_time(Record::decode(bytes.value())?.expires);
                 if expires < time {
@@ -180,15 +169,9 @@ impl Store for FileStore {
                 };
             }
             drop(entries);
+
             if let Some(watermark) = changes.watermark {
-                let header = Header {
-                    format: FORMAT,
-                    id,
-                    watermark: Some(timestamp(watermark)),
-                };
-                transaction
-                    .open_table(META)?
-                    .insert(HEADER, header.encode_to_vec().as_slice())?;
+                write_header(&transaction, id, Some(timestamp(watermark)))?;
             }
             Ok(transaction.commit()?)
         });
@@ -207,6 +190,21 @@ fn header_of(database: &Database) -> Result<Header, Error> {
     let meta = database.begin_read()?.open_table(META)?;
     let bytes = meta.get(HEADER)?.ok_or("its header is missing")?;
     Ok(Header::decode(bytes.value())?)
+}
+
+fn write_header(
+    to: &WriteTransaction,
+    id: String,
+    watermark: Option<Timestamp>,
+) -> Result<(), Error> {
+    let header = Header {
+        format: FORMAT,
+        id,
+        watermark,
+    };
+    let mut meta = to.open_table(META)?;
+    meta.insert(HEADER, header.encode_to_vec().as_slice())?;
+    Ok(())
 }
 
 /// Puts a new journal at `path` whole or not at all, so that an empty file there is always damage.
@@ -233,14 +231,7 @@ fn create(path: &Path) -> Result<(), Failure> {
 
 fn initialise(database: Database) -> Result<(), Error> {
     let transaction = database.begin_write()?;
-    let header = Header {
-        format: FORMAT,
-        id: random_token(),
-        watermark: None,
-    };
-    transaction
-        .open_table(META)?
-        .insert(HEADER, header.encode_to_vec().as_slice())?;
+    write_header(&transaction, random_token(), None)?;
     transaction.open_table(ENTRIES)?;
     transaction.commit()?;
     Ok(database.close()?)
@@ -317,25 +308,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal.redb");
         let mut store = FileStore::open(&path).unwrap();
-        let (id, entry) = (
-            ActionId::generate(),
-            Entry {
-                expires: SystemTime::now(),
-                receipt: None,
-            },
-        );
+        let id = ActionId::generate();
+        let entry = Entry {
+            expires: SystemTime::now(),
+            receipt: None,
+        };
         let changes = Changes {
             entries: [(id.clone(), Some(entry.clone()))].into(),
             watermark: None,
         };
 
-        assert_eq!(
-            store
-                .with::<()>(|_| Err("no space".into()))
-                .unwrap_err()
-                .reason(),
-            Reason::StoreFull
-        );
+        let failure = store.with::<()>(|_| Err("no space".into())).unwrap_err();
+        assert_eq!(failure.reason(), Reason::StoreFull);
         store.commit(&changes).unwrap();
         assert_eq!(store.get(&id).unwrap(), Some(entry));
 

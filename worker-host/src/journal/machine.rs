@@ -130,23 +130,12 @@ impl<C> Machine<C> {
                     expires,
                     caller,
                 } => {
-                    if let Some(caller) =
-                        self.answer_if_known(store, &mut batch, &id, expires, caller)
-                    {
-                        batch.changes.entries.insert(
-                            id.clone(),
-                            Some(Entry {
-                                expires,
-                                receipt: None,
-                            }),
-                        );
-                        self.running.insert(
-                            id.clone(),
-                            Running {
-                                expires,
-                                waiting: Vec::new(),
-                            },
-                        );
+                    let unseen = self.answer_if_known(store, &mut batch, &id, expires, caller);
+                    if let Some(caller) = unseen {
+                        batch.record(id.clone(), expires, None);
+                        let waiting = Vec::new();
+                        let running = Running { expires, waiting };
+                        self.running.insert(id.clone(), running);
                         batch.starting.push((id, caller));
                     }
                 }
@@ -155,16 +144,9 @@ impl<C> Machine<C> {
                     expires,
                     caller,
                 } => {
-                    if let Some(caller) =
-                        self.answer_if_known(store, &mut batch, &id, expires, caller)
-                    {
-                        batch.changes.entries.insert(
-                            id,
-                            Some(Entry {
-                                expires,
-                                receipt: Some(barred()),
-                            }),
-                        );
+                    let unseen = self.answer_if_known(store, &mut batch, &id, expires, caller);
+                    if let Some(caller) = unseen {
+                        batch.record(id, expires, Some(barred()));
                         batch.barring.push(caller);
                     }
                 }
@@ -172,6 +154,7 @@ impl<C> Machine<C> {
                 Request::Prune { before } => prune_before = Some(before),
             }
         }
+
         if let Some(before) = prune_before {
             // A store that cannot be read now is pruned next time.
             let _ = self.prune(store, &mut batch.changes, before);
@@ -219,12 +202,10 @@ impl<C> Machine<C> {
             );
             receipt::unknown(Failure::new(Reason::HostLost, message))
         };
-        Ok(match entry {
-            Some(entry) => Some(
-                entry
-                    .receipt
-                    .unwrap_or_else(|| unknown("The host stopped after it had begun")),
-            ),
+
+        Ok(match entry.map(|entry| entry.receipt) {
+            Some(Some(receipt)) => Some(receipt),
+            Some(None) => Some(unknown("The host stopped after it had begun")),
             None if store.watermark()? >= Some(expires) => {
                 Some(unknown("The host's journal no longer goes back that far"))
             }
@@ -236,21 +217,13 @@ impl<C> Machine<C> {
         let Some(Running { expires, waiting }) = self.running.remove(&id) else {
             return;
         };
-        answers.extend(
-            waiting
-                .into_iter()
-                .map(|caller| (caller, Answer::Receipt(receipt.clone().into()))),
-        );
+        answers.extend(to_each(waiting, || Answer::Receipt(receipt.clone().into())));
+
         if self.unsaved.len() >= UNSAVED_LIMIT {
             self.unsaved.pop_first();
         }
-        self.unsaved.insert(
-            id,
-            Entry {
-                expires,
-                receipt: Some(without_page_content(receipt)),
-            },
-        );
+        let receipt = Some(without_page_content(receipt));
+        self.unsaved.insert(id, Entry { expires, receipt });
     }
 
     fn prune(
@@ -270,53 +243,46 @@ impl<C> Machine<C> {
         Ok(())
     }
 
-    fn commit(&mut self, store: &mut impl Store, batch: Batch<C>) -> Vec<(C, Answer)> {
-        let Batch {
-            mut changes,
-            starting,
-            barring,
-            mut answers,
-        } = batch;
-        changes.entries.extend(
-            self.unsaved
-                .iter()
-                .map(|(id, entry)| (id.clone(), Some(entry.clone()))),
-        );
-        if changes.entries.is_empty() {
+    fn commit(&mut self, store: &mut impl Store, mut batch: Batch<C>) -> Vec<(C, Answer)> {
+        for (id, entry) in &self.unsaved {
+            batch.record(id.clone(), entry.expires, entry.receipt.clone());
+        }
+        let mut answers = batch.answers;
+        if batch.changes.entries.is_empty() {
             return answers;
         }
-        match store.commit(&changes) {
+
+        match store.commit(&batch.changes) {
             Ok(()) => {
                 self.unsaved.clear();
-                answers.extend(
-                    starting
-                        .into_iter()
-                        .map(|(_, caller)| (caller, Answer::Run)),
-                );
-                answers.extend(
-                    barring
-                        .into_iter()
-                        .map(|caller| (caller, Answer::Receipt(barred().into()))),
-                );
+                let starting = batch.starting.into_iter();
+                answers.extend(starting.map(|(_, caller)| (caller, Answer::Run)));
+                answers.extend(to_each(batch.barring, || Answer::Receipt(barred().into())));
             }
             Err(failure) => {
-                let refusal = receipt::refused(Failure::new(
-                    Reason::StoreFull,
-                    format!("{failure} The action did not run."),
-                ));
-                for (id, caller) in starting {
+                let why = format!("{failure} The action did not run.");
+                let refusal = receipt::refused(Failure::new(Reason::StoreFull, why));
+                for (id, caller) in batch.starting {
                     answers.push((caller, Answer::Receipt(refusal.clone().into())));
                     self.finish(&mut answers, id, &refusal);
                 }
-                answers.extend(
-                    barring
-                        .into_iter()
-                        .map(|caller| (caller, Answer::Unavailable(failure.clone()))),
-                );
+                let unavailable = || Answer::Unavailable(failure.clone());
+                answers.extend(to_each(batch.barring, unavailable));
             }
         }
         answers
     }
+}
+
+impl<C> Batch<C> {
+    fn record(&mut self, id: ActionId, expires: SystemTime, receipt: Option<Receipt>) {
+        let entry = Entry { expires, receipt };
+        self.changes.entries.insert(id, Some(entry));
+    }
+}
+
+fn to_each<C>(callers: Vec<C>, answer: impl Fn() -> Answer) -> impl Iterator<Item = (C, Answer)> {
+    callers.into_iter().map(move |caller| (caller, answer()))
 }
 
 fn barred() -> Receipt {
@@ -335,14 +301,9 @@ fn without_page_content(receipt: &Receipt) -> Receipt {
             }
         };
         let failure = outcome.failure.as_ref().map(|failure| {
-            let reason = failure.reason();
-            Failure::new(
-                reason,
-                format!(
-                    "The action ended with {}; the host keeps no details. {fate}",
-                    reason.name()
-                ),
-            )
+            let name = failure.reason().name();
+            let why = format!("The action ended with {name}; the host keeps no details. {fate}");
+            Failure::new(failure.reason(), why)
         });
         Outcome {
             dispatch: outcome.dispatch,

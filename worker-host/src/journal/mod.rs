@@ -84,15 +84,14 @@ impl Journal {
             expires,
             caller,
         });
-        match answer
-            .await
-            .unwrap_or_else(|_| Answer::Unavailable(closed()))
-        {
+        let answer = answer.await;
+        match answer.unwrap_or_else(|_| Answer::Unavailable(closed())) {
             Answer::Run => {}
             Answer::Receipt(receipt) => return *receipt,
             // Unread, the journal cannot rule out an earlier dispatch.
             Answer::Unavailable(failure) => return receipt::unknown(failure),
         }
+
         let mut running = Running {
             journal: self,
             id,
@@ -151,10 +150,8 @@ struct Running<'a> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         let receipt = self.receipt.take().unwrap_or_else(abandoned);
-        self.journal.send(Request::Finish {
-            id: self.id.clone(),
-            receipt,
-        });
+        let id = self.id.clone();
+        self.journal.send(Request::Finish { id, receipt });
     }
 }
 
@@ -178,14 +175,11 @@ fn serve(mut store: impl Store, mut inbox: mpsc::UnboundedReceiver<Message>) {
 }
 
 fn abandoned() -> Receipt {
-    receipt::unknown(Failure::internal(
-        "The host abandoned the action, which may have run. Check before you repeat it.",
-    ))
+    let why = "The host abandoned the action, which may have run. Check before you repeat it.";
+    receipt::unknown(Failure::internal(why))
 }
 
 fn closed() -> Failure {
-    Failure::new(
-        Reason::HostUnavailable,
-        "The host is stopping, and cannot read its journal.",
-    )
+    let why = "The host is stopping, and cannot read its journal.";
+    Failure::new(Reason::HostUnavailable, why)
 }

@@ -26,31 +26,27 @@ impl Executable {
         if let Some(configured) = configured {
             return Self::named(configured, "`browser` under [host]");
         }
-        ["chromium-headless-shell", "chrome-headless-shell"]
+
+        let found = ["chromium-headless-shell", "chrome-headless-shell"]
             .iter()
             .find_map(|name| locate(Path::new(name)))
-            .or_else(|| locate(&headless_chrome::browser::default_executable().ok()?))
-            .map(|path| Self(unwrapped(path)))
-            .ok_or_else(|| {
-                Failure::new(
-                    Reason::DriverIncompatible,
-                    format!("No browser is installed. {INSTALL}"),
-                )
-            })
+            .or_else(|| locate(&headless_chrome::browser::default_executable().ok()?));
+        found.map(|path| Self(unwrapped(path))).ok_or_else(|| {
+            let message = format!("No browser is installed. {INSTALL}");
+            Failure::new(Reason::DriverIncompatible, message)
+        })
     }
 
     /// The program at a path, or of that name on `$PATH`. `source` says who named it, for the
     /// error.
     pub fn named(name: &Path, source: &str) -> Result<Self, Failure> {
-        locate(name)
-            .map(|path| Self(unwrapped(path)))
-            .ok_or_else(|| {
-                let message = format!(
-                    "{source} names the browser {}, which is no program here. {INSTALL}",
-                    name.display()
-                );
-                Failure::new(Reason::DriverIncompatible, message)
-            })
+        let path = locate(name).ok_or_else(|| {
+            let name = name.display();
+            let message =
+                format!("{source} names the browser {name}, which is no program here. {INSTALL}");
+            Failure::new(Reason::DriverIncompatible, message)
+        })?;
+        Ok(Self(unwrapped(path)))
     }
 
     pub fn path(&self) -> &Path {
@@ -99,10 +95,8 @@ pub(crate) fn locate(name: &Path) -> Option<PathBuf> {
 /// browser's parent.
 fn unwrapped(path: PathBuf) -> PathBuf {
     let mut start = [0; 2];
-    let is_script = std::fs::File::open(&path)
-        .and_then(|mut file| file.read_exact(&mut start))
-        .is_ok()
-        && start == *b"#!";
+    let read = std::fs::File::open(&path).and_then(|mut file| file.read_exact(&mut start));
+    let is_script = read.is_ok() && start == *b"#!";
     match path.strip_prefix("/usr/bin") {
         Ok(name) if is_script => locate(&Path::new("/usr/lib/chromium").join(name)).unwrap_or(path),
         _ => path,

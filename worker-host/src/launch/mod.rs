@@ -106,10 +106,8 @@ impl Browser {
             }
             Err(_) => {
                 browser.kill().await;
-                Err(cannot_start(std::io::Error::other(format!(
-                    "no answer in {} s",
-                    START_TIMEOUT.as_secs()
-                ))))
+                let why = format!("no answer in {} s", START_TIMEOUT.as_secs());
+                Err(cannot_start(std::io::Error::other(why)))
             }
         }
     }
@@ -163,15 +161,11 @@ impl Browser {
                 proxy_listener: launch.proxied.then_some(listener),
             }
         } else {
-            let listener = launch
-                .proxied
-                .then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
-                .transpose()?;
-            let port = listener
-                .as_ref()
-                .map(TcpListener::local_addr)
-                .transpose()?
-                .map(|address| address.port());
+            let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+            let listener = launch.proxied.then(bind).transpose()?;
+            let address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+            let port = address.map(|address| address.port());
+
             let mut command = Command::new(launch.executable.path());
             command.args(flags::all(launch, port));
             process::scrub_environment(&mut command, &home);
@@ -211,31 +205,27 @@ async fn ask(channel: &mut UnixStream, command: &str) -> std::io::Result<()> {
 fn exited_early(launch: &Launch, last_words: &str) -> Failure {
     // Chromium gives the same exit status for every fatal error, so its words are all there is to
     // go by.
-    let sandbox_failed = [
+    let signs = [
         "No usable sandbox",
         "SUID sandbox",
         "move to new namespace",
         "credentials.cc",
-    ]
-    .iter()
-    .any(|sign| last_words.contains(sign));
+    ];
+    let sandbox_failed = signs.iter().any(|sign| last_words.contains(sign));
+
+    let executable = &launch.executable;
+    let said = Some(last_words).filter(|words| !words.is_empty());
     let message = if launch.chromium_sandbox && sandbox_failed {
         format!(
-            "The sandbox of {} cannot start on this host. Allow unprivileged user namespaces, or install the package \
+            "The sandbox of {executable} cannot start on this host. Allow unprivileged user namespaces, or install the package \
              chromium-sandbox; inside a container that isolates the host, you may set `chromium_sandbox = false` \
-             under [host]. It said: {last_words}",
-            launch.executable
+             under [host]. It said: {last_words}"
         )
     } else {
         format!(
-            "The browser {} exited before it answered. Check that it is Chromium or Chrome, or name another in \
+            "The browser {executable} exited before it answered. Check that it is Chromium or Chrome, or name another in \
              $COUNTERSIGN_BROWSER. It said: {}",
-            launch.executable,
-            if last_words.is_empty() {
-                "nothing"
-            } else {
-                last_words
-            }
+            said.unwrap_or("nothing")
         )
     };
     Failure::new(Reason::DriverIncompatible, message)

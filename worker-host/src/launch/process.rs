@@ -41,10 +41,8 @@ struct Shared {
 /// Leaves a child none of this process's variables, which may hold credentials or name another
 /// proxy.
 pub(crate) fn scrub_environment(command: &mut Command, home: &Path) {
-    command
-        .env_clear()
-        .env("HOME", home)
-        .env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    command.env_clear().env("HOME", home);
+    command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
     for name in ["LANG", "LANGUAGE", "LC_ALL", "TZ"] {
         if let Some(value) = std::env::var_os(name) {
             command.env(name, value);
@@ -60,15 +58,10 @@ impl Process {
         cgroup: Option<Cgroup>,
     ) -> io::Result<Self> {
         let (output, writer) = io::pipe()?;
-        command
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer);
-        prepare_child(
-            &mut command,
-            descriptors,
-            cgroup.as_ref().map(Cgroup::procs_file).transpose()?,
-        )?;
+        command.stdin(Stdio::null());
+        command.stdout(writer.try_clone()?).stderr(writer);
+        let procs_file = cgroup.as_ref().map(Cgroup::procs_file).transpose()?;
+        prepare_child(&mut command, descriptors, procs_file)?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 
         let shared = Arc::<Shared>::default();
@@ -169,12 +162,8 @@ fn supervise(
 
     // Left unreaped, the leader keeps the group's id reserved while the rest of the group is
     // killed.
-    let _ = rustix::io::retry_on_intr(|| {
-        rustix::process::waitid(
-            WaitId::Pid(leader),
-            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-        )
-    });
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    let _ = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(leader), options));
     shared.signal_group(Signal::KILL);
     *shared.leader.lock() = None;
     let _ = child.wait();

@@ -100,10 +100,7 @@ impl Machine {
             } => beat_due.min(heard + 3 * heartbeat),
             State::Ended => return None,
         };
-        Some(
-            self.grace_ends
-                .map_or(own, |grace_ends| own.min(grace_ends)),
-        )
+        Some(self.grace_ends.map_or(own, |ends| own.min(ends)))
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Effect> {
@@ -146,12 +143,9 @@ impl Machine {
         let effect = match &mut self.state {
             State::Pausing { until } if now >= *until => {
                 self.attempt += 1;
-                let timeout = FIRST_DIAL_TIMEOUT
-                    .saturating_mul(1 << self.unanswered.min(16))
-                    .min(LONGEST_DIAL_TIMEOUT);
-                self.state = State::Dialling {
-                    until: now + timeout,
-                };
+                let until =
+                    now + backoff(FIRST_DIAL_TIMEOUT, self.unanswered, LONGEST_DIAL_TIMEOUT);
+                self.state = State::Dialling { until };
                 Some(Effect::Dial(self.attempt))
             }
             State::Dialling { until } if now >= *until => {
@@ -174,10 +168,9 @@ impl Machine {
             | State::Linked { .. }
             | State::Ended => None,
         };
-        let ending = self
-            .grace_ends
-            .take_if(|ends| now >= *ends)
-            .map(|_| Effect::EndSessions);
+
+        let expired = self.grace_ends.take_if(|ends| now >= *ends);
+        let ending = expired.map(|_| Effect::EndSessions);
         ending.into_iter().chain(effect).collect()
     }
 
@@ -204,15 +197,17 @@ impl Machine {
             (self.state, self.grace_ends) = (State::Ended, None);
             return Effect::GiveUp(cause);
         }
-        let ceiling = FIRST_PAUSE
-            .saturating_mul(1 << self.failures.min(16))
-            .min(LONGEST_PAUSE);
+
+        let ceiling = backoff(FIRST_PAUSE, self.failures, LONGEST_PAUSE);
+        let until = now + ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0);
         self.failures += 1;
-        self.state = State::Pausing {
-            until: now + ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0),
-        };
+        self.state = State::Pausing { until };
         Effect::HangUp(cause)
     }
+}
+
+fn backoff(first: Duration, doublings: u32, longest: Duration) -> Duration {
+    first.saturating_mul(1 << doublings.min(16)).min(longest)
 }
 
 #[cfg(test)]
@@ -229,10 +224,8 @@ mod tests {
     impl Bench {
         fn dialling(seed: u64) -> Self {
             let now = Instant::now();
-            let mut bench = Self {
-                machine: Machine::new(now, seed),
-                now,
-            };
+            let machine = Machine::new(now, seed);
+            let mut bench = Self { machine, now };
             assert_eq!(bench.tick(), [Effect::Dial(1)]);
             bench
         }
@@ -243,24 +236,18 @@ mod tests {
         }
 
         fn welcome(&mut self, attempt: Attempt) {
-            self.machine.handle(
-                Event::Welcomed {
-                    attempt,
-                    heartbeat: SECOND,
-                    grace: 120 * SECOND,
-                },
-                self.now,
-            );
+            let welcomed = Event::Welcomed {
+                attempt,
+                heartbeat: SECOND,
+                grace: 120 * SECOND,
+            };
+            self.machine.handle(welcomed, self.now);
         }
 
         fn lose(&mut self, attempt: Attempt, reason: Reason) -> Vec<Effect> {
-            self.machine.handle(
-                Event::Lost {
-                    attempt,
-                    cause: Failure::new(reason, "lost"),
-                },
-                self.now,
-            )
+            let cause = Failure::new(reason, "lost");
+            let lost = Event::Lost { attempt, cause };
+            self.machine.handle(lost, self.now)
         }
     }
 
@@ -306,12 +293,9 @@ mod tests {
             (1..100).map(pause).collect::<Vec<_>>()
         };
         let first = pauses(1);
-        assert!(
-            first[0] <= FIRST_PAUSE
-                && first[10..]
-                    .iter()
-                    .all(|pause| (SECOND..=LONGEST_PAUSE).contains(pause))
-        );
+        assert!(first[0] <= FIRST_PAUSE);
+        let longest = SECOND..=LONGEST_PAUSE;
+        assert!(first[10..].iter().all(|pause| longest.contains(pause)));
         assert_ne!(first, pauses(2));
     }
 
@@ -321,16 +305,12 @@ mod tests {
         assert!(matches!(bench.tick()[..], [Effect::HangUp(_)]));
         bench.tick();
         bench.welcome(2);
-        assert!(matches!(
-            bench.lose(2, Reason::Conflict)[..],
-            [Effect::HangUp(_)]
-        ));
+        let effects = bench.lose(2, Reason::Conflict);
+        assert!(matches!(effects[..], [Effect::HangUp(_)]));
         bench.tick();
         bench.welcome(3);
-        assert!(matches!(
-            bench.lose(3, Reason::Conflict)[..],
-            [Effect::GiveUp(_)]
-        ));
+        let effects = bench.lose(3, Reason::Conflict);
+        assert!(matches!(effects[..], [Effect::GiveUp(_)]));
         assert_eq!(bench.machine.next_tick(), None);
     }
 
@@ -349,9 +329,7 @@ mod tests {
 
     #[test]
     fn a_foreign_certificate_fails_at_once() {
-        assert!(matches!(
-            Bench::dialling(1).lose(1, Reason::Unauthenticated)[..],
-            [Effect::GiveUp(_)]
-        ));
+        let effects = Bench::dialling(1).lose(1, Reason::Unauthenticated);
+        assert!(matches!(effects[..], [Effect::GiveUp(_)]));
     }
 }

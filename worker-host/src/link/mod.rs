@@ -26,6 +26,8 @@ use crate::session::Sessions;
 const CALLS_IN_FLIGHT: usize = 4096;
 const FAREWELL: Duration = Duration::from_secs(1);
 
+type Received = Result<Option<link_response::Message>, Failure>;
+
 /// How the link stands.
 #[derive(Clone, Debug)]
 pub(crate) enum Status {
@@ -50,7 +52,7 @@ struct Line {
     attempt: Attempt,
     welcomed: bool,
     outgoing: mpsc::Sender<LinkRequest>,
-    incoming: BoxStream<'static, Result<Option<link_response::Message>, Failure>>,
+    incoming: BoxStream<'static, Received>,
 }
 
 impl Link {
@@ -77,21 +79,14 @@ impl Link {
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let outbox = self.sessions.services().outbox.clone();
         // The link itself stays as it is, so that a renewal interrupts nothing.
-        let (held, broker, sessions) = (
-            self.credentials.clone(),
-            self.broker.clone(),
-            self.sessions.clone(),
-        );
-        let _renewing = AbortOnDropHandle::new(tokio::spawn(async move {
-            keep_fresh(held, &broker, |channel| {
-                sessions.services().transfer.use_channel(channel)
-            })
-            .await;
-        }));
-        let stopped = Failure::new(
-            Reason::HostLost,
-            "The host was stopped, and its browsers with it. Open a new session.",
-        );
+        let (held, broker) = (self.credentials.clone(), self.broker.clone());
+        let sessions = self.sessions.clone();
+        let use_channel = move |channel| sessions.services().transfer.use_channel(channel);
+        let renewing = tokio::spawn(async move { keep_fresh(held, &broker, use_channel).await });
+        let _renewing = AbortOnDropHandle::new(renewing);
+
+        let why = "The host was stopped, and its browsers with it. Open a new session.";
+        let stopped = Failure::new(Reason::HostLost, why);
         let mut line: Option<Line> = None;
         let cause = 'linked: loop {
             let tick = self.machine.next_tick().unwrap_or_else(Instant::now);
@@ -124,9 +119,9 @@ impl Link {
                 }
             }
         };
-        self.sessions
-            .shut_down(Failure::new(Reason::HostLost, &cause.message))
-            .await;
+
+        let lost = Failure::new(Reason::HostLost, &cause.message);
+        self.sessions.shut_down(lost).await;
         if let Some(line) = line.filter(|line| line.welcomed) {
             let _ = tokio::time::timeout(FAREWELL, line.finish(&outbox)).await;
         }
@@ -141,16 +136,10 @@ impl Link {
         let (credentials, broker) = (self.credentials.clone(), self.broker.clone());
         let (outgoing, requests) = mpsc::channel(16);
         let incoming = stream::once(async move {
-            let channel = credentials.connect(&broker).await?;
-            let responses = HostServiceClient::new(channel)
-                .link(ReceiverStream::new(requests))
-                .await?
-                .into_inner();
-            Ok::<_, Failure>(
-                responses
-                    .map_ok(|response| response.message)
-                    .map_err(Failure::from),
-            )
+            let mut client = HostServiceClient::new(credentials.connect(&broker).await?);
+            let responses = client.link(ReceiverStream::new(requests)).await?;
+            let messages = responses.into_inner().map_ok(|response| response.message);
+            Ok::<_, Failure>(messages.map_err(Failure::from))
         });
         let line = Line {
             attempt,
@@ -162,12 +151,7 @@ impl Link {
         line
     }
 
-    fn receive(
-        &mut self,
-        attempt: Attempt,
-        received: Result<Option<link_response::Message>, Failure>,
-        line: &mut Option<Line>,
-    ) -> Event {
+    fn receive(&mut self, attempt: Attempt, received: Received, line: &mut Option<Line>) -> Event {
         let welcomed = line.as_ref().is_some_and(|line| line.welcomed);
         match received {
             Err(cause) => Event::Lost { attempt, cause },
@@ -201,18 +185,13 @@ impl Link {
     fn admit(&self, attempt: Attempt, call: Call) {
         let permit = self.calls.clone().try_acquire_owned().ok();
         let admitted = permit.is_some();
-        let responder = self
-            .sessions
-            .services()
-            .outbox
-            .responder(attempt, call.call_id, permit);
+        let outbox = &self.sessions.services().outbox;
+        let responder = outbox.responder(attempt, call.call_id, permit);
         if admitted {
             self.sessions.dispatch(call, responder);
         } else {
-            responder.answer(Err(Failure::new(
-                Reason::Busy,
-                "The host has too many calls in hand. Try again later.",
-            )));
+            let why = "The host has too many calls in hand. Try again later.";
+            responder.answer(Err(Failure::new(Reason::Busy, why)));
         }
     }
 
@@ -228,60 +207,44 @@ impl Link {
 
 impl Line {
     fn try_send(&self, message: link_request::Message) {
-        let _ = self.outgoing.try_send(LinkRequest {
-            message: Some(message),
-        });
+        let _ = self.outgoing.try_send(request(message));
     }
 
     /// Sends the last receipts and events, and waits for the broker to have read them.
     async fn finish(mut self, outbox: &Outbox) {
         while let Some(message) = outbox.pop() {
-            let _ = self
-                .outgoing
-                .send(LinkRequest {
-                    message: Some(message),
-                })
-                .await;
+            let _ = self.outgoing.send(request(message)).await;
         }
         drop(self.outgoing);
         while let Some(Ok(_)) = self.incoming.next().await {}
     }
 }
 
+fn request(message: link_request::Message) -> LinkRequest {
+    let message = Some(message);
+    LinkRequest { message }
+}
+
 /// Sends what the outbox holds until something is received.
-async fn exchange(
-    line: Option<&mut Line>,
-    outbox: &Outbox,
-) -> (Attempt, Result<Option<link_response::Message>, Failure>) {
-    let Some(Line {
-        attempt,
-        welcomed,
-        outgoing,
-        incoming,
-    }) = line
-    else {
+async fn exchange(line: Option<&mut Line>, outbox: &Outbox) -> (Attempt, Received) {
+    let Some(line) = line else {
         return pending().await;
     };
+
     let send = async {
-        while *welcomed && let Ok(slot) = outgoing.reserve().await {
-            slot.send(LinkRequest {
-                message: Some(outbox.next().await),
-            });
+        while line.welcomed
+            && let Ok(slot) = line.outgoing.reserve().await
+        {
+            slot.send(request(outbox.next().await));
         }
         pending().await
     };
     let received = tokio::select! {
         biased;
         never = send => never,
-        received = incoming.next() => received,
+        received = line.incoming.next() => received,
     };
-    (
-        *attempt,
-        received.unwrap_or_else(|| {
-            Err(Failure::new(
-                Reason::BrokerUnavailable,
-                "The broker ended the link.",
-            ))
-        }),
-    )
+
+    let ended = || Failure::new(Reason::BrokerUnavailable, "The broker ended the link.");
+    (line.attempt, received.unwrap_or_else(|| Err(ended())))
 }

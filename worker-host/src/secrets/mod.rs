@@ -62,10 +62,8 @@ impl Secrets {
     pub fn open(state_dir: impl AsRef<Path>) -> Result<Self, Failure> {
         let folder = state_dir.as_ref().join("secrets");
         files::private_folder(&folder)?;
-        Ok(Self {
-            folder,
-            vault: Vault::new(state_dir.as_ref()),
-        })
+        let vault = Vault::new(state_dir.as_ref());
+        Ok(Self { folder, vault })
     }
 
     /// Stores a secret, in place of any of that name.
@@ -77,10 +75,8 @@ impl Secrets {
         origins: &[String],
     ) -> Result<(), Failure> {
         let path = self.path(name)?;
-        let origins = origins
-            .iter()
-            .map(|origin| origin.parse())
-            .collect::<Result<Vec<_>, _>>()?;
+        let origins = origins.iter().map(|origin| origin.parse());
+        let origins = origins.collect::<Result<Vec<_>, _>>()?;
         if origins.is_empty() {
             return Err(Failure::invalid(
                 "A secret needs an origin where it may be filled, such as https://example.com.",
@@ -88,22 +84,19 @@ impl Secrets {
         }
         let value = value.expose_secret().to_owned();
         if value.is_empty() || value.len() > VALUE_BYTES {
-            return Err(Failure::invalid(format!(
-                "A secret must have between 1 and {VALUE_BYTES} bytes."
-            )));
+            let why = format!("A secret must have between 1 and {VALUE_BYTES} bytes.");
+            return Err(Failure::invalid(why));
         }
         if kind == SecretKind::Totp {
             Totp::parse(&value)?;
         }
-        self.vault.write(
-            &path,
-            &label(name),
-            &Stored {
-                kind,
-                origins,
-                value,
-            },
-        )
+
+        let stored = Stored {
+            kind,
+            origins,
+            value,
+        };
+        self.vault.write(&path, &label(name), &stored)
     }
 
     pub fn list(&self) -> Result<Vec<SecretInfo>, Failure> {
@@ -131,25 +124,20 @@ impl Secrets {
     }
 
     pub(crate) fn reveal(&self, name: &str, now: SystemTime) -> Result<Revealed, Failure> {
-        let Stored {
-            kind,
-            origins,
-            value,
-        } = self.read(name)?;
-        let text = match kind {
-            SecretKind::Text => value,
-            SecretKind::Totp => Totp::parse(&value)?.code(now),
+        let stored = self.read(name)?;
+        let text = match stored.kind {
+            SecretKind::Text => stored.value,
+            SecretKind::Totp => Totp::parse(&stored.value)?.code(now),
         };
         Ok(Revealed {
             text: text.into(),
-            origins,
+            origins: stored.origins,
         })
     }
 
     fn read(&self, name: &str) -> Result<Stored, Failure> {
-        self.vault
-            .read(&self.path(name)?, &label(name))?
-            .ok_or_else(|| not_found(name))
+        let stored = self.vault.read(&self.path(name)?, &label(name))?;
+        stored.ok_or_else(|| not_found(name))
     }
 
     fn path(&self, name: &str) -> Result<PathBuf, Failure> {
@@ -185,13 +173,9 @@ mod tests {
     fn store() -> (tempfile::TempDir, Secrets) {
         let folder = tempfile::tempdir().unwrap();
         let secrets = Secrets::open(folder.path()).unwrap();
+        let (value, origins) = ("tulip-93-xq".into(), ["HTTPS://Shop.example/".into()]);
         secrets
-            .set(
-                "shop",
-                "tulip-93-xq".into(),
-                SecretKind::Text,
-                &["HTTPS://Shop.example/".into()],
-            )
+            .set("shop", value, SecretKind::Text, &origins)
             .unwrap();
         (folder, secrets)
     }
@@ -199,54 +183,33 @@ mod tests {
     #[test]
     fn a_secret_is_encrypted_at_rest_and_listed_without_its_value() {
         let (folder, secrets) = store();
-        assert!(
-            !String::from_utf8_lossy(&std::fs::read(folder.path().join("secrets/shop")).unwrap())
-                .contains("tulip")
-        );
+        let at_rest = std::fs::read(folder.path().join("secrets/shop")).unwrap();
+        assert!(!String::from_utf8_lossy(&at_rest).contains("tulip"));
         let info = SecretInfo {
             name: "shop".into(),
             kind: SecretKind::Text,
             origins: vec!["https://shop.example".into()],
         };
         assert_eq!(secrets.list().unwrap(), [info]);
-        assert_eq!(
-            secrets
-                .reveal("shop", SystemTime::now())
-                .unwrap()
-                .text
-                .expose_secret(),
-            "tulip-93-xq"
-        );
+        let revealed = secrets.reveal("shop", SystemTime::now()).unwrap();
+        assert_eq!(revealed.text.expose_secret(), "tulip-93-xq");
+
         secrets.remove("shop").unwrap();
-        assert_eq!(
-            secrets.remove("shop").unwrap_err().reason(),
-            Reason::NotFound
-        );
+        let failure = secrets.remove("shop").unwrap_err();
+        assert_eq!(failure.reason(), Reason::NotFound);
     }
 
     #[test]
     fn a_file_under_another_name_or_without_its_key_yields_nothing() {
         let (folder, secrets) = store();
-        std::fs::copy(
-            folder.path().join("secrets/shop"),
-            folder.path().join("secrets/bank"),
-        )
-        .unwrap();
-        assert!(
-            secrets
-                .reveal("bank", SystemTime::now())
-                .unwrap_err()
-                .message
-                .contains("altered")
-        );
-        std::fs::remove_file(folder.path().join("vault.key")).unwrap();
-        assert!(
-            secrets
-                .reveal("shop", SystemTime::now())
-                .unwrap_err()
-                .message
-                .contains("vault.key is missing")
-        );
+        let path = |name: &str| folder.path().join(name);
+        let refusal = |name: &str| secrets.reveal(name, SystemTime::now()).unwrap_err().message;
+
+        std::fs::copy(path("secrets/shop"), path("secrets/bank")).unwrap();
+        assert!(refusal("bank").contains("altered"));
+
+        std::fs::remove_file(path("vault.key")).unwrap();
+        assert!(refusal("shop").contains("vault.key is missing"));
     }
 
     #[test]
@@ -259,21 +222,11 @@ mod tests {
             ("shop", "x", SecretKind::Text, &[]),
             ("shop", "not base32!", SecretKind::Totp, &origins),
         ] {
-            assert_eq!(
-                secrets
-                    .set(name, value.into(), kind, origins)
-                    .unwrap_err()
-                    .reason(),
-                Reason::Invalid
-            );
+            let failure = secrets.set(name, value.into(), kind, origins).unwrap_err();
+            assert_eq!(failure.reason(), Reason::Invalid);
         }
-        assert_eq!(
-            secrets
-                .reveal("shop", SystemTime::now())
-                .unwrap()
-                .text
-                .expose_secret(),
-            "tulip-93-xq"
-        );
+
+        let revealed = secrets.reveal("shop", SystemTime::now()).unwrap();
+        assert_eq!(revealed.text.expose_secret(), "tulip-93-xq");
     }
 }

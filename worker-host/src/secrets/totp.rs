@@ -26,17 +26,11 @@ impl Totp {
         let step = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / self.period;
         let tag = hmac::sign(&self.key, &step.to_be_bytes());
         let offset = tag.as_ref().last().map_or(0, |byte| byte & 0xf);
-        let number = tag
-            .as_ref()
-            .iter()
-            .skip(offset.into())
-            .take(4)
-            .fold(0, |number, &byte| number << 8 | u32::from(byte));
-        format!(
-            "{:0width$}",
-            (number & 0x7fff_ffff) % 10_u32.pow(self.digits),
-            width = self.digits as usize
-        )
+        let bytes = tag.as_ref().iter().skip(offset.into()).take(4);
+        let number = bytes.fold(0, |number, &byte| number << 8 | u32::from(byte));
+
+        let code = (number & 0x7fff_ffff) % 10_u32.pow(self.digits);
+        format!("{code:0width$}", width = self.digits as usize)
     }
 
     fn read(text: &str) -> Option<Self> {

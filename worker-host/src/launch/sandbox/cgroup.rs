@@ -51,43 +51,36 @@ impl Cgroups {
     pub fn adopt(root: PathBuf, limits: ResourceLimits) -> io::Result<Self> {
         let available = fs::read_to_string(root.join("cgroup.controllers"))?;
         let cpu_quota = u64::from(limits.cpu_percent.get()) * CPU_PERIOD_MICROSECONDS / 100;
-        let (controllers, settings): (Vec<_>, Vec<_>) = [
-            (
-                "memory",
-                (
-                    "memory.max",
-                    (u64::from(limits.memory_mb.get()) << 20).to_string(),
-                ),
-            ),
-            (
-                "cpu",
-                ("cpu.max", format!("{cpu_quota} {CPU_PERIOD_MICROSECONDS}")),
-            ),
+        let cpu_max = format!("{cpu_quota} {CPU_PERIOD_MICROSECONDS}");
+        let memory_max = u64::from(limits.memory_mb.get()) << 20;
+        let wanted = [
+            ("memory", ("memory.max", memory_max.to_string())),
+            ("cpu", ("cpu.max", cpu_max)),
             ("pids", ("pids.max", limits.tasks.to_string())),
-        ]
-        .into_iter()
-        .filter(|(controller, _)| available.split_whitespace().any(|name| name == *controller))
-        .map(|(controller, setting)| (format!("+{controller}"), setting))
-        .unzip();
+        ];
+        let (controllers, settings): (Vec<_>, Vec<_>) = wanted
+            .into_iter()
+            .filter(|(controller, _)| available.split_whitespace().any(|name| name == *controller))
+            .map(|(controller, setting)| (format!("+{controller}"), setting))
+            .unzip();
         if controllers.is_empty() {
             return Err(io::Error::other("no controller is delegated"));
         }
         fs::create_dir_all(root.join("host"))?;
         fs::write(root.join("host/cgroup.procs"), "0")?;
         fs::write(root.join("cgroup.subtree_control"), controllers.join(" "))?;
-        for left in fs::read_dir(&root)?
-            .flatten()
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
-        {
-            drop(Cgroup(left.path()));
+
+        for left in fs::read_dir(&root)?.flatten() {
+            if left.file_name().to_string_lossy().starts_with(PREFIX) {
+                drop(Cgroup(left.path()));
+            }
         }
         Ok(Self { root, settings })
     }
 
     pub(crate) fn create(&self) -> io::Result<Cgroup> {
-        let path = self
-            .root
-            .join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
+        let name = format!("{PREFIX}{:016x}", fastrand::u64(..));
+        let path = self.root.join(name);
         fs::create_dir(&path)?;
         let cgroup = Cgroup(path);
         for (file, value) in &self.settings {

@@ -74,13 +74,9 @@ impl Sandbox {
 
     /// Keeps these folders from each browser, wherever they lie.
     pub fn hiding(self, private: &[PathBuf]) -> Self {
-        Self {
-            private: private
-                .iter()
-                .filter_map(|folder| folder.canonicalize().ok())
-                .collect(),
-            ..self
-        }
+        let existing = private.iter().filter_map(|it| it.canonicalize().ok());
+        let private = existing.collect();
+        Self { private, ..self }
     }
 
     /// Gives each browser a cgroup of its own among these.
@@ -104,18 +100,15 @@ impl Sandbox {
         let mut command = self.command(&launch.executable, home);
         // Each writable folder is a mount of its own, which the browser cannot swap for a link to
         // the host's files.
-        command
-            .arg("--ro-bind")
-            .args([&launch.folder, &launch.folder]);
+        command.arg("--ro-bind").args([&launch.folder; 2]);
         for own in writable {
             if **own == launch.profile && launch.has_blank_profile() {
                 // Chromium syncs dozens of new databases before its first page, and none of them is
                 // to be kept.
                 command.arg("--tmpfs").arg(own);
                 let file = crate::launch::preferences::FILE;
-                command
-                    .arg("--ro-bind")
-                    .args([launch.profile_template().join(file), own.join(file)]);
+                let template = launch.profile_template().join(file);
+                command.arg("--ro-bind").args([template, own.join(file)]);
             } else {
                 command.arg("--bind").args([own, own]);
             }
@@ -135,30 +128,17 @@ impl Sandbox {
         let _ = release.write_all(b"x");
         process.exited().await;
         let words = process.last_words();
-        version_in(&words).ok_or_else(|| {
-            io::Error::other(format!(
-                "the browser does not run under bubblewrap: {words}"
-            ))
-        })
+        let why = format!("the browser does not run under bubblewrap: {words}");
+        version_in(&words).ok_or_else(|| io::Error::other(why))
     }
 
     fn command(&self, browser: &Executable, home: &Path) -> Command {
         let mut command = Command::new(&self.bwrap);
         process::scrub_environment(&mut command, home);
-        command.args([
-            "--unshare-user",
-            "--unshare-pid",
-            "--unshare-net",
-            "--unshare-ipc",
-            "--unshare-uts",
-        ]);
-        command.args([
-            "--unshare-cgroup-try",
-            "--hostname",
-            "browser",
-            "--cap-drop",
-            "ALL",
-        ]);
+
+        command.args(["--unshare-user", "--unshare-pid", "--unshare-net"]);
+        command.args(["--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]);
+        command.args(["--hostname", "browser", "--cap-drop", "ALL"]);
         command.args(["--die-with-parent", "--as-pid-1", "--chdir", "/"]);
         command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
         for path in SYSTEM {
@@ -172,12 +152,10 @@ impl Sandbox {
             folder.starts_with(installation) || SYSTEM.iter().any(|s| folder.starts_with(s))
         };
         command.arg("--ro-bind").args([installation, installation]);
-        for folder in self
-            .private
-            .iter()
-            .filter(|folder| visible(folder) && !installation.starts_with(folder))
-        {
-            command.arg("--tmpfs").arg(folder);
+        for folder in &self.private {
+            if visible(folder) && !installation.starts_with(folder) {
+                command.arg("--tmpfs").arg(folder);
+            }
         }
         command
     }
@@ -190,15 +168,11 @@ impl Sandbox {
         mut descriptors: Vec<OwnedFd>,
     ) -> io::Result<(Process, TcpListener)> {
         let (info, info_writer) = io::pipe()?;
-        command.args([
-            "--remount-ro",
-            "/",
-            "--info-fd",
-            &(3 + descriptors.len()).to_string(),
-            "--",
-        ]);
+        let info_fd = (3 + descriptors.len()).to_string();
+        command.args(["--remount-ro", "/", "--info-fd", &info_fd, "--"]);
         command.arg(browser.path()).args(arguments);
         descriptors.push(info_writer.into());
+
         let cgroup = self.cgroups.as_ref().map(Cgroups::create).transpose()?;
         let process = Process::spawn(command, descriptors, cgroup).await?;
         match tokio::time::timeout(SETUP_TIMEOUT, connect(&process, info.into())).await? {
@@ -235,18 +209,14 @@ async fn connect(process: &Process, info: OwnedFd) -> io::Result<TcpListener> {
         child: i32,
     }
     let mut text = Vec::new();
-    tokio::net::unix::pipe::Receiver::from_owned_fd(info)?
-        .take(4096)
-        .read_to_end(&mut text)
-        .await?;
+    let pipe = tokio::net::unix::pipe::Receiver::from_owned_fd(info)?;
+    pipe.take(4096).read_to_end(&mut text).await?;
     let Info { child } = serde_json::from_slice(&text)?;
     #[cfg(target_os = "linux")]
     {
         let pid = rustix::process::Pid::from_raw(child).ok_or(io::ErrorKind::InvalidData)?;
-        process.set_init(rustix::process::pidfd_open(
-            pid,
-            rustix::process::PidfdFlags::empty(),
-        )?);
+        let pidfd = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?;
+        process.set_init(pidfd);
         tokio::task::spawn_blocking(move || namespace::listen_beside(child, PROXY_PORT)).await?
     }
     #[cfg(not(target_os = "linux"))]

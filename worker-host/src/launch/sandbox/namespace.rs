@@ -32,9 +32,8 @@ pub(super) fn listen_beside(pid: i32, port: u16) -> io::Result<TcpListener> {
     // SAFETY: the child only makes system calls, and leaves by `_exit`.
     let child = checked(unsafe { libc::fork() })?;
     let Some(child) = Pid::from_raw(child) else {
-        let status = send_listener(&user, &network, port, &theirs)
-            .err()
-            .map_or(0, |e| e.raw_os_error().unwrap_or(1));
+        let error = send_listener(&user, &network, port, &theirs).err();
+        let status = error.map_or(0, |error| error.raw_os_error().unwrap_or(1));
         // SAFETY: ends the fork without running anything of the parent's.
         unsafe { libc::_exit(status) }
     };
@@ -66,12 +65,8 @@ fn send_listener(
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(
-        parent,
-        &[IoSlice::new(b"x")],
-        &mut control,
-        SendFlags::empty(),
-    )?;
+    let data = [IoSlice::new(b"x")];
+    rustix::net::sendmsg(parent, &data, &mut control, SendFlags::empty())?;
     Ok(())
 }
 
