@@ -56,30 +56,21 @@ impl Access {
 
     /// The command line that learns an action's outcome as the same caller.
     pub fn continuing(&self, action_id: &str, output: Option<&Path>) -> String {
-        let (
-            AccessArgs {
-                broker,
-                identity,
-                actor,
-            },
-            output,
-        ) = (&self.named, output.map(|path| path.display().to_string()));
+        let output = output.map(|path| path.display().to_string());
         let options = [
-            ("broker", broker),
-            ("identity", identity),
-            ("actor", actor),
+            ("broker", &self.named.broker),
+            ("identity", &self.named.identity),
+            ("actor", &self.named.actor),
             ("output", &output),
         ];
-        let given = options.into_iter().filter_map(|(name, value)| {
-            Some(format!(
-                " --{name} {}",
-                shlex::try_quote(value.as_ref()?).ok()?
-            ))
-        });
-        format!(
-            "countersign continue {action_id}{}",
-            given.collect::<String>()
-        )
+
+        let mut command = format!("countersign continue {action_id}");
+        for (name, value) in options {
+            if let Some(Ok(value)) = value.as_deref().map(shlex::try_quote) {
+                command += &format!(" --{name} {value}");
+            }
+        }
+        command
     }
 
     /// Whether the command is left to find the broker on this machine.
@@ -92,29 +83,27 @@ impl Access {
     }
 
     pub fn address(&self) -> Result<String> {
-        let at_hand = Role::ALL
-            .into_iter()
-            .find(|role| self.identity_folder(*role).exists());
-        self.address_for(at_hand.unwrap_or(Role::Agent))
+        self.address_for(self.first_at_hand(&Role::ALL).unwrap_or(Role::Agent))
+    }
+
+    /// The first of these roles that has an identity folder.
+    pub fn first_at_hand(&self, roles: &[Role]) -> Option<Role> {
+        let exists = |role: &Role| self.identity_folder(*role).exists();
+        roles.iter().copied().find(exists)
     }
 
     /// The broker that was named, else the one that this role's identity joined, else the one on
     /// this machine.
     pub fn address_for(&self, role: Role) -> Result<String> {
         let known = self.named.broker.clone().or_else(|| self.joined(role));
-        known
-            .map_or_else(|| self.home.address(), Ok)
-            .map_err(|failure| {
-                // On a machine that has joined in another role, what is missing is this role's
-                // identity.
-                let has_joined = Role::ALL
-                    .into_iter()
-                    .any(|other| self.joined(other).is_some());
-                self.credentials(role)
-                    .err()
-                    .filter(|_| has_joined)
-                    .unwrap_or(failure)
-            })
+        let address = known.map_or_else(|| self.home.address(), Ok);
+        address.map_err(|failure| {
+            // On a machine that has joined in another role, what is missing is this role's
+            // identity.
+            let has_joined = Role::ALL.iter().any(|other| self.joined(*other).is_some());
+            let missing = self.credentials(role).err();
+            missing.filter(|_| has_joined).unwrap_or(failure)
+        })
     }
 
     fn joined(&self, role: Role) -> Option<String> {
@@ -140,6 +129,11 @@ impl Access {
         Credentials::load(&self.identity_folder(role))
     }
 
+    /// The role in the certificate that would be used for `role`, if it can be loaded.
+    pub fn role_held(&self, role: Role) -> Option<Role> {
+        Some(self.credentials(role).ok()?.principal().role)
+    }
+
     pub async fn agent(&self) -> Result<Agent> {
         let owner = v1::Owner {
             actor_id: self.named.actor.clone().unwrap_or_default(),
@@ -151,15 +145,9 @@ impl Access {
     /// Where the home keeps the id of this agent's current session for this actor.
     pub fn session_file(&self) -> Result<PathBuf> {
         let agent = self.credentials(Role::Agent)?.principal().uri();
-        let owner = format!(
-            "{agent} {}",
-            self.named.actor.as_deref().unwrap_or_default()
-        );
-        Ok(self
-            .home
-            .path()
-            .join("current-sessions")
-            .join(sha256_hex(owner.as_bytes())))
+        let actor = self.named.actor.as_deref().unwrap_or_default();
+        let owner = sha256_hex(format!("{agent} {actor}").as_bytes());
+        Ok(self.home.path().join("current-sessions").join(owner))
     }
 
     pub async fn approver(&self) -> Result<Approver> {
@@ -173,9 +161,7 @@ impl Access {
     /// A client for the calls that an approver and an admin may both make, as whichever of the two
     /// is at hand.
     pub async fn overseer(&self, rather: Role) -> Result<Connection> {
-        let at_hand = [rather, Role::Approver, Role::Admin]
-            .into_iter()
-            .find(|role| self.identity_folder(*role).exists());
+        let at_hand = self.first_at_hand(&[rather, Role::Approver, Role::Admin]);
         self.connect(at_hand.unwrap_or(rather)).await
     }
 

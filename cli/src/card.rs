@@ -1,6 +1,7 @@
 //! What an approver reads in the terminal before deciding. Every line has a margin, so nothing that
 //! a page wrote can pass for the card's end or for a prompt.
 
+use std::iter::zip;
 use std::time::{Duration, SystemTime};
 
 use countersign_client::v1::action::Kind;
@@ -10,7 +11,7 @@ use countersign_client::v1::{
 use countersign_proto::time::system_time;
 use unicode_width::UnicodeWidthChar;
 
-use crate::output::{BAD, BOLD, FAINT, Line, WARY, plain, styled};
+use crate::output::{BAD, BOLD, FAINT, Line, WARY, styled};
 
 /// Values wider than this many columns are folded, so that the terminal does not start a line with
 /// them.
@@ -43,10 +44,9 @@ pub fn page_warning(record: &Invocation) -> Vec<Line> {
     if record.page_change.is_empty() || record.state() != InvocationState::Prepared {
         return Vec::new();
     }
-    let warning = format!(
-        "The page has changed, so this would be refused: {}.",
-        record.page_change
-    );
+
+    let change = &record.page_change;
+    let warning = format!("The page has changed, so this would be refused: {change}.");
     let labels = std::iter::once("Changed").chain(std::iter::repeat(""));
     let line = |(label, part)| styled(WARY, "│ ").styled(BAD, format!("{label:10}{part}"));
     labels.zip(folded(&warning)).map(line).collect()
@@ -60,23 +60,17 @@ fn draw(record: &Invocation, full: bool) -> Card {
         abridged: false,
     };
     for (index, part) in folded(&record.summary).into_iter().enumerate() {
-        card.lines
-            .push(styled(WARY, if index == 0 { "┌ " } else { "│ " }).styled(BOLD, part));
+        let margin = if index == 0 { "┌ " } else { "│ " };
+        card.lines.push(styled(WARY, margin).styled(BOLD, part));
     }
-    let actor = prepared
-        .owner
-        .map(|owner| owner.actor_id)
-        .filter(|actor| !actor.is_empty());
-    let actor = actor
-        .map(|actor| format!(" for {actor}"))
-        .unwrap_or_default();
-    card.row(
-        "Asked by",
-        [format!(
-            "{}{actor}, under the profile {}",
-            prepared.agent, prepared.profile
-        )],
-    );
+
+    let (agent, profile) = (prepared.agent, prepared.profile);
+    let asker = match prepared.owner.unwrap_or_default().actor_id.as_str() {
+        "" => format!("{agent}, under the profile {profile}"),
+        actor => format!("{agent} for {actor}, under the profile {profile}"),
+    };
+    card.row("Asked by", [asker]);
+
     let binding = prepared.binding.unwrap_or_default();
     let again = format!("{} on {}", record.summary, binding.origin);
     card.binding(binding, record.summary.contains('…'));
@@ -85,20 +79,14 @@ fn draw(record: &Invocation, full: bool) -> Card {
     }
     if card.abridged {
         let command = format!("countersign approvals --full {}", record.action_id);
-        card.lines.push(
-            styled(WARY, "│ ")
-                .styled(FAINT, format!("{:10}", "Read all"))
-                .plain(command),
-        );
+        card.write("Read all", [command]);
     }
     card.lines.extend(page_warning(record));
     card.row("Hash", [record.action_hash.clone()]);
     let mut foot = styled(WARY, "└ ").plain(&record.action_id);
     if record.state() == InvocationState::Prepared {
-        let left = system_time(prepared.expire_time)
-            .duration_since(SystemTime::now())
-            .unwrap_or_default();
-        foot = foot.styled(FAINT, format!(", {} left", roughly(left)));
+        let left = time_left(system_time(prepared.expire_time));
+        foot = foot.styled(FAINT, format!(", {left} left"));
     }
     card.lines.push(foot);
     card
@@ -107,12 +95,12 @@ fn draw(record: &Invocation, full: bool) -> Card {
 /// A duration in whole seconds, or in whole minutes once it is long.
 pub fn roughly(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    humantime::format_duration(Duration::from_secs(if seconds < 600 {
-        seconds
-    } else {
-        seconds / 60 * 60
-    }))
-    .to_string()
+    let unit = if seconds < 600 { 1 } else { 60 };
+    humantime::format_duration(Duration::from_secs(seconds / unit * unit)).to_string()
+}
+
+pub fn time_left(until: SystemTime) -> String {
+    roughly(until.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 struct Card {
@@ -124,52 +112,35 @@ struct Card {
 
 impl Card {
     fn binding(&mut self, binding: Binding, summary_is_cut: bool) {
-        self.values(
-            "Enters",
-            TYPED_LINES,
-            entries(&binding).into_iter().filter(|_| summary_is_cut),
-        );
-        let asker = Some(binding.origin.clone())
-            .filter(|origin| !binding.url.starts_with(&format!("{origin}/")));
-        self.row("Page", [binding.url, binding.title]);
-        self.row("From", asker.filter(|_| binding.dialog.is_some()));
-        let frames = binding
-            .elements
-            .iter()
-            .filter(|element| element.origin != binding.origin);
-        self.row("In frame", frames.map(|element| element.origin.clone()));
-        self.row(
-            "Leads to",
-            binding
-                .elements
-                .iter()
-                .map(|element| element.destination.clone()),
-        );
+        if summary_is_cut {
+            self.values("Enters", TYPED_LINES, entries(&binding));
+        }
+
+        let Binding { origin, url, .. } = binding;
+        let from_elsewhere = binding.dialog.is_some() && !url.starts_with(&format!("{origin}/"));
+        self.row("Page", [url, binding.title]);
+        self.row("From", from_elsewhere.then(|| origin.clone()));
+
+        let elements = || binding.elements.iter().cloned();
+        let frames = elements().map(|element| element.origin);
+        self.row("In frame", frames.filter(|frame| *frame != origin));
+        self.row("Leads to", elements().map(|element| element.destination));
         self.row("Dialog", binding.dialog.map(|dialog| dialog.message));
-        self.row(
-            "Repeats",
-            binding
-                .resubmits
-                .then(|| "the form that led to this page, if one did".to_owned()),
-        );
-        let files = binding.artifacts.iter();
-        self.row(
-            "Files",
-            files.map(|file| {
-                format!(
-                    "{} ({} bytes), SHA-256 {}",
-                    file.name, file.size, file.sha256
-                )
-            }),
-        );
+        if binding.resubmits {
+            let form = "the form that led to this page, if one did";
+            self.row("Repeats", [form.to_owned()]);
+        }
+        let files = binding.artifacts.iter().map(|file| {
+            let (name, size, hash) = (&file.name, file.size, &file.sha256);
+            format!("{name} ({size} bytes), SHA-256 {hash}")
+        });
+        self.row("Files", files);
+
         let mut shortened = false;
         if let Some(request) = binding.request {
             self.row("Request", [format!("{} {}", request.method, request.url)]);
-            self.values(
-                "Sends",
-                VALUE_LINES,
-                request.fields.iter().map(field).chain([request.body]),
-            );
+            let sent = request.fields.iter().map(field).chain([request.body]);
+            self.values("Sends", VALUE_LINES, sent);
             shortened |= request.truncated;
         }
         if let Some(evidence) = binding.evidence {
@@ -179,10 +150,9 @@ impl Card {
             self.values("Pinned", VALUE_LINES, evidence.pinned);
             shortened |= evidence.truncated;
         }
-        self.row(
-            "Note",
-            shortened.then(|| "There is more than is shown here.".to_owned()),
-        );
+        if shortened {
+            self.row("Note", ["There is more than is shown here.".to_owned()]);
+        }
     }
 
     /// A row whose values may each be very long.
@@ -208,11 +178,8 @@ impl Card {
     fn write(&mut self, mut label: &str, parts: impl IntoIterator<Item = String>) {
         for part in parts {
             let label = std::mem::take(&mut label);
-            self.lines.push(
-                styled(WARY, "│ ")
-                    .styled(FAINT, format!("{label:10}"))
-                    .then(plain(part)),
-            );
+            let margin = styled(WARY, "│ ").styled(FAINT, format!("{label:10}"));
+            self.lines.push(margin.plain(part));
         }
     }
 }
@@ -222,16 +189,10 @@ fn entries(binding: &Binding) -> Vec<String> {
     let fields = match binding.action.clone().and_then(|action| action.kind) {
         Some(Kind::Fill(fill)) => vec![form_field::Kind::Fill(fill)],
         Some(Kind::Select(select)) => vec![form_field::Kind::Select(select)],
-        Some(Kind::FillForm(form)) => form
-            .fields
-            .into_iter()
-            .filter_map(|field| field.kind)
-            .collect(),
+        Some(Kind::FillForm(form)) => form.fields.into_iter().filter_map(|it| it.kind).collect(),
         Some(Kind::Dialog(answer)) => {
-            let text = binding
-                .dialog
-                .as_ref()
-                .and_then(|dialog| dialog.answer_of(&answer));
+            let dialog = binding.dialog.as_ref();
+            let text = dialog.and_then(|dialog| dialog.answer_of(&answer));
             return text.map(|text| format!("{text:?}")).into_iter().collect();
         }
         _ => Vec::new(),
@@ -242,33 +203,17 @@ fn entries(binding: &Binding) -> Vec<String> {
         }
         form_field::Kind::Fill(fill) => format!("{} = {:?}", element.name, fill.text),
         form_field::Kind::Select(select) => format!("{} = {:?}", element.name, select.values),
-        form_field::Kind::Check(check) => {
-            format!(
-                "{} = {}",
-                element.name,
-                if check.checked {
-                    "checked"
-                } else {
-                    "not checked"
-                }
-            )
-        }
+        form_field::Kind::Check(check) if check.checked => format!("{} = checked", element.name),
+        form_field::Kind::Check(_) => format!("{} = not checked", element.name),
     };
-    fields
-        .into_iter()
-        .zip(&binding.elements)
-        .map(entry)
-        .collect()
+    zip(fields, &binding.elements).map(entry).collect()
 }
 
 /// The value is quoted, so that it cannot pose as a second field.
 fn field(field: &EvidenceField) -> String {
     let label = field.label.replace('\n', " ");
-    format!(
-        "{label}{} = {:?}",
-        if field.hidden { " (hidden)" } else { "" },
-        field.value
-    )
+    let hidden = if field.hidden { " (hidden)" } else { "" };
+    format!("{label}{hidden} = {:?}", field.value)
 }
 
 pub fn folded(text: &str) -> Vec<String> {
@@ -283,10 +228,8 @@ pub fn folded(text: &str) -> Vec<String> {
                 columns > WIDTH
             });
             let cut = limit.map_or(rest.len(), |at| {
-                rest[..at]
-                    .rfind(' ')
-                    .filter(|space| *space > at / 2)
-                    .unwrap_or(at)
+                let space = rest[..at].rfind(' ');
+                space.filter(|space| *space > at / 2).unwrap_or(at)
             });
             parts.push(rest[..cut].to_owned());
             rest = rest[cut..].trim_start();

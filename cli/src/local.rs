@@ -44,15 +44,17 @@ impl ConfigFile {
     }
 
     pub fn for_broker(&self, home: &Home) -> Result<countersign_broker::Config> {
-        self.path(home)
-            .as_deref()
-            .map_or_else(|| Ok(Default::default()), countersign_broker::Config::load)
+        match self.path(home) {
+            Some(path) => countersign_broker::Config::load(&path),
+            None => Ok(Default::default()),
+        }
     }
 
     pub fn for_host(&self, home: &Home) -> Result<countersign_host::Config> {
-        self.path(home)
-            .as_deref()
-            .map_or_else(|| Ok(Default::default()), countersign_host::Config::load)
+        match self.path(home) {
+            Some(path) => countersign_host::Config::load(&path),
+            None => Ok(Default::default()),
+        }
     }
 }
 
@@ -61,12 +63,11 @@ impl ConfigFile {
 pub fn listen_on(config: &mut countersign_broker::Config, address: SocketAddr) {
     config.broker.listen = address;
     let usual = countersign_broker::Config::default().broker.console;
-    if address.port() == 0 && config.broker.console == usual {
-        config
-            .broker
-            .console
-            .iter_mut()
-            .for_each(|console| console.set_port(0));
+    if address.port() == 0
+        && config.broker.console == usual
+        && let Some(console) = &mut config.broker.console
+    {
+        console.set_port(0);
     }
 }
 
@@ -135,9 +136,8 @@ fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()>
     };
     // Somebody has put an identity of their own here, with `join --force`.
     let chosen = |held: Credentials| {
-        held.principal().role == role
-            && held.principal().name != name
-            && authority.has_issued(&held)
+        let who = held.principal();
+        who.role == role && who.name != name && authority.has_issued(&held)
     };
     if Credentials::load(&folder).is_ok_and(chosen) {
         return Ok(());
@@ -146,19 +146,15 @@ fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()>
     if let [(_, Some(issuer)), ..] = &before
         && read("ca.pem").as_ref() != Some(issuer)
     {
-        let aside = home.identity(&format!(
-            "{role}-{}",
-            sha256_hex(issuer).chars().take(8).collect::<String>()
-        ));
+        let fingerprint: String = sha256_hex(issuer).chars().take(8).collect();
+        let aside = home.identity(&format!("{role}-{fingerprint}"));
         for (file, content) in &before {
-            content
-                .iter()
-                .try_for_each(|content| write_private(&aside.join(file), content))?;
+            if let Some(content) = content {
+                write_private(&aside.join(file), content)?;
+            }
         }
-        tracing::warn!(
-            "The identity {role} was from another CA. It is now in {}.",
-            aside.display()
-        );
+        let aside = aside.display();
+        tracing::warn!("The identity {role} was from another CA. It is now in {aside}.");
     }
     Ok(())
 }

@@ -37,10 +37,9 @@ fn run(cli: Cli, out: &Output) -> Result<Exit> {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
-    let runtime = builder
-        .enable_all()
-        .build()
-        .map_err(|error| Failure::internal(format!("Cannot start: {error}.")))?;
+    let runtime = builder.enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::internal(format!("Cannot start: {error}.")))?;
+
     let context = Context {
         out,
         access: access::Access::new(cli.access)?,

@@ -52,11 +52,8 @@ impl Line {
     }
 
     pub fn styled(mut self, style: Style, text: impl Display) -> Self {
-        let _ = write!(
-            self.0,
-            "{style}{}{style:#}",
-            printable(&text.to_string().replace('\t', "    "))
-        );
+        let text = printable(&text.to_string().replace('\t', "    "));
+        let _ = write!(self.0, "{style}{text}{style:#}");
         self
     }
 
@@ -102,6 +99,15 @@ impl Output {
         }
     }
 
+    pub fn lines(&self, lines: impl IntoIterator<Item = Line>) {
+        lines.into_iter().for_each(|line| self.line(line));
+    }
+
+    /// Prints a line without a style, unless JSON was asked for.
+    pub fn say(&self, text: impl Display) {
+        self.line(plain(text));
+    }
+
     pub fn blank(&self) {
         self.line(Line::default());
     }
@@ -117,26 +123,19 @@ impl Output {
         heading: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        let rows: Vec<_> = rows
-            .into_iter()
-            .map(|row| row.map(|cell| printable(&cell)))
-            .collect();
+        let escape = |row: [String; N]| row.map(|cell| printable(&cell));
+        let rows: Vec<_> = rows.into_iter().map(escape).collect();
         if rows.is_empty() {
             return self.line(styled(FAINT, "There are none."));
         }
         let heading = heading.map(str::to_owned);
         let widths: [usize; N] = std::array::from_fn(|column| {
-            rows.iter()
-                .chain([&heading])
-                .map(|row| row[column].chars().count())
-                .max()
-                .unwrap_or(0)
+            let cells = rows.iter().chain([&heading]).map(|row| &row[column]);
+            cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
         });
         let join = |row: &[String; N]| {
-            let cells = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{cell:width$}  "));
+            let columns = row.iter().zip(widths);
+            let cells = columns.map(|(cell, width)| format!("{cell:width$}  "));
             cells.collect::<String>().trim_end().to_owned()
         };
         self.line(styled(FAINT, join(&heading)));
@@ -160,6 +159,11 @@ impl Output {
         let _ = writeln!(anstream::stderr(), "{}", line.0);
     }
 
+    /// A remark in faint type.
+    pub fn hint(&self, text: impl Display) {
+        self.remark(styled(FAINT, text));
+    }
+
     /// Shows a question, and leaves the cursor behind it.
     pub fn prompt(&self, line: Line) {
         let _ = write!(anstream::stderr(), "{} ", line.0);
@@ -167,9 +171,7 @@ impl Output {
 
     /// Whether output that somebody wanted could not be written.
     pub fn is_lost(&self) -> bool {
-        self.broken
-            .get()
-            .is_some_and(|kind| kind != ErrorKind::BrokenPipe)
+        !matches!(self.broken.get(), None | Some(ErrorKind::BrokenPipe))
     }
 
     /// Reports how the command ended.
@@ -185,13 +187,11 @@ impl Output {
             }
             (Ok(exit), None | Some(ErrorKind::BrokenPipe)) => exit,
             (Ok(exit), Some(kind)) => {
-                self.remark(
-                    styled(BAD, "error: ").plain(format!("The output is incomplete: {kind}.")),
-                );
-                if exit == Exit::Done {
-                    Exit::Failed
-                } else {
-                    exit
+                let why = format!("The output is incomplete: {kind}.");
+                self.remark(styled(BAD, "error: ").plain(why));
+                match exit {
+                    Exit::Done => Exit::Failed,
+                    other => other,
                 }
             }
         }
@@ -210,10 +210,8 @@ impl Output {
             };
         }
         let message = error.render().to_string();
-        out.error(&Failure::new(
-            Reason::Invalid,
-            message.trim_start_matches("error: ").trim_end(),
-        ));
+        let message = message.trim_start_matches("error: ").trim_end();
+        out.error(&Failure::new(Reason::Invalid, message));
         Exit::Usage
     }
 
@@ -228,10 +226,8 @@ impl Output {
 
     fn write(&self, text: &str) {
         let mut stdout = anstream::stdout().lock();
-        if let Err(error) = stdout
-            .write_all(text.as_bytes())
-            .and_then(|()| stdout.flush())
-        {
+        let written = stdout.write_all(text.as_bytes());
+        if let Err(error) = written.and_then(|()| stdout.flush()) {
             self.broken.set(self.broken.get().or(Some(error.kind())));
         }
     }
@@ -251,10 +247,9 @@ pub fn json_line(value: &Value) -> String {
         if character < '\u{7f}' || printable(alone) == alone {
             line.push(character);
         } else {
-            character
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| line.push_str(&format!("\\u{unit:04x}")));
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                let _ = write!(line, "\\u{unit:04x}");
+            }
         }
     }
     line + "\n"

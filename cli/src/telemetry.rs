@@ -18,28 +18,23 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 /// `service` is the name of a long-running command. The others log only warnings.
 pub fn start(service: Option<&'static str>, json: bool) -> Telemetry {
     let usual = if service.is_some() { "info" } else { "warn" };
-    let filter = EnvFilter::new(
-        setting("COUNTERSIGN_LOG")
-            .or_else(|| setting("RUST_LOG"))
-            .as_deref()
-            .unwrap_or(usual),
-    );
+    let asked = setting("COUNTERSIGN_LOG").or_else(|| setting("RUST_LOG"));
+    let filter = EnvFilter::new(asked.as_deref().unwrap_or(usual));
+
+    let coloured = std::io::stderr().is_terminal() && setting("NO_COLOR").is_none();
     let logs = fmt::layer()
         .with_writer(std::io::stderr)
         .log_internal_errors(false);
     let logs = match json || logs_are_json() {
         true => logs.json().flatten_event(true).boxed(),
-        false => logs
-            .with_target(false)
-            .with_ansi(std::io::stderr().is_terminal() && setting("NO_COLOR").is_none())
-            .boxed(),
+        false => logs.with_target(false).with_ansi(coloured).boxed(),
     };
-    let (provider, problem) =
-        match wants_traces().then(|| provider(service.unwrap_or("countersign-client"))) {
-            Some(Ok(provider)) => (Some(provider), None),
-            Some(Err(problem)) => (None, Some(problem)),
-            None => (None, None),
-        };
+
+    let made = wants_traces().then(|| provider(service.unwrap_or("countersign-client")));
+    let (provider, problem) = match made.transpose() {
+        Ok(provider) => (provider, None),
+        Err(problem) => (None, Some(problem)),
+    };
     let traces = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("countersign"));
         layer.with_filter(filter_fn(|about| {
@@ -103,10 +98,9 @@ fn provider(service: &'static str) -> Result<SdkTracerProvider, String> {
         ));
     }
     countersign_proto::credentials::install_crypto();
-    let exporter = opentelemetry_otlp::SpanExporter::builder()
-        .with_http()
-        .build()
-        .map_err(|error| error.to_string())?;
+    let builder = opentelemetry_otlp::SpanExporter::builder().with_http();
+    let exporter = builder.build().map_err(|error| error.to_string())?;
+
     let named = setting("OTEL_SERVICE_NAME").is_some()
         || setting("OTEL_RESOURCE_ATTRIBUTES")
             .is_some_and(|attributes| attributes.contains("service.name="));

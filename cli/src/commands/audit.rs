@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::output::{BAD, BOLD, Exit, FAINT, GOOD, Line, json_line, plain, styled};
+use crate::output::{BAD, BOLD, Exit, FAINT, GOOD, Line, json_line, styled};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -59,21 +59,15 @@ struct Range {
 pub async fn run(args: Args, context: &Context<'_>) -> Result<Exit> {
     match args.command.unwrap_or(Command::List(args.range)) {
         Command::List(range) => list(range, context).await,
-        Command::Follow(range) => {
-            list(
-                Range {
-                    follow: true,
-                    ..range
-                },
-                context,
-            )
-            .await
+        Command::Follow(mut range) => {
+            range.follow = true;
+            list(range, context).await
         }
         Command::Export { file, after } => export(file.as_deref(), after, context).await,
-        Command::Verify { file: None } => verdict(
-            &context.access.admin().await?.verify_audit().await?,
-            context,
-        ),
+        Command::Verify { file: None } => {
+            let verified = context.access.admin().await?.verify_audit().await?;
+            verdict(&verified, context)
+        }
         Command::Verify { file: Some(file) } => {
             verdict(&countersign_broker::verify_audit(&read(&file)?), context)
         }
@@ -85,26 +79,16 @@ pub async fn reader(context: &Context<'_>) -> Result<Admin> {
     Ok(Admin::new(context.access.overseer(Role::Admin).await?))
 }
 
-async fn list(
-    Range {
-        tail,
-        after,
+async fn list(range: Range, context: &Context<'_>) -> Result<Exit> {
+    let (out, follow) = (context.out, range.follow);
+    let usual_tail = if range.after.is_some() { 0 } else { 100 };
+    let request = ReadAuditRequest {
+        after: range.after.unwrap_or(0),
+        tail: range.tail.unwrap_or(usual_tail),
         follow,
-    }: Range,
-    context: &Context<'_>,
-) -> Result<Exit> {
-    let out = context.out;
-    let tail = tail.unwrap_or(if after.is_some() { 0 } else { 100 });
-    let mut entries = pin!(
-        reader(context)
-            .await?
-            .audit(ReadAuditRequest {
-                after: after.unwrap_or(0),
-                tail,
-                follow
-            })
-            .await?
-    );
+    };
+    let mut entries = pin!(reader(context).await?.audit(request).await?);
+
     let mut values = Vec::new();
     while let Some(entry) = entries.try_next().await? {
         match (out.is_json(), follow) {
@@ -117,10 +101,8 @@ async fn list(
         }
     }
     if follow {
-        return Err(Failure::new(
-            Reason::BrokerUnavailable,
-            "The broker has stopped. Follow again with --after.",
-        ));
+        let why = "The broker has stopped. Follow again with --after.";
+        return Err(Failure::new(Reason::BrokerUnavailable, why));
     }
     out.value(&Value::Array(values));
     Ok(Exit::Done)
@@ -128,45 +110,37 @@ async fn list(
 
 fn line(entry: &AuditEntry) -> Line {
     let time = humantime::format_rfc3339_seconds(system_time(entry.time));
-    let subject = [&entry.action_id, &entry.session_id, &entry.profile]
-        .into_iter()
-        .find(|id| !id.is_empty());
-    let head = styled(FAINT, format!("{:>5} {time} ", entry.sequence))
+    let ids = [&entry.action_id, &entry.session_id, &entry.profile];
+    let subject = ids.into_iter().find(|id| !id.is_empty());
+    let subject = subject.map_or("", String::as_str);
+    let mut line = styled(FAINT, format!("{:>5} {time} ", entry.sequence))
         .styled(BOLD, format!("{:20} ", entry.event))
-        .plain(format!(
-            "{} {}",
-            entry.principal,
-            subject.map_or("", String::as_str)
-        ));
+        .plain(format!("{} {subject}", entry.principal));
+
     // The summary says in words what the details for programs say, and `--json` has those.
     let summary = entry.details.get("summary");
     let covered = |name: &str| {
         summary.is_some() && ["summary", "action", "action_hash", "role", "name"].contains(&name)
     };
-    let head = summary
-        .into_iter()
-        .fold(head, |line, summary| line.plain(format!(" {summary}")));
-    let details = entry
-        .details
-        .iter()
-        .filter(|(name, value)| !covered(name) && !value.is_empty());
-    details.fold(head, |line, (name, value)| {
-        line.styled(FAINT, format!(" {name}="))
-            .plain(format!("{value:?}"))
-    })
+    if let Some(summary) = summary {
+        line = line.plain(format!(" {summary}"));
+    }
+    for (name, value) in &entry.details {
+        if !covered(name) && !value.is_empty() {
+            line = line.styled(FAINT, format!(" {name}="));
+            line = line.plain(format!("{value:?}"));
+        }
+    }
+    line
 }
 
 async fn export(file: Option<&Path>, after: u64, context: &Context<'_>) -> Result<Exit> {
     let out = context.out;
-    let mut entries = pin!(
-        reader(context)
-            .await?
-            .audit(ReadAuditRequest {
-                after,
-                ..Default::default()
-            })
-            .await?
-    );
+    let request = ReadAuditRequest {
+        after,
+        ..Default::default()
+    };
+    let mut entries = pin!(reader(context).await?.audit(request).await?);
     let Some(path) = file else {
         while let Some(entry) = entries.try_next().await?.filter(|_| !out.is_closed()) {
             out.json_line(&to_value(&entry)?);
@@ -176,52 +150,44 @@ async fn export(file: Option<&Path>, after: u64, context: &Context<'_>) -> Resul
     let failed = |error: std::io::Error| unwritable(path, &error.kind().into());
     let whole = std::path::absolute(path).map_err(failed)?;
     let folder = whole.parent().unwrap_or(&whole);
-    folder
-        .metadata()
-        .map_err(|error| unwritable(path, &error))?;
+    std::fs::metadata(folder).map_err(|error| unwritable(path, &error))?;
+
     let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder).map_err(failed)?);
     let mut count = 0u64;
     while let Some(entry) = entries.try_next().await? {
-        draft
-            .write_all(json_line(&to_value(&entry)?).as_bytes())
-            .map_err(failed)?;
+        let line = json_line(&to_value(&entry)?);
+        draft.write_all(line.as_bytes()).map_err(failed)?;
         count += 1;
     }
-    let draft = draft
-        .into_inner()
-        .map_err(|error| failed(error.into_error()))?;
+    let draft = draft.into_inner().map_err(|it| failed(it.into_error()))?;
     draft.as_file().sync_all().map_err(failed)?;
-    draft
-        .persist(path)
-        .map_err(|refused| failed(refused.error))?;
-    out.line(plain(format!("Wrote {}. Entries: {count}", path.display())));
+    draft.persist(path).map_err(|it| failed(it.error))?;
+
+    out.say(format!("Wrote {}. Entries: {count}", path.display()));
     out.value(&json!({ "file": path.display().to_string(), "entries": count }));
     Ok(Exit::Done)
 }
 
 fn read(path: &Path) -> Result<Vec<AuditEntry>> {
-    let unreadable = |error| Failure::invalid(format!("Cannot read {}: {error}.", path.display()));
+    let shown = path.display();
+    let unreadable = |error| Failure::invalid(format!("Cannot read {shown}: {error}."));
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+
     let mut entries = Vec::new();
-    for (index, line) in BufReader::new(std::fs::File::open(path).map_err(unreadable)?)
-        .lines()
-        .enumerate()
-    {
+    for (number, line) in (1usize..).zip(BufReader::new(file).lines()) {
         let line = line.map_err(unreadable)?;
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
             let entry = serde_json::from_str(line)
                 .map_err(|_| Failure::invalid("This is not JSON."))
                 .and_then(from_value);
-            entries.push(entry.map_err(|why| {
-                Failure::invalid(format!("{}, line {}: {why}", path.display(), index + 1))
-            })?);
+            let located = |why| Failure::invalid(format!("{shown}, line {number}: {why}"));
+            entries.push(entry.map_err(located)?);
         }
     }
     if entries.is_empty() {
-        return Err(Failure::invalid(format!(
-            "{} holds no entries. Write it with `audit export`.",
-            path.display()
-        )));
+        let why = format!("{shown} holds no entries. Write it with `audit export`.");
+        return Err(Failure::invalid(why));
     }
     Ok(entries)
 }
@@ -237,6 +203,6 @@ fn verdict(verdict: &VerifyAuditResponse, Context { out, .. }: &Context<'_>) -> 
         verdict.entries, verdict.pruned
     );
     out.line(styled(GOOD, "The chain is intact. ").plain(counts));
-    out.line(plain(format!("Head: {}", verdict.head_hash)));
+    out.say(format!("Head: {}", verdict.head_hash));
     Ok(Exit::Done)
 }

@@ -62,10 +62,13 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let Context { out, access } = context;
+        let acting_for = async |person: Option<String>| -> Result<Approver> {
+            let approver = access.approver().await?;
+            Ok(approver.on_behalf_of(person.unwrap_or_default()))
+        };
+
         match self {
-            Self::Approvals {
-                watch: true, full, ..
-            } => watch(context, full).await?,
+            Self::Approvals { watch, full, .. } if watch => self::watch(context, full).await?,
             Self::Approvals {
                 full, action_id, ..
             } => {
@@ -77,7 +80,7 @@ impl Command {
                 out.value(&pending.iter().map(to_value).collect::<Result<_>>()?);
                 pending.iter().for_each(|record| offer(record, full, out));
                 if pending.is_empty() {
-                    out.line(plain("Nothing waits for a decision."));
+                    out.say("Nothing waits for a decision.");
                 }
             }
             Self::Approve {
@@ -86,10 +89,7 @@ impl Command {
                 for_session,
                 person,
             } => {
-                let approver = access
-                    .approver()
-                    .await?
-                    .on_behalf_of(person.unwrap_or_default());
+                let approver = acting_for(person).await?;
                 let hash = match hash {
                     Some(hash) => hash,
                     None => approver.action(&action_id).await?.action_hash,
@@ -100,7 +100,7 @@ impl Command {
                     Decision::Once
                 };
                 let record = approver.approve_hash(&action_id, &hash, decision).await?;
-                card(&record).into_iter().for_each(|line| out.line(line));
+                out.lines(card(&record));
                 report(&record, decision, out)?;
             }
             Self::Deny {
@@ -108,22 +108,13 @@ impl Command {
                 reason,
                 person,
             } => {
-                let approver = access
-                    .approver()
-                    .await?
-                    .on_behalf_of(person.unwrap_or_default());
-                report(
-                    &approver
-                        .deny(&action_id, &reason.unwrap_or_default())
-                        .await?,
-                    Decision::Once,
-                    out,
-                )?;
+                let (approver, reason) = (acting_for(person).await?, reason.unwrap_or_default());
+                let record = approver.deny(&action_id, &reason).await?;
+                report(&record, Decision::Once, out)?;
             }
             Self::Review if out.is_json() => {
-                return Err(Failure::invalid(
-                    "`review` asks questions. For JSON, use `countersign approvals --watch`.",
-                ));
+                let why = "`review` asks questions. For JSON, use `countersign approvals --watch`.";
+                return Err(Failure::invalid(why));
             }
             Self::Review => review(context).await?,
         }
@@ -132,29 +123,23 @@ impl Command {
 }
 
 fn offer(record: &Invocation, full: bool, out: &Output) {
-    let lines = if full {
-        full_card(record)
-    } else {
-        card(record)
-    };
-    lines.into_iter().for_each(|line| out.line(line));
+    let draw = if full { full_card } else { card };
+    out.lines(draw(record));
     if record.state() != InvocationState::Prepared {
         return;
     }
-    out.line(
-        plain("  ")
-            .styled(COMMAND, format!("countersign approve {}", record.action_id))
-            .styled(FAINT, "  or deny"),
-    );
+
+    let approve = format!("countersign approve {}", record.action_id);
+    let offer = plain("  ").styled(COMMAND, approve);
+    out.line(offer.styled(FAINT, "  or deny"));
     out.blank();
 }
 
 fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
     out.value(&to_value(record)?);
-    let binding = record
-        .prepared
-        .as_ref()
-        .and_then(|prepared| prepared.binding.as_ref());
+
+    let prepared = record.prepared.as_ref();
+    let binding = prepared.and_then(|prepared| prepared.binding.as_ref());
     let subject = binding.and_then(|binding| binding.subject());
     let terms = match (decision, matches!(subject, Some(Subject::Write(_)))) {
         (Decision::ForSession, _) => {
@@ -209,9 +194,9 @@ impl<'a> Inbox<'a> {
                 other => return other,
             }
             if !std::mem::replace(&mut warned, true) {
-                self.context.out.remark(
-                    styled(WARY, "note: ").plain("The broker is out of reach. Still trying."),
-                );
+                let note =
+                    styled(WARY, "note: ").plain("The broker is out of reach. Still trying.");
+                self.context.out.remark(note);
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
             if let Ok(connection) = self.context.access.overseer(Role::Approver).await {
@@ -223,15 +208,14 @@ impl<'a> Inbox<'a> {
     async fn next_on_this_connection(&mut self) -> Result<News> {
         let mut lists = pin!(self.approver.watch().await?);
         while let Some(list) = lists.next().await.transpose()? {
-            let approvals = list
-                .invocations
-                .into_iter()
-                .map(|record| (record.action_id.clone(), News::Approval(record.into())));
-            let help = list
-                .help_requests
-                .into_iter()
-                .map(|session| (session.session_id.clone(), News::Help(session.into())));
-            let listed: Vec<_> = approvals.chain(help).collect();
+            let mut listed = Vec::new();
+            for record in list.invocations {
+                listed.push((record.action_id.clone(), News::Approval(record.into())));
+            }
+            for session in list.help_requests {
+                listed.push((session.session_id.clone(), News::Help(session.into())));
+            }
+
             self.seen
                 .retain(|seen, _| listed.iter().any(|(id, _)| id == seen));
             for (id, news) in listed {
@@ -245,19 +229,16 @@ impl<'a> Inbox<'a> {
                 }
             }
         }
-        Err(Failure::new(
-            Reason::BrokerUnavailable,
-            "The broker has stopped.",
-        ))
+        let why = "The broker has stopped.";
+        Err(Failure::new(Reason::BrokerUnavailable, why))
     }
 }
 
 async fn watch(context: &Context<'_>, full: bool) -> Result<()> {
     let (out, mut inbox) = (context.out, Inbox::open(context).await?);
-    out.line(styled(
-        FAINT,
-        "Watching for actions that need a decision. Ctrl-C stops.",
-    ));
+    let banner = "Watching for actions that need a decision. Ctrl-C stops.";
+    out.line(styled(FAINT, banner));
+
     while !out.is_closed() {
         match inbox.next().await? {
             News::Approval(record) => {
@@ -279,9 +260,7 @@ async fn watch(context: &Context<'_>, full: bool) -> Result<()> {
 }
 
 fn tell_page_change(record: &Invocation, out: &Output) {
-    page_warning(record)
-        .into_iter()
-        .for_each(|line| out.line(line));
+    out.lines(page_warning(record));
     if record.page_change.is_empty() {
         out.line(styled(WARY, "│ ").plain("The page is again as the card shows it."));
     }
@@ -290,25 +269,21 @@ fn tell_page_change(record: &Invocation, out: &Output) {
 fn offer_help(session: &v1::Session, out: &Output) -> Result<()> {
     out.value(&json!({ "help": to_value(session)? }));
     let prompt = session.handoff.clone().unwrap_or_default().prompt;
-    out.line(
-        styled(WARY, format!("{} needs help: ", session.agent))
-            .plain(countersign_proto::text::quoted(&prompt)),
-    );
-    out.line(plain("  ").styled(
-        COMMAND,
-        format!("countersign console {}", session.session_id),
-    ));
+    let prompt = countersign_proto::text::quoted(&prompt);
+    let console = format!("countersign console {}", session.session_id);
+
+    out.line(styled(WARY, format!("{} needs help: ", session.agent)).plain(prompt));
+    out.line(plain("  ").styled(COMMAND, console));
     out.blank();
     Ok(())
 }
 
 async fn review(context: &Context<'_>) -> Result<()> {
-    let (out, mut inbox, mut keyboard) =
-        (context.out, Inbox::open(context).await?, Keyboard::new());
-    out.line(styled(
-        FAINT,
-        "Waiting for actions that need a decision. Ctrl-C stops.",
-    ));
+    let (out, mut inbox) = (context.out, Inbox::open(context).await?);
+    let mut keyboard = Keyboard::new();
+    let banner = "Waiting for actions that need a decision. Ctrl-C stops.";
+    out.line(styled(FAINT, banner));
+
     while !out.is_closed() {
         let record = match inbox.next().await? {
             News::Approval(record) => record,
@@ -318,16 +293,14 @@ async fn review(context: &Context<'_>) -> Result<()> {
                 continue;
             }
         };
-        card(&record).into_iter().for_each(|line| out.line(line));
+        out.lines(card(&record));
         let choice = consider(&record, &inbox.approver, &mut keyboard, out).await;
         let (id, approver) = (&record.action_id, &inbox.approver);
         let decided = match choice {
-            Choice::Approve(decision) => Some((
-                approver
-                    .approve_hash(id, &record.action_hash, decision)
-                    .await,
-                decision,
-            )),
+            Choice::Approve(decision) => {
+                let approved = approver.approve_hash(id, &record.action_hash, decision);
+                Some((approved.await, decision))
+            }
             Choice::Deny(reason) => Some((approver.deny(id, &reason).await, Decision::Once)),
             Choice::Skip => None,
             Choice::Leave => return Ok(()),
@@ -365,7 +338,7 @@ async fn consider(
             news = follow(approver, &record.action_id, is_news) => news,
         };
         let Some(news) = news else {
-            out.remark(styled(FAINT, "It no longer waits."));
+            out.hint("It no longer waits.");
             return Choice::Skip;
         };
         record = news;
@@ -390,9 +363,7 @@ async fn ask(record: &Invocation, keyboard: &mut Keyboard, out: &Output) -> Choi
             "a" | "always" if reason.is_empty() => return Choice::Approve(Decision::ForSession),
             "n" | "no" => return Choice::Deny(reason.trim().to_owned()),
             "s" | "skip" => return Choice::Skip,
-            "m" | "more" => full_card(record)
-                .into_iter()
-                .for_each(|line| out.line(line)),
+            "m" | "more" => out.lines(full_card(record)),
             _ => {}
         }
     }

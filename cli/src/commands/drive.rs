@@ -12,7 +12,7 @@ use countersign_proto::json::to_value;
 use super::Context;
 use super::outcome::{ActArgs, Waiting, carry_on, on_tab, perform, upload};
 use crate::keyboard;
-use crate::output::{Exit, plain};
+use crate::output::Exit;
 
 /// An element, and the options of every action.
 #[derive(clap::Args)]
@@ -240,10 +240,9 @@ impl Command {
                 submit,
                 slowly,
             } => {
-                let text = if stdin {
-                    keyboard::confidential("Text")?
-                } else {
-                    text.unwrap_or_default()
+                let text = match text {
+                    _ if stdin => keyboard::confidential("Text")?,
+                    text => text.unwrap_or_default(),
                 };
                 let fill = v1::Fill {
                     r#ref: on.target,
@@ -258,34 +257,23 @@ impl Command {
             Self::Select { on, values } => (action::select(on.target, values), on.act),
             Self::Check(on) => (action::check(on.target, true), on.act),
             Self::Uncheck(on) => (action::check(on.target, false), on.act),
-            Self::Press { key, target, act } => (
-                action::of(Kind::Press(v1::Press {
-                    key,
-                    r#ref: target.unwrap_or_default(),
-                })),
-                act,
-            ),
+            Self::Press { key, target, act } => {
+                let r#ref = target.unwrap_or_default();
+                (action::of(Kind::Press(v1::Press { key, r#ref })), act)
+            }
             Self::Hover(on) => (action::hover(on.target), on.act),
             Self::Drag { on, to } => (action::drag(on.target, to), on.act),
-            Self::Scroll {
-                target: None,
-                down: None,
-                right: None,
-                act,
-            } => (action::scroll("", 0, 600), act),
             Self::Scroll {
                 target,
                 down,
                 right,
                 act,
-            } => (
-                action::scroll(
-                    target.unwrap_or_default(),
-                    right.unwrap_or(0),
-                    down.unwrap_or(0),
-                ),
-                act,
-            ),
+            } => {
+                let bare = target.is_none() && right.is_none();
+                let down = down.unwrap_or(if bare { 600 } else { 0 });
+                let target = target.unwrap_or_default();
+                (action::scroll(target, right.unwrap_or(0), down), act)
+            }
             Self::Dialog { answer, text, act } if answer == "accept" => {
                 (action::accept_dialog(text), act)
             }
@@ -295,69 +283,57 @@ impl Command {
                 gone,
                 time,
                 act,
-            } => (
-                action::wait(text.unwrap_or_default(), gone.unwrap_or_default(), time),
-                act,
-            ),
+            } => {
+                let (text, gone) = (text.unwrap_or_default(), gone.unwrap_or_default());
+                (action::wait(text, gone, time), act)
+            }
             Self::Download { on, output } => {
                 save_as = output;
                 (action::download(on.target), on.act)
             }
             Self::Upload { on, files } => return upload(on.target, &files, on.act, context).await,
-            Self::Tabs {
-                change: Some(change),
-                ..
-            } => return change.run(context).await,
-            Self::Tabs {
-                change: None,
-                which,
-            } => return list_tabs(&which.session(context).await?, context).await,
+            Self::Tabs { change, which } => {
+                return match change {
+                    Some(change) => change.run(context).await,
+                    None => list_tabs(&which.session(context).await?, context).await,
+                };
+            }
             Self::Continue {
                 action_id,
                 output,
                 waiting,
-            } => {
-                return carry_on(&action_id, waiting, output, context).await;
-            }
+            } => return carry_on(&action_id, waiting, output, context).await,
             Self::Cancel { action_id } => return cancel(&action_id, context).await,
         };
-        perform(
-            &args.session(context).await?,
-            action,
-            args,
-            save_as,
-            context,
-        )
-        .await
+
+        let session = args.session(context).await?;
+        perform(&session, action, args, save_as, context).await
     }
 }
 
 impl TabChange {
     async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let (action, act) = match self {
-            Self::New { url, act } => (
-                action::open_tab(complete_url(&url.unwrap_or_default())),
-                act,
-            ),
+            Self::New { url, act } => {
+                let url = complete_url(&url.unwrap_or_default());
+                (action::open_tab(url), act)
+            }
             Self::Select { index, act } => {
                 return on_tab(index, action::select_tab, act, context).await;
             }
-            Self::Close {
-                index: Some(index),
-                act,
-            } => return on_tab(index, action::close_tab, act, context).await,
-            Self::Close { index: None, act } => (action::close_tab(""), act),
+            Self::Close { index, act } => match index {
+                Some(index) => return on_tab(index, action::close_tab, act, context).await,
+                None => (action::close_tab(""), act),
+            },
         };
         perform(&act.session(context).await?, action, act, None, context).await
     }
 }
 
-async fn list_tabs(session: &Session, context: &Context<'_>) -> Result<Exit> {
+async fn list_tabs(session: &Session, Context { out, .. }: &Context<'_>) -> Result<Exit> {
     let tabs = session.view(View::Summary).await?.tabs;
-    context.out.text(&report::tabs(&tabs));
-    context
-        .out
-        .value(&tabs.iter().map(to_value).collect::<Result<_>>()?);
+    out.text(&report::tabs(&tabs));
+    out.value(&tabs.iter().map(to_value).collect::<Result<_>>()?);
     Ok(Exit::Done)
 }
 
@@ -369,9 +345,7 @@ async fn cancel(action_id: &str, context: &Context<'_>) -> Result<Exit> {
         InvocationState::Accepted => ("Asked the host to stop, but it may have run", Exit::Unknown),
         _ => ("Too late, it has ended", Exit::Failed),
     };
-    context
-        .out
-        .line(plain(format!("{news}: {}", record.summary)));
+    context.out.say(format!("{news}: {}", record.summary));
     Ok(exit)
 }
 
@@ -382,11 +356,10 @@ fn parse_ref(typed: &str) -> std::result::Result<String, String> {
 }
 
 fn parse_field(typed: &str) -> std::result::Result<form_field::Kind, String> {
-    let (head, value) = typed
-        .split_once('=')
-        .map_or((typed, None), |(head, value)| {
-            (head, Some(value.to_owned()))
-        });
+    let (head, value) = match typed.split_once('=') {
+        Some((head, value)) => (head, Some(value.to_owned())),
+        None => (typed, None),
+    };
     let (verb, target) = head.split_once(':').unwrap_or(("fill", head));
     let r#ref = parse_ref(target)?;
     match (verb, value) {
@@ -399,10 +372,10 @@ fn parse_field(typed: &str) -> std::result::Result<form_field::Kind, String> {
             r#ref,
             values: vec![value],
         })),
-        ("check" | "uncheck", None) => Ok(form_field::Kind::Check(v1::Check {
-            r#ref,
-            checked: verb == "check",
-        })),
+        ("check" | "uncheck", None) => {
+            let checked = verb == "check";
+            Ok(form_field::Kind::Check(v1::Check { r#ref, checked }))
+        }
         _ => Err("write REF=TEXT, select:REF=OPTION, check:REF or uncheck:REF".into()),
     }
 }

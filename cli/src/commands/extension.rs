@@ -13,6 +13,7 @@ use countersign_proto::json::to_value;
 use serde_json::{Value, json};
 
 use super::Context;
+use super::fleet::date;
 use crate::access::Access;
 use crate::local::host_folder;
 use crate::output::{BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, failure_value, plain, styled};
@@ -44,36 +45,29 @@ enum Command {
 pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Exit> {
     let pairing = Pairing::at(&host_folder(&access.home));
     match (args.command, args.out) {
-        (None, folder) => write(
-            folder.unwrap_or_else(|| access.home.path().join("extension")),
-            out,
-        )?,
+        (None, Some(folder)) => write(folder, out)?,
+        (None, None) => write(access.home.path().join("extension"), out)?,
         (Some(_), Some(_)) => {
-            return Err(Failure::invalid(
-                "`--out` is for `countersign extension` alone. Remove it.",
-            ));
+            let why = "`--out` is for `countersign extension` alone. Remove it.";
+            return Err(Failure::invalid(why));
         }
         (Some(Command::Pair { person }), None) => pair(&pairing, &person, out)?,
         (Some(Command::Status), None) => status(pairing.browser()?, readiness(access).await, out)?,
         (Some(Command::Rotate), None) => {
-            let none = || {
-                Failure::new(
-                    Reason::NotFound,
-                    "No browser is paired, so there is no token to replace.",
-                )
-            };
+            let why = "No browser is paired, so there is no token to replace.";
+            let none = || Failure::new(Reason::NotFound, why);
             let PairedBrowser { person, .. } = pairing.rotate_soon()?.ok_or_else(none)?;
-            out.line(plain(format!(
+            out.say(format!(
                 "The browser of {person} gets a new token now, or when it next connects."
-            )));
+            ));
             out.value(&json!({ "rotating": person }));
         }
         (Some(Command::Revoke), None) => {
             let person = pairing.revoke()?.map(|browser| browser.person);
-            out.line(plain(match &person {
+            out.say(match &person {
                 Some(person) => format!("Revoked the browser of {person}."),
                 None => "No browser was paired. Any unused code is void.".into(),
-            }));
+            });
             out.value(&json!({ "revoked": person }));
         }
     }
@@ -82,20 +76,14 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
 
 fn write(folder: PathBuf, out: &Output) -> Result<()> {
     write_extension(&folder)?;
-    let folder = std::path::absolute(&folder)
-        .unwrap_or(folder)
-        .display()
-        .to_string();
+    let folder = std::path::absolute(&folder).unwrap_or(folder);
+    let folder = folder.display().to_string();
+
     out.line(plain("Wrote the extension to ").styled(BOLD, &folder));
-    out.line(plain(
-        "  1. Open chrome://extensions and turn on Developer mode.",
-    ));
-    out.line(plain(
-        "  2. Choose Load unpacked and that folder, or Reload if it is listed already.",
-    ));
-    out.line(
-        plain("  3. The first time, run ").styled(COMMAND, "countersign extension pair YOUR_NAME"),
-    );
+    out.say("  1. Open chrome://extensions and turn on Developer mode.");
+    out.say("  2. Choose Load unpacked and that folder, or Reload if it is listed already.");
+    let pair = "countersign extension pair YOUR_NAME";
+    out.line(plain("  3. The first time, run ").styled(COMMAND, pair));
     out.value(&json!({ "folder": folder, "version": env!("CARGO_PKG_VERSION") }));
     Ok(())
 }
@@ -104,17 +92,15 @@ fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
     let now = SystemTime::now();
     let code = pairing.new_code(person, now)?;
     out.line(styled(BOLD, &code));
-    out.value(&json!({ "code": code, "person": person, "expire_time": time(now + CODE_LIFE) }));
+    out.value(&json!({ "code": code, "person": person, "expire_time": date(now + CODE_LIFE) }));
     if !out.is_json() {
         let life = humantime::format_duration(CODE_LIFE);
-        out.remark(styled(
-            FAINT,
-            format!("Enter it in the extension's popup. It works once, within {life}."),
+        out.hint(format!(
+            "Enter it in the extension's popup. It works once, within {life}."
         ));
         if let Some(PairedBrowser { person, .. }) = pairing.browser()? {
-            out.remark(styled(WARY, "note: ").plain(format!(
-                "Entering it ends the present pairing, of {person}."
-            )));
+            let note = format!("Entering it ends the present pairing, of {person}.");
+            out.remark(styled(WARY, "note: ").plain(note));
         }
     }
     Ok(())
@@ -122,34 +108,21 @@ fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
 
 /// The attached profiles by name. An agent is told only of the person for whom it acts.
 async fn readiness(access: &Access) -> Result<Vec<(String, AttachedReadiness)>> {
-    let held = |role| {
-        access
-            .credentials(role)
-            .ok()
-            .map(|credentials| credentials.principal().role)
-    };
-    let targets = match [Role::Approver, Role::Admin, Role::Agent]
-        .into_iter()
-        .find_map(held)
-    {
+    let roles = [Role::Approver, Role::Admin, Role::Agent];
+    let targets = match roles.into_iter().find_map(|role| access.role_held(role)) {
         Some(Role::Agent) => access.agent().await?.targets().await?.targets,
         Some(Role::Approver | Role::Admin) => {
-            Approver::new(access.overseer(Role::Approver).await?)
-                .survey(false, 1)
-                .await?
-                .1
+            let approver = Approver::new(access.overseer(Role::Approver).await?);
+            approver.survey(false, 1).await?.1
         }
         _ => {
-            return Err(Failure::new(
-                Reason::NotFound,
-                "This home has no identity that may ask the broker.",
-            ));
+            let why = "This home has no identity that may ask the broker.";
+            return Err(Failure::new(Reason::NotFound, why));
         }
     };
     let profiles = targets.into_iter().flat_map(|target| target.profiles);
-    Ok(profiles
-        .filter_map(|profile| Some((profile.name, profile.attached?)))
-        .collect())
+    let attached = profiles.filter_map(|profile| Some((profile.name, profile.attached?)));
+    Ok(attached.collect())
 }
 
 /// A person's machine may hold no identity that can ask the broker, so the pairing is shown in any
@@ -163,34 +136,33 @@ fn status(
         Some(browser) => plain("Paired here: the browser of ")
             .styled(BOLD, &browser.person)
             .plain(", since ")
-            .plain(time(browser.paired)),
+            .plain(date(browser.paired)),
         None => {
             plain("No browser is paired here. Begin with ").styled(COMMAND, "countersign extension")
         }
     });
     let profiles = asked.as_deref().unwrap_or_default();
-    profiles
-        .iter()
-        .for_each(|(name, readiness)| describe(name, readiness, out));
+    for (name, readiness) in profiles {
+        describe(name, readiness, out);
+    }
     out.blank();
     match (&asked, profiles.first()) {
-        (Err(failure), _) => out.line(plain(format!(
+        (Err(failure), _) => out.say(format!(
             "Only the broker and the popup know the rest. {failure}"
-        ))),
-        (Ok(_), None) => out.line(plain("No profile has `storage = \"attached\"`.")),
+        )),
+        (Ok(_), None) => out.say("No profile has `storage = \"attached\"`."),
         (Ok(_), Some((_, readiness))) => {
             out.line(styled(WARY, "Weaker than a browser of the host's own:"));
-            readiness
-                .weaker
-                .iter()
-                .for_each(|sentence| out.line(plain(format!("  - {sentence}"))));
+            for sentence in &readiness.weaker {
+                out.say(format!("  - {sentence}"));
+            }
         }
     }
     let entry = |(name, readiness): &(String, _)| {
         Ok(json!({ "name": name, "attached": to_value(readiness)? }))
     };
     out.value(&json!({
-        "paired": paired.map(|it| json!({ "person": it.person, "origin": it.origin, "pair_time": time(it.paired) })),
+        "paired": paired.map(|it| json!({ "person": it.person, "origin": it.origin, "pair_time": date(it.paired) })),
         "profiles": profiles.iter().map(entry).collect::<Result<Value>>()?,
         "broker_error": asked.as_ref().err().map(failure_value),
     }));
@@ -205,29 +177,20 @@ fn describe(profile: &str, readiness: &AttachedReadiness, out: &Output) {
         plain(&readiness.problem)
     };
     out.line(plain(format!("Profile {profile}: ")).then(verdict));
-    readiness
-        .browsers
-        .iter()
-        .for_each(|browser| describe_browser(browser, out));
+    for browser in &readiness.browsers {
+        describe_browser(browser, out);
+    }
 }
 
 pub fn describe_browser(browser: &AttachedBrowser, out: &Output) {
-    let AttachedBrowser {
-        person,
-        browser: name,
-        extension_version,
-        tabs,
-        ..
-    } = browser;
+    let (person, name) = (&browser.person, &browser.browser);
+    let extension_version = &browser.extension_version;
     let mut facts = lower_name(browser.state().as_str_name(), "ATTACHED_STATE_");
     if !extension_version.is_empty() {
         facts += &format!(", {name}, extension {extension_version}");
     }
     out.line(styled(BOLD, format!("  Browser of {person}")).plain(format!(": {facts}")));
-    tabs.iter()
-        .for_each(|tab| out.line(plain(format!("    {}  ", tab.title)).styled(FAINT, &tab.url)));
-}
-
-fn time(moment: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(moment).to_string()
+    for tab in &browser.tabs {
+        out.line(plain(format!("    {}  ", tab.title)).styled(FAINT, &tab.url));
+    }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::access::Access;
-use crate::output::{Exit, FAINT, Output, counted, plain, styled};
+use crate::output::{Exit, FAINT, Output, counted, styled};
 
 #[derive(clap::Args)]
 pub struct Tenant {
@@ -101,10 +101,8 @@ pub struct CloseArgs {
 
 impl Tenant {
     pub async fn fleet(&self, access: &Access) -> Result<Fleet> {
-        Ok(access
-            .admin()
-            .await?
-            .fleet(self.tenant.as_deref().unwrap_or_default()))
+        let tenant = self.tenant.as_deref().unwrap_or_default();
+        Ok(access.admin().await?.fleet(tenant))
     }
 }
 
@@ -117,9 +115,7 @@ impl Command {
                 wait,
                 undo,
                 tenant,
-            } => {
-                drain(&tenant.fleet(access).await?, &host, !undo, wait, out).await?;
-            }
+            } => drain(&tenant.fleet(access).await?, &host, !undo, wait, out).await?,
             Self::Identities(tenant) => {
                 identities(tenant.fleet(access).await?.identities().await?, out)?
             }
@@ -128,9 +124,7 @@ impl Command {
                 name,
                 terms,
                 tenant,
-            } => {
-                revoke(&tenant.fleet(access).await?, role, &name, terms, out).await?;
-            }
+            } => revoke(&tenant.fleet(access).await?, role, &name, terms, out).await?,
             Self::Tenants => tenants(access.admin().await?.tenants().await?, out)?,
             Self::Suspend { tenant, terms } => {
                 suspend(&access.admin().await?.fleet(&tenant), &tenant, terms, out).await?;
@@ -154,9 +148,7 @@ pub fn date(time: SystemTime) -> String {
 fn hosts(hosts: &[v1::Host], out: &Output) -> Result<()> {
     out.value(&hosts.iter().map(to_value).collect::<Result<_>>()?);
     if hosts.is_empty() {
-        out.line(plain(
-            "No host has joined. `countersign pair` makes a token for one.",
-        ));
+        out.say("No host has joined. `countersign pair` makes a token for one.");
         return Ok(());
     }
     let row = |host: &v1::Host| {
@@ -167,12 +159,8 @@ fn hosts(hosts: &[v1::Host], out: &Output) -> Result<()> {
             (Some(_), false) => ("ready", format!("{}/{}", host.sessions, info.capacity)),
             (Some(_), true) => ("draining", format!("{}/{}", host.sessions, info.capacity)),
         };
-        let labels = info
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect::<Vec<_>>()
-            .join(",");
+        let label = |(key, value)| format!("{key}={value}");
+        let labels = info.labels.iter().map(label).collect::<Vec<_>>().join(",");
         [
             host.name.clone(),
             state.into(),
@@ -208,40 +196,31 @@ async fn drain(
     let mut host = fleet.set_draining(name, draining).await?;
     let left = |host: &v1::Host| counted(host.sessions as usize, "session");
     if let Some(wait) = wait.filter(|_| host.sessions > 0) {
-        out.remark(styled(
-            FAINT,
-            format!("Waiting for {} to end.", left(&host)),
-        ));
+        out.hint(format!("Waiting for {} to end.", left(&host)));
         let start = std::time::Instant::now();
         while host.sessions > 0 {
             if start.elapsed() >= wait {
-                let why = format!(
-                    "The host {name} is draining, and still has {}. Wait again.",
-                    left(&host)
-                );
+                let left = left(&host);
+                let why = format!("The host {name} is draining, and still has {left}. Wait again.");
                 return Err(Failure::new(Reason::Timeout, why));
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
             // A host that is revoked meanwhile leaves the list, and its sessions have ended.
-            let listed = fleet
-                .hosts()
-                .await?
-                .into_iter()
-                .find(|listed| listed.name == name);
+            let hosts = fleet.hosts().await?;
+            let listed = hosts.into_iter().find(|listed| listed.name == name);
             host = listed.unwrap_or_else(|| v1::Host {
                 name: name.into(),
                 ..Default::default()
             });
         }
     }
-    out.line(plain(match host.sessions {
+
+    let left = left(&host);
+    out.say(match host.sessions {
         _ if !draining => format!("The host {name} takes sessions again."),
         0 => format!("The host {name} has no session and gets none, so it can be stopped."),
-        _ => format!(
-            "The host {name} gets no new sessions. It still has {}.",
-            left(&host)
-        ),
-    }));
+        _ => format!("The host {name} gets no new sessions. It still has {left}."),
+    });
     out.value(&to_value(&host)?);
     Ok(())
 }
@@ -255,24 +234,16 @@ fn identities(listed: v1::ListIdentitiesResponse, out: &Output) -> Result<()> {
             Some(time) if time < SystemTime::now() => "expired",
             Some(_) | None => "admitted",
         };
-        [
-            identity.role,
-            identity.name,
-            state.into(),
-            expires.map(date).unwrap_or_default(),
-        ]
+        let expires = expires.map(date).unwrap_or_default();
+        [identity.role, identity.name, state.into(), expires]
     });
     out.table(["ROLE", "NAME", "STATE", "EXPIRES"], rows);
     if !listed.tokens.is_empty() {
         out.blank();
         let rows = listed.tokens.into_iter().map(|token| {
-            [
-                token.token_id,
-                token.role,
-                token.name,
-                token.uses_left.to_string(),
-                date(system_time(token.expire_time)),
-            ]
+            let uses = token.uses_left.to_string();
+            let expires = date(system_time(token.expire_time));
+            [token.token_id, token.role, token.name, uses, expires]
         });
         out.table(["TOKEN", "ROLE", "NAME", "USES LEFT", "EXPIRES"], rows);
     }
@@ -282,26 +253,18 @@ fn identities(listed: v1::ListIdentitiesResponse, out: &Output) -> Result<()> {
 async fn revoke(fleet: &Fleet, role: Role, name: &str, terms: Terms, out: &Output) -> Result<()> {
     let answer = if terms.undo {
         let identity = Some(fleet.reinstate(role.as_str(), name).await?);
-        out.line(plain(format!(
+        out.say(format!(
             "{role}/{name} is admitted with a certificate issued after its revocation."
-        )));
+        ));
         v1::RevokeIdentityResponse {
             identity,
             ended_sessions: 0,
         }
     } else {
-        let answer = fleet
-            .revoke(
-                role.as_str(),
-                name,
-                &terms.reason.unwrap_or_default(),
-                terms.force,
-            )
-            .await?;
+        let (reason, force) = (terms.reason.unwrap_or_default(), terms.force);
+        let answer = fleet.revoke(role.as_str(), name, &reason, force).await?;
         let ended = counted(answer.ended_sessions as usize, "session");
-        out.line(plain(format!(
-            "Revoked {role}/{name}, which ended {ended}."
-        )));
+        out.say(format!("Revoked {role}/{name}, which ended {ended}."));
         answer
     };
     out.value(&to_value(&answer)?);
@@ -316,12 +279,8 @@ fn tenants(tenants: Vec<v1::TenantStatus>, out: &Output) -> Result<()> {
         } else {
             "active"
         };
-        [
-            tenant.name,
-            state.into(),
-            tenant.hosts.to_string(),
-            tenant.sessions.to_string(),
-        ]
+        let (hosts, sessions) = (tenant.hosts.to_string(), tenant.sessions.to_string());
+        [tenant.name, state.into(), hosts, sessions]
     });
     out.table(["TENANT", "STATE", "HOSTS", "SESSIONS"], rows);
     Ok(())
@@ -330,18 +289,15 @@ fn tenants(tenants: Vec<v1::TenantStatus>, out: &Output) -> Result<()> {
 async fn suspend(fleet: &Fleet, tenant: &str, terms: Terms, out: &Output) -> Result<()> {
     let ended = if terms.undo {
         fleet.resume().await?;
-        out.line(plain(format!(
+        out.say(format!(
             "The tenant {tenant} is admitted again. Start its hosts."
-        )));
+        ));
         0
     } else {
-        let ended = fleet
-            .suspend(&terms.reason.unwrap_or_default(), terms.force)
-            .await?;
-        out.line(plain(format!(
-            "Suspended {tenant}, which ended {}.",
-            counted(ended as usize, "session")
-        )));
+        let reason = terms.reason.unwrap_or_default();
+        let ended = fleet.suspend(&reason, terms.force).await?;
+        let sessions = counted(ended as usize, "session");
+        out.say(format!("Suspended {tenant}, which ended {sessions}."));
         ended
     };
     out.value(&json!({ "tenant": tenant, "suspended": !terms.undo, "ended_sessions": ended }));
@@ -349,32 +305,18 @@ async fn suspend(fleet: &Fleet, tenant: &str, terms: Terms, out: &Output) -> Res
 }
 
 async fn close_sessions(args: CloseArgs, access: &Access, out: &Output) -> Result<()> {
-    let CloseArgs {
-        agent,
-        actor,
-        agent_id,
-        session_key,
-        execution_id,
-        reason,
-        tenant,
-    } = args;
-    let [agent, actor_id, agent_id, session_key, execution_id, reason] =
-        [agent, actor, agent_id, session_key, execution_id, reason].map(Option::unwrap_or_default);
+    let agent = args.agent.unwrap_or_default();
+    let reason = args.reason.unwrap_or_default();
     let owner = v1::Owner {
-        actor_id,
-        agent_id,
-        session_key,
-        execution_id,
+        actor_id: args.actor.unwrap_or_default(),
+        agent_id: args.agent_id.unwrap_or_default(),
+        session_key: args.session_key.unwrap_or_default(),
+        execution_id: args.execution_id.unwrap_or_default(),
     };
-    let closed = tenant
-        .fleet(access)
-        .await?
-        .close_sessions(&agent, owner, &reason)
-        .await?;
-    out.line(plain(format!(
-        "Closed {}.",
-        counted(closed.len(), "session")
-    )));
+
+    let fleet = args.tenant.fleet(access).await?;
+    let closed = fleet.close_sessions(&agent, owner, &reason).await?;
+    out.say(format!("Closed {}.", counted(closed.len(), "session")));
     closed.iter().for_each(|id| out.line(styled(FAINT, id)));
     out.value(&json!({ "session_ids": closed }));
     Ok(())

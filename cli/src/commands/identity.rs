@@ -44,57 +44,36 @@ impl Command {
             } => {
                 check_name("identity", &name)?;
                 let folder = folder.unwrap_or_else(|| access.home.identity(&name));
-                if !force
-                    && ["cert.pem", "key.pem"]
-                        .iter()
-                        .any(|file| folder.join(file).exists())
-                {
-                    let message = format!(
-                        "{} holds an identity. Add --force to replace it.",
-                        folder.display()
-                    );
+                let holds = |file| folder.join(file).exists();
+                if !force && (holds("cert.pem") || holds("key.pem")) {
+                    let folder = folder.display();
+                    let message = format!("{folder} holds an identity. Add --force to replace it.");
                     return Err(Failure::new(Reason::Conflict, message));
                 }
+
                 // A new CA would sign for a broker that trusts another.
-                if !Authority::exists(&broker_folder(&access.home))
-                    && !in_home(&access.home).is_empty()
-                {
+                let broker = broker_folder(&access.home);
+                if !Authority::exists(&broker) && !in_home(&access.home).is_empty() {
                     let message = "This home has no CA. Use `countersign pair`, or run this in the broker's home.";
                     return Err(Failure::new(Reason::NotFound, message));
                 }
-                Authority::open(&broker_folder(&access.home))?
-                    .issue(&tenant, role, &name, &folder)?;
+                Authority::open(&broker)?.issue(&tenant, role, &name, &folder)?;
+
                 let issued = Credentials::load(&folder)?;
-                out.line(plain(format!(
-                    "Issued {}, valid until {}.",
-                    issued.principal().uri(),
-                    expiry(&issued)
-                )));
-                out.line(plain("Use it with ").styled(
-                    COMMAND,
-                    format!(
-                            "--identity {}",
-                            std::path::absolute(&folder)
-                                .unwrap_or_else(|_| folder.clone())
-                                .display()
-                        ),
-                ));
+                let (identity, expires) = (issued.principal().uri(), expiry(&issued));
+                let whole = std::path::absolute(&folder).unwrap_or_else(|_| folder.clone());
+                let option = format!("--identity {}", whole.display());
+                out.say(format!("Issued {identity}, valid until {expires}."));
+                out.line(plain("Use it with ").styled(COMMAND, option));
                 out.value(&describe(&folder, &Ok(issued)));
             }
             Self::List => {
                 let found = in_home(&access.home);
-                out.value(
-                    &found
-                        .iter()
-                        .map(|(folder, loaded)| describe(folder, loaded))
-                        .collect(),
-                );
+                let values = found.iter().map(|(path, loaded)| describe(path, loaded));
+                out.value(&values.collect());
+
                 let rows = found.iter().map(|(folder, loaded)| {
-                    let name = folder
-                        .file_name()
-                        .unwrap_or_default()
-                        .to_string_lossy()
-                        .into_owned();
+                    let name = folder.file_name().unwrap_or_default().display().to_string();
                     match loaded {
                         Ok(identity) => [name, expiry(identity), identity.principal().uri()],
                         Err(failure) => [name, "unusable".into(), failure.message.clone()],
@@ -108,19 +87,13 @@ impl Command {
 }
 
 pub fn in_home(home: &Home) -> Vec<(PathBuf, Result<Credentials>)> {
-    let entries = std::fs::read_dir(home.identity(""))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let mut folders: Vec<_> = entries
-        .map(|entry| entry.path())
-        .filter(|path| path.is_dir())
-        .collect();
+    let entries = std::fs::read_dir(home.identity("")).into_iter().flatten();
+    let paths = entries.flatten().map(|entry| entry.path());
+    let mut folders: Vec<_> = paths.filter(|path| path.is_dir()).collect();
     folders.sort();
-    folders
-        .into_iter()
-        .map(|folder| (folder.clone(), Credentials::load(&folder)))
-        .collect()
+
+    let load = |folder: PathBuf| (folder.clone(), Credentials::load(&folder));
+    folders.into_iter().map(load).collect()
 }
 
 fn expiry(identity: &Credentials) -> String {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::local::{ConfigFile, broker_folder};
-use crate::output::{Exit, plain};
+use crate::output::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,20 +41,13 @@ pub struct Database {
 
 impl Database {
     fn url(&self, home: &Home) -> Result<DatabaseUrl> {
-        let missing = || {
-            Failure::invalid(
-                "Which database? Give its postgres:// URL, or set `ledger` under [broker].",
-            )
-        };
-        match &self.url {
-            Some(url) => url.parse(),
-            None => self
-                .config
-                .for_broker(home)?
-                .broker
-                .ledger
-                .ok_or_else(missing),
+        if let Some(url) = &self.url {
+            return url.parse();
         }
+
+        let why = "Which database? Give its postgres:// URL, or set `ledger` under [broker].";
+        let configured = self.config.for_broker(home)?.broker.ledger;
+        configured.ok_or_else(|| Failure::invalid(why))
     }
 }
 
@@ -63,36 +56,35 @@ impl Command {
         match self {
             Self::Backup { file } => {
                 let size = access.admin().await?.backup(&file).await?;
-                out.line(plain(format!("Wrote {} ({size} bytes).", file.display())));
+                out.say(format!("Wrote {} ({size} bytes).", file.display()));
                 out.value(&json!({ "file": file.display().to_string(), "size": size }));
             }
             Self::Restore { file } => {
                 countersign_broker::restore(&file, &broker_folder(&access.home)).await?;
-                out.line(plain("Restored. Every session in the backup is ended, so none of its approvals can run."));
+                out.say("Restored. Every session in the backup is ended, so none of its approvals can run.");
                 out.value(&json!({ "restored": file.display().to_string() }));
             }
             Self::Ledger(Shared::Migrate(database)) => {
                 let url = database.url(&access.home)?;
                 let moved = countersign_broker::migrate(&broker_folder(&access.home), &url).await?;
-                out.line(plain(format!(
-                    "Moved the ledger to {}. Every audit chain verifies as before.",
-                    url.name()
-                )));
-                for (kind, count) in &moved {
-                    out.line(plain(format!("{count:>10} {}", kind.replace('_', " "))));
-                }
-                out.line(plain(
-                    "Start the broker with `ledger` under [broker] set to that database.",
+
+                let name = url.name();
+                out.say(format!(
+                    "Moved the ledger to {name}. Every audit chain verifies as before."
                 ));
+                for (kind, count) in &moved {
+                    out.say(format!("{count:>10} {}", kind.replace('_', " ")));
+                }
+                out.say("Start the broker with `ledger` under [broker] set to that database.");
                 out.value(&json!({ "ledger": url.name(), "moved": moved }));
             }
             Self::Ledger(Shared::Restored(database)) => {
                 let url = database.url(&access.home)?;
                 countersign_broker::mark_restored(&url).await?;
-                out.line(plain(format!(
+                out.say(format!(
                     "Every session in {} is ended, so none of its approvals can run.",
                     url.name()
-                )));
+                ));
                 out.value(&json!({ "restored": url.name() }));
             }
         }

@@ -55,10 +55,7 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
     let mut stop = Stop::listen()?;
     // An identity that is not there yet is made by `up`, and any other fault in it is reported on
     // first use.
-    if let Some(role) = access
-        .credentials(Role::Agent)
-        .ok()
-        .map(|credentials| credentials.principal().role)
+    if let Some(role) = access.role_held(Role::Agent)
         && role != Role::Agent
     {
         let message = format!(
@@ -89,9 +86,8 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
     });
 
     let transport = rmcp::transport::stdio_pipes();
-    mcp::serve_on(transport, options, connect, stop.requested())
-        .await
-        .map(|()| Exit::Done)
+    mcp::serve_on(transport, options, connect, stop.requested()).await?;
+    Ok(Exit::Done)
 }
 
 /// Completes once no MCP server is left. The lock is then kept until this process ends, so that a
@@ -147,45 +143,31 @@ impl Connector {
         let home = &self.access.home;
         let log_path = home.path().join("up.log");
         let failed = |why: &dyn std::fmt::Display| {
-            Failure::new(
-                Reason::BrokerUnavailable,
-                format!("Could not start `countersign up`. {why}"),
-            )
+            let why = format!("Could not start `countersign up`. {why}");
+            Failure::new(Reason::BrokerUnavailable, why)
         };
-        let log = private_file()
-            .create(true)
-            .truncate(true)
-            .open(&log_path)
-            .map_err(|error| unwritable(&log_path, &error))?;
-        let mut command =
-            tokio::process::Command::new(std::env::current_exe().map_err(|error| failed(&error))?);
-        command
-            .args(["up", "--json", "--while-used"])
-            .args(self.allow.iter().map(|origin| format!("--allow={origin}")));
-        let configured = ConfigFile::from_environment()
-            .for_broker(home)?
-            .broker
-            .listen;
-        if configured == countersign_broker::Config::default().broker.listen {
+        let log = private_file().create(true).truncate(true).open(&log_path);
+        let log = log.map_err(|error| unwritable(&log_path, &error))?;
+
+        let program = std::env::current_exe().map_err(|error| failed(&error))?;
+        let mut command = tokio::process::Command::new(program);
+        command.args(["up", "--json", "--while-used"]);
+        command.args(self.allow.iter().map(|origin| format!("--allow={origin}")));
+        let config = ConfigFile::from_environment().for_broker(home)?;
+        if config.broker.listen == countersign_broker::Config::default().broker.listen {
             command.arg("--listen=127.0.0.1:0");
         }
         // In a process group of its own, it survives a client that ends this server's whole group.
-        command
-            .env("COUNTERSIGN_HOME", home.path())
-            .process_group(0);
-        let mut up = command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(log)
-            .spawn()
-            .map_err(|error| failed(&error))?;
+        command.process_group(0);
+        command.env("COUNTERSIGN_HOME", home.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut up = command.stderr(log).spawn().map_err(|why| failed(&why))?;
+
         let mut said = String::new();
         if let Some(stdout) = up.stdout.take() {
-            let _ = tokio::time::timeout(
-                Duration::from_secs(40),
-                BufReader::new(stdout).read_line(&mut said),
-            )
-            .await;
+            let mut stdout = BufReader::new(stdout);
+            let _ =
+                tokio::time::timeout(Duration::from_secs(40), stdout.read_line(&mut said)).await;
         }
         let said: serde_json::Value = serde_json::from_str(&said).unwrap_or_default();
         if said.get("ready").is_some() {
@@ -193,22 +175,18 @@ impl Connector {
         }
         let _ = up.kill().await;
         let see_log = format!("See {}, and run `countersign doctor`.", log_path.display());
-        Err(failed(
-            &said["error"]["message"].as_str().unwrap_or(&see_log),
-        ))
+        let why = said["error"]["message"].as_str().unwrap_or(&see_log);
+        Err(failed(&why))
     }
 }
 
 async fn lock(home: &Home, name: &str, take: fn(&File) -> std::io::Result<()>) -> Result<File> {
     private_folder(home.path())?;
     let path = home.path().join(name);
-    let file = private_file()
-        .read(true)
-        .create(true)
-        .open(&path)
-        .map_err(|error| unwritable(&path, &error))?;
+    let file = private_file().read(true).create(true).open(&path);
+    let file = file.map_err(|error| unwritable(&path, &error))?;
+
     let taken = tokio::task::spawn_blocking(move || take(&file).map(|()| file)).await;
-    taken
-        .unwrap_or_else(|error| Err(error.into()))
-        .map_err(|error| unwritable(&path, &error))
+    let taken = taken.unwrap_or_else(|error| Err(error.into()));
+    taken.map_err(|error| unwritable(&path, &error))
 }

@@ -43,16 +43,11 @@ pub struct Waiting {
 
 impl ActArgs {
     pub async fn session(&self, context: &Context<'_>) -> Result<Session> {
-        self.which
-            .session(context)
-            .await
-            .map_err(|failure| match &self.request_id {
-                Some(id) => unasked(
-                    failure,
-                    &format!("repeat the command with --request-id {id}"),
-                ),
-                None => failure,
-            })
+        let session = self.which.session(context).await;
+        session.map_err(|failure| match &self.request_id {
+            Some(id) => unasked(failure, &how_to_repeat(id)),
+            None => failure,
+        })
     }
 }
 
@@ -64,10 +59,10 @@ pub async fn perform(
     output: Option<PathBuf>,
     context: &Context<'_>,
 ) -> Result<Exit> {
-    let mut act = args
-        .pin
-        .iter()
-        .fold(session.act(action), |act, target| act.pin(bare_ref(target)));
+    let mut act = session.act(action);
+    for target in &args.pin {
+        act = act.pin(bare_ref(target));
+    }
     if let Some(id) = args.request_id {
         act = act.request_id(id);
     }
@@ -75,7 +70,7 @@ pub async fn perform(
         let again = failure
             .details
             .get("request_id")
-            .map(|id| format!("repeat the command with --request-id {id}"));
+            .map(|id| how_to_repeat(id));
         with_remedy(failure, &again.unwrap_or_default())
     })?;
     conclude(session.agent(), step, args.waiting, output, context).await
@@ -94,30 +89,16 @@ pub async fn upload(
     for file in files {
         stored.push(session.agent().upload(file).await?);
     }
+
     let content = |file: &v1::Artifact| (file.name.clone(), file.sha256.clone());
-    let same = |earlier: &v1::Binding| match earlier
-        .action
-        .as_ref()
-        .and_then(|action| action.kind.as_ref())
-    {
-        Some(Kind::Upload(upload)) => {
-            upload.r#ref == target
-                && earlier
-                    .artifacts
-                    .iter()
-                    .map(content)
-                    .eq(stored.iter().map(content))
-        }
-        _ => false,
+    let same = |earlier: &v1::Binding| {
+        let kind = earlier.action.as_ref().and_then(|it| it.kind.as_ref());
+        let files = earlier.artifacts.iter().map(content);
+        matches!(kind, Some(Kind::Upload(upload)) if upload.r#ref == target)
+            && files.eq(stored.iter().map(content))
     };
-    perform_or_recognise(
-        &session,
-        action::upload(&target, &stored),
-        args,
-        same,
-        context,
-    )
-    .await
+    let action = action::upload(&target, &stored);
+    perform_or_recognise(&session, action, args, same, context).await
 }
 
 /// `countersign tabs select` and `close`. A repeat may find another tab at the index, or none.
@@ -156,15 +137,10 @@ async fn perform_or_recognise(
     let Some(first) = failure.details.get("action_id") else {
         return Err(failure);
     };
-    let binding = session
-        .agent()
-        .action(first)
-        .await?
-        .prepared
-        .unwrap_or_default()
-        .binding
-        .unwrap_or_default();
-    if same(&binding) {
+
+    let earlier = session.agent().action(first).await?;
+    let prepared = earlier.prepared.unwrap_or_default();
+    if same(&prepared.binding.unwrap_or_default()) {
         carry_on(first, waiting, None, context).await
     } else {
         Err(failure)
@@ -187,6 +163,10 @@ pub async fn carry_on(
 async fn execute(agent: &Agent, id: &str, wait: Duration, context: &Context<'_>) -> Result<Step> {
     let asked = agent.execute(id).wait_for_approval(wait).await;
     asked.map_err(|failure| with_remedy(failure, &how_to_ask(id, context)))
+}
+
+fn how_to_repeat(request_id: &str) -> String {
+    format!("repeat the command with --request-id {request_id}")
 }
 
 fn how_to_ask(id: &str, context: &Context<'_>) -> String {
@@ -222,28 +202,18 @@ async fn conclude(
     let Context { out, access } = context;
     if step.status() == Status::AwaitingApproval && !waiting.wait_approval.is_zero() {
         out.remark(styled(WARY, "Waiting for a decision: ").styled(COMMAND, how_to_decide(&step)));
-        let later = execute(
-            agent,
-            &step.invocation.action_id,
-            waiting.wait_approval,
-            context,
-        )
-        .await?;
+        let id = &step.invocation.action_id;
+        let later = execute(agent, id, waiting.wait_approval, context).await?;
         step.continued(later);
     }
-    headline(
-        &step,
-        &access.continuing(step.action_id(), output.as_deref()),
-        out,
-    );
-    report::side_effects(&step)
-        .into_iter()
-        .for_each(|note| out.line(plain(note)));
+
+    let continuing = access.continuing(step.action_id(), output.as_deref());
+    headline(&step, &continuing, out);
+    out.lines(report::side_effects(&step).into_iter().map(plain));
+
     let mut saved = Vec::new();
     let saving = save_downloads(agent, &step, output, &mut saved).await;
-    saved
-        .iter()
-        .for_each(|path| out.line(plain(format!("Saved {path}"))));
+    out.lines(saved.iter().map(|path| plain(format!("Saved {path}"))));
     print_pages(&step.observations, out);
     if report::unchanged(&step.observations) {
         out.line(styled(FAINT, "The page did not change."));
@@ -251,14 +221,13 @@ async fn conclude(
     // The action has run, so a file that cannot be saved must not read as a failure of the action.
     let unsaved = saving.err().map(|failure| {
         let again = access.continuing(&step.invocation.action_id, Some(Path::new("FILE")));
-        Failure::new(
-            failure.reason(),
-            format!("The download was not saved. {failure} Fetch it with `{again}`."),
-        )
+        let why = format!("The download was not saved. {failure} Fetch it with `{again}`.");
+        Failure::new(failure.reason(), why)
     });
-    unsaved
-        .iter()
-        .for_each(|failure| out.line(styled(BAD, "error: ").plain(failure)));
+    if let Some(failure) = &unsaved {
+        out.line(styled(BAD, "error: ").plain(failure));
+    }
+
     if out.is_json() {
         out.value(&json!({
             "status": step.status().as_str(),
@@ -317,10 +286,8 @@ fn headline(step: &Step, continuing: &str, out: &Output) {
             out.line(styled(FAINT, format!("  {label} ")).styled(COMMAND, command));
         }
     } else if step.status() != Status::Succeeded {
-        report::cause(step)
-            .into_iter()
-            .for_each(|cause| out.line(plain(cause)));
-        out.line(plain(report::fate(step)));
+        out.lines(report::cause(step).into_iter().map(plain));
+        out.say(report::fate(step));
     }
 }
 
@@ -332,18 +299,17 @@ async fn save_downloads(
 ) -> Result<()> {
     for file in step.downloads() {
         let path = match output.take_if(|path| !path.is_dir()) {
-            Some(path) => agent
-                .download(&file.artifact_id, &path)
-                .await
-                .map(|_| path)?,
+            Some(path) => {
+                agent.download(&file.artifact_id, &path).await?;
+                path
+            }
             None => {
                 // A site chooses the name, and a tool could take a `Makefile` in the working folder
                 // for its own.
                 let folder = output.clone().unwrap_or_else(|| "downloads".into());
                 std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
-                agent
-                    .download_new(&file.artifact_id, &folder.join(safe_file_name(&file.name)))
-                    .await?
+                let wanted = folder.join(safe_file_name(&file.name));
+                agent.download_new(&file.artifact_id, &wanted).await?
             }
         };
         paths.push(path.display().to_string());

@@ -1,6 +1,6 @@
 //! The commands with which a person watches, halts or takes over any session.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use countersign_client::report::lower_name;
 use countersign_client::v1::{Control, Controller, SessionState};
@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::Context;
 use super::session::{describe, show, standing};
-use crate::card::roughly;
+use crate::card::{roughly, time_left};
 use crate::keyboard::Keyboard;
-use crate::output::{BOLD, Exit, FAINT, GOOD, Output, plain, styled};
+use crate::output::{BOLD, Exit, GOOD, Output, plain, styled};
 use crate::signals::Stop;
 
 #[derive(clap::Subcommand)]
@@ -49,37 +49,27 @@ impl Command {
     pub async fn run(self, context: &Context<'_>) -> Result<Exit> {
         let out = context.out;
         let approver = Approver::new(context.access.overseer(Role::Approver).await?);
+        let control = async |id: &str, control| show(&approver.control(id, control).await?, out);
+
         match self {
             Self::Sessions {
-                session_id: Some(id),
-                ..
-            } => timeline(&approver, &id, out).await?,
-            Self::Sessions {
-                session_id: None,
+                session_id,
                 all,
                 limit,
-            } => list(&approver, all, limit, out).await?,
-            Self::Pause { session_id } => {
-                show(&approver.control(&session_id, Control::Pause).await?, out)?
-            }
-            Self::Unpause { session_id } => {
-                show(&approver.control(&session_id, Control::Unpause).await?, out)?
-            }
-            Self::Stop { session_id } => {
-                show(&approver.control(&session_id, Control::Stop).await?, out)?
-            }
+            } => match session_id {
+                Some(id) => timeline(&approver, &id, out).await?,
+                None => list(&approver, all, limit, out).await?,
+            },
+            Self::Pause { session_id } => control(&session_id, Control::Pause).await?,
+            Self::Unpause { session_id } => control(&session_id, Control::Unpause).await?,
+            Self::Stop { session_id } => control(&session_id, Control::Stop).await?,
             Self::Console { session_id } => {
                 let link = approver.console_link(session_id.as_deref()).await?;
                 out.value(&to_value(&link)?);
-                out.line(plain(&link.url));
+                out.say(&link.url);
                 if !out.is_json() {
-                    let left = system_time(link.expire_time)
-                        .duration_since(SystemTime::now())
-                        .unwrap_or_default();
-                    out.remark(styled(
-                        FAINT,
-                        format!("The link works once, within {}.", roughly(left)),
-                    ));
+                    let left = time_left(system_time(link.expire_time));
+                    out.hint(format!("The link works once, within {left}."));
                 }
             }
             Self::Login { profile, url } => {
@@ -94,7 +84,7 @@ async fn list(approver: &Approver, all: bool, limit: usize, out: &Output) -> Res
     let (sessions, _) = approver.survey(all, limit).await?;
     out.value(&sessions.iter().map(to_value).collect::<Result<_>>()?);
     if sessions.is_empty() {
-        out.line(plain("No session is open."));
+        out.say("No session is open.");
         return Ok(());
     }
     let rows = sessions.into_iter().map(|session| {
@@ -104,19 +94,11 @@ async fn list(approver: &Approver, all: bool, limit: usize, out: &Output) -> Res
                 .unwrap_or_default(),
         );
         let state = standing(&session);
-        [
-            session.session_id,
-            state,
-            session.agent,
-            session.profile,
-            age,
-            session.activity.unwrap_or_default().url,
-        ]
+        let (id, page) = (session.session_id, session.activity.unwrap_or_default().url);
+        [id, state, session.agent, session.profile, age, page]
     });
-    out.table(
-        ["SESSION", "STATE", "AGENT", "PROFILE", "AGE", "PAGE"],
-        rows,
-    );
+    let heading = ["SESSION", "STATE", "AGENT", "PROFILE", "AGE", "PAGE"];
+    out.table(heading, rows);
     Ok(())
 }
 
@@ -128,15 +110,8 @@ async fn timeline(approver: &Approver, id: &str, out: &Output) -> Result<()> {
     let rows = timeline.invocations.into_iter().rev().map(|record| {
         let time = humantime::format_rfc3339_seconds(system_time(record.create_time)).to_string();
         let state = lower_name(record.state().as_str_name(), "INVOCATION_STATE_");
-        [
-            time,
-            state,
-            record
-                .approval
-                .map(|approval| approval.approver)
-                .unwrap_or_default(),
-            record.summary,
-        ]
+        let approver = record.approval.unwrap_or_default().approver;
+        [time, state, approver, record.summary]
     });
     out.table(["TIME", "STATE", "APPROVER", "ACTION"], rows);
     Ok(())
@@ -164,12 +139,8 @@ async fn login(approver: &Approver, profile: &str, url: &str, context: &Context<
 }
 
 async fn require_persistent(agent: &Agent, name: &str) -> Result<()> {
-    let mut profiles = agent
-        .targets()
-        .await?
-        .targets
-        .into_iter()
-        .flat_map(|target| target.profiles);
+    let targets = agent.targets().await?.targets;
+    let mut profiles = targets.into_iter().flat_map(|target| target.profiles);
     if profiles.any(|profile| profile.name == name && profile.storage == "persistent") {
         return Ok(());
     }
@@ -186,9 +157,9 @@ async fn sign_in(session: &Session, approver: &Approver, url: &str, out: &Output
     let link = approver.console_link(Some(session.id())).await?;
     out.remark(plain("Open this link and sign in to the site:"));
     out.remark(styled(BOLD, format!("  {}", link.url)));
-    out.remark(plain(
-        "Then press \"Hand back\" in the console, or Enter here.",
-    ));
+    let how_to_end = "Then press \"Hand back\" in the console, or Enter here.";
+    out.remark(plain(how_to_end));
+
     let mut keyboard = Keyboard::new();
     let record = tokio::select! {
         record = session.wait_for_release(Duration::from_secs(86_400)) => record?,
@@ -197,12 +168,9 @@ async fn sign_in(session: &Session, approver: &Approver, url: &str, out: &Output
     if (record.state(), record.controller()) == (SessionState::Ready, Controller::ResumePending) {
         return Ok(());
     }
-    let cause = record
-        .end_cause
-        .map(|cause| format!(" {}", cause.message))
-        .unwrap_or_default();
-    Err(Failure::new(
-        Reason::SessionEnded,
-        format!("The browser was never handed back.{cause} Run `login` again."),
-    ))
+
+    let cause = record.end_cause.map(|cause| format!(" {}", cause.message));
+    let cause = cause.unwrap_or_default();
+    let why = format!("The browser was never handed back.{cause} Run `login` again.");
+    Err(Failure::new(Reason::SessionEnded, why))
 }

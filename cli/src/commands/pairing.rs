@@ -15,7 +15,7 @@ use super::Context;
 use super::fleet::{Tenant, date, member_role};
 use crate::access::Access;
 use crate::card::roughly;
-use crate::output::{COMMAND, Exit, FAINT, GOOD, WARY, counted, plain, styled};
+use crate::output::{COMMAND, Exit, FAINT, GOOD, WARY, counted, styled};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -91,9 +91,9 @@ async fn pair(args: PairArgs, Context { out, access }: &Context<'_>) -> Result<(
     let fleet = args.tenant.fleet(access).await?;
     if let Some(token_id) = args.withdraw {
         fleet.withdraw(&token_id).await?;
-        out.line(plain(format!(
+        out.say(format!(
             "Withdrew {token_id}. Whoever has joined with it stays."
-        )));
+        ));
         out.value(&json!({ "withdrawn": token_id }));
         return Ok(());
     }
@@ -107,21 +107,15 @@ async fn pair(args: PairArgs, Context { out, access }: &Context<'_>) -> Result<(
     });
     let made = made.await?;
     out.value(&to_value(&made)?);
-    out.line(plain(&made.token));
+    out.say(&made.token);
     if out.is_json() {
         return Ok(());
     }
-    let terms = format!(
-        "{} within {}",
-        counted(args.uses as usize, "use"),
-        roughly(args.lifetime)
-    );
-    out.remark(styled(
-        FAINT,
-        format!(
-            "This secret is good for {terms}, at {}.",
-            made.addresses.join(" or ")
-        ),
+
+    let (uses, life) = (counted(args.uses as usize, "use"), roughly(args.lifetime));
+    let at = made.addresses.join(" or ");
+    out.hint(format!(
+        "This secret is good for {uses} within {life}, at {at}."
     ));
     let command = if args.role == Role::Host {
         "countersign host --join TOKEN"
@@ -129,11 +123,9 @@ async fn pair(args: PairArgs, Context { out, access }: &Context<'_>) -> Result<(
         "countersign join TOKEN"
     };
     out.remark(styled(FAINT, "On the other machine, run ").styled(COMMAND, command));
-    if made.addresses.iter().all(|address| {
-        address
-            .parse::<SocketAddr>()
-            .is_ok_and(|at| at.ip().is_loopback())
-    }) {
+
+    let is_loopback = |at: &String| at.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
+    if made.addresses.iter().all(is_loopback) {
         let remedy = "For others, start the broker with --listen 0.0.0.0:7443.";
         out.remark(styled(WARY, "Only this machine can reach that address. ").plain(remedy));
     }
@@ -151,35 +143,33 @@ async fn join(
     if !force && folder.join("cert.pem").exists() {
         return Err(occupied(&folder, "Add --force to replace it"));
     }
-    let joined = token
-        .enroll(&name.unwrap_or_else(machine_name), &folder)
-        .await?;
-    let (identity, address) = (
-        joined.principal().uri(),
-        access.address_for(joined.principal().role)?,
-    );
-    out.line(styled(GOOD, "Joined ").plain(format!("{address} as {identity}.")));
-    out.line(plain(format!(
-        "The identity is in {}, and renews itself while it is used.",
-        folder.display()
-    )));
+
+    let name = name.unwrap_or_else(machine_name);
+    let joined = token.enroll(&name, &folder).await?;
+
+    let identity = joined.principal().uri();
+    let address = access.address_for(joined.principal().role)?;
     let (folder, expires) = (folder.display().to_string(), date(joined.expires()));
+    out.line(styled(GOOD, "Joined ").plain(format!("{address} as {identity}.")));
+    out.say(format!(
+        "The identity is in {folder}, and renews itself while it is used."
+    ));
     out.value(&json!({ "identity": identity, "broker": address, "folder": folder, "expire_time": expires }));
     Ok(())
 }
 
 async fn whoami(Context { out, access }: &Context<'_>) -> Result<()> {
-    let mut roles = [Role::Agent, Role::Approver, Role::Admin, Role::Host].into_iter();
-    let role = roles
-        .find(|role| access.identity_folder(*role).exists())
-        .unwrap_or(Role::Agent);
+    let roles = [Role::Agent, Role::Approver, Role::Admin, Role::Host];
+    let role = access.first_at_hand(&roles).unwrap_or(Role::Agent);
     let address = access.address_for(role)?;
-    let known = Connection::open(&address, &access.credentials(role)?)
+    let credentials = access.credentials(role)?;
+    let known = Connection::open(&address, &credentials)
         .await?
         .identify()
         .await?;
+
     let (identity, expires) = (known.identity, date(system_time(known.expire_time)));
-    out.line(plain(format!("{identity} at {address}, until {expires}")));
+    out.say(format!("{identity} at {address}, until {expires}"));
     let folder = access.identity_folder(role).display().to_string();
     out.value(&json!({ "identity": identity, "broker": address, "folder": folder, "expire_time": expires }));
     Ok(())
@@ -203,12 +193,9 @@ impl JoinArgs {
                 token.role
             )));
         }
-        let elsewhere = || {
-            occupied(
-                &folder,
-                "To replace it, run `countersign join --force TOKEN`",
-            )
-        };
+
+        let remedy = "To replace it, run `countersign join --force TOKEN`";
+        let elsewhere = || occupied(&folder, remedy);
         if folder.join("cert.pem").exists()
             && !std::fs::read(folder.join("ca.pem")).is_ok_and(|ca| token.pins(&ca))
         {
@@ -229,12 +216,9 @@ impl JoinArgs {
                 Some(failure).filter(|_| folder.join("cert.pem").exists()),
             ),
         };
-        match (
-            token
-                .enroll(&name.unwrap_or_else(machine_name), &folder)
-                .await,
-            unusable,
-        ) {
+
+        let name = name.unwrap_or_else(machine_name);
+        match (token.enroll(&name, &folder).await, unusable) {
             (Ok(joined), _) => {
                 tracing::info!(identity = %joined.principal(), "joined");
                 Ok(())
@@ -253,9 +237,8 @@ fn read_token(text: &str, access: &Access) -> Result<v1::JoinToken> {
     if text == "-" {
         let read = std::io::stdin().take(16 << 10).read_to_string(&mut piped);
         read.map_err(|error| {
-            Failure::invalid(format!(
-                "Cannot read the token from standard input: {error}."
-            ))
+            let why = format!("Cannot read the token from standard input: {error}.");
+            Failure::invalid(why)
         })?;
     }
     let mut token: v1::JoinToken = if text == "-" { &piped } else { text }.parse()?;
@@ -275,16 +258,9 @@ fn would_give(token: &v1::JoinToken, held: &Credentials) -> bool {
 /// What the broker says if it has revoked the identity. A broker that is away has said nothing.
 async fn revocation(held: &Credentials, address: &str) -> Option<Failure> {
     let asked = async { Connection::open(address, held).await?.identify().await };
-    let refusal = tokio::time::timeout(Duration::from_secs(15), asked)
-        .await
-        .ok()?
-        .err()?;
-    Some(refusal).filter(|refusal| {
-        refusal
-            .details
-            .get("cause")
-            .is_some_and(|cause| cause == "revoked")
-    })
+    let answer = tokio::time::timeout(Duration::from_secs(15), asked).await;
+    let refusal = answer.ok()?.err()?;
+    (refusal.details.get("cause")? == "revoked").then_some(refusal)
 }
 
 fn not_joined(folder: &Path) -> Failure {
@@ -310,14 +286,7 @@ fn occupied(folder: &Path, remedy: &str) -> Failure {
 /// Empty if it would not do as a name, and then the broker picks one.
 fn machine_name() -> String {
     let node = rustix::system::uname();
-    let name = node
-        .nodename()
-        .to_str()
-        .unwrap_or_default()
-        .split('.')
-        .next()
-        .unwrap_or_default();
-    check_name("host", name)
-        .map(|()| name.to_owned())
-        .unwrap_or_default()
+    let full_name = node.nodename().to_str().unwrap_or_default();
+    let name = full_name.split('.').next().unwrap_or_default();
+    check_name("host", name).map_or(String::new(), |()| name.to_owned())
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::local::ConfigFile;
-use crate::output::{Exit, plain};
+use crate::output::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -71,29 +71,26 @@ impl Command {
                 out.value(&json!({ "verdict": verdict, "explanation": explanation }));
             }
             Self::Suggest { tail } => {
-                let entries = super::audit::reader(context)
-                    .await?
-                    .audit(ReadAuditRequest {
-                        tail,
-                        ..Default::default()
-                    })
-                    .await?;
-                let rules =
-                    countersign_broker::suggest_rules(&entries.try_collect::<Vec<_>>().await?);
+                let request = ReadAuditRequest {
+                    tail,
+                    ..Default::default()
+                };
+                let entries = super::audit::reader(context).await?.audit(request).await?;
+                let entries: Vec<_> = entries.try_collect().await?;
+
+                let rules = countersign_broker::suggest_rules(&entries);
                 out.text(&rules);
                 out.value(&json!({ "rules": rules }));
             }
             Self::Reload => {
                 let changed = access.admin().await?.reload_policy().await?;
-                out.line(plain(match changed.as_slice() {
+                let names = changed.join(", ");
+                out.say(match changed.as_slice() {
                     [] => "Reloaded. No profile changed.".into(),
-                    names => {
-                        format!(
-                            "Reloaded. These changed, and their pending approvals are void: {}",
-                            names.join(", ")
-                        )
-                    }
-                }));
+                    _ => format!(
+                        "Reloaded. These changed, and their pending approvals are void: {names}"
+                    ),
+                });
                 out.value(&json!({ "changed_profiles": changed }));
             }
         }

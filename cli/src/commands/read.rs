@@ -57,24 +57,27 @@ pub enum Command {
         paging: Paging,
     },
     /// Save a picture of the page
-    Screenshot {
-        /// A name that ends in .jpg gives a JPEG [default: screenshot.png, numbered if that exists]
-        file: Option<PathBuf>,
-        /// Only this element
-        #[arg(long = "ref", value_name = "REF")]
-        target: Option<String>,
-        /// The whole page, not only what is in view
-        #[arg(long, conflicts_with = "target")]
-        full_page: bool,
-        #[command(flatten)]
-        which: Which,
-    },
+    Screenshot(ScreenshotArgs),
     /// Print the page's recent console messages or the browser's recent requests
     Logs {
         log: Log,
         #[command(flatten)]
         which: Which,
     },
+}
+
+#[derive(clap::Args)]
+pub struct ScreenshotArgs {
+    /// A name that ends in .jpg gives a JPEG [default: screenshot.png, numbered if that exists]
+    file: Option<PathBuf>,
+    /// Only this element
+    #[arg(long = "ref", value_name = "REF")]
+    target: Option<String>,
+    /// The whole page, not only what is in view
+    #[arg(long, conflicts_with = "target")]
+    full_page: bool,
+    #[command(flatten)]
+    which: Which,
 }
 
 #[derive(clap::ValueEnum, Clone)]
@@ -89,27 +92,17 @@ impl Command {
         let (view, target, find, paging) = match self {
             Self::Observe {
                 target,
-                interactive: true,
+                interactive,
+                changes,
                 paging,
-                ..
-            } => (View::Interactive, target, None, paging),
-            Self::Observe {
-                target,
-                changes: true,
-                paging,
-                ..
-            } => (View::Changes, target, None, paging),
-            Self::Observe { target, paging, .. } => (View::Full, target, None, paging),
+            } => match (interactive, changes) {
+                (true, _) => (View::Interactive, target, None, paging),
+                (false, true) => (View::Changes, target, None, paging),
+                (false, false) => (View::Full, target, None, paging),
+            },
             Self::Find { text, paging } => (View::Full, None, Some(text), paging),
             Self::Text { target, paging } => (View::Text, target, None, paging),
-            Self::Screenshot {
-                file,
-                target,
-                full_page,
-                which,
-            } => {
-                return screenshot(file, target, full_page, which, context).await;
-            }
+            Self::Screenshot(args) => return screenshot(args, context).await,
             Self::Logs { log, which } => return logs(log, which, context).await,
         };
         let options = ObserveOptions {
@@ -119,12 +112,9 @@ impl Command {
             cursor: paging.cursor.unwrap_or_default(),
             max_characters: paging.max_characters.unwrap_or(0),
         };
-        let page = paging
-            .which
-            .session(context)
-            .await?
-            .observe(options)
-            .await?;
+        let session = paging.which.session(context).await?;
+        let page = session.observe(options).await?;
+
         show_page(&page, out)?;
         if find.is_some() && page.snapshot.trim().is_empty() {
             out.line(styled(FAINT, "Nothing on the page holds that text."));
@@ -148,61 +138,41 @@ pub fn print_pages(observations: &[Observation], out: &Output) {
         out.line(styled(WARY, "warning: ").plain(warning));
     }
     if newest.dialog.is_some() {
-        out.line(
-            plain("A dialog blocks the page: ")
-                .styled(COMMAND, "countersign dialog accept|dismiss"),
-        );
+        let answer = "countersign dialog accept|dismiss";
+        out.line(plain("A dialog blocks the page: ").styled(COMMAND, answer));
     }
     if !newest.next_cursor.is_empty() {
-        out.line(
-            styled(FAINT, "There is more. Read on with ")
-                .styled(COMMAND, format!("--cursor {}", newest.next_cursor)),
-        );
+        let option = format!("--cursor {}", newest.next_cursor);
+        out.line(styled(FAINT, "There is more. Read on with ").styled(COMMAND, option));
     } else if newest.truncated {
-        out.line(
-            styled(FAINT, "There is more. Read it with ").styled(COMMAND, "countersign observe"),
-        );
+        let more = styled(FAINT, "There is more. Read it with ");
+        out.line(more.styled(COMMAND, "countersign observe"));
     }
 }
 
-async fn screenshot(
-    file: Option<PathBuf>,
-    target: Option<String>,
-    full_page: bool,
-    which: Which,
-    context: &Context<'_>,
-) -> Result<Exit> {
-    let session = which.session(context).await?;
-    let ending = file
-        .as_ref()
-        .and_then(|file| file.extension())
-        .map(|ending| ending.to_ascii_lowercase());
+async fn screenshot(args: ScreenshotArgs, context: &Context<'_>) -> Result<Exit> {
+    let (session, file) = (args.which.session(context).await?, args.file);
+    let ending = file.as_ref().and_then(|file| file.extension());
+    let ending = ending.map(|ending| ending.to_ascii_lowercase());
     let jpeg = ending.is_some_and(|ending| ending == "jpg" || ending == "jpeg");
     let options = v1::ScreenshotOptions {
-        r#ref: bare_ref(&target.unwrap_or_default()),
-        full_page,
+        r#ref: bare_ref(&args.target.unwrap_or_default()),
+        full_page: args.full_page,
         jpeg,
     };
     let shot = session.screenshot(options).await?;
     let picture = shot.artifact.unwrap_or_default();
+
+    let (agent, id) = (session.agent(), &picture.artifact_id);
     let path = match file {
-        Some(path) => session
-            .agent()
-            .download(&picture.artifact_id, &path)
-            .await
-            .map(|_| path)?,
-        None => {
-            session
-                .agent()
-                .download_new(&picture.artifact_id, "screenshot.png".as_ref())
-                .await?
-        }
+        Some(path) => agent.download(id, &path).await.map(|_| path)?,
+        None => agent.download_new(id, "screenshot.png".as_ref()).await?,
     };
-    let path = path.display().to_string();
-    context.out.line(plain(format!("Saved {path}")));
-    context.out.value(
-        &json!({ "file": path, "snapshot_id": shot.snapshot_id, "artifact": to_value(&picture)? }),
-    );
+
+    let (out, path) = (context.out, path.display().to_string());
+    let artifact = to_value(&picture);
+    out.say(format!("Saved {path}"));
+    out.value(&json!({ "file": path, "snapshot_id": shot.snapshot_id, "artifact": artifact? }));
     Ok(Exit::Done)
 }
 
@@ -211,27 +181,21 @@ async fn logs(log: Log, which: Which, context: &Context<'_>) -> Result<Exit> {
     let (value, dropped, lines): (_, _, Vec<_>) = match log {
         Log::Console => {
             let log = session.console_messages().await?;
-            (
-                to_value(&log)?,
-                log.dropped,
-                log.messages.iter().map(report::console_message).collect(),
-            )
+            let lines = log.messages.iter().map(report::console_message);
+            (to_value(&log)?, log.dropped, lines.collect())
         }
         Log::Network => {
             let log = session.network_requests().await?;
-            (
-                to_value(&log)?,
-                log.dropped,
-                log.requests.iter().map(report::network_request).collect(),
-            )
+            let lines = log.requests.iter().map(report::network_request);
+            (to_value(&log)?, log.dropped, lines.collect())
         }
     };
-    context.out.value(&value);
+
+    let out = context.out;
+    out.value(&value);
     if dropped > 0 {
-        context
-            .out
-            .line(styled(FAINT, format!("Older entries dropped: {dropped}")));
+        out.line(styled(FAINT, format!("Older entries dropped: {dropped}")));
     }
-    context.out.text(&lines.join("\n"));
+    out.text(&lines.join("\n"));
     Ok(Exit::Done)
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use countersign_broker::Broker;
+use countersign_broker::{Broker, Profile};
 use countersign_client::{Home, Result};
 use countersign_proto::identity::Role;
 use serde_json::json;
@@ -10,7 +10,7 @@ use tokio::signal::unix::Signal;
 
 use super::Context;
 use crate::local::{self, ConfigFile, Local};
-use crate::output::{COMMAND, Exit, FAINT, Output, plain, styled};
+use crate::output::{COMMAND, Exit, FAINT, Output, styled};
 use crate::signals::{self, Stop};
 use crate::telemetry::logs_are_json;
 
@@ -59,23 +59,16 @@ impl BrokerArgs {
 pub async fn up(args: UpArgs, context: &Context<'_>) -> Result<Exit> {
     let home = &context.access.home;
     let (mut stop, reloads) = (Stop::listen()?, signals::reloads()?);
-    let (broker, mut host) = (
-        args.broker.config(home)?,
-        args.broker.config.for_host(home)?,
-    );
-    if broker
-        .profiles
-        .values()
-        .any(countersign_broker::Profile::is_attached)
-    {
+    let broker = args.broker.config(home)?;
+    let mut host = args.broker.config.for_host(home)?;
+    if broker.profiles.values().any(Profile::is_attached) {
         host.attached.get_or_insert_default();
     }
     let local = Local::start(home, broker, host).await?;
     announce(context.out, &local.broker, local.address);
     let hint = |task: &str, command: &str| {
-        context
-            .out
-            .remark(styled(FAINT, format!("{task:22}")).styled(COMMAND, command))
+        let line = styled(FAINT, format!("{task:22}")).styled(COMMAND, command);
+        context.out.remark(line);
     };
     if !context.out.is_json() && !logs_are_json() && !args.while_used {
         hint("Decide in a terminal", "countersign review");
@@ -109,16 +102,12 @@ pub async fn host(args: HostArgs, Context { out, access }: &Context<'_>) -> Resu
     let config = args.config.for_host(&access.home)?;
     args.joining.ensure_joined(access).await?;
     let (mut stop, address) = (Stop::listen()?, access.address_for(Role::Host)?);
-    let host = local::start_host(
-        &access.home,
-        config,
-        address.clone(),
-        &access.identity_folder(Role::Host),
-    )
-    .await?;
+    let identity = access.identity_folder(Role::Host);
+    let host = local::start_host(&access.home, config, address.clone(), &identity).await?;
+
     let announce = async {
         host.connected().await;
-        out.line(plain(format!("ready {address}")));
+        out.say(format!("ready {address}"));
         out.value(&json!({ "ready": address }));
         std::future::pending().await
     };
@@ -133,7 +122,7 @@ pub async fn host(args: HostArgs, Context { out, access }: &Context<'_>) -> Resu
 
 fn announce(out: &Output, broker: &Broker, address: SocketAddr) {
     let console = broker.console_url().map(|url| url.to_string());
-    out.line(plain(format!("ready {address}")));
+    out.say(format!("ready {address}"));
     out.value(&json!({ "ready": address, "console": console }));
     signals::tell_systemd_ready();
     if let Some(url) = console.filter(|_| !out.is_json() && !logs_are_json()) {

@@ -69,14 +69,12 @@ impl Which {
     pub async fn session(&self, context: &Context<'_>) -> Result<Session> {
         // First, so that an unusable identity or an absent broker is what the caller hears of.
         let agent = context.access.agent().await?;
+        let why = "No session is open. Start one with `countersign open URL`.";
         let id = match &self.session {
             Some(id) => id.clone(),
-            None => remembered(&context.access)?.ok_or_else(|| {
-                Failure::new(
-                    Reason::NotFound,
-                    "No session is open. Start one with `countersign open URL`.",
-                )
-            })?,
+            None => {
+                remembered(&context.access)?.ok_or_else(|| Failure::new(Reason::NotFound, why))?
+            }
         };
         Ok(agent.session(id))
     }
@@ -119,16 +117,18 @@ impl Command {
             Self::Handoff { prompt, which } => {
                 let record = which.session(context).await?.request_help(&prompt).await?;
                 show(&record, out)?;
+
+                let console = format!("countersign console {}", record.session_id);
                 out.line(
-                    match record.activity.and_then(|activity| activity.attached) {
-                        Some(browser) => plain(format!(
-                            "{} is asked in their browser's extension.",
-                            browser.person
-                        )),
-                        None => plain("A person takes over with ").styled(
-                            COMMAND,
-                            format!("countersign console {}", record.session_id),
-                        ),
+                    match record
+                        .activity
+                        .and_then(|it| it.attached)
+                        .map(|it| it.person)
+                    {
+                        Some(person) => {
+                            plain(format!("{person} is asked in their browser's extension."))
+                        }
+                        None => plain("A person takes over with ").styled(COMMAND, console),
                     },
                 );
             }
@@ -151,28 +151,20 @@ impl Command {
 
 async fn current_or_new(
     agent: &Agent,
-    profile: Option<String>,
+    mut profile: Option<String>,
     new: bool,
     context: &Context<'_>,
 ) -> Result<Session> {
     let Context { out, access } = context;
-    let mut profile = profile;
     let current = if new { None } else { remembered(access)? };
     if let Some(current) = current.map(|id| agent.session(id)) {
         match current.record().await {
-            Ok(record)
-                if profile
-                    .as_ref()
-                    .is_some_and(|wanted| *wanted != record.profile) => {}
+            Ok(record) if profile.as_ref().is_some_and(|it| *it != record.profile) => {}
             Ok(record) if record.state() == SessionState::Ready => return Ok(current),
             Ok(record) => {
-                let cause = record
-                    .end_cause
-                    .map(|cause| cause.message)
-                    .unwrap_or_default();
-                out.remark(styled(WARY, "note: ").plain(format!(
-                    "The last session has ended, so this is a new one. {cause}"
-                )));
+                let cause = record.end_cause.unwrap_or_default().message;
+                let note = format!("The last session has ended, so this is a new one. {cause}");
+                out.remark(styled(WARY, "note: ").plain(note));
                 profile = Some(record.profile);
             }
             Err(failure) if failure.reason() == Reason::NotFound => {}
@@ -217,16 +209,12 @@ pub fn show(record: &v1::Session, out: &Output) -> Result<()> {
 pub fn describe(record: &v1::Session, out: &Output) {
     out.line(plain(format!("Session {}: ", record.session_id)).styled(BOLD, standing(record)));
     let activity = record.activity.clone().unwrap_or_default();
-    let message =
-        |failure: Option<v1::Failure>| failure.map(|failure| failure.message).unwrap_or_default();
+    let message = |failure: Option<v1::Failure>| failure.unwrap_or_default().message;
+    let (agent, profile, host) = (&record.agent, &record.profile, &record.host);
+    let runs = format!("for {agent}, under the profile {profile}, on the host {host}");
+
     for (label, value) in [
-        (
-            "Runs",
-            format!(
-                "for {}, under the profile {}, on the host {}",
-                record.agent, record.profile, record.host
-            ),
-        ),
+        ("Runs", runs),
         ("Page", activity.url),
         ("Doing", activity.summary),
         ("Asks", record.handoff.clone().unwrap_or_default().prompt),
@@ -237,8 +225,7 @@ pub fn describe(record: &v1::Session, out: &Output) {
             out.line(styled(FAINT, format!("  {label:12}")).plain(value));
         }
     }
-    activity
-        .attached
-        .iter()
-        .for_each(|browser| super::extension::describe_browser(browser, out));
+    if let Some(browser) = &activity.attached {
+        super::extension::describe_browser(browser, out);
+    }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Context;
 use crate::keyboard;
 use crate::local::host_folder;
-use crate::output::{Exit, plain};
+use crate::output::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -51,10 +51,8 @@ impl SecretCommand {
                     (SecretKind::Text, "Value")
                 };
                 secrets.set(&name, keyboard::confidential(prompt)?.into(), kind, &origin)?;
-                out.line(plain(format!(
-                    "Stored {name}, for use on {}.",
-                    origin.join(" and ")
-                )));
+                let origins = origin.join(" and ");
+                out.say(format!("Stored {name}, for use on {origins}."));
                 out.value(&json!({ "stored": name }));
             }
             Self::List => {
@@ -74,7 +72,7 @@ impl SecretCommand {
             }
             Self::Remove { name } => {
                 secrets.remove(&name)?;
-                out.line(plain(format!("Removed {name}.")));
+                out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }
         }
@@ -88,9 +86,9 @@ impl ProfileCommand {
         match self {
             Self::Import { name, file } => {
                 profiles.import(&name, &file)?;
-                out.line(plain(format!(
+                out.say(format!(
                     "Imported. A profile starts from it with: start_from = \"{name}\""
-                )));
+                ));
                 out.value(&json!({ "imported": name }));
             }
             Self::List => {
@@ -100,7 +98,7 @@ impl ProfileCommand {
             }
             Self::Remove { name } => {
                 profiles.remove(&name)?;
-                out.line(plain(format!("Removed {name}.")));
+                out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }
         }

@@ -16,7 +16,7 @@ use countersign_client::{
 use serde_json::json;
 
 use self::shop::Shop;
-use crate::card::card;
+use crate::card::{card, folded};
 use crate::decision::until_decided;
 use crate::keyboard::{Keyboard, is_yes};
 use crate::local::{self, Local};
@@ -45,56 +45,40 @@ pub struct Args {
 
 pub async fn run(args: Args, out: &Output) -> Result<Exit> {
     if out.is_json() && !args.yes {
-        return Err(Failure::invalid(
-            "With --json the demo cannot ask you. Add --yes.",
-        ));
+        let why = "With --json the demo cannot ask you. Add --yes.";
+        return Err(Failure::invalid(why));
     }
     let mut stop = Stop::listen()?;
-    let folder = tempfile::Builder::new()
-        .prefix("countersign-demo-")
-        .tempdir();
-    let folder = folder.map_err(|error| {
-        Failure::internal(format!(
-            "Cannot make a temporary folder: {error}. Set TMPDIR."
-        ))
+    let folder = tempfile::TempDir::with_prefix("countersign-demo-").map_err(|error| {
+        let why = format!("Cannot make a temporary folder: {error}. Set TMPDIR.");
+        Failure::internal(why)
     })?;
     let home = Home::at(folder.path());
     let shop = Shop::open().await?;
-    let rules = format!(
-        "[profiles.default]\nnetwork = \"origins\"\norigins = [\"{}\"]\n",
-        shop.origin
-    );
+    let origin = &shop.origin;
+    let rules = format!("[profiles.default]\nnetwork = \"origins\"\norigins = [\"{origin}\"]\n");
     let mut config = countersign_broker::Config::parse(&rules)?;
     local::listen_on(&mut config, ([127, 0, 0, 1], 0).into());
 
-    out.line(
-        styled(BOLD, "Countersign")
-            .plain(": what you approve is what runs, and it runs at most once."),
-    );
+    let promise = ": what you approve is what runs, and it runs at most once.";
+    out.line(styled(BOLD, "Countersign").plain(promise));
     let local = Local::start(&home, config, Default::default()).await?;
     let told = async {
         let approver = Approver::new(home.connect("approver").await?);
-        let session = Agent::new(home.connect("agent").await?)
-            .open("default")
-            .await?;
-        out.line(styled(
-            FAINT,
-            format!(
-                "A broker, a host with Chromium and a shop at {} are running.",
-                shop.origin
-            ),
-        ));
-        let keyboard = (!args.yes).then(Keyboard::new);
-        Story {
+        let agent = Agent::new(home.connect("agent").await?);
+        let session = agent.open("default").await?;
+        let scene = format!("A broker, a host with Chromium and a shop at {origin} are running.");
+        out.line(styled(FAINT, scene));
+
+        let story = Story {
             out,
             shop: &shop,
             session,
             approver,
-            keyboard,
+            keyboard: (!args.yes).then(Keyboard::new),
             chapter: 0,
-        }
-        .tell()
-        .await
+        };
+        story.tell().await
     };
     let ended = tokio::select! {
         ended = told => ended,
@@ -136,34 +120,25 @@ impl Story<'_> {
         let pay = self.fill_in_checkout("order-2", false).await?;
         self.ask(&pay).await?;
         self.shop.reprice(RAISED_PRICE).await?;
-        self.say(
-            "shop",
-            styled(
-                WARY,
-                format!("raises the total on the open page to ${RAISED_PRICE}.00"),
-            ),
-        )
-        .await;
+        let raise = format!("raises the total on the open page to ${RAISED_PRICE}.00");
+        self.say("shop", styled(WARY, raise)).await;
         let second = pay.await?;
         self.outcome(&second).await;
         self.session.close().await?;
 
         self.out.blank();
         for (command, task) in NEXT {
-            self.out
-                .line(styled(COMMAND, format!("{command:21}")).styled(FAINT, task));
+            let command = styled(COMMAND, format!("{command:21}"));
+            self.out.line(command.styled(FAINT, task));
         }
         let orders = self.shop.orders();
-        self.chapter(&format!(
-            "The shop itself received {}",
-            counted(orders.len(), "order")
-        ))
-        .await;
+        let received = counted(orders.len(), "order");
+        let title = format!("The shop itself received {received}");
+        self.chapter(&title).await;
         for (number, order) in (1..).zip(&orders) {
-            self.out.line(plain(format!(
-                "   Order {number}: {}, to {}, for {}",
-                order.item, order.address, order.total
-            )));
+            let (item, address, total) = (&order.item, &order.address, &order.total);
+            let line = format!("   Order {number}: {item}, to {address}, for {total}");
+            self.out.say(line);
         }
         let steps = [&first, &retry, &second].map(|step| {
             json!({ "action_id": step.action_id(), "status": step.status().as_str(), "replayed": step.replayed })
@@ -172,9 +147,8 @@ impl Story<'_> {
             || !retry.replayed
             || second.status() == Status::Succeeded
         {
-            return Err(Failure::internal(
-                "The demo did not go as promised. Run `countersign doctor`, and report this.",
-            ));
+            let why = "The demo did not go as promised. Run `countersign doctor`, and report this.";
+            return Err(Failure::internal(why));
         }
         self.out.value(
             &json!({ "first": steps[0], "retry": steps[1], "second": steps[2], "orders": orders }),
@@ -185,48 +159,36 @@ impl Story<'_> {
     /// Returns the click on Pay, not yet sent.
     async fn fill_in_checkout(&self, request_id: &str, show_page: bool) -> Result<Act> {
         let url = format!("{}/checkout", self.shop.origin);
-        let _ = self
-            .session
-            .act(action::navigate(&url))
-            .await?
-            .succeeded()?;
+        let session = &self.session;
+        let _ = session.act(action::navigate(&url)).await?.succeeded()?;
         self.say("agent", plain(format!("opens {url}"))).await;
         if show_page {
             self.page(&self.session.snapshot().await?.snapshot).await;
         }
-        let field = self.session.locate("textbox", "Deliver to").await?;
-        let _ = self
-            .session
-            .act(action::fill(&field, ADDRESS))
-            .await?
-            .succeeded()?;
-        self.say(
-            "agent",
-            plain(format!("types \"{ADDRESS}\" into {field}"))
-                .styled(FAINT, ", which needs no approval"),
-        )
-        .await;
-        Ok(self
-            .session
-            .act(action::click(self.session.locate("button", "Pay").await?))
-            .request_id(request_id))
+
+        let field = session.locate("textbox", "Deliver to").await?;
+        let fill = action::fill(&field, ADDRESS);
+        let _ = session.act(fill).await?.succeeded()?;
+        let typed = plain(format!("types \"{ADDRESS}\" into {field}"));
+        let typed = typed.styled(FAINT, ", which needs no approval");
+        self.say("agent", typed).await;
+
+        let pay = session.locate("button", "Pay").await?;
+        Ok(session.act(action::click(pay)).request_id(request_id))
     }
 
     /// Puts the click up for approval, and returns whether it got it.
     async fn ask(&mut self, pay: &Act) -> Result<bool> {
         let record = pay.clone().prepare().await?;
         self.out.blank();
-        card(&record)
-            .into_iter()
-            .for_each(|line| self.out.line(plain("   ").then(line)));
+        let indent = |line| plain("   ").then(line);
+        self.out.lines(card(&record).into_iter().map(indent));
         self.out.blank();
+
+        let why = "Declined in the demo.";
         match self.answer(&record).await? {
             Some(true) => drop(self.approver.approve(&record).await?),
-            Some(false) => drop(
-                self.approver
-                    .deny(&record.action_id, "Declined in the demo.")
-                    .await?,
-            ),
+            Some(false) => drop(self.approver.deny(&record.action_id, why).await?),
             None => {}
         }
         let record = self.approver.action(&record.action_id).await?;
@@ -246,10 +208,8 @@ impl Story<'_> {
             return Ok(Some(true));
         };
         if let Ok(link) = self.approver.console_link(None).await {
-            self.out.line(styled(
-                FAINT,
-                format!("   Answer here, or in the web console: {}", link.url),
-            ));
+            let offer = format!("   Answer here, or in the web console: {}", link.url);
+            self.out.line(styled(FAINT, offer));
         }
         self.out
             .prompt(styled(BOLD, "   Approve this click?").plain(" [y/N]"));
@@ -260,14 +220,13 @@ impl Story<'_> {
         if !echoed {
             self.out.remark(Line::default());
         }
-        let nobody = || {
-            Failure::invalid(
-                "Standard input has ended, so nobody can answer. Run `countersign demo --yes`.",
-            )
-        };
-        answer
-            .map(|line| line.map(|line| is_yes(&line)).ok_or_else(nobody))
-            .transpose()
+
+        let nobody =
+            "Standard input has ended, so nobody can answer. Run `countersign demo --yes`.";
+        match answer {
+            Some(None) => Err(Failure::invalid(nobody)),
+            answer => Ok(answer.flatten().map(|line| is_yes(&line))),
+        }
     }
 
     async fn outcome(&self, step: &Step) {
@@ -279,32 +238,20 @@ impl Story<'_> {
             Status::Succeeded => {
                 styled(GOOD, status).plain(": the page was as you saw it, so the click was sent")
             }
-            Status::Failed
-                if step
-                    .failure()
-                    .is_some_and(|failure| failure.reason() == Reason::Stale) =>
-            {
+            Status::Failed if step.failure().map(Failure::reason) == Some(Reason::Stale) => {
                 styled(BAD, "refused").plain(format!(". {}", report::fate(step)))
             }
             _ => styled(BAD, status).plain(format!(". {}", report::fate(step))),
         };
         self.say("result", line).await;
         match (report::cause(step), step.observation()) {
-            (Some(failure), _) => {
-                self.page(&crate::card::folded(&failure.message).join("\n"))
-                    .await
-            }
+            (Some(failure), _) => self.page(&folded(&failure.message).join("\n")).await,
             (None, Some(page)) if !step.replayed => self.page(&page.snapshot).await,
             (None, _) => {}
         }
-        self.say(
-            "shop",
-            plain(format!(
-                "has {}",
-                counted(self.shop.orders().len(), "order")
-            )),
-        )
-        .await;
+
+        let orders = counted(self.shop.orders().len(), "order");
+        self.say("shop", plain(format!("has {orders}"))).await;
     }
 
     async fn chapter(&mut self, title: &str) {

@@ -8,6 +8,7 @@ use axum::response::Html;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use countersign_client::{Failure, Result};
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -36,30 +37,24 @@ struct Till {
 impl Shop {
     pub async fn open() -> Result<Self> {
         let failed = |error| {
-            Failure::internal(format!(
-                "The demo's shop cannot listen on 127.0.0.1: {error}."
-            ))
+            let why = format!("The demo's shop cannot listen on 127.0.0.1: {error}.");
+            Failure::internal(why)
         };
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0")
-            .await
-            .map_err(failed)?;
+        let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
         let origin = format!("http://{}", listener.local_addr().map_err(failed)?);
         let till = Arc::new(Till {
             price: watch::Sender::new(PRICE),
             shown: watch::Sender::new(PRICE),
             orders: Default::default(),
         });
+
+        let script = (
+            [("content-type", "text/javascript")],
+            include_str!("shop.js"),
+        );
         let routes = Router::new()
             .route("/checkout", get(checkout))
-            .route(
-                "/shop.js",
-                get(async || {
-                    (
-                        [("content-type", "text/javascript")],
-                        include_str!("shop.js"),
-                    )
-                }),
-            )
+            .route("/shop.js", get(script))
             .route("/price/{shown}", get(price))
             .route("/orders", post(order))
             .with_state(till.clone());
@@ -76,11 +71,8 @@ impl Shop {
     pub async fn reprice(&self, dollars: u32) -> Result<()> {
         self.till.price.send_replace(dollars);
         let mut shown = self.till.shown.subscribe();
-        let seen = tokio::time::timeout(
-            Duration::from_secs(30),
-            shown.wait_for(|shown| *shown == dollars),
-        )
-        .await;
+        let updated = shown.wait_for(|shown| *shown == dollars);
+        let seen = tokio::time::timeout(Duration::from_secs(30), updated).await;
         seen.map(drop)
             .map_err(|_| Failure::internal("The shop's page did not show the new price."))
     }
@@ -91,10 +83,9 @@ impl Shop {
 }
 
 async fn checkout(State(till): State<Arc<Till>>) -> Html<String> {
-    page(
-        "Checkout",
-        &include_str!("checkout.html").replace("{price}", &till.price.borrow().to_string()),
-    )
+    let price = till.price.borrow().to_string();
+    let body = include_str!("checkout.html").replace("{price}", &price);
+    page("Checkout", &body)
 }
 
 async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String {
@@ -104,16 +95,11 @@ async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String 
 
 async fn order(State(till): State<Arc<Till>>, Form(order): Form<Order>) -> Html<String> {
     till.orders.send_modify(|orders| orders.push(order));
-    page(
-        "Thank you",
-        &format!("<p>Order {} is on its way.</p>", till.orders.borrow().len()),
-    )
+    let body = format!("<p>Order {} is on its way.</p>", till.orders.borrow().len());
+    page("Thank you", &body)
 }
 
 fn page(title: &str, body: &str) -> Html<String> {
-    Html(
-        include_str!("page.html")
-            .replace("{title}", title)
-            .replace("{body}", body),
-    )
+    let titled = include_str!("page.html").replace("{title}", title);
+    Html(titled.replace("{body}", body))
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Context;
 use crate::access::Access;
 use crate::local::ConfigFile;
-use crate::output::{BAD, COMMAND, Exit, FAINT, GOOD, counted, plain, styled};
+use crate::output::{BAD, COMMAND, Exit, FAINT, GOOD, Output, counted, plain, styled};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,103 +38,83 @@ fn check(name: &str, ok: bool, detail: impl ToString, remedy: &str) -> Check {
     }
 }
 
+fn passed(name: &str, detail: impl ToString) -> Check {
+    check(name, true, detail, "")
+}
+
+impl Check {
+    fn print(&self, out: &Output) {
+        let (style, mark) = if self.ok {
+            (GOOD, "ok   ")
+        } else {
+            (BAD, "FAIL ")
+        };
+        let head = styled(style, mark).styled(FAINT, format!("{:18}", self.name));
+        let indent = " ".repeat(23);
+
+        let mut detail = self.detail.lines();
+        out.line(head.plain(detail.next().unwrap_or_default()));
+        detail.for_each(|line| out.say(format!("{indent}{line}")));
+        for line in self.remedy.lines() {
+            out.line(plain(&indent).styled(COMMAND, line));
+        }
+    }
+}
+
 pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Exit> {
     let home = &access.home;
     let mut checks = vec![check_home(home)];
+
     let host_config = args.config.for_host(home);
-    checks.push(
-        match (
-            args.config
-                .for_broker(home)
-                .err()
-                .or(host_config.as_ref().err().cloned()),
-            args.config.path(home),
-        ) {
-            (Some(failure), _) => check(
-                "configuration",
-                false,
-                failure,
-                "Correct the file, then run `countersign policy check`.",
-            ),
-            (None, Some(path)) => check("configuration", true, path.display(), ""),
-            (None, None) => check("configuration", true, "no file, so the defaults apply", ""),
-        },
-    );
-    let broker_config = args.config.for_broker(home).ok();
-    checks.extend(storage::check_all(home, broker_config.as_ref()).await);
-    let findings = countersign_host::diagnose(&host_config.unwrap_or_default()).await;
-    checks.extend(
-        findings
-            .into_iter()
-            .map(|found| check(found.name, found.ok, found.detail, &found.remedy)),
-    );
-    let unusable = super::identity::in_home(home)
-        .into_iter()
-        .filter_map(|(_, loaded)| loaded.err());
-    checks.extend(unusable.map(|failure| check("identity", false, failure, "")));
+    let broker_config = args.config.for_broker(home);
+    let fault = broker_config.as_ref().err().or(host_config.as_ref().err());
+    let remedy = "Correct the file, then run `countersign policy check`.";
+    checks.push(match (fault, args.config.path(home)) {
+        (Some(failure), _) => check("configuration", false, failure, remedy),
+        (None, Some(path)) => passed("configuration", path.display()),
+        (None, None) => passed("configuration", "no file, so the defaults apply"),
+    });
+
+    checks.extend(storage::check_all(home, broker_config.as_ref().ok()).await);
+    for found in countersign_host::diagnose(&host_config.unwrap_or_default()).await {
+        checks.push(check(found.name, found.ok, found.detail, &found.remedy));
+    }
+    for (_, loaded) in super::identity::in_home(home) {
+        checks.extend(loaded.err().map(|why| check("identity", false, why, "")));
+    }
     checks.extend(check_broker(access).await);
 
-    for Check {
-        name,
-        ok,
-        detail,
-        remedy,
-    } in &checks
-    {
-        let mark = if *ok {
-            styled(GOOD, "ok   ")
-        } else {
-            styled(BAD, "FAIL ")
-        };
-        let mut lines = detail.lines();
-        out.line(
-            mark.styled(FAINT, format!("{name:18}"))
-                .plain(lines.next().unwrap_or_default()),
-        );
-        lines.for_each(|line| out.line(plain(format!("{:23}{line}", ""))));
-        remedy
-            .lines()
-            .for_each(|line| out.line(plain(" ".repeat(23)).styled(COMMAND, line)));
-    }
+    checks.iter().for_each(|check| check.print(out));
     let faults = checks.iter().filter(|check| !check.ok).count();
+    let (verdict, exit) = match faults {
+        0 => ("Nothing is wrong.".into(), Exit::Done),
+        _ => (counted(faults, "problem") + " to mend.", Exit::Failed),
+    };
     out.blank();
-    out.line(plain(if faults == 0 {
-        "Nothing is wrong.".into()
-    } else {
-        format!("{} to mend.", counted(faults, "problem"))
-    }));
+    out.say(verdict);
     out.value(&json!({ "ok": faults == 0, "checks": checks }));
-    Ok(if faults == 0 {
-        Exit::Done
-    } else {
-        Exit::Failed
-    })
+    Ok(exit)
 }
 
 fn check_home(home: &Home) -> Check {
     let path = home.path().display();
     let elsewhere = "Set COUNTERSIGN_HOME to a folder of your own.";
+    let unusable = |detail: String| check("home", false, detail, elsewhere);
+
     match std::fs::metadata(home.path()) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-            check("home", true, format!("{path}, made on first use"), "")
+            passed("home", format!("{path}, made on first use"))
         }
-        Err(error) => check("home", false, format!("{path}: {error}"), elsewhere),
-        Ok(found) if !found.is_dir() => {
-            check("home", false, format!("{path} is not a folder"), elsewhere)
+        Err(error) => unusable(format!("{path}: {error}")),
+        Ok(found) if !found.is_dir() => unusable(format!("{path} is not a folder")),
+        Ok(found) if found.permissions().mode() & 0o022 != 0 => {
+            let detail = format!("other users can write to {path}");
+            check("home", false, detail, &format!("chmod 700 '{path}'"))
         }
-        Ok(found) if found.permissions().mode() & 0o022 != 0 => check(
-            "home",
-            false,
-            format!("other users can write to {path}"),
-            &format!("chmod 700 '{path}'"),
-        ),
-        Ok(_) if rustix::fs::access(home.path(), rustix::fs::Access::WRITE_OK).is_err() => check(
-            "home",
-            false,
-            format!("{path} cannot be written"),
-            elsewhere,
-        ),
-        Ok(_) => check("home", true, path, ""),
+        Ok(_) if rustix::fs::access(home.path(), rustix::fs::Access::WRITE_OK).is_err() => {
+            unusable(format!("{path} cannot be written"))
+        }
+        Ok(_) => passed("home", path),
     }
 }
 
@@ -143,35 +123,20 @@ async fn check_broker(access: &Access) -> Vec<Check> {
         Ok(targets) => targets,
         // `mcp` and `demo` start their own, so a local broker that does not run is no fault.
         Err(failure) if failure.reason() == Reason::BrokerUnavailable && access.is_local() => {
-            return vec![check(
-                "broker",
-                true,
-                "none runs on this machine",
-                "Start one with `countersign up`.",
-            )];
+            let remedy = "Start one with `countersign up`.";
+            return vec![check("broker", true, "none runs on this machine", remedy)];
         }
         Err(failure) => return vec![check("broker", false, failure, "")],
     };
-    let mut checks = vec![check(
-        "broker",
-        true,
-        access.address().unwrap_or_default(),
-        "",
-    )];
-    let full_hosts: BTreeSet<&String> = targets
-        .iter()
-        .flat_map(|target| &target.hosts)
-        .filter(|host| host.storage_full)
-        .map(|host| &host.name)
-        .collect();
+    let mut checks = vec![passed("broker", access.address().unwrap_or_default())];
+
+    let hosts = targets.iter().flat_map(|target| &target.hosts);
+    let full = hosts.filter(|host| host.storage_full);
+    let full_hosts: BTreeSet<&String> = full.map(|host| &host.name).collect();
     checks.extend(full_hosts.into_iter().map(|name| {
         let detail = "its disk is full, or the last write to its journal failed";
-        check(
-            &format!("host {name}"),
-            false,
-            detail,
-            "Free some space on that host.",
-        )
+        let remedy = "Free some space on that host.";
+        check(&format!("host {name}"), false, detail, remedy)
     }));
 
     for target in targets {
@@ -192,12 +157,8 @@ async fn check_broker(access: &Access) -> Vec<Check> {
         } else {
             target.problem
         };
-        checks.push(check(
-            &format!("target {}", target.name),
-            target.ready,
-            detail,
-            "",
-        ));
+        let name = format!("target {}", target.name);
+        checks.push(check(&name, target.ready, detail, ""));
     }
     checks
 }
@@ -205,25 +166,16 @@ async fn check_broker(access: &Access) -> Vec<Check> {
 /// Asks as whichever role is at hand.
 async fn targets(access: &Access) -> Result<Vec<v1::Target>> {
     access.address()?;
-    match access
-        .credentials(Role::Agent)
-        .map(|credentials| credentials.principal().role)
-    {
-        Ok(Role::Agent) => Ok(access.agent().await?.targets().await?.targets),
-        // A host may ask nothing, so all that can be shown is that it gets through.
-        _ if access
-            .credentials(Role::Host)
-            .is_ok_and(|host| host.principal().role == Role::Host) =>
-        {
-            access
-                .credentials(Role::Host)?
-                .connect(&access.address()?)
-                .await
-                .map(|_| Vec::new())
-        }
-        _ => Ok(Approver::new(access.overseer(Role::Approver).await?)
-            .survey(false, 1)
-            .await?
-            .1),
+    if access.role_held(Role::Agent) == Some(Role::Agent) {
+        return Ok(access.agent().await?.targets().await?.targets);
     }
+
+    // A host may ask nothing, so all that can be shown is that it gets through.
+    if access.role_held(Role::Host) == Some(Role::Host) {
+        let host = access.credentials(Role::Host)?;
+        return host.connect(&access.address()?).await.map(|_| Vec::new());
+    }
+
+    let approver = Approver::new(access.overseer(Role::Approver).await?);
+    Ok(approver.survey(false, 1).await?.1)
 }
