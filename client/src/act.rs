@@ -107,11 +107,7 @@ impl Act {
             action: Some(self.action),
             options: Some(self.options),
         };
-        let answer = rpc!(
-            agent.connection.repeating,
-            BrowserRpc::prepare_action,
-            request
-        )?;
+        let answer = rpc!(agent.repeating, BrowserRpc::prepare_action, request)?;
         required(answer.invocation)
     }
 
@@ -140,18 +136,14 @@ impl Act {
             observe: self.observe,
         };
         let step = async {
-            let answer = rpc!(agent.connection.repeating, BrowserRpc::act, request);
+            let answer = rpc!(agent.repeating, BrowserRpc::act, request);
             let answer = answer.map_err(|failure| judged(failure, self.maybe_repeat))?;
-            follow
-                .requests(Step::new(
-                    required(answer.invocation)?,
-                    answer.observation,
-                    answer.replayed,
-                ))
-                .await
+            let record = required(answer.invocation)?;
+            let step = Step::new(record, answer.observation, answer.replayed);
+            follow.requests(step).await
         };
-        step.await
-            .map_err(|failure| failure.with("request_id", self.request_id))
+        let done = step.await;
+        done.map_err(|failure| failure.with("request_id", self.request_id))
     }
 }
 
@@ -207,9 +199,8 @@ impl Execute {
             wait: self.wait,
             observe: self.observe,
         };
-        follow
-            .requests(follow.execute(&self.action_id).await?)
-            .await
+        let step = follow.execute(&self.action_id).await?;
+        follow.requests(step).await
     }
 }
 
@@ -233,6 +224,7 @@ struct Follow<'a> {
 
 impl Follow<'_> {
     async fn execute(&self, action_id: &str) -> Result<Step> {
+        let agent = self.agent;
         // A second round is needed only if the decision fell between the two calls of the first.
         for _ in 0..2 {
             let request = v1::ExecuteActionRequest {
@@ -241,18 +233,10 @@ impl Follow<'_> {
                 approval_wait: Some(to_wire(self.wait.saturating_sub(self.started.elapsed()))),
                 observe: self.observe.clone(),
             };
-            let agent = self.agent;
-            match rpc!(
-                agent.connection.repeating,
-                BrowserRpc::execute_action,
-                request
-            ) {
+            match rpc!(agent.repeating, BrowserRpc::execute_action, request) {
                 Ok(answer) => {
-                    return Ok(Step::new(
-                        required(answer.invocation)?,
-                        answer.observation,
-                        answer.replayed,
-                    ));
+                    let record = required(answer.invocation)?;
+                    return Ok(Step::new(record, answer.observation, answer.replayed));
                 }
                 Err(failure) if failure.reason() == Reason::ApprovalRequired => {
                     let record = agent.action(action_id).await.map_err(in_doubt)?;
@@ -267,11 +251,9 @@ impl Follow<'_> {
                 Err(failure) => return Err(in_doubt(failure)),
             }
         }
-        Ok(Step::new(
-            self.agent.action(action_id).await.map_err(in_doubt)?,
-            None,
-            false,
-        ))
+
+        let record = agent.action(action_id).await.map_err(in_doubt)?;
+        Ok(Step::new(record, None, false))
     }
 
     /// Follows the requests that the step caused and, if it is a request itself, the others of its
@@ -284,9 +266,9 @@ impl Follow<'_> {
         if step.invocation.state() == InvocationState::Succeeded {
             queue.append(&mut siblings);
         }
-        while let Some(id) = queue
-            .get(step.requests.len())
-            .filter(|_| step.requests.len() < MOST_REQUESTS)
+
+        while step.requests.len() < MOST_REQUESTS
+            && let Some(id) = queue.get(step.requests.len())
         {
             let request = match self.execute(id).await {
                 Err(failure) if failure.reason() == Reason::NotFound => {
@@ -299,10 +281,9 @@ impl Follow<'_> {
                     queue.push(id);
                 }
             }
-            request
-                .observations
-                .into_iter()
-                .for_each(|observation| step.observed(observation));
+            for observation in request.observations {
+                step.observed(observation);
+            }
             step.requests.push(request.invocation);
         }
         // A request that was not sent waits for no others, but must tell of those that were.
@@ -318,14 +299,10 @@ impl Follow<'_> {
     /// An empty record if there is none, as when an action caused a request while it was prepared
     /// and was then refused.
     async fn parent_of(&self, record: &Invocation) -> Result<Invocation> {
-        match record
-            .prepared
-            .as_ref()
-            .map(|prepared| &prepared.parent_action_id)
-            .filter(|id| !id.is_empty())
-        {
-            Some(id) => Ok(self.record(id).await?.unwrap_or_default()),
-            None => Ok(Invocation::default()),
+        let prepared = record.prepared.as_ref();
+        match prepared.map_or("", |prepared| &prepared.parent_action_id) {
+            "" => Ok(Invocation::default()),
+            id => Ok(self.record(id).await?.unwrap_or_default()),
         }
     }
 
@@ -340,13 +317,10 @@ impl Follow<'_> {
 /// Stands for a held request that the broker could not record. Nobody can approve it, so the host
 /// has aborted it.
 fn unrecorded(id: &str) -> Invocation {
-    let failure = Failure::new(
-        Reason::Busy,
-        "The broker could not record a request of the page, so it was not sent.",
-    );
+    let why = "The broker could not record a request of the page, so it was not sent.";
     let outcome = v1::Outcome {
         dispatch: Dispatch::NotDispatched.into(),
-        failure: Some(failure),
+        failure: Some(Failure::new(Reason::Busy, why)),
         ..Default::default()
     };
     let binding = Some(v1::Binding {
@@ -367,11 +341,8 @@ fn unrecorded(id: &str) -> Invocation {
 }
 
 fn held(invocation: &Invocation) -> Vec<String> {
-    invocation
-        .outcome
-        .as_ref()
-        .map(|outcome| outcome.held_action_ids.clone())
-        .unwrap_or_default()
+    let outcome = invocation.outcome.as_ref();
+    outcome.map_or_else(Vec::new, |outcome| outcome.held_action_ids.clone())
 }
 
 /// Marks an error of `Act` that can have come after the action was accepted.
@@ -389,17 +360,12 @@ fn judged(failure: Failure, maybe_repeat: bool) -> Failure {
 /// Whether the broker refused without a look at the request id, or at a ledger that may have
 /// forgotten it. That says nothing about an earlier attempt.
 fn is_blind(failure: &Failure) -> bool {
-    matches!(
-        failure.reason(),
-        Reason::Busy | Reason::Unauthenticated | Reason::StoreFull
-    ) || failure
-        .details
-        .get("cause")
-        .is_some_and(|cause| ["revoked", "suspended", "restored"].contains(&cause.as_str()))
-        || failure
-            .details
-            .get("missing")
-            .is_some_and(|what| what == "session")
+    let reasons = [Reason::Busy, Reason::Unauthenticated, Reason::StoreFull];
+    let detail = |name: &str| failure.details.get(name).map(String::as_str);
+
+    reasons.contains(&failure.reason())
+        || matches!(detail("cause"), Some("revoked" | "suspended" | "restored"))
+        || detail("missing") == Some("session")
 }
 
 fn in_doubt(failure: Failure) -> Failure {

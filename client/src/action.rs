@@ -1,6 +1,7 @@
 //! Constructors for the usual actions. For the options that they leave out, pass the whole message
 //! to [`of`].
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use countersign_proto::time::to_wire;
@@ -73,12 +74,9 @@ pub fn fill_secret(target: impl Into<String>, name: impl Into<String>) -> Action
 
 /// Sets several fields in order, and submits nothing.
 pub fn fill_form(fields: impl IntoIterator<Item = v1::form_field::Kind>) -> Action {
-    of(Kind::FillForm(v1::FillForm {
-        fields: fields
-            .into_iter()
-            .map(|kind| v1::FormField { kind: Some(kind) })
-            .collect(),
-    }))
+    let field = |kind| v1::FormField { kind: Some(kind) };
+    let fields = fields.into_iter().map(field).collect();
+    of(Kind::FillForm(v1::FillForm { fields }))
 }
 
 /// Chooses options by label or value.
@@ -94,10 +92,8 @@ pub fn select(
 
 /// Sets a checkbox, radio button or switch.
 pub fn check(target: impl Into<String>, checked: bool) -> Action {
-    of(Kind::Check(v1::Check {
-        r#ref: target.into(),
-        checked,
-    }))
+    let r#ref = target.into();
+    of(Kind::Check(v1::Check { r#ref, checked }))
 }
 
 /// Presses a key or chord, such as `Enter` or `Control+a`, on the focused element.
@@ -110,17 +106,14 @@ pub fn press(key: impl Into<String>) -> Action {
 
 /// Moves the pointer over an element.
 pub fn hover(target: impl Into<String>) -> Action {
-    of(Kind::Hover(v1::Hover {
-        r#ref: target.into(),
-    }))
+    let r#ref = target.into();
+    of(Kind::Hover(v1::Hover { r#ref }))
 }
 
 /// Drags one element onto another.
 pub fn drag(from: impl Into<String>, to: impl Into<String>) -> Action {
-    of(Kind::Drag(v1::Drag {
-        from_ref: from.into(),
-        to_ref: to.into(),
-    }))
+    let (from_ref, to_ref) = (from.into(), to.into());
+    of(Kind::Drag(v1::Drag { from_ref, to_ref }))
 }
 
 /// Turns the wheel, in CSS pixels, over an element or, if `target` is empty, the page. With no
@@ -163,16 +156,14 @@ pub fn open_tab(url: impl Into<String>) -> Action {
 
 /// Selects a tab.
 pub fn select_tab(tab_id: impl Into<String>) -> Action {
-    of(Kind::SelectTab(v1::SelectTab {
-        tab_id: tab_id.into(),
-    }))
+    let tab_id = tab_id.into();
+    of(Kind::SelectTab(v1::SelectTab { tab_id }))
 }
 
 /// Closes a tab, the selected one if `tab_id` is empty.
 pub fn close_tab(tab_id: impl Into<String>) -> Action {
-    of(Kind::CloseTab(v1::CloseTab {
-        tab_id: tab_id.into(),
-    }))
+    let tab_id = tab_id.into();
+    of(Kind::CloseTab(v1::CloseTab { tab_id }))
 }
 
 /// Gives files from [`crate::Agent::upload`] to a file input, or to the chooser that the element
@@ -181,21 +172,17 @@ pub fn upload<'a>(
     target: impl Into<String>,
     files: impl IntoIterator<Item = &'a v1::Artifact>,
 ) -> Action {
-    let artifact_ids = files
-        .into_iter()
-        .map(|file| file.artifact_id.clone())
-        .collect();
+    let ids = files.into_iter().map(|file| file.artifact_id.clone());
     of(Kind::Upload(v1::Upload {
+        artifact_ids: ids.collect(),
         r#ref: target.into(),
-        artifact_ids,
     }))
 }
 
 /// Clicks an element that yields a file.
 pub fn download(target: impl Into<String>) -> Action {
-    of(Kind::Download(v1::Download {
-        r#ref: target.into(),
-    }))
+    let r#ref = target.into();
+    of(Kind::Download(v1::Download { r#ref }))
 }
 
 /// The action of this kind.
@@ -209,13 +196,11 @@ pub fn complete_url(typed: &str) -> String {
     let typed = typed.trim();
     let authority = typed.split(['/', '?', '#']).next().unwrap_or_default();
     let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
+    let is_loopback = host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback());
+
     if port.parse::<u16>().is_err() {
         typed.to_owned()
-    } else if host == "localhost"
-        || host
-            .parse::<std::net::Ipv4Addr>()
-            .is_ok_and(|address| address.is_loopback())
-    {
+    } else if host == "localhost" || is_loopback {
         format!("http://{typed}")
     } else if host.trim_matches('.').contains('.') {
         format!("https://{typed}")
@@ -226,10 +211,8 @@ pub fn complete_url(typed: &str) -> String {
 
 /// Reads `e7` out of the ways in which a ref gets copied: `@e7`, `ref=e7`, `[ref=e7]`.
 pub fn bare_ref(typed: &str) -> String {
-    let inner = typed
-        .trim()
-        .trim_start_matches(['[', '@'])
-        .trim_end_matches(']');
+    let inner = typed.trim().trim_start_matches(['[', '@']);
+    let inner = inner.trim_end_matches(']');
     inner.strip_prefix("ref=").unwrap_or(inner).to_owned()
 }
 

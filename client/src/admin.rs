@@ -27,30 +27,21 @@ impl Admin {
         &self,
         range: v1::ReadAuditRequest,
     ) -> Result<impl Stream<Item = Result<v1::AuditEntry>> + use<>> {
-        let batches = rpc!(self.connection.repeating, AdminRpc::read_audit, range)?;
-        Ok(batches
-            .map_err(Failure::from)
-            .map_ok(|batch| stream::iter(batch.entries).map(Ok))
-            .try_flatten())
+        let batches = rpc!(self.repeating, AdminRpc::read_audit, range)?;
+        let entries = batches.map_ok(|batch| stream::iter(batch.entries).map(Ok));
+        Ok(entries.map_err(Failure::from).try_flatten())
     }
 
     /// Has the broker check the tenant's audit chain. A broken chain is an answer, not an error.
     pub async fn verify_audit(&self) -> Result<v1::VerifyAuditResponse> {
-        rpc!(
-            self.connection.repeating,
-            AdminRpc::verify_audit,
-            v1::VerifyAuditRequest {}
-        )
+        let request = v1::VerifyAuditRequest {};
+        rpc!(self.repeating, AdminRpc::verify_audit, request)
     }
 
     /// Has the broker read its profiles again, and returns the names of those that changed.
     pub async fn reload_policy(&self) -> Result<Vec<String>> {
-        let answer = rpc!(
-            self.connection.once,
-            AdminRpc::reload_policy,
-            v1::ReloadPolicyRequest {}
-        )?;
-        Ok(answer.changed_profiles)
+        let request = v1::ReloadPolicyRequest {};
+        Ok(rpc!(self.once, AdminRpc::reload_policy, request)?.changed_profiles)
     }
 
     /// Saves a consistent copy of the ledger at `path`, readable by its owner only, and returns its
@@ -59,21 +50,17 @@ impl Admin {
         let unwritable = |error| file_failure("write", path, error);
         let (file, partial) = draft_beside(path)?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
-        let mut chunks = rpc!(
-            self.connection.repeating,
-            AdminRpc::backup,
-            v1::BackupRequest {}
-        )?;
+
+        let mut chunks = rpc!(self.repeating, AdminRpc::backup, v1::BackupRequest {})?;
         let mut size = 0;
         while let Some(part) = chunks.message().await? {
             file.write_all(&part.chunk).await.map_err(unwritable)?;
             size += part.chunk.len() as u64;
         }
+
         file.flush().await.map_err(unwritable)?;
         file.sync_all().await.map_err(unwritable)?;
-        partial
-            .persist(path)
-            .map_err(|refused| unwritable(refused.error))?;
+        partial.persist(path).map_err(|it| unwritable(it.error))?;
         Ok(size)
     }
 }

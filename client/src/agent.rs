@@ -32,13 +32,9 @@ impl Agent {
 
     /// The targets, whether each is ready, and the console's address. Starts nothing.
     pub async fn targets(&self) -> Result<v1::ListTargetsResponse> {
-        rpc!(
-            self.connection.repeating,
-            BrowserRpc::list_targets,
-            v1::ListTargetsRequest {
-                owner: Some(self.owner.clone())
-            }
-        )
+        let owner = self.owner();
+        let request = v1::ListTargetsRequest { owner };
+        rpc!(self.repeating, BrowserRpc::list_targets, request)
     }
 
     /// The owner's sessions, newest first.
@@ -50,11 +46,7 @@ impl Agent {
             ..Default::default()
         };
         loop {
-            let page = rpc!(
-                self.connection.repeating,
-                BrowserRpc::list_sessions,
-                request.clone()
-            )?;
+            let page = rpc!(self.repeating, BrowserRpc::list_sessions, request.clone())?;
             sessions.extend(page.sessions);
             if page.next_page_token.is_empty() {
                 return Ok(sessions);
@@ -69,7 +61,7 @@ impl Agent {
             owner: self.owner(),
             action_id: action_id.into(),
         };
-        let answer = rpc!(self.connection.repeating, BrowserRpc::get_action, request)?;
+        let answer = rpc!(self.repeating, BrowserRpc::get_action, request)?;
         required(answer.invocation)
     }
 
@@ -80,11 +72,7 @@ impl Agent {
             owner: self.owner(),
             action_id: action_id.into(),
         };
-        let answer = rpc!(
-            self.connection.repeating,
-            BrowserRpc::cancel_action,
-            request
-        )?;
+        let answer = rpc!(self.repeating, BrowserRpc::cancel_action, request)?;
         required(answer.invocation)
     }
 

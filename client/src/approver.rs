@@ -44,12 +44,8 @@ impl Approver {
 
     /// The actions that wait for a decision, oldest first.
     pub async fn pending(&self) -> Result<Vec<Invocation>> {
-        let list = rpc!(
-            self.connection.repeating,
-            ApprovalRpc::list_approvals,
-            v1::ListApprovalsRequest {}
-        );
-        Ok(list?.invocations)
+        let request = v1::ListApprovalsRequest {};
+        Ok(rpc!(self.repeating, ApprovalRpc::list_approvals, request)?.invocations)
     }
 
     /// The waiting actions and the requests for help, now and whenever they change.
@@ -57,37 +53,23 @@ impl Approver {
         &self,
     ) -> Result<impl Stream<Item = Result<v1::WatchApprovalsResponse>> + use<>> {
         let request = v1::WatchApprovalsRequest {};
-        Ok(rpc!(
-            self.connection.repeating,
-            ApprovalRpc::watch_approvals,
-            request
-        )?
-        .map(|list| Ok(list?)))
+        let lists = rpc!(self.repeating, ApprovalRpc::watch_approvals, request)?;
+        Ok(lists.map(|list| Ok(list?)))
     }
 
     /// The record of an action, in any state.
     pub async fn action(&self, action_id: &str) -> Result<Invocation> {
-        let request = v1::GetApprovalRequest {
-            action_id: action_id.into(),
-        };
-        let answer = rpc!(
-            self.connection.repeating,
-            ApprovalRpc::get_approval,
-            request
-        )?;
+        let action_id = action_id.into();
+        let request = v1::GetApprovalRequest { action_id };
+        let answer = rpc!(self.repeating, ApprovalRpc::get_approval, request)?;
         required(answer.invocation)
     }
 
     /// A JPEG of the page and where a waiting action's element is in it.
     pub async fn preview(&self, action_id: &str) -> Result<v1::Preview> {
-        let request = v1::PreviewApprovalRequest {
-            action_id: action_id.into(),
-        };
-        let answer = rpc!(
-            self.connection.repeating,
-            ApprovalRpc::preview_approval,
-            request
-        )?;
+        let action_id = action_id.into();
+        let request = v1::PreviewApprovalRequest { action_id };
+        let answer = rpc!(self.repeating, ApprovalRpc::preview_approval, request)?;
         required(answer.preview)
     }
 
@@ -112,7 +94,7 @@ impl Approver {
             person: self.person.clone(),
             for_session: decision == Decision::ForSession,
         };
-        let answer = rpc!(self.connection.repeating, ApprovalRpc::approve, request)?;
+        let answer = rpc!(self.repeating, ApprovalRpc::approve, request)?;
         required(answer.invocation)
     }
 
@@ -124,7 +106,7 @@ impl Approver {
             reason: reason.into(),
             person: self.person.clone(),
         };
-        let answer = rpc!(self.connection.repeating, ApprovalRpc::deny, request)?;
+        let answer = rpc!(self.repeating, ApprovalRpc::deny, request)?;
         required(answer.invocation)
     }
 
@@ -140,11 +122,8 @@ impl Approver {
             ..Default::default()
         };
         loop {
-            let page = rpc!(
-                self.connection.repeating,
-                ApprovalRpc::survey_sessions,
-                request.clone()
-            )?;
+            let next = request.clone();
+            let page = rpc!(self.repeating, ApprovalRpc::survey_sessions, next)?;
             sessions.extend(page.sessions);
             if page.next_page_token.is_empty() || sessions.len() >= limit {
                 sessions.truncate(limit);
@@ -166,11 +145,7 @@ impl Approver {
             page_size: 0,
             page_token: page_token.into(),
         };
-        rpc!(
-            self.connection.repeating,
-            ApprovalRpc::get_timeline,
-            request
-        )
+        rpc!(self.repeating, ApprovalRpc::get_timeline, request)
     }
 
     /// Pauses, unpauses, stops, takes over or releases a session, at once.
@@ -179,7 +154,7 @@ impl Approver {
             session_id: session_id.into(),
             control: control.into(),
         };
-        let answer = rpc!(self.connection.once, ApprovalRpc::control_session, request)?;
+        let answer = rpc!(self.once, ApprovalRpc::control_session, request)?;
         required(answer.session)
     }
 
@@ -188,24 +163,17 @@ impl Approver {
         &self,
         session_id: &str,
     ) -> Result<impl Stream<Item = Result<v1::Frame>> + use<>> {
-        let request = v1::WatchScreenRequest {
-            session_id: session_id.into(),
-        };
-        let frames = rpc!(
-            self.connection.repeating,
-            ApprovalRpc::watch_screen,
-            request
-        )?;
+        let session_id = session_id.into();
+        let request = v1::WatchScreenRequest { session_id };
+        let frames = rpc!(self.repeating, ApprovalRpc::watch_screen, request)?;
         Ok(frames.map(|message| required(message?.frame)))
     }
 
     /// Sends input to a session that this approver has taken over. It is never sent twice.
     pub async fn send_input(&self, session_id: &str, inputs: Vec<v1::HumanInput>) -> Result<()> {
-        let request = v1::SendInputRequest {
-            session_id: session_id.into(),
-            inputs,
-        };
-        rpc!(self.connection.once, ApprovalRpc::send_input, request).map(drop)
+        let session_id = session_id.into();
+        let request = v1::SendInputRequest { session_id, inputs };
+        rpc!(self.once, ApprovalRpc::send_input, request).map(drop)
     }
 
     /// A single-use link that signs this identity in to the web console, on a session or on the
@@ -214,13 +182,8 @@ impl Approver {
         &self,
         session_id: Option<&str>,
     ) -> Result<v1::CreateConsoleLinkResponse> {
-        let request = v1::CreateConsoleLinkRequest {
-            session_id: session_id.unwrap_or_default().into(),
-        };
-        rpc!(
-            self.connection.repeating,
-            ApprovalRpc::create_console_link,
-            request
-        )
+        let session_id = session_id.unwrap_or_default().into();
+        let request = v1::CreateConsoleLinkRequest { session_id };
+        rpc!(self.repeating, ApprovalRpc::create_console_link, request)
     }
 }

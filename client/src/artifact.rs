@@ -22,17 +22,11 @@ impl Agent {
         // Asked before opening, because opening a pipe would wait for ever.
         let metadata = tokio::fs::metadata(path).await.map_err(unreadable)?;
         if !metadata.is_file() {
-            return Err(unreadable(std::io::Error::other(
-                "it is not a regular file",
-            )));
+            return Err(unreadable(not_regular()));
         }
         let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-        self.upload_from(
-            &path.file_name().unwrap_or_default().to_string_lossy(),
-            metadata.len(),
-            file,
-        )
-        .await
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.upload_from(&name, metadata.len(), file).await
     }
 
     /// Stores exactly `size` bytes for [`crate::action::upload`]. The media type follows from the
@@ -44,31 +38,24 @@ impl Agent {
         size: u64,
         mut content: impl AsyncRead + Unpin,
     ) -> Result<Artifact> {
-        let media_type = mime_guess::from_path(name)
-            .first_raw()
-            .unwrap_or_default()
-            .into();
+        let media_type = mime_guess::from_path(name).first_raw();
         let header = v1::UploadHeader {
             owner: self.owner(),
             name: name.into(),
-            media_type,
+            media_type: media_type.unwrap_or_default().into(),
             size,
         };
+
         let (parts, receiver) = tokio::sync::mpsc::channel(2);
+        let message = |part| v1::UploadArtifactRequest { part: Some(part) };
         let feed = async move {
             let mut digest = Sha256::default();
             let mut part = Sent::Header(header);
             // Sending fails once the broker has refused the file; its answer says why.
-            while parts
-                .send(v1::UploadArtifactRequest { part: Some(part) })
-                .await
-                .is_ok()
-            {
+            while parts.send(message(part)).await.is_ok() {
                 let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-                let read = (&mut content)
-                    .take(CHUNK_BYTES as u64)
-                    .read_to_end(&mut chunk)
-                    .await;
+                let mut next = (&mut content).take(CHUNK_BYTES as u64);
+                let read = next.read_to_end(&mut chunk).await;
                 if read.map_err(|error| file_failure("read", Path::new(name), error))? == 0 {
                     break;
                 }
@@ -77,13 +64,9 @@ impl Agent {
             }
             Ok(digest.hex())
         };
-        let store = async {
-            rpc!(
-                self.connection.once,
-                ArtifactRpc::upload_artifact,
-                ReceiverStream::new(receiver)
-            )
-        };
+
+        let stream = ReceiverStream::new(receiver);
+        let store = async { rpc!(self.once, ArtifactRpc::upload_artifact, stream) };
         let (sha256, stored) = tokio::try_join!(feed, store)?;
         intact(required(stored.artifact)?, &sha256)
     }
@@ -92,9 +75,8 @@ impl Agent {
     /// whole and checked.
     pub async fn download(&self, artifact_id: &str, path: &Path) -> Result<Artifact> {
         let (artifact, partial) = self.download_beside(artifact_id, path).await?;
-        partial
-            .persist(path)
-            .map_err(|refused| file_failure("write", path, refused.error))?;
+        let saved = partial.persist(path);
+        saved.map_err(|refused| file_failure("write", path, refused.error))?;
         Ok(artifact)
     }
 
@@ -103,10 +85,9 @@ impl Agent {
     pub async fn download_new(&self, artifact_id: &str, path: &Path) -> Result<std::path::PathBuf> {
         let (_, mut partial) = self.download_beside(artifact_id, path).await?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let ending = path
-            .extension()
-            .map(|ending| format!(".{}", ending.to_string_lossy()))
-            .unwrap_or_default();
+        let ending = path.extension().map(|ending| ending.to_string_lossy());
+        let ending = ending.map_or_else(String::new, |ending| format!(".{ending}"));
+
         let mut candidate = path.to_owned();
         for number in 2.. {
             match partial.persist_noclobber(&candidate) {
@@ -143,11 +124,8 @@ impl Agent {
         path: &Path,
     ) -> Result<(Artifact, tempfile::TempPath)> {
         let (file, path) = draft_beside(path)?.into_parts();
-        Ok((
-            self.download_to(artifact_id, tokio::fs::File::from_std(file))
-                .await?,
-            path,
-        ))
+        let sink = tokio::fs::File::from_std(file);
+        Ok((self.download_to(artifact_id, sink).await?, path))
     }
 }
 
@@ -174,11 +152,8 @@ async fn fetch(
         owner,
         artifact_id: artifact_id.into(),
     };
-    let mut parts = rpc!(
-        connection.repeating,
-        ArtifactRpc::download_artifact,
-        request
-    )?;
+    let mut parts = rpc!(on connection, repeating, ArtifactRpc::download_artifact, request)?;
+
     let unwritable = |error| file_failure("write", Path::new(artifact_id), error);
     let (mut artifact, mut digest) = (None, Sha256::default());
     while let Some(message) = parts.message().await? {
@@ -198,38 +173,32 @@ fn intact(artifact: Artifact, sha256: &str) -> Result<Artifact> {
     if artifact.sha256 == sha256 {
         return Ok(artifact);
     }
-    let message = format!(
-        "{} was damaged on the way: its SHA-256 differs. Transfer it again.",
-        artifact.name
-    );
-    Err(Failure::new(Reason::Internal, message))
+    let name = artifact.name;
+    let why = format!("{name} was damaged on the way: its SHA-256 differs. Transfer it again.");
+    Err(Failure::internal(why))
 }
 
 pub(crate) fn file_failure(verb: &str, path: &Path, error: std::io::Error) -> Failure {
-    let reason = if error.kind() == std::io::ErrorKind::NotFound {
-        Reason::NotFound
-    } else {
-        Reason::Invalid
+    let reason = match error.kind() {
+        std::io::ErrorKind::NotFound => Reason::NotFound,
+        _ => Reason::Invalid,
     };
-    Failure::new(
-        reason,
-        format!(
-            "Cannot {verb} {}: {error}. Check the path and its permissions.",
-            path.display()
-        ),
-    )
+    let path = path.display();
+    let why = format!("Cannot {verb} {path}: {error}. Check the path and its permissions.");
+    Failure::new(reason, why)
+}
+
+pub(crate) fn not_regular() -> std::io::Error {
+    std::io::Error::other("it is not a regular file")
 }
 
 /// A file that its owner alone can read, and that can later take the place of `path` in one step.
 pub(crate) fn draft_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    let unwritable = |error| file_failure("write in", folder, error);
+
     // The error of `tempfile` would name the draft, which the caller has never heard of.
-    folder
-        .metadata()
-        .map_err(|error| file_failure("write in", folder, error))?;
-    tempfile::NamedTempFile::new_in(folder)
-        .map_err(|error| file_failure("write in", folder, error.kind().into()))
+    folder.metadata().map_err(unwritable)?;
+    tempfile::NamedTempFile::new_in(folder).map_err(|error| unwritable(error.kind().into()))
 }

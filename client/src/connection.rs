@@ -85,10 +85,8 @@ impl Connection {
         F: Future<Output = std::result::Result<tonic::Response<T>, tonic::Status>>,
     {
         let mut request = tonic::Request::new(message);
-        if let Some(parent) = Some(trace::current())
-            .filter(|text| !text.is_empty())
-            .and_then(|text| text.parse().ok())
-        {
+        let parent = trace::current();
+        if let Some(parent) = parent.parse().ok().filter(|_| !parent.is_empty()) {
             request.metadata_mut().insert(trace::TRACEPARENT, parent);
         }
         // Boxed, because tonic's futures are large and would add up in every caller.
@@ -126,11 +124,15 @@ impl Connection {
 
 pub(crate) const REPEATED: &str = "repeated";
 
-/// Makes a call: `rpc!(connection.repeating, Client::method, request)`.
+/// Makes a call over a client's connection: `rpc!(agent.repeating, Service::method, request)`. With
+/// a bare connection, write `rpc!(on connection, repeating, ...)`.
 macro_rules! rpc {
-    ($($sender:ident).+, $client:ident::$method:ident, $message:expr) => {
-        $($sender).+($message, |channel, request| async move {
-            $client::new(channel).max_decoding_message_size(64 << 20).$method(request).await
+    ($client:ident.$how:ident, $($call:tt)+) => {
+        rpc!(on $client.connection, $how, $($call)+)
+    };
+    (on $connection:expr, $how:ident, $service:ident::$method:ident, $message:expr) => {
+        $connection.$how($message, |channel, request| async move {
+            $service::new(channel).max_decoding_message_size(64 << 20).$method(request).await
         })
         .await
     };
@@ -139,10 +141,6 @@ pub(crate) use rpc;
 
 /// A part of an answer that the protocol requires.
 pub(crate) fn required<T>(part: Option<T>) -> Result<T> {
-    part.ok_or_else(|| {
-        Failure::new(
-            Reason::Internal,
-            "The broker's answer is incomplete. Check that its version matches this client's.",
-        )
-    })
+    let why = "The broker's answer is incomplete. Check that its version matches this client's.";
+    part.ok_or_else(|| Failure::internal(why))
 }

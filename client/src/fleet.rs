@@ -24,12 +24,8 @@ impl Admin {
 
     /// The tenants that the broker has seen.
     pub async fn tenants(&self) -> Result<Vec<v1::TenantStatus>> {
-        let answer = rpc!(
-            self.connection.repeating,
-            AdminRpc::list_tenants,
-            v1::ListTenantsRequest {}
-        )?;
-        Ok(answer.tenants)
+        let request = v1::ListTenantsRequest {};
+        Ok(rpc!(self.repeating, AdminRpc::list_tenants, request)?.tenants)
     }
 }
 
@@ -44,33 +40,21 @@ impl Fleet {
             tenant: self.tenant.clone(),
             ..request
         };
-        rpc!(self.connection.once, AdminRpc::create_join_token, request)
+        rpc!(self.once, AdminRpc::create_join_token, request)
     }
 
     /// Makes a join token useless before it expires.
     pub async fn withdraw(&self, token_id: &str) -> Result<()> {
-        let request = v1::WithdrawJoinTokenRequest {
-            tenant: self.tenant.clone(),
-            token_id: token_id.into(),
-        };
-        rpc!(
-            self.connection.repeating,
-            AdminRpc::withdraw_join_token,
-            request
-        )
-        .map(drop)
+        let [tenant, token_id] = [&self.tenant, token_id].map(str::to_owned);
+        let request = v1::WithdrawJoinTokenRequest { tenant, token_id };
+        rpc!(self.repeating, AdminRpc::withdraw_join_token, request).map(drop)
     }
 
     /// The identities that the broker knows, and the join tokens that can still be used.
     pub async fn identities(&self) -> Result<v1::ListIdentitiesResponse> {
-        let request = v1::ListIdentitiesRequest {
-            tenant: self.tenant.clone(),
-        };
-        rpc!(
-            self.connection.repeating,
-            AdminRpc::list_identities,
-            request
-        )
+        let tenant = self.tenant.clone();
+        let request = v1::ListIdentitiesRequest { tenant };
+        rpc!(self.repeating, AdminRpc::list_identities, request)
     }
 
     /// Shuts an identity out at once. `force` does so even if the broker has never seen it.
@@ -89,18 +73,14 @@ impl Fleet {
             reason,
             force,
         };
-        rpc!(
-            self.connection.repeating,
-            AdminRpc::revoke_identity,
-            request
-        )
+        rpc!(self.repeating, AdminRpc::revoke_identity, request)
     }
 
     /// Admits the certificates of a revoked identity that are issued after its revocation.
     pub async fn reinstate(&self, role: &str, name: &str) -> Result<v1::IdentityStatus> {
         let [tenant, role, name] = [&self.tenant, role, name].map(str::to_owned);
         let request = v1::ReinstateIdentityRequest { tenant, role, name };
-        let answer = rpc!(self.connection.once, AdminRpc::reinstate_identity, request)?;
+        let answer = rpc!(self.once, AdminRpc::reinstate_identity, request)?;
         required(answer.identity)
     }
 
@@ -113,7 +93,7 @@ impl Fleet {
             reason: reason.into(),
             force,
         };
-        let answer = rpc!(self.connection.repeating, AdminRpc::suspend_tenant, request)?;
+        let answer = rpc!(self.repeating, AdminRpc::suspend_tenant, request)?;
         Ok(answer.ended_sessions)
     }
 
@@ -124,16 +104,14 @@ impl Fleet {
             lift: true,
             ..Default::default()
         };
-        rpc!(self.connection.once, AdminRpc::suspend_tenant, request).map(drop)
+        rpc!(self.once, AdminRpc::suspend_tenant, request).map(drop)
     }
 
     /// The hosts that are connected or known.
     pub async fn hosts(&self) -> Result<Vec<v1::Host>> {
-        let request = v1::ListHostsRequest {
-            tenant: self.tenant.clone(),
-        };
-        let answer = rpc!(self.connection.repeating, AdminRpc::list_hosts, request)?;
-        Ok(answer.hosts)
+        let tenant = self.tenant.clone();
+        let request = v1::ListHostsRequest { tenant };
+        Ok(rpc!(self.repeating, AdminRpc::list_hosts, request)?.hosts)
     }
 
     /// Sets whether a host is passed over for new sessions. Those that it has go on.
@@ -143,7 +121,7 @@ impl Fleet {
             name: host.into(),
             lift: !draining,
         };
-        let answer = rpc!(self.connection.repeating, AdminRpc::drain_host, request)?;
+        let answer = rpc!(self.repeating, AdminRpc::drain_host, request)?;
         required(answer.host)
     }
 
@@ -162,7 +140,7 @@ impl Fleet {
             owner: Some(owner),
             reason,
         };
-        let answer = rpc!(self.connection.repeating, AdminRpc::close_sessions, request)?;
+        let answer = rpc!(self.repeating, AdminRpc::close_sessions, request)?;
         Ok(answer.session_ids)
     }
 }
@@ -171,6 +149,6 @@ impl Connection {
     /// Whom the broker takes this connection for. Fails if the identity is revoked or its tenant
     /// suspended.
     pub async fn identify(&self) -> Result<v1::IdentifyResponse> {
-        rpc!(self.once, EnrollmentRpc::identify, v1::IdentifyRequest {})
+        rpc!(on self, once, EnrollmentRpc::identify, v1::IdentifyRequest {})
     }
 }

@@ -11,17 +11,13 @@ pub struct Home(PathBuf);
 impl Home {
     /// Finds the home of the current user. The folder need not exist yet.
     pub fn locate() -> Result<Self> {
-        let named = std::env::var_os("COUNTERSIGN_HOME")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from);
-        let usual =
-            || directories::BaseDirs::new().map(|folders| folders.data_dir().join("countersign"));
-        named.or_else(usual).map(Self::at).ok_or_else(|| {
-            Failure::new(
-                Reason::Invalid,
-                "This user has no home folder. Set COUNTERSIGN_HOME to a private folder.",
-            )
-        })
+        if let Some(named) = std::env::var_os("COUNTERSIGN_HOME").filter(|path| !path.is_empty()) {
+            return Ok(Self::at(named));
+        }
+
+        let why = "This user has no home folder. Set COUNTERSIGN_HOME to a private folder.";
+        let folders = directories::BaseDirs::new().ok_or_else(|| Failure::invalid(why))?;
+        Ok(Self::at(folders.data_dir().join("countersign")))
     }
 
     /// The home in this folder.
@@ -47,22 +43,19 @@ impl Home {
 
     /// The address that the broker on this machine recorded last.
     pub fn address(&self) -> Result<String> {
-        match std::fs::read_to_string(self.address_file()) {
+        let file = self.address_file();
+        let (shown, home) = (file.display(), self.0.display());
+        match std::fs::read_to_string(&file) {
             Ok(address) if !address.trim().is_empty() => Ok(address.trim().to_owned()),
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Failure::new(
-                Reason::Invalid,
-                format!(
-                    "Cannot read {}: {error}. Check its permissions.",
-                    self.address_file().display()
-                ),
-            )),
-            _ => Err(Failure::new(
-                Reason::BrokerUnavailable,
-                format!(
-                    "No broker has run in {}. Start one with `countersign up`, or name one with --broker.",
-                    self.0.display()
-                ),
-            )),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                let why = format!("Cannot read {shown}: {error}. Check its permissions.");
+                Err(Failure::invalid(why))
+            }
+            _ => {
+                let remedy = "Start one with `countersign up`, or name one with --broker.";
+                let why = format!("No broker has run in {home}. {remedy}");
+                Err(Failure::new(Reason::BrokerUnavailable, why))
+            }
         }
     }
 

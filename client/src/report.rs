@@ -22,21 +22,16 @@ pub fn pages(observations: &[Observation]) -> String {
         let _ = writeln!(text, "Tabs:\n{}", tabs(&newest.tabs));
     }
     if let Some(dialog) = &newest.dialog {
-        let _ = write!(
-            text,
-            "Dialog ({}): {:?}",
-            printable(&dialog.r#type),
-            dialog.message
-        );
+        let kind = printable(&dialog.r#type);
+        let _ = write!(text, "Dialog ({kind}): {:?}", dialog.message);
         if !dialog.default_prompt.is_empty() {
             let _ = write!(text, ", suggesting {:?}", dialog.default_prompt);
         }
         text.push('\n');
     }
-    for observation in observations
-        .iter()
-        .filter(|observation| !observation.snapshot.trim().is_empty())
-    {
+
+    let has_content = |page: &&Observation| !page.snapshot.trim().is_empty();
+    for observation in observations.iter().filter(has_content) {
         if observation.view() == View::Changes {
             text.push_str("Changes:\n");
         }
@@ -60,20 +55,14 @@ pub fn tabs(tabs: &[v1::Tab]) -> String {
         let mark = if tab.selected { " (selected)" } else { "" };
         format!("- {index}:{mark} {:?} {}", tab.title, printable(&tab.url))
     };
-    tabs.iter()
-        .enumerate()
-        .map(line)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let lines: Vec<_> = tabs.iter().enumerate().map(line).collect();
+    lines.join("\n")
 }
 
 /// What else happened during a step: writes made, tabs opened, connections blocked, requests
 /// withheld.
 pub fn side_effects(step: &Step) -> Vec<String> {
-    let tabs = step
-        .observation()
-        .map(|page| page.tabs.as_slice())
-        .unwrap_or_default();
+    let tabs = step.observation().map_or(&[][..], |page| &page.tabs);
     let mut notes = Vec::new();
     for outcome in step.outcomes() {
         for write in &outcome.writes {
@@ -89,43 +78,28 @@ pub fn side_effects(step: &Step) -> Vec<String> {
             });
         }
         for blocked in &outcome.blocked {
-            notes.push(printable(&format!(
-                "Blocked by policy: {} ({})",
-                blocked.origin, blocked.reason
-            )));
+            let note = format!("Blocked by policy: {} ({})", blocked.origin, blocked.reason);
+            notes.push(printable(&note));
         }
         for request in &outcome.withheld {
-            let fields = request
-                .fields
-                .iter()
-                .map(|field| format!(" {}={:?}", field.label, field.value));
+            let (method, url) = (&request.method, &request.url);
+            let fields = request.fields.iter();
+            let fields = fields.map(|field| format!(" {}={:?}", field.label, field.value));
             let content = format!("{} {}", fields.collect::<String>(), request.body);
-            let note = format!(
-                "Dry run, not sent: {} {}{}",
-                request.method,
-                request.url,
-                content.trim_end()
-            );
+            let note = format!("Dry run, not sent: {method} {url}{}", content.trim_end());
             notes.push(printable(&note));
         }
     }
+
     if step.status() != Status::Succeeded {
-        let sent = step
-            .requests
-            .iter()
-            .filter(|request| request.state() == v1::InvocationState::Succeeded);
+        let requests = step.requests.iter();
+        let sent = requests.filter(|request| request.state() == v1::InvocationState::Succeeded);
         notes.extend(sent.map(|request| format!("Already sent: {}", printable(&request.summary))));
     }
     if let Some(late) = &step.decisive().late_outcome {
-        let end = late
-            .failure
-            .as_ref()
-            .map_or("It succeeded.", |failure| &failure.message);
-        notes.push(format!(
-            "The host reported later ({}): {}",
-            late.dispatch().name(),
-            printable(end)
-        ));
+        let (dispatch, failure) = (late.dispatch().name(), late.failure.as_ref());
+        let end = printable(failure.map_or("It succeeded.", |failure| &failure.message));
+        notes.push(format!("The host reported later ({dispatch}): {end}"));
     }
     notes
 }
@@ -171,18 +145,15 @@ pub fn dispatch_name(dispatch: Dispatch) -> &'static str {
 /// The last word or words of an enumeration's name on the wire: `("REASON_NOT_FOUND", "REASON_")`
 /// gives `not_found`.
 pub fn lower_name(wire_name: &str, prefix: &str) -> String {
-    wire_name
-        .strip_prefix(prefix)
-        .unwrap_or(wire_name)
-        .to_ascii_lowercase()
+    let name = wire_name.strip_prefix(prefix).unwrap_or(wire_name);
+    name.to_ascii_lowercase()
 }
 
 /// A console message on one line.
 pub fn console_message(message: &v1::ConsoleMessage) -> String {
-    let source = if message.source.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", message.source)
+    let source = match message.source.as_str() {
+        "" => String::new(),
+        source => format!(" ({source})"),
     };
     printable(&format!("[{}] {}{source}", message.level, message.text))
 }

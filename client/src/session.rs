@@ -20,9 +20,10 @@ pub struct Session {
 
 /// Makes a call whose request names the owner, the session and the given fields.
 macro_rules! session_rpc {
-    ($session:ident.$how:ident, $method:ident, $request:ident { $($fields:tt)* }) => {{
-        let request = v1::$request { owner: $session.agent.owner(), session_id: $session.id.clone(), $($fields)* };
-        rpc!($session.agent.connection.$how, BrowserRpc::$method, request)
+    ($session:ident.$how:ident, $method:ident($request:ident $(, $field:ident)*)) => {{
+        let (owner, session_id) = ($session.agent.owner(), $session.id.clone());
+        let request = v1::$request { owner, session_id, $($field),* };
+        rpc!(on $session.agent.connection, $how, BrowserRpc::$method, request)
     }};
 }
 
@@ -40,9 +41,8 @@ impl Agent {
             profile: profile.into(),
             request_id: request_id.into(),
         };
-        let opened =
-            required(rpc!(self.connection.repeating, BrowserRpc::open_session, request)?.session)?;
-        Ok(self.session(opened.session_id))
+        let answer = rpc!(self.repeating, BrowserRpc::open_session, request)?;
+        Ok(self.session(required(answer.session)?.session_id))
     }
 
     /// A handle to a session that was opened earlier. Makes no call.
@@ -69,23 +69,16 @@ impl Session {
     /// long one.
     #[tracing::instrument(name = "client.observe", skip_all, fields(session_id = self.id))]
     pub async fn observe(&self, options: ObserveOptions) -> Result<Observation> {
-        let answer = session_rpc!(
-            self.repeating,
-            observe,
-            ObserveRequest {
-                options: Some(options)
-            }
-        )?;
+        let options = Some(options);
+        let answer = session_rpc!(self.repeating, observe(ObserveRequest, options))?;
         required(answer.observation)
     }
 
     /// Reads the selected tab from the top, in one view.
     pub async fn view(&self, view: View) -> Result<Observation> {
-        self.observe(ObserveOptions {
-            view: view.into(),
-            ..Default::default()
-        })
-        .await
+        let mut options = ObserveOptions::default();
+        options.set_view(view);
+        self.observe(options).await
     }
 
     /// The full snapshot of the selected tab, as far as it fits the limit.
@@ -105,10 +98,8 @@ impl Session {
     /// The ref of the first element with this role and exactly this name.
     pub async fn locate(&self, role: &str, name: &str) -> Result<String> {
         // A snapshot escapes quotes and backslashes, so search by a part of the name that has none.
-        let plain = name
-            .split(['"', '\\'])
-            .max_by_key(|part| part.len())
-            .unwrap_or_default();
+        let parts = name.split(['"', '\\']);
+        let plain = parts.max_by_key(|part| part.len()).unwrap_or_default();
         let mut options = ObserveOptions {
             find: plain.into(),
             ..Default::default()
@@ -132,10 +123,13 @@ impl Session {
     pub async fn tab_id(&self, index: usize) -> Result<String> {
         let tabs = self.view(View::Summary).await?.tabs;
         let count = tabs.len();
-        tabs.into_iter().nth(index).map(|tab| tab.tab_id).ok_or_else(|| {
-            let message = format!("There is no tab {index}: the session has {count}, counted from 0. List the tabs.");
-            Failure::new(Reason::NotFound, message)
-        })
+        let Some(tab) = tabs.into_iter().nth(index) else {
+            let why = format!(
+                "There is no tab {index}: the session has {count}, counted from 0. List the tabs."
+            );
+            return Err(Failure::new(Reason::NotFound, why));
+        };
+        Ok(tab.tab_id)
     }
 
     /// Takes a picture of the selected tab. Fetch it with [`Agent::download`] or [`Agent::read`].
@@ -143,8 +137,7 @@ impl Session {
         let options = Some(options);
         let answer = session_rpc!(
             self.repeating,
-            take_screenshot,
-            TakeScreenshotRequest { options }
+            take_screenshot(TakeScreenshotRequest, options)
         )?;
         required(answer.screenshot)
     }
@@ -153,8 +146,7 @@ impl Session {
     pub async fn console_messages(&self) -> Result<v1::ListConsoleMessagesResponse> {
         session_rpc!(
             self.repeating,
-            list_console_messages,
-            ListConsoleMessagesRequest {}
+            list_console_messages(ListConsoleMessagesRequest)
         )
     }
 
@@ -162,32 +154,26 @@ impl Session {
     pub async fn network_requests(&self) -> Result<v1::ListNetworkRequestsResponse> {
         session_rpc!(
             self.repeating,
-            list_network_requests,
-            ListNetworkRequestsRequest {}
+            list_network_requests(ListNetworkRequestsRequest)
         )
     }
 
     /// Its record. Reading it does not keep the session alive.
     pub async fn record(&self) -> Result<v1::Session> {
-        required(session_rpc!(self.repeating, get_session, GetSessionRequest {})?.session)
+        required(session_rpc!(self.repeating, get_session(GetSessionRequest))?.session)
     }
 
     /// Its record now and after each change, until it has ended.
     pub async fn watch(&self) -> Result<impl Stream<Item = Result<v1::Session>> + use<>> {
-        let updates = session_rpc!(self.repeating, watch_session, WatchSessionRequest {})?;
+        let updates = session_rpc!(self.repeating, watch_session(WatchSessionRequest))?;
         Ok(updates.map(|update| required(update?.session)))
     }
 
     /// Gives up control and asks a person for help. Follow it with [`Self::wait_for_release`] and
     /// [`Self::resume`].
     pub async fn request_help(&self, prompt: &str) -> Result<v1::Session> {
-        let answer = session_rpc!(
-            self.once,
-            request_handoff,
-            RequestHandoffRequest {
-                prompt: prompt.into()
-            }
-        )?;
+        let prompt = prompt.into();
+        let answer = session_rpc!(self.once, request_handoff(RequestHandoffRequest, prompt))?;
         required(answer.session)
     }
 
@@ -197,30 +183,27 @@ impl Session {
         let released = async {
             let mut updates = self.watch().await?;
             while let Some(Ok(record)) = updates.next().await {
-                let ours = matches!(
-                    record.controller(),
-                    Controller::Agent | Controller::ResumePending
-                );
+                let ours =
+                    [Controller::Agent, Controller::ResumePending].contains(&record.controller());
                 if ours || record.state() != SessionState::Ready {
                     break;
                 }
             }
             Ok::<_, Failure>(())
         };
-        tokio::time::timeout(limit, released)
-            .await
-            .unwrap_or(Ok(()))?;
+        let waited = tokio::time::timeout(limit, released).await;
+        waited.unwrap_or(Ok(()))?;
         self.record().await
     }
 
     /// Takes control back, or withdraws a request for help that nobody has answered. Observe before
     /// acting again.
     pub async fn resume(&self) -> Result<v1::Session> {
-        required(session_rpc!(self.once, resume_session, ResumeSessionRequest {})?.session)
+        required(session_rpc!(self.once, resume_session(ResumeSessionRequest))?.session)
     }
 
     /// Ends the session, also while an action hangs.
     pub async fn close(&self) -> Result<v1::Session> {
-        required(session_rpc!(self.repeating, close_session, CloseSessionRequest {})?.session)
+        required(session_rpc!(self.repeating, close_session(CloseSessionRequest))?.session)
     }
 }

@@ -87,24 +87,19 @@ impl Step {
     /// The record that decides the status: the action, unless it succeeded and one of its requests
     /// has not.
     pub fn decisive(&self) -> &Invocation {
-        let request = |status| {
-            self.requests
-                .iter()
-                .find(|request| Status::of(request) == status)
-        };
+        if Status::of(&self.invocation) != Status::Succeeded {
+            return &self.invocation;
+        }
+
+        let request = |status| self.requests.iter().find(|it| Status::of(it) == status);
         let open = [
             Status::AwaitingApproval,
             Status::Unknown,
             Status::Failed,
             Status::Canceled,
         ];
-        match Status::of(&self.invocation) {
-            Status::Succeeded => open
-                .into_iter()
-                .find_map(request)
-                .unwrap_or(&self.invocation),
-            _ => &self.invocation,
-        }
+        let first_open = open.into_iter().find_map(request);
+        first_open.unwrap_or(&self.invocation)
     }
 
     /// Why it did not succeed.
@@ -116,17 +111,12 @@ impl Step {
     /// step that was approved did.
     pub fn dispatch(&self) -> Dispatch {
         let approved = Some(&self.invocation).filter(|record| record.approval.is_some());
-        let any = |wanted: &Dispatch| {
-            self.requests
-                .iter()
-                .chain(approved)
-                .any(|request| dispatch_of(request) == *wanted)
-        };
+        let records = self.requests.iter().chain(approved);
+        let any = |wanted| records.clone().any(|record| dispatch_of(record) == wanted);
+
         match dispatch_of(self.decisive()) {
-            own @ Dispatch::NotDispatched => [Dispatch::MaybeDispatched, Dispatch::Dispatched]
-                .into_iter()
-                .find(any)
-                .unwrap_or(own),
+            Dispatch::NotDispatched if any(Dispatch::MaybeDispatched) => Dispatch::MaybeDispatched,
+            Dispatch::NotDispatched if any(Dispatch::Dispatched) => Dispatch::Dispatched,
             own => own,
         }
     }
@@ -138,9 +128,8 @@ impl Step {
 
     /// The outcomes of the action and of its requests, as far as they have ended.
     pub fn outcomes(&self) -> impl Iterator<Item = &v1::Outcome> {
-        std::iter::once(&self.invocation)
-            .chain(&self.requests)
-            .filter_map(|record| record.outcome.as_ref())
+        let records = std::iter::once(&self.invocation).chain(&self.requests);
+        records.filter_map(|record| record.outcome.as_ref())
     }
 
     /// The writes that it made, each with the site's answer.
@@ -156,37 +145,31 @@ impl Step {
     /// Turns anything but success into an error, with the details `action_id`, `status` and
     /// `dispatch`.
     pub fn succeeded(self) -> Result<Self> {
-        let status = self.status();
+        let (status, id) = (self.status(), self.action_id());
         let failure = match status {
             Status::Succeeded => return Ok(self),
-            Status::AwaitingApproval => Failure::new(
-                Reason::ApprovalRequired,
-                format!(
-                    "{} waits for approval and has not run. Execute it again once approved.",
-                    self.action_id()
-                ),
-            ),
+            Status::AwaitingApproval => {
+                let why = format!(
+                    "{id} waits for approval and has not run. Execute it again once approved."
+                );
+                Failure::new(Reason::ApprovalRequired, why)
+            }
             Status::Failed | Status::Canceled | Status::Unknown => {
-                self.failure().cloned().unwrap_or_else(|| {
-                    Failure::new(
-                        Reason::Internal,
-                        "The action may have run. Look at the page before you go on.",
-                    )
-                })
+                let why = "The action may have run. Look at the page before you go on.";
+                self.failure().cloned().unwrap_or(Failure::internal(why))
             }
         };
-        Err(failure
-            .with("action_id", self.action_id())
-            .with("status", status.as_str())
-            .with_dispatch(self.dispatch()))
+
+        let failure = failure
+            .with("action_id", id)
+            .with("status", status.as_str());
+        Err(failure.with_dispatch(self.dispatch()))
     }
 
     /// The session in which it ran.
     pub fn session_id(&self) -> &str {
-        self.invocation
-            .prepared
-            .as_ref()
-            .map_or("", |prepared| &prepared.session_id)
+        let prepared = self.invocation.prepared.as_ref();
+        prepared.map_or("", |prepared| &prepared.session_id)
     }
 
     /// Moves on to a later answer about the same action, and keeps the changes of the page that
@@ -194,11 +177,8 @@ impl Step {
     pub fn continued(&mut self, later: Self) {
         let earlier = std::mem::replace(self, later).observations;
         for observation in std::mem::replace(&mut self.observations, earlier) {
-            if self
-                .observations
-                .iter()
-                .all(|known| known.generation != observation.generation)
-            {
+            let mut known = self.observations.iter();
+            if known.all(|known| known.generation != observation.generation) {
                 self.observed(observation);
             }
         }
@@ -215,21 +195,14 @@ impl Step {
 
 /// Whether it is a held request, rather than an action.
 pub(crate) fn is_request(record: &Invocation) -> bool {
-    let binding = record
-        .prepared
-        .as_ref()
-        .and_then(|prepared| prepared.binding.as_ref());
-    matches!(
-        binding.and_then(v1::Binding::subject),
-        Some(Subject::Write(_))
-    )
+    let binding = record.prepared.as_ref().and_then(|it| it.binding.as_ref());
+    let subject = binding.and_then(v1::Binding::subject);
+    matches!(subject, Some(Subject::Write(_)))
 }
 
 pub(crate) fn dispatch_of(record: &Invocation) -> Dispatch {
-    match (
-        record.outcome.as_ref().map(v1::Outcome::dispatch),
-        Status::of(record),
-    ) {
+    let reported = record.outcome.as_ref().map(v1::Outcome::dispatch);
+    match (reported, Status::of(record)) {
         (None, Status::AwaitingApproval | Status::Canceled) => Dispatch::NotDispatched,
         (None | Some(Dispatch::Unspecified), _) => Dispatch::MaybeDispatched,
         (Some(dispatch), _) => dispatch,

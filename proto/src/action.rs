@@ -60,10 +60,9 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
             MouseButton::try_from(click.button)
                 .map_err(|_| Failure::invalid("The mouse button is unknown."))?;
             at_most("modifiers", click.modifiers.len())?;
-            click
-                .modifiers
-                .iter()
-                .try_for_each(|name| modifier(name).map(drop))?;
+            for name in &click.modifiers {
+                modifier(name)?;
+            }
         }
         Kind::Fill(fill) => validate_fill(fill, bounds)?,
         Kind::Select(select) => validate_select(select, bounds)?,
@@ -89,15 +88,11 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
             })?;
         }
         Kind::Wait(wait) => {
-            within("text", &wait.text, bounds.text_bytes).and(within(
-                "text",
-                &wait.text_gone,
-                bounds.text_bytes,
-            ))?;
+            within("text", &wait.text, bounds.text_bytes)?;
+            within("text", &wait.text_gone, bounds.text_bytes)?;
             if wait.text.is_empty() && wait.text_gone.is_empty() && wait.duration.is_none() {
-                return Err(Failure::invalid(
-                    "There is nothing to wait for. Give a text or a duration.",
-                ));
+                let why = "There is nothing to wait for. Give a text or a duration.";
+                return Err(Failure::invalid(why));
             }
         }
         Kind::SelectTab(tab) => within("tab id", &tab.tab_id, ID_BYTES)?,
@@ -105,10 +100,9 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
         Kind::Upload(upload) => {
             within("ref", &upload.r#ref, ID_BYTES)?;
             some("files", upload.artifact_ids.len())?;
-            upload
-                .artifact_ids
-                .iter()
-                .try_for_each(|id| id.parse::<ArtifactId>().map(drop))?;
+            for id in &upload.artifact_ids {
+                id.parse::<ArtifactId>()?;
+            }
         }
         Kind::Download(download) => required_ref(&download.r#ref)?,
     }
@@ -117,13 +111,13 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
 
 /// Refuses text longer than `limit` bytes, without repeating it.
 pub fn within(what: &str, text: &str, limit: usize) -> Result<(), Failure> {
-    if text.len() <= limit {
+    let size = text.len();
+    if size <= limit {
         return Ok(());
     }
-    Err(Failure::invalid(format!(
-        "The {what} is too long: {} bytes, and the limit is {limit}. Shorten it.",
-        text.len()
-    )))
+    let why =
+        format!("The {what} is too long: {size} bytes, and the limit is {limit}. Shorten it.");
+    Err(Failure::invalid(why))
 }
 
 /// Refuses a list longer than [`LIST_ITEMS`].
@@ -131,26 +125,23 @@ pub fn at_most(what: &str, count: usize) -> Result<(), Failure> {
     if count <= LIST_ITEMS {
         return Ok(());
     }
-    Err(Failure::invalid(format!(
-        "There are {count} {what}, and the limit is {LIST_ITEMS}. Send fewer at a time."
-    )))
+    let why =
+        format!("There are {count} {what}, and the limit is {LIST_ITEMS}. Send fewer at a time.");
+    Err(Failure::invalid(why))
 }
 
 fn some(what: &str, count: usize) -> Result<(), Failure> {
     if count == 0 {
-        Err(Failure::invalid(format!(
-            "The action has no {what}. Give at least one."
-        )))
-    } else {
-        at_most(what, count)
+        let why = format!("The action has no {what}. Give at least one.");
+        return Err(Failure::invalid(why));
     }
+    at_most(what, count)
 }
 
 fn required_ref(reference: &str) -> Result<(), Failure> {
     if reference.is_empty() {
-        return Err(Failure::invalid(
-            "The action names no element. Give a ref from the snapshot, such as e7.",
-        ));
+        let why = "The action names no element. Give a ref from the snapshot, such as e7.";
+        return Err(Failure::invalid(why));
     }
     within("ref", reference, ID_BYTES)
 }
@@ -158,23 +149,16 @@ fn required_ref(reference: &str) -> Result<(), Failure> {
 fn validate_fill(fill: &Fill, bounds: Bounds) -> Result<(), Failure> {
     required_ref(&fill.r#ref)?;
     if !fill.secret.is_empty() && !fill.text.is_empty() {
-        return Err(Failure::invalid(
-            "A fill takes a text or the name of a secret, not both.",
-        ));
+        let why = "A fill takes a text or the name of a secret, not both.";
+        return Err(Failure::invalid(why));
     }
-    within("secret's name", &fill.secret, ID_BYTES).and(within(
-        "text",
-        &fill.text,
-        bounds.text_bytes,
-    ))
+    within("secret's name", &fill.secret, ID_BYTES)?;
+    within("text", &fill.text, bounds.text_bytes)
 }
 
 fn validate_select(select: &Select, bounds: Bounds) -> Result<(), Failure> {
     required_ref(&select.r#ref)?;
     at_most("options", select.values.len())?;
-    within(
-        "list of options",
-        &select.values.concat(),
-        bounds.text_bytes,
-    )
+    let options = select.values.concat();
+    within("list of options", &options, bounds.text_bytes)
 }

@@ -25,14 +25,11 @@ impl Certified {
     /// Reads a certificate. The caller must have verified it, or own it.
     pub fn from_der(der: &[u8]) -> Result<Self, Failure> {
         let (principal, expires) = Principal::from_certificate(der)?;
-        let certificate = X509Certificate::from_der(der)
-            .ok()
-            .map(|(_, certificate)| certificate);
-        let exact = certificate
-            .as_ref()
-            .and_then(|certificate| issue_time(certificate.raw_serial()));
-        let stated =
-            certificate.map(|certificate| certificate.validity().not_before.to_datetime().into());
+        let parsed = X509Certificate::from_der(der).ok();
+        let certificate = parsed.as_ref().map(|(_, certificate)| certificate);
+
+        let exact = certificate.and_then(|it| issue_time(it.raw_serial()));
+        let stated = certificate.map(|it| it.validity().not_before.to_datetime().into());
         let issued = exact.or(stated).unwrap_or(SystemTime::UNIX_EPOCH);
         Ok(Self {
             principal,
@@ -55,16 +52,10 @@ impl Certified {
 /// A serial number that holds the time of issue. `notBefore` cannot: it counts whole seconds, and
 /// is set early for peers whose clocks are behind.
 pub fn serial_number(issued: SystemTime) -> Vec<u8> {
-    let nanos = issued
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_nanos() as u64;
-    [
-        SERIAL_TAG,
-        &nanos.to_be_bytes(),
-        &Uuid::new_v4().as_u64_pair().1.to_be_bytes(),
-    ]
-    .concat()
+    let since_epoch = issued.duration_since(SystemTime::UNIX_EPOCH);
+    let nanos = since_epoch.unwrap_or_default().as_nanos() as u64;
+    let (_, random) = Uuid::new_v4().as_u64_pair();
+    [SERIAL_TAG, &nanos.to_be_bytes(), &random.to_be_bytes()].concat()
 }
 
 fn issue_time(serial: &[u8]) -> Option<SystemTime> {

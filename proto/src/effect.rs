@@ -38,11 +38,8 @@ pub fn classify(binding: &Binding) -> Effect {
         Kind::Fill(fill) if fill.submit => of_enter(element),
         Kind::Fill(_) | Kind::Select(_) | Kind::Check(_) | Kind::FillForm(_) => {
             // These may click their element, so they are no cheaper than that click.
-            binding
-                .elements
-                .iter()
-                .map(of_click)
-                .fold(Effect::LocalEdit, Ord::max)
+            let clicks = binding.elements.iter().map(of_click);
+            clicks.fold(Effect::LocalEdit, Ord::max)
         }
         Kind::Press(press) => press
             .key
@@ -76,10 +73,9 @@ fn of_enter(element: &Element) -> Effect {
 
 fn of_key(Chord { modifiers, key }: Chord, element: &Element) -> Effect {
     let edits = matches!(element.kind(), ElementKind::Field | ElementKind::Editor);
-    let (plain, command) = (
-        modifiers & !SHIFT == 0,
-        matches!(modifiers & !SHIFT, CONTROL | META),
-    );
+    let plain = modifiers & !SHIFT == 0;
+    let command = matches!(modifiers & !SHIFT, CONTROL | META);
+
     match key {
         Key::Named("Enter") if modifiers == SHIFT && element.kind() == ElementKind::Editor => {
             Effect::LocalEdit

@@ -88,20 +88,15 @@ impl From<Failure> for Status {
         // The trailers have no room for one more copy of the message.
         metadata.remove(EXPLANATION);
         let details = ErrorDetails::with_error_info(reason.name(), DOMAIN, metadata);
-        Self::with_error_details(
-            reason.code(),
-            clip(&failure.message, FAILURE_BYTES),
-            details,
-        )
+        let message = clip(&failure.message, FAILURE_BYTES);
+        Self::with_error_details(reason.code(), message, details)
     }
 }
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        if let Some(info) = status
-            .get_details_error_info()
-            .filter(|info| info.domain == DOMAIN)
-        {
+        let info = status.get_details_error_info();
+        if let Some(info) = info.filter(|info| info.domain == DOMAIN) {
             let reason = Reason::from_str_name(&format!("REASON_{}", info.reason))
                 .unwrap_or(Reason::Internal);
             return Self {
@@ -133,20 +128,17 @@ pub(crate) fn from_transport(error: &(dyn Error + 'static)) -> Failure {
         .map_or_else(|| cause.to_string(), |status| status.message().to_owned());
     // h2 keeps only the text of an I/O error, so a TLS alert cannot be told by its type.
     if said.contains("fatal alert") || said.contains("peer certificate") {
-        return Failure::new(
-            Reason::Unauthenticated,
-            format!(
-                "The TLS handshake with the broker failed ({said}). Use an unexpired identity from this broker's CA \
-                 (`countersign identity issue` makes one), and an address that the broker's certificate names."
-            ),
+        let why = format!(
+            "The TLS handshake with the broker failed ({said}). Use an unexpired identity from \
+             this broker's CA (`countersign identity issue` makes one), and an address that the \
+             broker's certificate names."
         );
+        return Failure::new(Reason::Unauthenticated, why);
     }
-    Failure::new(
-        Reason::BrokerUnavailable,
-        format!(
-            "The broker did not answer ({said}). Check that it runs at this address; `countersign up` starts one."
-        ),
-    )
+
+    let remedy = "Check that it runs at this address; `countersign up` starts one.";
+    let why = format!("The broker did not answer ({said}). {remedy}");
+    Failure::new(Reason::BrokerUnavailable, why)
 }
 
 #[cfg(test)]

@@ -51,13 +51,10 @@ impl Role {
 
 impl Principal {
     pub fn new(trust_domain: &str, tenant: &str, role: Role, name: &str) -> Result<Self, Failure> {
-        for (what, part) in [
-            ("trust domain", trust_domain),
-            ("tenant", tenant),
-            ("identity", name),
-        ] {
-            check_name(what, part)?;
-        }
+        check_name("trust domain", trust_domain)?;
+        check_name("tenant", tenant)?;
+        check_name("identity", name)?;
+
         Ok(Self {
             trust_domain: trust_domain.to_owned(),
             tenant: tenant.to_owned(),
@@ -78,10 +75,8 @@ impl Principal {
     pub fn from_certificate(der: &[u8]) -> Result<(Self, SystemTime), Failure> {
         let refuse = |why: &str| {
             let form = "spiffe://<trust domain>/<tenant>/<role>/<name>";
-            Failure::new(
-                Reason::Unauthenticated,
-                format!("The certificate {why}. It needs one URI SAN, {form}."),
-            )
+            let message = format!("The certificate {why}. It needs one URI SAN, {form}.");
+            Failure::new(Reason::Unauthenticated, message)
         };
         let (_, certificate) =
             X509Certificate::from_der(der).map_err(|_| refuse("cannot be read"))?;
@@ -96,13 +91,10 @@ impl Principal {
         let (Some(uri), None) = (uris.next(), uris.next()) else {
             return Err(refuse("names no identity, or more than one"));
         };
-        let principal = uri
-            .parse()
-            .map_err(|_| refuse(&format!("names {}, which is no identity", quoted(uri))))?;
-        Ok((
-            principal,
-            certificate.validity().not_after.to_datetime().into(),
-        ))
+
+        let unknown = |_| refuse(&format!("names {}, which is no identity", quoted(uri)));
+        let expires = certificate.validity().not_after.to_datetime().into();
+        Ok((uri.parse().map_err(unknown)?, expires))
     }
 }
 
@@ -124,15 +116,12 @@ impl FromStr for Role {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
-        Self::ALL
-            .into_iter()
-            .find(|role| role.as_str() == text)
-            .ok_or_else(|| {
-                Failure::invalid(format!(
-                    "{} is not a role. Use agent, approver, host or admin.",
-                    quoted(text)
-                ))
-            })
+        let role = Self::ALL.into_iter().find(|role| role.as_str() == text);
+        role.ok_or_else(|| {
+            let text = quoted(text);
+            let why = format!("{text} is not a role. Use agent, approver, host or admin.");
+            Failure::invalid(why)
+        })
     }
 }
 
@@ -140,19 +129,12 @@ impl FromStr for Principal {
     type Err = Failure;
 
     fn from_str(uri: &str) -> Result<Self, Failure> {
-        match uri
-            .strip_prefix("spiffe://")
-            .map(|path| path.split('/').collect::<Vec<_>>())
-            .as_deref()
-        {
-            Some([trust_domain, tenant, role, name]) => {
-                Self::new(trust_domain, tenant, role.parse()?, name)
-            }
-            _ => Err(Failure::invalid(format!(
-                "{} is not a Countersign identity.",
-                quoted(uri)
-            ))),
-        }
+        let path = uri.strip_prefix("spiffe://").unwrap_or_default();
+        let [trust_domain, tenant, role, name] = path.split('/').collect::<Vec<_>>()[..] else {
+            let why = format!("{} is not a Countersign identity.", quoted(uri));
+            return Err(Failure::invalid(why));
+        };
+        Self::new(trust_domain, tenant, role.parse()?, name)
     }
 }
 

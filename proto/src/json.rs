@@ -13,12 +13,8 @@ static POOL: LazyLock<Option<DescriptorPool>> =
 
 /// For people and scripts: every scalar and list is present, and integers are numbers.
 pub fn to_value<M: Name>(message: &M) -> Result<Value, Failure> {
-    let mut value = render(
-        message,
-        &SerializeOptions::new()
-            .skip_default_fields(false)
-            .stringify_64_bit_integers(false),
-    )?;
+    let options = SerializeOptions::new().skip_default_fields(false);
+    let mut value = render(message, &options.stringify_64_bit_integers(false))?;
     sort_maps(&mut value, &descriptor::<M>()?);
     Ok(value)
 }

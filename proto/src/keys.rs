@@ -45,9 +45,7 @@ impl FromStr for Chord {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         // The last character is always part of the key, so that "Control++" is Control and plus.
-        let front = text
-            .get(..text.floor_char_boundary(text.len().saturating_sub(1)))
-            .unwrap_or_default();
+        let front = &text[..text.floor_char_boundary(text.len().saturating_sub(1))];
         let (held, key) = text.split_at(front.rfind('+').map_or(0, |plus| plus + 1));
         let modifiers = held
             .split_terminator('+')
@@ -64,11 +62,8 @@ impl FromStr for Key {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         let mut characters = text.chars();
-        let name = match (
-            text.to_ascii_lowercase().as_str(),
-            characters.next(),
-            characters.next(),
-        ) {
+        let (first, second) = (characters.next(), characters.next());
+        let name = match (text.to_ascii_lowercase().as_str(), first, second) {
             ("space", ..) => return Ok(Self::Character(' ')),
             ("return" | "\n" | "\r", ..) => "Enter",
             ("esc", ..) => "Escape",
@@ -78,16 +73,14 @@ impl FromStr for Key {
             }
             _ => text,
         };
-        NAMED
-            .split(' ')
-            .find(|known| known.eq_ignore_ascii_case(name))
-            .map(Self::Named)
-            .ok_or_else(|| {
-                Failure::invalid(format!(
-                    "{} is not a key. Use one character, Space, or one of: {NAMED}.",
-                    quoted(text)
-                ))
-            })
+
+        let mut names = NAMED.split(' ');
+        let known = names.find(|known| known.eq_ignore_ascii_case(name));
+        known.map(Self::Named).ok_or_else(|| {
+            let text = quoted(text);
+            let why = format!("{text} is not a key. Use one character, Space, or one of: {NAMED}.");
+            Failure::invalid(why)
+        })
     }
 }
 

@@ -33,14 +33,12 @@ pub fn page_url(text: &str) -> Result<Url, Failure> {
     })?;
     if !matches!(url.scheme(), "http" | "https") {
         let scheme = crate::text::clip(url.scheme(), 64);
-        return Err(Failure::invalid(format!(
-            "{scheme}: URLs cannot be opened. Use an http:// or https:// URL."
-        )));
+        let why = format!("{scheme}: URLs cannot be opened. Use an http:// or https:// URL.");
+        return Err(Failure::invalid(why));
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(Failure::invalid(
-            "The URL holds a user name or password. Remove it, and sign in on the page.",
-        ));
+        let why = "The URL holds a user name or password. Remove it, and sign in on the page.";
+        return Err(Failure::invalid(why));
     }
     Ok(url)
 }
@@ -120,9 +118,8 @@ impl FromStr for Origin {
         }
         if matches!(&origin.host, Host::Domain(name) if name.contains('*') || name.split('.').any(str::is_empty))
         {
-            return Err(refuse(
-                "its host name has an empty part, or a * that is not the whole first part",
-            ));
+            let why = "its host name has an empty part, or a * that is not the whole first part";
+            return Err(refuse(why));
         }
         Ok(origin)
     }
@@ -135,10 +132,8 @@ impl FromStr for OriginPattern {
         let base: Origin = text.replacen("://*.", "://", 1).parse()?;
         let subdomains = text.contains("://*.");
         if subdomains && !matches!(base.host, Host::Domain(_)) {
-            return Err(Failure::invalid(format!(
-                "{} is not an origin: an address takes no *.",
-                quoted(text)
-            )));
+            let why = format!("{} is not an origin: an address takes no *.", quoted(text));
+            return Err(Failure::invalid(why));
         }
         Ok(Self { base, subdomains })
     }

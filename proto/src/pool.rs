@@ -20,14 +20,13 @@ impl TryFrom<BTreeMap<String, String>> for Labels {
 
     fn try_from(labels: BTreeMap<String, String>) -> Result<Self, Failure> {
         if labels.len() > MOST_LABELS {
-            return Err(Failure::invalid(format!(
-                "There are over {MOST_LABELS} labels. Use fewer."
-            )));
+            let why = format!("There are over {MOST_LABELS} labels. Use fewer.");
+            return Err(Failure::invalid(why));
         }
-        labels
-            .iter()
-            .flat_map(|(key, value)| [key, value])
-            .try_for_each(|part| check_name("label", part))?;
+        for part in labels.iter().flat_map(|(key, value)| [key, value]) {
+            check_name("label", part)?;
+        }
+
         Ok(Self(labels))
     }
 }

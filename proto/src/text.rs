@@ -31,34 +31,19 @@ pub fn printable(text: &str) -> String {
 
 /// A page's or user's text, bounded and in quotes, for use within a sentence.
 pub fn quoted(text: &str) -> String {
-    format!(
-        "\"{}\"",
-        printable(&clip(text, 200).replace('\\', "\\\\")).replace('"', "\\\"")
-    )
+    let shown = printable(&clip(text, 200).replace('\\', "\\\\"));
+    format!("\"{}\"", shown.replace('"', "\\\""))
 }
 
 /// A name that can be created in a folder without leaving it, hiding in it or looking like another.
 pub fn safe_file_name(name: &str) -> String {
     let last = name.rsplit(['/', '\\']).next().unwrap_or_default();
-    let plain: String = last
-        .chars()
-        .map(|c| {
-            if steers(c) || "<>:\"|?*".contains(c) {
-                '_'
-            } else {
-                c
-            }
-        })
-        .collect();
-    let plain = plain
-        .trim_start_matches(['.', ' ', '-'])
-        .trim_end_matches(['.', ' ']);
-    let (stem, extension) = plain.split_at(
-        plain
-            .rfind('.')
-            .filter(|dot| plain.len() - dot <= 16)
-            .unwrap_or(plain.len()),
-    );
+    let plain = last.replace(|c| steers(c) || "<>:\"|?*".contains(c), "_");
+    let plain = plain.trim_start_matches(['.', ' ', '-']);
+    let plain = plain.trim_end_matches(['.', ' ']);
+
+    let dot = plain.rfind('.').filter(|dot| plain.len() - dot <= 16);
+    let (stem, extension) = plain.split_at(dot.unwrap_or(plain.len()));
     let stem = &stem[..stem.floor_char_boundary(180)];
     format!("{}{extension}", if stem.is_empty() { "file" } else { stem })
 }
@@ -86,10 +71,8 @@ fn shapes_neighbours(text: &str, at: usize, character: char) -> bool {
     match character {
         '\u{fe0f}' => before.next().is_some_and(takes_one),
         '\u{200c}' | '\u{200d}' => {
-            before
-                .find(|other| *other != '\u{fe0f}')
-                .is_some_and(takes_one)
-                && after.is_some_and(takes_one)
+            let base = before.find(|other| *other != '\u{fe0f}');
+            base.is_some_and(takes_one) && after.is_some_and(takes_one)
         }
         _ => false,
     }

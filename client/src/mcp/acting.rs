@@ -47,8 +47,8 @@ impl Memory {
 
 impl Turn<'_> {
     pub async fn act(&self, action: v1::Action) -> Result<Answer> {
-        self.act_in(&self.server.browser.session().await?, action, None)
-            .await
+        let session = self.server.browser.session().await?;
+        self.act_in(&session, action, None).await
     }
 
     pub async fn act_in(
@@ -71,9 +71,8 @@ impl Turn<'_> {
         match sent {
             Ok(step) => self.decided(session.agent(), step, save_as).await,
             Err(failure) if may_have_run(&failure) => {
-                self.server
-                    .memory
-                    .keep(&request_id, Recalled::Unanswered(Box::new(act), save_as));
+                let recalled = Recalled::Unanswered(Box::new(act), save_as);
+                self.server.memory.keep(&request_id, recalled);
                 Ok(self.unanswered(&request_id, &failure).await)
             }
             Err(failure) => Err(failure),
@@ -130,29 +129,22 @@ impl Turn<'_> {
             }
         }
         if step.status() == Status::Succeeded && step.observations.is_empty() {
-            let session = self
-                .server
-                .browser
-                .current()
-                .await
-                .filter(|session| step.session_id() == session.id());
-            if let Some(session) = session {
+            let current = self.server.browser.current().await;
+            if let Some(session) = current.filter(|session| step.session_id() == session.id()) {
                 step.observations.extend(session.view(View::Changes).await);
             }
         }
 
         let answer = self.word(agent, &step, save_as.as_deref()).await;
+        let memory = &self.server.memory;
         match (step.status(), save_as) {
-            (Status::AwaitingApproval, Some(name)) => self
-                .server
-                .memory
-                .keep(step.action_id(), Recalled::SaveAs(name)),
+            (Status::AwaitingApproval, Some(name)) => {
+                memory.keep(step.action_id(), Recalled::SaveAs(name))
+            }
             // The host may yet report on an unknown one.
             (Status::AwaitingApproval | Status::Unknown, _) => {}
             (Status::Succeeded | Status::Failed | Status::Canceled, _) => {
-                self.server
-                    .memory
-                    .keep(&id, Recalled::Final(Box::new(answer.clone())));
+                memory.keep(&id, Recalled::Final(Box::new(answer.clone())));
             }
         }
         Ok(answer)
@@ -161,14 +153,13 @@ impl Turn<'_> {
     async fn word(&self, agent: &Agent, step: &Step, save_as: Option<&str>) -> Answer {
         let id = step.action_id();
         let mut notes = report::side_effects(step);
-        let mut answer = Answer::default()
-            .fact("action_id", id)
-            .status(step.status())
-            .committing(may_commit(step));
+        let mut answer = Answer::default().fact("action_id", id);
+        answer = answer.status(step.status()).committing(may_commit(step));
         if step.writes().next().is_some() {
             let writes = step.writes().filter_map(|write| to_value(write).ok());
             answer = answer.fact("writes", writes.collect::<Vec<_>>());
         }
+
         answer = match step.status() {
             Status::Succeeded if let Some(setback) = report::setback(step) => {
                 answer.say(format!("The action ran, but {setback}."))
@@ -178,21 +169,15 @@ impl Turn<'_> {
             }
             Status::Succeeded => answer.say("Done."),
             Status::AwaitingApproval => {
-                notes.insert(
-                    0,
-                    format!("Waiting: {}", printable(&step.decisive().summary)),
-                );
-                let place = console_url(agent).await.map(|url| format!(" at {url}"));
-                answer
-                    .say(format!(
-                        "awaiting_approval: a person must decide on {id}. {}",
-                        report::fate(step)
-                    ))
-                    .say(format!(
-                        "Tell the user that it waits for them in Countersign{}. Then call \
-                         browser_continue with this action_id; other input cancels it.",
-                        place.unwrap_or_default()
-                    ))
+                let (summary, fate) = (printable(&step.decisive().summary), report::fate(step));
+                notes.insert(0, format!("Waiting: {summary}"));
+
+                let place = console_place(agent).await;
+                let news = format!("awaiting_approval: a person must decide on {id}. {fate}");
+                answer.say(news).say(format!(
+                    "Tell the user that it waits for them in Countersign{place}. Then call \
+                     browser_continue with this action_id; other input cancels it."
+                ))
             }
             status @ (Status::Failed | Status::Canceled | Status::Unknown) => {
                 let answer = answer.dispatch(step.dispatch());
@@ -200,6 +185,7 @@ impl Turn<'_> {
                 report::cause(step).iter().fold(answer, Answer::failure)
             }
         };
+
         if step.status() != Status::AwaitingApproval {
             let mut saved = Vec::new();
             for file in step.downloads() {
@@ -229,22 +215,19 @@ impl Turn<'_> {
         file: &v1::Artifact,
         save_as: Option<&str>,
     ) -> Result<String> {
-        let named = save_as.map_or_else(
-            || format!("downloads/{}", safe_file_name(&file.name)),
-            str::to_owned,
-        );
-        let path = self.roots().await?.place(&named)?;
-        Ok(agent
-            .download_new(&file.artifact_id, &path)
-            .await?
-            .display()
-            .to_string())
+        let usual = format!("downloads/{}", safe_file_name(&file.name));
+        let path = self.roots().await?.place(save_as.unwrap_or(&usual))?;
+        let saved = agent.download_new(&file.artifact_id, &path).await?;
+        Ok(saved.display().to_string())
     }
 
     async fn unanswered(&self, id: &str, failure: &Failure) -> Answer {
         if failure.reason() == Reason::BrokerUnavailable {
             self.server.browser.disconnect().await;
         }
+
+        let advice =
+            format!("Do not repeat it. Call browser_continue with action_id {id} to ask again.");
         Answer::default()
             .fact("action_id", id)
             .status(Status::Unknown)
@@ -252,16 +235,14 @@ impl Turn<'_> {
             .dispatch(v1::Dispatch::MaybeDispatched)
             .say("unknown: the outcome could not be learnt, and the action may have run.")
             .failure(failure)
-            .say(format!(
-                "Do not repeat it. Call browser_continue with action_id {id} to ask again."
-            ))
+            .say(advice)
     }
 
     async fn stop_if_unwanted(&self, session: &Session, request_id: &str) -> Infallible {
         self.unwanted().await;
         // The action may not have reached the host yet.
         loop {
-            stop_running(session, request_id).await;
+            let _ = stop_running(session, request_id).await;
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
@@ -289,34 +270,23 @@ async fn how_to_decide(agent: &Agent, id: &str) -> String {
     }
 }
 
-pub(super) async fn console_url(agent: &Agent) -> Option<String> {
-    agent
-        .targets()
-        .await
-        .ok()
-        .map(|answer| answer.console_url)
-        .filter(|url| !url.is_empty())
+/// ` at URL`, or nothing if the broker has no console.
+pub(super) async fn console_place(agent: &Agent) -> String {
+    let url = console_url(agent).await;
+    url.map(|url| format!(" at {url}")).unwrap_or_default()
+}
+
+async fn console_url(agent: &Agent) -> Option<String> {
+    let url = agent.targets().await.ok()?.console_url;
+    (!url.is_empty()).then_some(url)
 }
 
 /// Asks the host to stop the action that runs, if it is the one with this request id.
-async fn stop_running(session: &Session, request_id: &str) {
-    let stop = async {
-        let running = session
-            .record()
-            .await?
-            .activity
-            .unwrap_or_default()
-            .action_id;
-        let prepared = session
-            .agent()
-            .action(&running)
-            .await?
-            .prepared
-            .unwrap_or_default();
-        if prepared.request_id == request_id {
-            session.agent().cancel(&running).await?;
-        }
-        Ok::<_, Failure>(())
-    };
-    let _ = stop.await;
+async fn stop_running(session: &Session, request_id: &str) -> Result<()> {
+    let running = session.record().await?.activity.unwrap_or_default();
+    let record = session.agent().action(&running.action_id).await?;
+    if record.prepared.unwrap_or_default().request_id == request_id {
+        session.agent().cancel(&running.action_id).await?;
+    }
+    Ok(())
 }

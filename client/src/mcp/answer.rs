@@ -72,12 +72,9 @@ impl Answer {
         let Some(newest) = observations.last() else {
             return self.quote(&notes.join("\n"));
         };
-        notes.extend(
-            newest
-                .warnings
-                .iter()
-                .map(|warning| format!("Warning: {}", warning.replace('\n', " "))),
-        );
+        for warning in &newest.warnings {
+            notes.push(format!("Warning: {}", warning.replace('\n', " ")));
+        }
         notes.push(report::pages(observations));
         let mut answer = self.quote(&notes.join("\n"));
         if newest.dialog.is_some() {
@@ -109,10 +106,8 @@ impl Answer {
     }
 
     pub fn image(mut self, content: &[u8], media_type: &str) -> Self {
-        self.image = Some(ContentBlock::image(
-            base64::engine::general_purpose::STANDARD.encode(content),
-            media_type,
-        ));
+        let encoded = base64::engine::general_purpose::STANDARD.encode(content);
+        self.image = Some(ContentBlock::image(encoded, media_type));
         self
     }
 
@@ -201,18 +196,11 @@ impl Part {
 impl From<Answer> for CallToolResult {
     fn from(answer: Answer) -> Self {
         let text = answer.text();
-        let Answer {
-            image,
-            mut facts,
-            failed,
-            ..
-        } = answer;
+        let mut facts = answer.facts;
 
-        let content = [ContentBlock::text(text.clone())]
-            .into_iter()
-            .chain(image)
-            .collect();
-        let mut result = if failed {
+        let mut content = vec![ContentBlock::text(text.clone())];
+        content.extend(answer.image);
+        let mut result = if answer.failed {
             Self::error(content)
         } else {
             Self::success(content)

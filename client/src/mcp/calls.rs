@@ -22,48 +22,33 @@ impl Turn<'_> {
         let action = match self.call.clone() {
             Call::Navigate(to) => {
                 let action = action::navigate(action::complete_url(&to.url));
-                return self
-                    .act_in(&browser.session_or_new().await?, action, None)
-                    .await;
+                let session = browser.session_or_new().await?;
+                return self.act_in(&session, action, None).await;
             }
             Call::Back(_) => action::back(),
             Call::Forward(_) => action::forward(),
             Call::Reload(_) => action::reload(),
             Call::Click(arguments) => click(arguments),
-            Call::Type(tools::Type {
-                target,
-                text,
-                submit,
-                slowly,
-            }) => action::of(Kind::Fill(v1::Fill {
-                r#ref: target.0,
-                text,
-                submit: submit == Some(true),
-                slowly: slowly == Some(true),
+            Call::Type(typed) => action::of(Kind::Fill(v1::Fill {
+                r#ref: typed.target.0,
+                text: typed.text,
+                submit: typed.submit == Some(true),
+                slowly: typed.slowly == Some(true),
                 ..Default::default()
             })),
             Call::TypeSecret(arguments) if arguments.secret.is_empty() => {
                 return Err(self.no_secret_named().await);
             }
-            Call::TypeSecret(tools::TypeSecret {
-                target,
-                secret,
-                submit,
-            }) => {
-                let submit = submit == Some(true);
-                action::of(Kind::Fill(v1::Fill {
-                    r#ref: target.0,
-                    secret,
-                    submit,
-                    ..Default::default()
-                }))
+            Call::TypeSecret(typed) => action::of(Kind::Fill(v1::Fill {
+                r#ref: typed.target.0,
+                secret: typed.secret,
+                submit: typed.submit == Some(true),
+                ..Default::default()
+            })),
+            Call::FillForm(form) => {
+                let fields: Result<Vec<_>> = form.fields.into_iter().map(field).collect();
+                action::fill_form(fields?)
             }
-            Call::FillForm(form) => action::fill_form(
-                form.fields
-                    .into_iter()
-                    .map(field)
-                    .collect::<Result<Vec<_>>>()?,
-            ),
             Call::Select(select) => action::select(select.target.0, select.values),
             Call::Press(press) => action::of(Kind::Press(v1::Press {
                 key: press.key,
@@ -71,50 +56,32 @@ impl Turn<'_> {
             })),
             Call::Hover(over) => action::hover(over.target.0),
             Call::Drag(drag) => action::drag(drag.start_target.0, drag.end_target.0),
-            Call::Scroll(tools::Scroll {
-                target: None,
-                delta_x: None,
-                delta_y: None,
-            }) => action::scroll("", 0, SCROLL_PIXELS),
-            Call::Scroll(by) => action::scroll(
-                or_none(by.target),
-                by.delta_x.unwrap_or(0),
-                by.delta_y.unwrap_or(0),
-            ),
+            Call::Scroll(by) => match (by.target, by.delta_x, by.delta_y) {
+                (None, None, None) => action::scroll("", 0, SCROLL_PIXELS),
+                (target, x, y) => action::scroll(or_none(target), x.unwrap_or(0), y.unwrap_or(0)),
+            },
             Call::Dialog(dialog) if dialog.accept => action::accept_dialog(dialog.prompt_text),
             Call::Dialog(_) => action::dismiss_dialog(),
             Call::Wait(arguments) => wait(arguments)?,
             Call::Upload(arguments) => self.upload(arguments).await?,
             Call::Download(tools::Download { target, filename }) => {
-                self.roots()
-                    .await?
-                    .admit_file(filename.as_deref().unwrap_or("downloads/file"))?;
-                return self
-                    .act_in(
-                        &browser.session().await?,
-                        action::download(target.0),
-                        filename,
-                    )
-                    .await;
+                let named = filename.as_deref().unwrap_or("downloads/file");
+                self.roots().await?.admit_file(named)?;
+                let (session, action) = (browser.session().await?, action::download(target.0));
+                return self.act_in(&session, action, filename).await;
             }
             // Ignoring it would leave the model believing that the tab has cookies of its own.
-            Call::Tabs(tools::Tabs {
-                isolated_context: Some(name),
-                ..
-            }) if !name.is_empty() => {
-                return Err(Failure::invalid(
-                    "All tabs share their cookies, so none was opened. Omit isolatedContext.",
-                ));
+            Call::Tabs(tabs) if !tabs.isolated_context.as_deref().is_none_or(str::is_empty) => {
+                let why = "All tabs share their cookies, so none was opened. Omit isolatedContext.";
+                return Err(Failure::invalid(why));
             }
-            Call::Tabs(tools::Tabs {
-                action, index, url, ..
-            }) => match (action, index) {
+            Call::Tabs(tabs) => match (tabs.action, tabs.index) {
                 (TabAction::List, _) => {
                     let tabs = browser.session().await?.view(View::Summary).await?.tabs;
                     return Ok(Answer::default().quote(&report::tabs(&tabs)));
                 }
                 (TabAction::New, _) => {
-                    action::open_tab(action::complete_url(&url.unwrap_or_default()))
+                    action::open_tab(action::complete_url(&tabs.url.unwrap_or_default()))
                 }
                 (TabAction::Select, None) => {
                     return Err(Failure::invalid("Give the index of the tab to select."));
@@ -127,34 +94,23 @@ impl Turn<'_> {
                 }
                 (TabAction::Close, None) => action::close_tab(""),
             },
-            Call::Snapshot(tools::Snapshot {
-                target,
-                interactive,
-                cursor,
-            }) => {
-                let view = if interactive == Some(true) {
-                    View::Interactive
-                } else {
-                    View::Full
+            Call::Snapshot(part) => {
+                let view = match part.interactive {
+                    Some(true) => View::Interactive,
+                    Some(false) | None => View::Full,
                 };
-                return self.read(view, target, String::new(), cursor).await;
+                return self.read(view, part.target, "", part.cursor).await;
             }
-            Call::Find(tools::Find {
-                text,
-                regex,
-                cursor,
-            }) => {
-                let text = text.filter(|text| !text.trim().is_empty());
-                return match (text, regex.filter(|regex| !regex.is_empty())) {
-                    (Some(text), None) => self.read(View::Full, None, text, cursor).await,
-                    (None, Some(regex)) => self.find_pattern(&regex, cursor).await,
+            Call::Find(find) => {
+                let text = find.text.filter(|text| !text.trim().is_empty());
+                return match (text, find.regex.filter(|regex| !regex.is_empty())) {
+                    (Some(text), None) => self.read(View::Full, None, &text, find.cursor).await,
+                    (None, Some(regex)) => self.find_pattern(&regex, find.cursor).await,
                     _ => Err(Failure::invalid("Give either `text` or `regex`.")),
                 };
             }
             Call::PageText(text) => {
-                return self
-                    .read(View::Text, text.target, String::new(), text.cursor)
-                    .await;
+                return self.read(View::Text, text.target, "", text.cursor).await;
             }
             Call::Screenshot(arguments) => return self.screenshot(arguments).await,
             Call::Console(arguments) => return self.console(arguments).await,
@@ -197,7 +153,7 @@ impl Turn<'_> {
         &self,
         view: View,
         target: Option<Ref>,
-        find: String,
+        find: &str,
         cursor: Option<String>,
     ) -> Result<Answer> {
         let (more, nothing) = match (view, find.is_empty()) {
@@ -205,14 +161,14 @@ impl Turn<'_> {
             (View::Text, true) => ("browser_page_text again", "There is no text."),
             (_, true) => ("browser_snapshot again", "The page shows nothing."),
         };
-        let cursor = cursor.unwrap_or_default();
         let options = ObserveOptions {
             view: view.into(),
             r#ref: or_none(target),
-            find,
-            cursor,
+            find: find.into(),
+            cursor: cursor.unwrap_or_default(),
             max_characters: 0,
         };
+
         let session = self.server.browser.session().await?;
         let mut answer = Answer::default();
         let page = match session.observe(options.clone()).await {
@@ -235,80 +191,50 @@ impl Turn<'_> {
     async fn upload(&self, tools::Upload { target, paths }: tools::Upload) -> Result<v1::Action> {
         countersign_proto::action::at_most("files", paths.len())?;
         let roots = self.roots().await?;
-        let files = paths
+        let files: Vec<_> = paths
             .iter()
             .map(|path| roots.open(path))
-            .collect::<Result<Vec<_>>>()?;
+            .collect::<Result<_>>()?;
+
         let agent = self.server.browser.agent().await?;
         let mut stored = Vec::new();
         for (file, name, size) in files {
-            stored.push(
-                agent
-                    .upload_from(&name, size, tokio::fs::File::from_std(file))
-                    .await?,
-            );
+            let content = tokio::fs::File::from_std(file);
+            stored.push(agent.upload_from(&name, size, content).await?);
         }
         Ok(action::upload(or_none(target), &stored))
     }
 
     async fn console(&self, tools::Console { level }: tools::Console) -> Result<Answer> {
-        let log = self
-            .server
-            .browser
-            .session()
-            .await?
-            .console_messages()
-            .await?;
+        let session = self.server.browser.session().await?;
+        let log = session.console_messages().await?;
+
         let wanted = |message: &&v1::ConsoleMessage| {
             serde_json::from_value(message.level.as_str().into()).unwrap_or(Level::Info)
                 >= level.unwrap_or(Level::Info)
         };
-        Ok(newest(
-            "console messages",
-            log.messages
-                .iter()
-                .filter(wanted)
-                .map(report::console_message)
-                .collect(),
-            log.dropped,
-        ))
+        let messages = log.messages.iter().filter(wanted);
+        let lines = messages.map(report::console_message).collect();
+        Ok(newest("console messages", lines, log.dropped))
     }
 
-    async fn network(
-        &self,
-        tools::Network {
-            include_static,
-            filter,
-        }: tools::Network,
-    ) -> Result<Answer> {
-        let log = self
-            .server
-            .browser
-            .session()
-            .await?
-            .network_requests()
-            .await?;
-        let filter = filter.unwrap_or_default();
+    async fn network(&self, arguments: tools::Network) -> Result<Answer> {
+        let session = self.server.browser.session().await?;
+        let log = session.network_requests().await?;
+
+        let filter = arguments.filter.unwrap_or_default();
+        let resources = ["image", "font", "stylesheet", "script", "media"];
         let pattern = regex::Regex::new(&filter).ok();
         let wanted = |request: &&v1::NetworkRequest| {
             let matches = request.url.contains(&filter)
                 || pattern.as_ref().is_some_and(|it| it.is_match(&request.url));
-            let resource = matches!(
-                request.r#type.as_str(),
-                "image" | "font" | "stylesheet" | "script" | "media"
-            );
+            let resource = resources.contains(&request.r#type.as_str());
             let loaded = resource && request.error.is_empty() && request.status < 400;
-            (include_static == Some(true) || !loaded) && matches
+            (arguments.include_static == Some(true) || !loaded) && matches
         };
-        Ok(newest(
-            "requests",
-            log.requests
-                .iter()
-                .filter(wanted)
-                .map(report::network_request)
-                .collect(),
-            log.dropped,
-        ))
+        let requests = log.requests.iter().filter(wanted);
+        let lines = requests.map(report::network_request).collect();
+        Ok(newest("requests", lines, log.dropped))
     }
 
     async fn no_secret_named(&self) -> Failure {
@@ -316,21 +242,14 @@ impl Turn<'_> {
             Ok(answer) => answer.targets,
             Err(failure) => return failure,
         };
-        let hosts = targets
-            .into_iter()
-            .flat_map(|target| target.hosts)
-            .filter_map(|host| host.info);
-        let names: Vec<_> = hosts
-            .flat_map(|info| info.secrets)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        Failure::invalid(match names.as_slice() {
-            [] => "No secret is stored. The user can add one with `countersign secret set`.".into(),
-            names => format!(
-                "Nothing was typed. Give one of these as `secret`: {}.",
-                names.join(", ")
-            ),
+        let hosts = targets.into_iter().flat_map(|target| target.hosts);
+        let secrets = hosts.filter_map(|host| host.info).flat_map(|it| it.secrets);
+        let names = Vec::from_iter(secrets.collect::<BTreeSet<_>>());
+
+        let listed = names.join(", ");
+        Failure::invalid(match names.len() {
+            0 => "No secret is stored. The user can add one with `countersign secret set`.".into(),
+            _ => format!("Nothing was typed. Give one of these as `secret`: {listed}."),
         })
     }
 }
@@ -339,41 +258,26 @@ fn or_none(target: Option<Ref>) -> String {
     target.unwrap_or_default().0
 }
 
-fn click(
-    tools::Click {
-        target,
-        double_click,
-        button,
-        modifiers,
-    }: tools::Click,
-) -> v1::Action {
-    let button = match button {
+fn click(click: tools::Click) -> v1::Action {
+    let button = match click.button {
         None | Some(Button::Left) => MouseButton::Unspecified,
         Some(Button::Right) => MouseButton::Right,
         Some(Button::Middle) => MouseButton::Middle,
     };
-    let modifiers = modifiers
-        .into_iter()
-        .flatten()
-        .map(|key| key.replace("ControlOrMeta", "Control"))
-        .collect();
-    let double = double_click == Some(true);
+    let keys = click.modifiers.into_iter().flatten();
+    let keys = keys.map(|key| key.replace("ControlOrMeta", "Control"));
+
     action::of(Kind::Click(v1::Click {
-        r#ref: target.0,
+        r#ref: click.target.0,
         button: button.into(),
-        double,
-        modifiers,
+        double: click.double_click == Some(true),
+        modifiers: keys.collect(),
     }))
 }
 
-fn field(
-    tools::Field {
-        target: Ref(r#ref),
-        kind,
-        value,
-    }: tools::Field,
-) -> Result<form_field::Kind> {
-    Ok(match kind {
+fn field(field: tools::Field) -> Result<form_field::Kind> {
+    let (Ref(r#ref), value) = (field.target, field.value);
+    Ok(match field.kind {
         FieldKind::Textbox | FieldKind::Slider => form_field::Kind::Fill(v1::Fill {
             r#ref,
             text: value,
@@ -384,27 +288,20 @@ fn field(
             values: vec![value],
         }),
         FieldKind::Checkbox | FieldKind::Radio => {
-            let checked = value.trim().to_ascii_lowercase().parse().map_err(|_| {
-                Failure::invalid(
-                    "The value of a checkbox or radio must be true or false. No field was changed.",
-                )
-            })?;
+            let why =
+                "The value of a checkbox or radio must be true or false. No field was changed.";
+            let checked = value.trim().to_ascii_lowercase().parse();
+            let checked = checked.map_err(|_| Failure::invalid(why))?;
             form_field::Kind::Check(v1::Check { r#ref, checked })
         }
     })
 }
 
-fn wait(
-    tools::Wait {
-        time,
-        text,
-        text_gone,
-    }: tools::Wait,
-) -> Result<v1::Action> {
-    let limit = time.map(Duration::try_from_secs_f64).transpose();
-    let limit = limit
-        .map_err(|_| Failure::invalid("`time` must be a number of seconds, and not negative."))?;
-    let [text, gone] = [text, text_gone].map(Option::unwrap_or_default);
+fn wait(wait: tools::Wait) -> Result<v1::Action> {
+    let why = "`time` must be a number of seconds, and not negative.";
+    let limit = wait.time.map(Duration::try_from_secs_f64).transpose();
+    let limit = limit.map_err(|_| Failure::invalid(why))?;
+    let [text, gone] = [wait.text, wait.text_gone].map(Option::unwrap_or_default);
     if limit.is_none() && text.is_empty() && gone.is_empty() {
         return Err(Failure::invalid("Give `text`, `textGone` or `time`."));
     }

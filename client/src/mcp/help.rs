@@ -1,6 +1,6 @@
 //! Handing the browser to a person, and taking it back.
 
-use super::acting::console_url;
+use super::acting::console_place;
 use super::answer::{AWAITING_HELP, Answer};
 use super::tools::Help;
 use super::turn::Turn;
@@ -20,16 +20,13 @@ impl Turn<'_> {
             return take_back(&session, ours).await;
         }
         if ours && prompt.trim().is_empty() {
-            return Err(Failure::invalid(
-                "Nobody has been asked. Say in `prompt` what the person should do.",
-            ));
+            let why = "Nobody has been asked. Say in `prompt` what the person should do.";
+            return Err(Failure::invalid(why));
         } else if ours {
             session.request_help(&prompt).await?;
         }
-        let place = console_url(session.agent())
-            .await
-            .map(|url| format!(" at {url}"))
-            .unwrap_or_default();
+
+        let place = console_place(session.agent()).await;
         // The command signs its caller in as an approver, so the model is not told of it.
         let (how, command) = match record.activity.and_then(|activity| activity.attached) {
             Some(_) => (
@@ -61,12 +58,10 @@ impl Turn<'_> {
             }
             _ => return Err(Failure::new(Reason::SessionEnded, "The session has ended.")),
         };
-        let answer = Answer::default()
-            .fact("status", AWAITING_HELP)
-            .say(format!("awaiting_help: {news}"));
-        Ok(answer.say(
-            "Call browser_request_help again to keep waiting; other tools are refused until then.",
-        ))
+        let advice =
+            "Call browser_request_help again to keep waiting; other tools are refused until then.";
+        let answer = Answer::default().fact("status", AWAITING_HELP);
+        Ok(answer.say(format!("awaiting_help: {news}")).say(advice))
     }
 
     /// Takes the browser back if a person has let go of it, and returns whether it did.

@@ -43,9 +43,8 @@ fn fits(value: &Value, kind: &str) -> bool {
 }
 
 fn converted(value: &Value, kind: &str) -> Option<Value> {
-    let unquoted = value
-        .as_str()
-        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let parse = |text| serde_json::from_str::<Value>(text).ok();
+    let unquoted = value.as_str().and_then(parse);
     match (kind, value) {
         _ if unquoted.as_ref().is_some_and(|inner| fits(inner, kind)) => unquoted,
         ("array", _) => Some(vec![value.clone()].into()),

@@ -115,15 +115,10 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
     };
 
     let serving = async {
-        let running =
-            server.clone().serve(transport).await.map_err(|_| {
-                Failure::invalid(format!("No MCP client introduced itself. {SETUP}"))
-            })?;
-        running
-            .waiting()
-            .await
-            .map(drop)
-            .map_err(|error| Failure::internal(format!("The MCP server stopped: {error}")))
+        let silent = |_| Failure::invalid(format!("No MCP client introduced itself. {SETUP}"));
+        let stopped = |error| Failure::internal(format!("The MCP server stopped: {error}"));
+        let running = server.clone().serve(transport).await.map_err(silent)?;
+        running.waiting().await.map(drop).map_err(stopped)
     };
     let ended = tokio::select! {
         ended = serving => ended,
@@ -150,11 +145,9 @@ struct Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
+        let info = Implementation::new("countersign", env!("CARGO_PKG_VERSION"));
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(
-                "countersign",
-                env!("CARGO_PKG_VERSION"),
-            ))
+            .with_server_info(info)
             .with_instructions(INSTRUCTIONS)
     }
 

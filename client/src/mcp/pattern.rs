@@ -12,58 +12,48 @@ use crate::{Failure, Result};
 impl Turn<'_> {
     pub async fn find_pattern(&self, pattern: &str, cursor: Option<String>) -> Result<Answer> {
         let (pattern, session) = (compile(pattern)?, self.server.browser.session().await?);
-        let (mut found, mut cursor) = (String::new(), cursor.unwrap_or_default());
+        let mut found = String::new();
+        let mut options = ObserveOptions {
+            cursor: cursor.unwrap_or_default(),
+            ..Default::default()
+        };
+
         loop {
-            let mut page = session
-                .observe(ObserveOptions {
-                    cursor,
-                    ..Default::default()
-                })
-                .await?;
-            let lines = page
-                .snapshot
-                .lines()
-                .map(str::trim_start)
-                .filter(|line| pattern.is_match(line));
+            let mut page = session.observe(options.clone()).await?;
+            let lines = page.snapshot.lines().map(str::trim_start);
+            let lines = lines.filter(|line| pattern.is_match(line));
             found.extend(lines.flat_map(|line| [line, "\n"]));
             if page.next_cursor.is_empty() || found.len() >= RESULT_BYTES / 2 {
-                let answer = Answer::default();
-                let answer = if found.is_empty() {
-                    answer.say("No line of the snapshot matches.")
-                } else {
-                    answer
-                };
+                let mut answer = Answer::default();
+                if found.is_empty() {
+                    answer = answer.say("No line of the snapshot matches.");
+                }
                 page.snapshot = found;
                 return Ok(answer.page(Vec::new(), &[page], "browser_find again"));
             }
-            cursor = page.next_cursor;
+            options.cursor = page.next_cursor;
         }
     }
 }
 
 /// Reads `pattern`, or `/pattern/flags` as JavaScript writes it.
 fn compile(written: &str) -> Result<Regex> {
-    let delimited = written
-        .strip_prefix('/')
-        .and_then(|rest| rest.rsplit_once('/'));
+    let delimited = written.strip_prefix('/').and_then(|it| it.rsplit_once('/'));
     let delimited =
         delimited.filter(|(_, flags)| flags.chars().all(|flag| "dgimsuvy".contains(flag)));
     let (pattern, flags) = delimited.unwrap_or((written, ""));
-    RegexBuilder::new(pattern)
-        .case_insensitive(flags.contains('i'))
-        .build()
-        .map_err(|error| {
-            let error = error.to_string();
-            let why = error
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .trim_end_matches('.');
-            Failure::invalid(format!(
-                "`regex` cannot be used: {why}. Correct it, or give `text`."
-            ))
-        })
+
+    let ignore_case = flags.contains('i');
+    let built = RegexBuilder::new(pattern)
+        .case_insensitive(ignore_case)
+        .build();
+    built.map_err(|error| {
+        let error = error.to_string();
+        let last = error.lines().last().unwrap_or_default();
+        let why = last.trim_start_matches("error: ").trim_end_matches('.');
+        let message = format!("`regex` cannot be used: {why}. Correct it, or give `text`.");
+        Failure::invalid(message)
+    })
 }
 
 #[cfg(test)]

@@ -79,11 +79,7 @@ impl Ticket {
 
     /// Completes when every earlier call has ended.
     pub async fn turn(&self) {
-        let is_first = |line: &Line| {
-            line.places
-                .front()
-                .is_some_and(|it| it.number == self.number)
-        };
+        let is_first = |line: &Line| line.places.front().map(|it| it.number) == Some(self.number);
         self.queue.until(is_first).await;
     }
 

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use countersign_proto::text::quoted;
 
-use crate::artifact::file_failure;
+use crate::artifact::{file_failure, not_regular};
 use crate::{Failure, Reason, Result};
 
 /// All paths in here are free of symbolic links, so a prefix test is exact.
@@ -17,16 +17,13 @@ pub(super) struct Roots {
 impl Roots {
     pub fn new(allowed: &[PathBuf], forbidden: &[PathBuf]) -> Result<Self> {
         let root = |path: &PathBuf| {
-            path.canonicalize()
-                .map_err(|error| file_failure("use the root", path, error))
+            let unusable = |error| file_failure("use the root", path, error);
+            path.canonicalize().map_err(unusable)
         };
-        Ok(Self {
-            allowed: allowed.iter().map(root).collect::<Result<_>>()?,
-            forbidden: forbidden
-                .iter()
-                .map(|path| resolve(path).unwrap_or_else(|_| path.clone()))
-                .collect(),
-        })
+        let resolved = |path: &PathBuf| resolve(path).unwrap_or_else(|_| path.clone());
+        let allowed = allowed.iter().map(root).collect::<Result<_>>()?;
+        let forbidden = forbidden.iter().map(resolved).collect();
+        Ok(Self { allowed, forbidden })
     }
 
     /// Opens a regular file, and gives its name and size.
@@ -35,9 +32,7 @@ impl Roots {
         let path = self.admit(named)?;
         // Asked before opening, because opening a pipe would wait for ever.
         if !path.metadata().map_err(unreadable)?.is_file() {
-            return Err(unreadable(std::io::Error::other(
-                "it is not a regular file",
-            )));
+            return Err(unreadable(not_regular()));
         }
         let file = File::open(&path).map_err(unreadable)?;
         // A link could have been put in place since the check, so ask what was really opened.
@@ -49,15 +44,8 @@ impl Roots {
             self.check(&opened, named)?;
         }
         let size = file.metadata().map_err(unreadable)?.len();
-        Ok((
-            file,
-            Path::new(named)
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
-            size,
-        ))
+        let name = Path::new(named).file_name().unwrap_or_default();
+        Ok((file, name.to_string_lossy().into(), size))
     }
 
     /// Where a new file of this name goes. Its folder is made.
@@ -73,13 +61,11 @@ impl Roots {
         let path = self.admit(named)?;
         // A taken name leads to one beside it, and beside a root is outside.
         if path.is_dir() || named.ends_with('/') {
-            return Err(Failure::invalid(format!(
-                "{} is a folder. Add a file name.",
-                quoted(named)
-            )));
+            let why = format!("{} is a folder. Add a file name.", quoted(named));
+            return Err(Failure::invalid(why));
         }
-        self.check(path.parent().unwrap_or(&path), named)
-            .map(|()| path)
+        self.check(path.parent().unwrap_or(&path), named)?;
+        Ok(path)
     }
 
     fn admit(&self, named: &str) -> Result<PathBuf> {
@@ -99,36 +85,26 @@ impl Roots {
         } else if self.allowed.iter().any(|root| path.starts_with(root)) {
             return Ok(());
         } else {
-            let roots: Vec<_> = self
-                .allowed
-                .iter()
-                .map(|root| root.display().to_string())
-                .collect();
+            let roots = self.allowed.iter().map(|root| root.display().to_string());
+            let roots = roots.collect::<Vec<_>>().join(" and ");
             format!(
-                "is outside {}. Use a path in there, or start the server with another --root",
-                roots.join(" and ")
+                "is outside {roots}. Use a path in there, or start the server with another --root"
             )
         };
-        Err(Failure::new(
-            Reason::Denied,
-            format!("{} {problem}. The page was not touched.", quoted(named)),
-        ))
+        let why = format!("{} {problem}. The page was not touched.", quoted(named));
+        Err(Failure::new(Reason::Denied, why))
     }
 }
 
 /// Follows links as far as the path exists. The rest must be plain names.
 fn resolve(path: &Path) -> std::io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
-    let existing = path
-        .ancestors()
-        .find(|part| part.symlink_metadata().is_ok())
-        .unwrap_or(&path);
+    let exists = |part: &&Path| part.symlink_metadata().is_ok();
+    let existing = path.ancestors().find(exists).unwrap_or(&path);
+
     let mut resolved = existing.canonicalize()?;
-    for part in path
-        .strip_prefix(existing)
-        .map_err(std::io::Error::other)?
-        .components()
-    {
+    let rest = path.strip_prefix(existing).map_err(std::io::Error::other)?;
+    for part in rest.components() {
         match part {
             Component::Normal(name) => resolved.push(name),
             _ => return Err(std::io::ErrorKind::NotFound.into()),

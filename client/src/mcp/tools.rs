@@ -105,11 +105,9 @@ fn read<T: DeserializeOwned + JsonSchema>(tool: &str, mut arguments: Value) -> R
         super::lenient::conform(&mut arguments, &schema::<T>().into(), "")?;
         T::deserialize(&arguments).map_err(|error| error.to_string())
     });
-    read.map_err(|why| {
-        Failure::invalid(format!(
-            "The arguments of {tool} are wrong: {why}. Nothing ran; correct them."
-        ))
-    })
+    let wrong =
+        |why| format!("The arguments of {tool} are wrong: {why}. Nothing ran; correct them.");
+    read.map_err(wrong).map_err(Failure::invalid)
 }
 
 fn describe<T: JsonSchema>(name: &'static str, description: &'static str, access: Access) -> Tool {
@@ -135,15 +133,11 @@ fn schema<T: JsonSchema>() -> JsonObject {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None))
         .with_transform(schemars::transform::RecursiveTransform(plain));
-    let mut schema = std::mem::take(
-        settings
-            .into_generator()
-            .into_root_schema_for::<T>()
-            .ensure_object(),
-    );
-    schema
-        .entry("properties")
-        .or_insert_with(|| Value::Object(JsonObject::new()));
+
+    let mut root = settings.into_generator().into_root_schema_for::<T>();
+    let mut schema = std::mem::take(root.ensure_object());
+    let none = Value::Object(JsonObject::new());
+    schema.entry("properties").or_insert(none);
     schema
 }
 

@@ -17,10 +17,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
 /// The text of a configuration file that sets something.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
     let refuse = |why: &str| {
-        Failure::invalid(format!(
-            "Cannot read the configuration {}: {why}.",
-            path.display()
-        ))
+        let path = path.display();
+        Failure::invalid(format!("Cannot read the configuration {path}: {why}."))
     };
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -45,20 +43,13 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
 pub fn parse<T: DeserializeOwned>(text: &str, source: &str) -> Result<T, Failure> {
     let text = text.trim_start_matches('\u{feff}');
     toml::from_str(text).map_err(|error| {
-        let before = error
-            .span()
-            .and_then(|span| text.get(..span.start))
-            .unwrap_or_default();
-        let index = before.matches('\n').count();
-        let line = printable(&clip(
-            &without_credentials(text.lines().nth(index).unwrap_or_default().trim()),
-            200,
-        ));
-        Failure::invalid(format!(
-            "{source}, line {}: {}\n    {line}",
-            index + 1,
-            printable(error.message())
-        ))
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let index = before.unwrap_or_default().matches('\n').count();
+        let line = text.lines().nth(index).unwrap_or_default().trim();
+
+        let line = printable(&clip(&without_credentials(line), 200));
+        let why = printable(error.message());
+        Failure::invalid(format!("{source}, line {}: {why}\n    {line}", index + 1))
     })
 }
 

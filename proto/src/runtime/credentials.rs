@@ -33,25 +33,21 @@ impl Credentials {
     pub fn load(folder: &Path) -> Result<Self, Failure> {
         let refuse = |why: String| {
             let remedy = "`countersign up` makes the local identities, and `countersign pair` or `countersign identity issue` makes others.";
-            Failure::new(
-                Reason::Unauthenticated,
-                format!("The identity in {} {why}. {remedy}", folder.display()),
-            )
+            let message = format!("The identity in {} {why}. {remedy}", folder.display());
+            Failure::new(Reason::Unauthenticated, message)
         };
         let read = |name: &str| {
             std::fs::read(folder.join(name))
                 .map_err(|e| refuse(format!("has no readable {name}: {e}")))
         };
+
         let (certificate, key, authority) = (read("cert.pem")?, read("key.pem")?, read("ca.pem")?);
         let der = CertificateDer::from_pem_slice(&certificate)
             .map_err(|error| refuse(format!("has no certificate in cert.pem: {error}")))?;
         let certified = Certified::from_der(&der)?;
-        let expires = certified.expires;
-        if expires < SystemTime::now() {
-            return Err(refuse(format!(
-                "has a certificate that expired at {}",
-                crate::time::timestamp(expires)
-            )));
+        if certified.expires < SystemTime::now() {
+            let time = crate::time::timestamp(certified.expires);
+            return Err(refuse(format!("has a certificate that expired at {time}")));
         }
         Ok(Self {
             folder: folder.to_owned(),

@@ -59,11 +59,11 @@ impl Dialer {
                 roots.add(root?)?;
             }
             let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
-            let builder = ClientConfig::builder_with_provider(crypto())
-                .with_safe_default_protocol_versions()?;
-            Ok(builder
-                .with_root_certificates(roots)
-                .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?)
+            let builder = ClientConfig::builder_with_provider(crypto());
+            let builder = builder.with_safe_default_protocol_versions()?;
+            let key = PrivateKeyDer::from_pem_slice(key)?;
+            let builder = builder.with_root_certificates(roots);
+            Ok(builder.with_client_auth_cert(chain, key)?)
         };
         let addresses = parse_addresses(addresses)?.into();
         let mut settings = settings().map_err(|cause| {
@@ -72,24 +72,20 @@ impl Dialer {
             Failure::new(Reason::Unauthenticated, why)
         })?;
         settings.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self {
-            addresses,
-            tls: Arc::new(settings).into(),
-        })
+        let tls = Arc::new(settings).into();
+        Ok(Self { addresses, tls })
     }
 
     pub async fn connect(self) -> Result<Channel, Failure> {
         let addresses: Vec<String> = self.addresses.iter().map(ToString::to_string).collect();
-        let channel = self
-            .endpoint()
-            .connect_with_connector(tower::service_fn(move |_| self.clone().dial()))
-            .await;
+        let endpoint = self.endpoint();
+        let connector = tower::service_fn(move |_| self.clone().dial());
+
+        let channel = endpoint.connect_with_connector(connector).await;
         channel.map_err(|error| {
             let failure = from_transport(&error);
-            Failure::new(
-                failure.reason(),
-                format!("Cannot connect to {}. {failure}", addresses.join(" or ")),
-            )
+            let why = format!("Cannot connect to {}. {failure}", addresses.join(" or "));
+            Failure::new(failure.reason(), why)
         })
     }
 
@@ -101,15 +97,10 @@ impl Dialer {
 
     /// Its URI says http only to keep tonic from adding TLS of its own.
     fn endpoint(&self) -> Endpoint {
-        let origin = self
-            .addresses
-            .first()
-            .map(|address| address.uri.clone())
-            .unwrap_or_default();
-        let endpoint = Endpoint::from_static("http://broker")
-            .origin(origin)
-            .connect_timeout(CONNECT_TIMEOUT);
-        endpoint
+        let origin = self.addresses.first().map(|address| address.uri.clone());
+        Endpoint::from_static("http://broker")
+            .origin(origin.unwrap_or_default())
+            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING * 2)
     }
@@ -117,11 +108,8 @@ impl Dialer {
     /// Starts at a random address, to spread the load. A frozen broker still accepts a connection,
     /// so an address has answered only once its handshake is done.
     async fn dial(self) -> Result<TokioIo<TlsStream<TcpStream>>, Fault> {
-        let (first, count, tls) = (
-            fastrand::usize(..self.addresses.len()),
-            self.addresses.len(),
-            &self.tls,
-        );
+        let (count, tls) = (self.addresses.len(), &self.tls);
+        let first = fastrand::usize(..count);
         let attempt = |(address, turn): (&Address, u32)| {
             let Address { host, port, .. } = address.clone();
             Box::pin(async move {
@@ -133,15 +121,9 @@ impl Dialer {
                 Ok::<_, Fault>(tls.connect(ServerName::try_from(host)?, socket).await?)
             })
         };
-        let attempts: Vec<_> = self
-            .addresses
-            .iter()
-            .cycle()
-            .skip(first)
-            .take(count)
-            .zip(0..)
-            .map(attempt)
-            .collect();
+
+        let in_turn = self.addresses.iter().cycle().skip(first).take(count);
+        let attempts: Vec<_> = in_turn.zip(0..).map(attempt).collect();
         Ok(TokioIo::new(select_ok(attempts).await?.0))
     }
 }
@@ -150,9 +132,8 @@ impl Dialer {
 pub fn parse_addresses(text: &str) -> Result<Vec<Address>, Failure> {
     let addresses: Vec<Address> = text.split(',').map(str::parse).collect::<Result<_, _>>()?;
     if addresses.len() > MOST_ADDRESSES {
-        return Err(Failure::invalid(format!(
-            "Give at most {MOST_ADDRESSES} broker addresses."
-        )));
+        let why = format!("Give at most {MOST_ADDRESSES} broker addresses.");
+        return Err(Failure::invalid(why));
     }
     Ok(addresses)
 }
@@ -162,14 +143,11 @@ impl std::str::FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         let parse = || {
-            let uri: Uri = format!("https://{}", text.trim().trim_start_matches("https://"))
-                .parse()
-                .ok()?;
-            Some(Self {
-                host: uri.host()?.trim_matches(['[', ']']).to_owned(),
-                port: uri.port_u16()?,
-                uri,
-            })
+            let authority = text.trim().trim_start_matches("https://");
+            let uri: Uri = format!("https://{authority}").parse().ok()?;
+            let host = uri.host()?.trim_matches(['[', ']']).to_owned();
+            let port = uri.port_u16()?;
+            Some(Self { uri, host, port })
         };
         let form = "Write host:port, or several with commas between";
         parse().ok_or_else(|| {
@@ -180,10 +158,6 @@ impl std::str::FromStr for Address {
 
 impl std::fmt::Display for Address {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(
-            self.uri
-                .authority()
-                .map_or("", |authority| authority.as_str()),
-        )
+        formatter.write_str(self.uri.authority().map_or("", |it| it.as_str()))
     }
 }

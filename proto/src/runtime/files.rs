@@ -6,9 +6,9 @@ use std::path::Path;
 
 use tempfile::{NamedTempFile, PathPersistError, TempPath};
 
-use crate::Failure;
 use crate::digest::DigestKey;
 use crate::ids::random_token;
+use crate::{Failure, Reason};
 
 /// A file whose lock this process holds until this is dropped.
 #[derive(Debug)]
@@ -27,10 +27,8 @@ pub fn private_folder(path: &Path) -> Result<(), Failure> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder
-        .recursive(true)
-        .create(path)
-        .map_err(|error| unwritable(path, &error))
+    let made = builder.recursive(true).create(path);
+    made.map_err(|error| unwritable(path, &error))
 }
 
 /// Options that create an owner-only file.
@@ -61,10 +59,8 @@ fn place(
     content: &[u8],
     publish: impl Fn(TempPath) -> Result<(), PathPersistError>,
 ) -> Result<(), Failure> {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
     private_folder(folder)?;
 
     let write = || -> io::Result<()> {
@@ -107,19 +103,12 @@ impl DigestKey {
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    let full = matches!(
-        error.kind(),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-    );
-    let (reason, remedy) = match full {
-        true => (crate::Reason::StoreFull, "Free some space there."),
-        false => (
-            crate::Reason::Internal,
-            "Check the path and its permissions.",
-        ),
+    let (reason, remedy) = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            (Reason::StoreFull, "Free some space there.")
+        }
+        _ => (Reason::Internal, "Check the path and its permissions."),
     };
-    Failure::new(
-        reason,
-        format!("Cannot write {}: {error}. {remedy}", path.display()),
-    )
+    let why = format!("Cannot write {}: {error}. {remedy}", path.display());
+    Failure::new(reason, why)
 }

@@ -57,12 +57,8 @@ impl JoinToken {
         let (address, channel) = self.find_broker().await?;
         let mut client = EnrollmentServiceClient::new(channel);
         let answer = tokio::time::timeout(ENROLL_TIMEOUT, client.enroll(request)).await;
-        let late = |_| {
-            Failure::new(
-                Reason::Timeout,
-                "The broker did not answer, and may have spent the token.",
-            )
-        };
+        let why = "The broker did not answer, and may have spent the token.";
+        let late = |_| Failure::new(Reason::Timeout, why);
         let issued = answer.map_err(late)??.into_inner();
 
         // The certificate goes last, so that an interrupted write leaves no identity rather than a
@@ -88,16 +84,13 @@ impl JoinToken {
             provider: crypto(),
         });
         let (mut reason, mut tried) = (Reason::BrokerUnavailable, Vec::new());
-        let each = self
-            .addresses
-            .iter()
-            .flat_map(|all| all.split(',').map(move |address| (all, address)));
+        let entries = self.addresses.iter();
+        let each = entries.flat_map(|all| all.split(',').map(move |address| (all, address)));
+
         for (replicas, address) in each {
             let (endpoint, tls) = tls_endpoint(address)?;
-            let connected = match endpoint
-                .connect_timeout(CONNECT_TIMEOUT)
-                .tls_config_with_verifier(tls, pinned.clone())
-            {
+            let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT);
+            let connected = match endpoint.tls_config_with_verifier(tls, pinned.clone()) {
                 Ok(endpoint) => endpoint.connect().await,
                 Err(error) => Err(error),
             };
@@ -108,9 +101,8 @@ impl JoinToken {
             if from_transport(&error).reason() == Reason::Unauthenticated {
                 reason = Reason::Unauthenticated;
             }
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
-                cause.source()
-            });
+            let outermost: &dyn std::error::Error = &error;
+            let causes = std::iter::successors(Some(outermost), |cause| cause.source());
             let said = causes.last().map(ToString::to_string).unwrap_or_default();
             tried.push(match said.contains("UnknownIssuer") {
                 true => format!("{address} (its CA is not the one in the token)"),
@@ -132,13 +124,9 @@ impl FromStr for JoinToken {
     /// Mail and terminals break long lines, so white space does not count. The error never quotes
     /// the text.
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let text: String = text
-            .trim_start_matches('\u{feff}')
-            .split_whitespace()
-            .collect();
-        let bytes = text
-            .strip_prefix(PREFIX)
-            .and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
+        let text = String::from_iter(text.trim_start_matches('\u{feff}').split_whitespace());
+        let body = text.strip_prefix(PREFIX);
+        let bytes = body.and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
         let whole = |token: &Self| {
             (token.secret.len(), token.authority_sha256.len()) == (32, 32)
                 && (1..=MOST_ADDRESSES).contains(&token.addresses.len())

@@ -74,10 +74,8 @@ pub async fn keep_fresh(mut held: Credentials, address: &str, changed: impl Fn(C
 
 async fn successor(held: &Credentials, address: &str) -> Result<Option<Credentials>, Failure> {
     // A connection never becomes somebody else's, whatever is put in its folder.
-    let stored = Credentials::load(held.folder())
-        .ok()
-        .filter(|stored| stored.principal() == held.principal());
-    match stored {
+    let stored = Credentials::load(held.folder()).ok();
+    match stored.filter(|stored| stored.principal() == held.principal()) {
         Some(stored) if stored != *held => Ok(Some(stored)),
         Some(_) if held.certified().is_due(SystemTime::now()) => {
             let renewed = renew(held, held.connect(address).await?).await?;
@@ -89,14 +87,11 @@ async fn successor(held: &Credentials, address: &str) -> Result<Option<Credentia
 
 /// PKCS #10 in PEM. It asks for nothing: the broker decides what the certificate says.
 pub(crate) fn certificate_request(key: &KeyPair) -> Result<String, Failure> {
-    CertificateParams::default()
-        .serialize_request(key)
-        .and_then(|request| request.pem())
-        .map_err(unusable_key)
+    let request = CertificateParams::default().serialize_request(key);
+    request.and_then(|it| it.pem()).map_err(unusable_key)
 }
 
 pub(crate) fn unusable_key(error: rcgen::Error) -> Failure {
-    Failure::internal(format!(
-        "Cannot ask for a certificate with this key: {error}."
-    ))
+    let why = format!("Cannot ask for a certificate with this key: {error}.");
+    Failure::internal(why)
 }

@@ -42,18 +42,14 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let root = chain
-            .iter()
-            .find(|der| sha256_hex(der) == self.sha256)
-            .ok_or(CertificateError::UnknownIssuer)?;
+        let root = chain.iter().find(|der| sha256_hex(der) == self.sha256);
         let mut roots = RootCertStore::empty();
-        roots.add(root.clone())?;
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider))
-                .build();
-        verifier
-            .map_err(|_| CertificateError::UnknownIssuer)?
-            .verify_server_cert(leaf, &[], name, ocsp, now)
+        roots.add(root.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+
+        let provider = Arc::clone(&self.provider);
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
+        let verifier = verifier.map_err(|_| CertificateError::UnknownIssuer)?;
+        verifier.verify_server_cert(leaf, &[], name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -77,8 +73,7 @@ impl ServerCertVerifier for Pinned {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider
-            .signature_verification_algorithms
-            .supported_schemes()
+        let algorithms = &self.provider.signature_verification_algorithms;
+        algorithms.supported_schemes()
     }
 }
