@@ -18,6 +18,7 @@ use mime::Mime;
 use parking_lot::Mutex;
 use prost::bytes::Bytes;
 use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use crate::Limits;
@@ -81,10 +82,8 @@ impl Artifacts {
     /// Counts what `records` take up, and removes the files that have none and were last written
     /// over `grace` ago.
     pub fn take_stock(&self, records: &[ArtifactRecord], grace: Duration) -> Result<(), Failure> {
-        let recorded: HashSet<&str> = records
-            .iter()
-            .map(|record| record.artifact.artifact_id.as_str())
-            .collect();
+        let ids = records.iter().map(|record| &record.artifact.artifact_id);
+        let recorded: HashSet<&str> = ids.map(String::as_str).collect();
         self.remove_older(grace, &recorded)?;
 
         // A file that `records` lacks may be on its way in, or have been committed since they were
@@ -114,10 +113,9 @@ impl Artifacts {
     /// Removes the files that were last written over `age` ago, but for those named in `kept`.
     fn remove_older(&self, age: Duration, kept: &HashSet<&str>) -> Result<(), Failure> {
         let spare = |name: &str| name.parse::<ArtifactId>().is_ok() && !kept.contains(name);
-        for entry in std::fs::read_dir(&self.folder)
-            .map_err(|error| unwritable(&self.folder, &error))?
-            .flatten()
-        {
+        let entries = std::fs::read_dir(&self.folder);
+        let entries = entries.map_err(|error| unwritable(&self.folder, &error))?;
+        for entry in entries.flatten() {
             let own_age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
             if entry.file_name().to_str().is_some_and(spare) && own_age().unwrap_or_default() >= age
             {
@@ -151,22 +149,17 @@ impl Artifacts {
             ..record.artifact
         };
         let mut received = self.reserve(record, limits.artifact_bytes_per_agent)?;
+
         let path = self.path(&received.record);
         let failed = |error: std::io::Error| unwritable(&path, &error);
-        let mut file = tokio::fs::OpenOptions::from(private_file())
-            .create_new(true)
-            .open(&path)
-            .await
-            .map_err(failed)?;
+        let mut options = tokio::fs::OpenOptions::from(private_file());
+        let mut file = options.create_new(true).open(&path).await.map_err(failed)?;
+
         let (mut size, mut digest) = (0, Sha256::default());
-        let stalled = |_| {
-            Failure::new(
-                Reason::Timeout,
-                "The transfer stalled, so nothing was stored. Send it again.",
-            )
-        };
+        let why = "The transfer stalled, so nothing was stored. Send it again.";
+        let stalled = |_| Failure::new(Reason::Timeout, why);
         while size <= declared
-            && let Some(chunk) = tokio::time::timeout(limits.action, chunks.try_next())
+            && let Some(chunk) = timeout(limits.action, chunks.try_next())
                 .await
                 .map_err(stalled)??
         {
@@ -180,14 +173,12 @@ impl Artifacts {
             );
             return Err(Failure::invalid(why));
         }
+
         file.flush().await.map_err(failed)?;
         file.sync_all().await.map_err(failed)?;
-        tokio::fs::File::open(&self.folder)
-            .await
-            .map_err(failed)?
-            .sync_all()
-            .await
-            .map_err(failed)?;
+        let folder = tokio::fs::File::open(&self.folder).await.map_err(failed)?;
+        folder.sync_all().await.map_err(failed)?;
+
         received.record.artifact.sha256 = digest.hex();
         received.record.artifact.expire_time = Some(timestamp(SystemTime::now() + limits.artifact));
         self.stock.lock().charge(&received.record);
@@ -199,16 +190,12 @@ impl Artifacts {
         record: &ArtifactRecord,
     ) -> Result<impl Stream<Item = Result<Bytes, Failure>> + use<>, Failure> {
         let unreadable = |error: std::io::Error| {
-            Failure::new(
-                Reason::NotFound,
-                format!("The artifact's content cannot be read ({error}). Store it again."),
-            )
+            let why = format!("The artifact's content cannot be read ({error}). Store it again.");
+            Failure::new(Reason::NotFound, why)
         };
-        let file = tokio::fs::File::open(self.path(record))
-            .await
-            .map_err(unreadable)?;
-        Ok(ReaderStream::with_capacity(file, CHUNK_BYTES)
-            .map(move |chunk| chunk.map_err(unreadable)))
+        let file = tokio::fs::File::open(self.path(record)).await;
+        let chunks = ReaderStream::with_capacity(file.map_err(unreadable)?, CHUNK_BYTES);
+        Ok(chunks.map(move |chunk| chunk.map_err(unreadable)))
     }
 
     pub fn remove(&self, record: &ArtifactRecord) {
@@ -222,11 +209,7 @@ impl Artifacts {
 
     fn reserve(&self, record: ArtifactRecord, quota: u64) -> Result<Received<'_>, Failure> {
         let mut stock = self.stock.lock();
-        let used = stock
-            .used
-            .get(&account(&record))
-            .copied()
-            .unwrap_or_default();
+        let used = stock.used.get(&account(&record)).copied().unwrap_or(0);
         if used.saturating_add(weight(&record)) > quota {
             let why = format!(
                 "This agent's files would exceed {quota} bytes (`artifact_bytes_per_agent`). Wait until some expire."
@@ -252,13 +235,11 @@ impl Stock {
         let id = record.id();
         self.release(&id);
 
+        let expiry = record.artifact.expire_time;
         let charge = Charge {
             account: account(record),
             weight: weight(record),
-            expires: record
-                .artifact
-                .expire_time
-                .map(|time| system_time(Some(time))),
+            expires: expiry.map(|time| system_time(Some(time))),
         };
         *self.used.entry(charge.account.clone()).or_default() += charge.weight;
         self.files.insert(id, charge);

@@ -25,13 +25,11 @@ pub fn entry(tenant: &str, event: &str, principal: &str, time: SystemTime) -> Au
 
 /// Checks exported entries. The first is taken on trust as far as what came before it.
 pub fn verify_audit(entries: &[AuditEntry]) -> VerifyAuditResponse {
-    let start = entries
-        .first()
-        .map_or_else(AuditMark::default, |first| AuditMark {
-            sequence: first.sequence.saturating_sub(1),
-            hash: first.previous_hash.clone(),
-        });
-    let mut report = begin(start);
+    let before = |first: &AuditEntry| AuditMark {
+        sequence: first.sequence.saturating_sub(1),
+        hash: first.previous_hash.clone(),
+    };
+    let mut report = begin(entries.first().map(before).unwrap_or_default());
     extend(&mut report, entries);
     report
 }
@@ -46,24 +44,19 @@ pub async fn verify_stored(
         let mut report = begin(chain.pruned.clone());
         while report.intact && report.pruned + report.entries < chain.head.sequence {
             let reached = report.pruned + report.entries;
-            let entries = ledger
-                .audit(
-                    tenant,
-                    reached,
-                    (chain.head.sequence - reached).min(1000) as usize,
-                )
-                .await?;
+            let limit = (chain.head.sequence - reached).min(1000) as usize;
+            let entries = ledger.audit(tenant, reached, limit).await?;
             if entries.is_empty() {
                 break;
             }
             extend(&mut report, &entries);
         }
+
         if report.intact && report.head_hash != chain.head.hash {
+            let head = chain.head.sequence;
             report.intact = false;
-            report.problem = format!(
-                "The entries do not lead to the recorded head, number {}.",
-                chain.head.sequence
-            );
+            report.problem =
+                format!("The entries do not lead to the recorded head, number {head}.");
         }
         // Pruning during the check leaves a gap that is no fault.
         if report.intact || ledger.audit_chain(tenant).await?.pruned == chain.pruned {

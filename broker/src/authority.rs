@@ -9,9 +9,10 @@ use countersign_proto::credentials::{ADDRESS_FILE, Credentials};
 use countersign_proto::files::{create_private, write_private};
 use countersign_proto::identity::{DEFAULT_TENANT, Principal, Role};
 use countersign_proto::ids::random_token;
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
+    PublicKeyData, SanType,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -58,10 +59,9 @@ impl Authority {
             create(&path)?;
         }
         let damaged = |why: &dyn std::fmt::Display| {
-            Failure::internal(format!(
-                "Cannot read the CA in {}: {why}. Restore that file.",
-                path.display()
-            ))
+            let path = path.display();
+            let message = format!("Cannot read the CA in {path}: {why}. Restore that file.");
+            Failure::internal(message)
         };
         let text = std::fs::read_to_string(&path).map_err(|error| damaged(&error))?;
         let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).unwrap_or_default());
@@ -82,13 +82,8 @@ impl Authority {
         name: &str,
         folder: &Path,
     ) -> Result<(), Failure> {
-        self.issue_until(
-            tenant,
-            role,
-            name,
-            folder,
-            SystemTime::now() + DAY * IDENTITY_DAYS,
-        )
+        let expires = SystemTime::now() + DAY * IDENTITY_DAYS;
+        self.issue_until(tenant, role, name, folder, expires)
     }
 
     pub fn issue_until(
@@ -100,28 +95,23 @@ impl Authority {
         expires: SystemTime,
     ) -> Result<(), Failure> {
         if role == Role::Broker {
-            return Err(Failure::invalid(
-                "Only the broker has that role. Use agent, approver, host or admin.",
-            ));
+            let why = "Only the broker has that role. Use agent, approver, host or admin.";
+            return Err(Failure::invalid(why));
         }
+
         let principal = Principal::new(TRUST_DOMAIN, tenant, role, name)?;
         let key = KeyPair::generate().map_err(unmade)?;
-        let (certificate, key) = (
-            self.certify(&principal, &key, SystemTime::now(), expires)?,
-            key.serialize_pem(),
-        );
+        let certificate = self.certify(&principal, &key, SystemTime::now(), expires)?;
+
         // The certificate goes last, so that `ensure` takes an interrupted write for a missing
         // identity.
         let _ = std::fs::remove_file(folder.join("cert.pem"));
         // An identity that was here may have joined another broker.
         let _ = std::fs::remove_file(folder.join(ADDRESS_FILE));
-        [
-            ("ca.pem", &self.certificate),
-            ("key.pem", &key),
-            ("cert.pem", &certificate),
-        ]
-        .into_iter()
-        .try_for_each(|(file, pem)| write_private(&folder.join(file), pem.as_bytes()))
+        let write = |file: &str, pem: &str| write_private(&folder.join(file), pem.as_bytes());
+        write("ca.pem", &self.certificate)?;
+        write("key.pem", &key.serialize_pem())?;
+        write("cert.pem", &certificate)
     }
 
     /// Issues the identity unless `folder` already holds it, from this CA and far from expiry.
@@ -133,16 +123,14 @@ impl Authority {
         folder: &Path,
     ) -> Result<(), Failure> {
         let wanted = Principal::new(TRUST_DOMAIN, tenant, role, name)?;
-        match Credentials::load(folder) {
-            Ok(held)
-                if self.has_issued(&held)
-                    && *held.principal() == wanted
-                    && !held.certified().is_due(SystemTime::now()) =>
-            {
-                Ok(())
-            }
-            _ => self.issue(tenant, role, name, folder),
+        if let Ok(held) = Credentials::load(folder)
+            && self.has_issued(&held)
+            && *held.principal() == wanted
+            && !held.certified().is_due(SystemTime::now())
+        {
+            return Ok(());
         }
+        self.issue(tenant, role, name, folder)
     }
 
     pub fn has_issued(&self, identity: &Credentials) -> bool {
@@ -154,11 +142,9 @@ impl Authority {
         let principal = Principal::new(TRUST_DOMAIN, DEFAULT_TENANT, Role::Broker, "broker")?;
         let (key, now) = (KeyPair::generate().map_err(unmade)?, SystemTime::now());
         let expires = now + DAY * AUTHORITY_DAYS;
+        let leaf = self.sign(&principal, &key, names, now..expires);
         // With the CA, in which the holder of a join token looks for the hash that it pins.
-        let chain = self
-            .sign(&principal, &key, names, now..expires)
-            .map_err(unmade)?
-            + &self.certificate;
+        let chain = leaf.map_err(unmade)? + &self.certificate;
         let [chain, key, authority] =
             [chain, key.serialize_pem(), self.certificate.clone()].map(Vec::from);
         Ok(ServerIdentity {
@@ -192,9 +178,8 @@ impl Authority {
         let der = der.map_err(|error| {
             Failure::internal(format!("Cannot read the CA's certificate: {error}."))
         })?;
-        Ok(ring::digest::digest(&ring::digest::SHA256, &der)
-            .as_ref()
-            .to_vec())
+        let digest = ring::digest::digest(&ring::digest::SHA256, &der);
+        Ok(digest.as_ref().to_vec())
     }
 
     fn sign(
@@ -206,22 +191,16 @@ impl Authority {
     ) -> Result<String, rcgen::Error> {
         let mut params = parameters(&who.name, names, life.end)?;
         params.serial_number = Some(serial_number(life.start).into());
-        params
-            .subject_alt_names
-            .push(SanType::URI(who.uri().try_into()?));
+        let uri = SanType::URI(who.uri().try_into()?);
+        params.subject_alt_names.push(uri);
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         // No client's certificate can pose as the broker's, with which replicas also call each
         // other.
         params.extended_key_usages = match who.role {
-            Role::Broker => vec![
-                ExtendedKeyUsagePurpose::ServerAuth,
-                ExtendedKeyUsagePurpose::ClientAuth,
-            ],
-            Role::Agent | Role::Approver | Role::Host | Role::Admin => {
-                vec![ExtendedKeyUsagePurpose::ClientAuth]
-            }
+            Role::Broker => vec![ServerAuth, ClientAuth],
+            Role::Agent | Role::Approver | Role::Host | Role::Admin => vec![ClientAuth],
         };
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
@@ -255,7 +234,6 @@ fn parameters(
 }
 
 fn unmade(error: rcgen::Error) -> Failure {
-    Failure::invalid(format!(
-        "Cannot make the certificate: {error}. Check `names` under [broker]."
-    ))
+    let why = format!("Cannot make the certificate: {error}. Check `names` under [broker].");
+    Failure::invalid(why)
 }

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use countersign_proto::time::system_time;
+use countersign_proto::v1::AuditEntry;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::Code;
@@ -68,64 +69,41 @@ impl Default for Metrics {
         // From a quarter of a millisecond to over a minute.
         let timing: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_25, 2.0, 19));
         let mut registry = Registry::with_prefix(PREFIX);
-        macro_rules! add {
-            ($name:literal, $help:literal, $metric:expr) => {{
-                let metric = $metric;
-                registry.register($name, $help, metric.clone());
-                metric
-            }};
-        }
-        let (counters, timings) = (Family::<Labels, Counter>::default, || {
-            Timings::new_with_constructor(timing)
-        });
+        let timings = || Timings::new_with_constructor(timing);
+
+        let help = "gRPC calls, by method and status code";
+        let calls = add(&mut registry, "calls", help, Family::default());
+        let help = "Time until a call or stream is answered";
+        let call_time = add(&mut registry, "call_duration_seconds", help, timings());
+        let help = "Audit entries written, by tenant and event";
+        let events = add(&mut registry, "events", help, Family::default());
+        let help = "Time from acceptance to outcome";
+        let action_time = add(&mut registry, "action_duration_seconds", help, timings());
+        let (name, help) = ("ledger_commit_duration_seconds", "Time to commit a change");
+        let commit_time = add(&mut registry, name, help, timing());
+        let (name, help) = ("ledger_failed_commits", "Changes refused or not written");
+        let failed_commits = add(&mut registry, name, help, Counter::default());
+        let help = "TLS handshakes that failed";
+        let failed_handshakes = add(&mut registry, "failed_handshakes", help, Counter::default());
+        let help = "Callers waiting for a free place";
+        let queued = add(&mut registry, "queued_opens", help, Family::default());
+
         let metrics = Self {
+            registry,
             tenants: Mutex::default(),
             methods: Mutex::default(),
-            calls: add!("calls", "gRPC calls, by method and status code", counters()),
-            call_time: add!(
-                "call_duration_seconds",
-                "Time until a call or stream is answered",
-                timings()
-            ),
-            events: add!(
-                "events",
-                "Audit entries written, by tenant and event",
-                counters()
-            ),
-            action_time: add!(
-                "action_duration_seconds",
-                "Time from acceptance to outcome",
-                timings()
-            ),
-            commit_time: add!(
-                "ledger_commit_duration_seconds",
-                "Time to commit a change",
-                timing()
-            ),
-            failed_commits: add!(
-                "ledger_failed_commits",
-                "Changes refused or not written",
-                <Counter>::default()
-            ),
-            failed_handshakes: add!(
-                "failed_handshakes",
-                "TLS handshakes that failed",
-                <Counter>::default()
-            ),
-            queued: add!(
-                "queued_opens",
-                "Callers waiting for a free place",
-                Family::<Labels, Gauge>::default()
-            ),
-            registry,
+            calls,
+            call_time,
+            events,
+            action_time,
+            commit_time,
+            failed_commits,
+            failed_handshakes,
+            queued,
         };
-
         for state in OUTCOMES {
-            drop(
-                metrics
-                    .action_time
-                    .get_or_create(&vec![("state", state.into())]),
-            );
+            let labels = vec![("state", state.into())];
+            drop(metrics.action_time.get_or_create(&labels));
         }
         metrics.declare_methods();
         metrics
@@ -178,21 +156,14 @@ impl Metrics {
         );
         if real && methods.len() < 200 && !methods.contains_key(path) {
             let name = path.rsplit('.').next().unwrap_or_default();
-            methods.insert(
-                path.to_owned(),
-                name.chars()
-                    .filter(|c| c.is_ascii_alphanumeric() || *c == '/')
-                    .collect(),
-            );
+            let label = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '/', "");
+            methods.insert(path.to_owned(), label);
         }
-        let mut labels = vec![(
-            "method",
-            methods.get(path).map_or("other", String::as_str).to_owned(),
-        )];
+        let method = methods.get(path).map_or("other", String::as_str).to_owned();
         drop(methods);
-        self.call_time
-            .get_or_create(&labels)
-            .observe(took.as_secs_f64());
+
+        let (mut labels, seconds) = (vec![("method", method)], took.as_secs_f64());
+        self.call_time.get_or_create(&labels).observe(seconds);
         labels.push(("code", format!("{code:?}")));
         self.calls.get_or_create(&labels).inc();
     }
@@ -202,9 +173,8 @@ impl Metrics {
     }
 
     pub fn queue(&self, tenant: &str, target: &str) -> Queued {
-        let gauge = self
-            .queued
-            .get_or_create_owned(&vec![("tenant", tenant.into()), ("target", target.into())]);
+        let labels = vec![("tenant", tenant.into()), ("target", target.into())];
+        let gauge = self.queued.get_or_create_owned(&labels);
         gauge.inc();
         Queued(gauge)
     }
@@ -221,36 +191,27 @@ impl Metrics {
             self.events.get_or_create(&labels).inc();
         }
         for (labels, took) in &tally.actions {
-            self.action_time
-                .get_or_create(labels)
-                .observe(took.as_secs_f64());
+            let seconds = took.as_secs_f64();
+            self.action_time.get_or_create(labels).observe(seconds);
         }
     }
 }
 
 impl Tally {
     pub fn of(change: &Change) -> Self {
-        let events = change
-            .audit
-            .iter()
-            .map(|entry| (entry.tenant.clone(), entry.event.clone()));
+        let event = |entry: &AuditEntry| (entry.tenant.clone(), entry.event.clone());
         let ended = change.invocations.iter().filter(|record| record.is_final());
         // A late receipt changes a record that was counted when it ended.
-        let actions = ended
-            .filter(|record| record.invocation.late_outcome.is_none())
-            .filter_map(|record| {
-                let took = system_time(Some(record.invocation.accept_time?))
-                    .elapsed()
-                    .unwrap_or_default();
-                let state = record
-                    .state()
-                    .as_str_name()
-                    .trim_start_matches("INVOCATION_STATE_")
-                    .to_lowercase();
-                Some((vec![("state", state)], took))
-            });
+        let uncounted = ended.filter(|record| record.invocation.late_outcome.is_none());
+        let actions = uncounted.filter_map(|record| {
+            let accepted = system_time(Some(record.invocation.accept_time?));
+            let took = accepted.elapsed().unwrap_or_default();
+            let state = record.state().as_str_name();
+            let state = state.trim_start_matches("INVOCATION_STATE_").to_lowercase();
+            Some((vec![("state", state)], took))
+        });
         Self {
-            events: events.collect(),
+            events: change.audit.iter().map(event).collect(),
             actions: actions.collect(),
         }
     }
@@ -260,4 +221,9 @@ impl Drop for Queued {
     fn drop(&mut self) {
         self.0.dec();
     }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
 }

@@ -20,10 +20,8 @@ pub async fn migrate(
     let _lock = lock_folder(state_dir)?;
     let (path, moved) = (state_dir.join(LEDGER_FILE), state_dir.join(MOVED_FILE));
     if !path.exists() {
-        return Err(Failure::invalid(format!(
-            "There is no ledger at {} to move.",
-            path.display()
-        )));
+        let why = format!("There is no ledger at {} to move.", path.display());
+        return Err(Failure::invalid(why));
     }
     // The source first: if it is damaged, the database stays untouched.
     let source = EmbeddedLedger::open_existing(&path)?;

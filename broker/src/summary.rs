@@ -36,11 +36,7 @@ pub fn summarize(binding: &Binding) -> String {
                 (MouseButton::Left | MouseButton::Unspecified, true) => "Double-click",
                 (MouseButton::Left | MouseButton::Unspecified, false) => "Click",
             };
-            let held: String = click
-                .modifiers
-                .iter()
-                .map(|key| format!("{key}+"))
-                .collect();
+            let held = String::from_iter(click.modifiers.iter().map(|key| format!("{key}+")));
             format!("{held}{verb} {}", element(0))
         }
         Kind::Fill(fill) => format!("Type {}", typing(fill, &element(0))),
@@ -50,41 +46,24 @@ pub fn summarize(binding: &Binding) -> String {
         Kind::Dialog(answer) => {
             let verb = if answer.accept { "Accept" } else { "Dismiss" };
             let dialog = binding.dialog.clone().unwrap_or_default();
-            let with = dialog
-                .answer_of(answer)
-                .map(|text| format!(" with {}", quoted(text)))
-                .unwrap_or_default();
-            format!(
-                "{verb} the {} dialog {}{with}",
-                dialog.r#type,
-                quoted(&dialog.message)
-            )
+            let with = |text| format!(" with {}", quoted(text));
+            let with = dialog.answer_of(answer).map(with).unwrap_or_default();
+            let message = quoted(&dialog.message);
+            format!("{verb} the {} dialog {message}{with}", dialog.r#type)
         }
         Kind::Hover(_) => format!("Hover over {}", element(0)),
-        Kind::Check(check) => format!(
-            "{} {}",
-            if check.checked { "Check" } else { "Uncheck" },
-            element(0)
-        ),
+        Kind::Check(check) if check.checked => format!("Check {}", element(0)),
+        Kind::Check(_) => format!("Uncheck {}", element(0)),
         Kind::Drag(_) => format!("Drag {} onto {}", element(0), element(1)),
         Kind::FillForm(form) => {
-            let fields = form
-                .fields
-                .iter()
-                .filter_map(|field| field.kind.as_ref())
-                .enumerate();
-            let parts = fields.map(|(index, field)| match field {
+            let fields = form.fields.iter().filter_map(|field| field.kind.as_ref());
+            let parts = fields.enumerate().map(|(index, field)| match field {
                 form_field::Kind::Fill(fill) => typing(fill, &element(index)),
                 form_field::Kind::Select(select) => {
                     format!("{} in {}", list(select.values.iter()), element(index))
                 }
-                form_field::Kind::Check(check) => {
-                    format!(
-                        "{} {}",
-                        element(index),
-                        if check.checked { "on" } else { "off" }
-                    )
-                }
+                form_field::Kind::Check(check) if check.checked => format!("{} on", element(index)),
+                form_field::Kind::Check(_) => format!("{} off", element(index)),
             });
             format!("Fill in {}", parts.collect::<Vec<_>>().join("; "))
         }
@@ -94,11 +73,8 @@ pub fn summarize(binding: &Binding) -> String {
         Kind::SelectTab(tab) => format!("Switch to tab {}", tab.tab_id),
         Kind::CloseTab(_) => format!("Close the tab {}", quoted(&binding.title)),
         Kind::Upload(_) => {
-            format!(
-                "Upload {} with {}",
-                list(binding.artifacts.iter().map(|file| &file.name)),
-                element(0)
-            )
+            let files = list(binding.artifacts.iter().map(|file| &file.name));
+            format!("Upload {files} with {}", element(0))
         }
         Kind::Download(_) => format!("Download with {}", element(0)),
     };
@@ -119,17 +95,13 @@ fn typing(fill: &Fill, element: &str) -> String {
     } else {
         format!("the secret {}", quoted(&fill.secret))
     };
-    format!(
-        "{what} into {element}{}",
-        if fill.submit { " and press Enter" } else { "" }
-    )
+    let then = if fill.submit { " and press Enter" } else { "" };
+    format!("{what} into {element}{then}")
 }
 
 fn list<'a>(items: impl Iterator<Item = &'a String>) -> String {
-    items
-        .map(|item| quoted(item))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let items: Vec<_> = items.map(|item| quoted(item)).collect();
+    items.join(", ")
 }
 
 fn one_line(text: &str) -> String {

@@ -30,15 +30,9 @@ pub fn public_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<U
         |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
     let bare =
         |url: &Url| url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
-    let expected = || {
-        D::Error::custom(
-            "expected an https URL with no path, such as \"https://console.example.com\"",
-        )
-    };
-    url.filter(secure)
-        .filter(bare)
-        .map(Some)
-        .ok_or_else(expected)
+    let expected = "expected an https URL with no path, such as \"https://console.example.com\"";
+    let url = url.filter(secure).filter(bare);
+    url.map(Some).ok_or_else(|| D::Error::custom(expected))
 }
 
 pub fn is_loopback(url: &Url) -> bool {

@@ -73,18 +73,16 @@ pub struct BrokerConfig {
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let mut loaded = Self::from_text(&config::read_text(path)?, &path.display().to_string())?;
+
         let folder = path.parent().unwrap_or(Path::new(""));
-        loaded.broker.identity = loaded.broker.identity.map(|identity| folder.join(identity));
-        let console_files = loaded
-            .broker
-            .console_certificate
-            .iter_mut()
-            .chain(&mut loaded.broker.console_key);
-        console_files.for_each(|file| *file = folder.join(&file));
-        loaded
-            .webhooks
-            .iter_mut()
-            .for_each(|webhook| webhook.resolve_paths(folder));
+        let broker = &mut loaded.broker;
+        let files = broker.identity.iter_mut().chain(&mut broker.console_key);
+        for file in files.chain(&mut broker.console_certificate) {
+            *file = folder.join(&file);
+        }
+        for webhook in &mut loaded.webhooks {
+            webhook.resolve_paths(folder);
+        }
         loaded.source = Some(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         Ok(loaded)
     }
@@ -125,9 +123,9 @@ impl Config {
             Failure::invalid("The broker was started without a configuration file. Restart it with --config FILE.")
         })?;
         let mut fresh = Self::load(source)?;
-        self.allowed
-            .iter()
-            .for_each(|origin| fresh.add_origin(origin.clone()));
+        for origin in &self.allowed {
+            fresh.add_origin(origin.clone());
+        }
         Ok(fresh)
     }
 
@@ -159,35 +157,25 @@ impl Config {
     }
 
     fn checked(self, source: &str) -> Result<Self, Failure> {
-        let within = |table: &str, failure: Failure| {
-            Failure::invalid(format!("{source}, [{table}]: {failure}"))
+        let within = |table: &str, checked: Result<(), Failure>| {
+            checked.map_err(|failure| Failure::invalid(format!("{source}, [{table}]: {failure}")))
         };
-        self.limits
-            .check()
-            .map_err(|failure| within("limits", failure))?;
-        self.broker
-            .check_console()
-            .map_err(|failure| within("broker", failure))?;
-        self.webhooks
-            .iter()
-            .try_for_each(Webhook::check)
-            .map_err(|failure| within("[webhooks]", failure))?;
-        self.targets
-            .check()
-            .map_err(|failure| within("targets", failure))?;
-        if !(Duration::from_secs(4)..=countersign_proto::time::LONGEST)
-            .contains(&self.broker.certificate_lifetime)
-        {
-            return Err(within(
-                "broker",
-                Failure::invalid("`certificate_lifetime` must be between 4s and 10 years."),
-            ));
+        within("limits", self.limits.check())?;
+        within("broker", self.broker.check_console())?;
+        for webhook in &self.webhooks {
+            within("[webhooks]", webhook.check())?;
         }
+        within("targets", self.targets.check())?;
+
+        let lifetimes = Duration::from_secs(4)..=countersign_proto::time::LONGEST;
+        if !lifetimes.contains(&self.broker.certificate_lifetime) {
+            let why = "`certificate_lifetime` must be between 4s and 10 years.";
+            within("broker", Err(Failure::invalid(why)))?;
+        }
+
         for (name, profile) in &self.profiles {
-            check_name("profile", name).map_err(|failure| within("profiles", failure))?;
-            profile
-                .check()
-                .map_err(|failure| within(&format!("profiles.{name}"), failure))?;
+            within("profiles", check_name("profile", name))?;
+            within(&format!("profiles.{name}"), profile.check())?;
         }
         Ok(self)
     }
@@ -230,10 +218,9 @@ impl Default for BrokerConfig {
 
 /// `setting` names the flag or key that chooses another address.
 pub(crate) fn cannot_listen(address: SocketAddr, error: &std::io::Error, setting: &str) -> Failure {
-    let why = if error.kind() == ErrorKind::AddrInUse {
-        "the port is in use".to_owned()
-    } else {
-        error.to_string()
+    let why = match error.kind() {
+        ErrorKind::AddrInUse => "the port is in use".to_owned(),
+        _ => error.to_string(),
     };
     Failure::invalid(format!(
         "Cannot listen on {address}: {why}. Choose another address with {setting}; port 0 picks one."

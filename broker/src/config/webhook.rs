@@ -39,24 +39,19 @@ pub enum WebhookEvent {
 impl Webhook {
     pub(super) fn check(&self) -> Result<(), Failure> {
         if self.secret_file.is_some() == self.secret_env.is_some() {
-            return Err(Failure::invalid(
-                "Give each webhook either `secret_file` or `secret_env`.",
-            ));
+            let why = "Give each webhook either `secret_file` or `secret_env`.";
+            return Err(Failure::invalid(why));
         }
-        self.tenant
-            .iter()
-            .try_for_each(|tenant| check_name("tenant", tenant))?;
-        self.profiles
-            .iter()
-            .flatten()
-            .try_for_each(|profile| check_name("profile", profile))
+        if let Some(tenant) = &self.tenant {
+            check_name("tenant", tenant)?;
+        }
+        let mut profiles = self.profiles.iter().flatten();
+        profiles.try_for_each(|profile| check_name("profile", profile))
     }
 
     pub(super) fn resolve_paths(&mut self, folder: &Path) {
-        self.secret_file
-            .iter_mut()
-            .chain(&mut self.ca_file)
-            .for_each(|path| *path = folder.join(&path));
+        let paths = self.secret_file.iter_mut().chain(&mut self.ca_file);
+        paths.for_each(|path| *path = folder.join(&path));
     }
 }
 

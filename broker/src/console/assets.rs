@@ -41,10 +41,9 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 pub async fn serve(uri: Uri) -> Response {
-    let wanted = if uri.path() == "/" {
-        "index.html"
-    } else {
-        uri.path().trim_start_matches('/')
+    let wanted = match uri.path() {
+        "/" => "index.html",
+        path => path.trim_start_matches('/'),
     };
     let Some((path, content)) = FILES.iter().find(|(path, _)| *path == wanted) else {
         return (StatusCode::NOT_FOUND, "The console has no such page.").into_response();

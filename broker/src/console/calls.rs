@@ -66,17 +66,13 @@ pub async fn inspect_link(State(console): State<Console>, body: Bytes) -> Answer
 /// Trades a link for a sign-in, which replaces the one that the browser had.
 pub async fn sign_in(State(console): State<Console>, Token(earlier): Token, body: Bytes) -> Answer {
     let (services, Link { link }) = (&console.api.0, parse(&body)?);
-    console
-        .api
-        .admit_overseer(&console.sign_ins.inspect(&link).await?.holder)?;
-    let (token, credential) = console
-        .sign_ins
-        .redeem(&link, services.limits.console_sign_in)
-        .await?;
-    services
-        .ledger
-        .record(&credential.holder.principal, "console.signed_in", &[])
-        .await?;
+    let Credential { holder, .. } = console.sign_ins.inspect(&link).await?;
+    console.api.admit_overseer(&holder)?;
+
+    let lifetime = services.limits.console_sign_in;
+    let (token, credential) = console.sign_ins.redeem(&link, lifetime).await?;
+    let (ledger, who) = (&services.ledger, &credential.holder.principal);
+    ledger.record(who, "console.signed_in", &[]).await?;
     console.sign_ins.sign_out(&earlier).await?;
     Ok(Json(json!({ "token": token })))
 }
@@ -123,13 +119,9 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
 }
 
 pub fn no_such_method(method: &str) -> Failure {
-    Failure::new(
-        Reason::NotFound,
-        format!(
-            "The console has no method {}. Reload the page.",
-            quoted(method)
-        ),
-    )
+    let method = quoted(method);
+    let why = format!("The console has no method {method}. Reload the page.");
+    Failure::new(Reason::NotFound, why)
 }
 
 pub fn failure_json(failure: &Failure) -> Value {
@@ -137,18 +129,13 @@ pub fn failure_json(failure: &Failure) -> Value {
 }
 
 fn reply<M: Name>(answer: Result<tonic::Response<M>, Status>) -> Answer {
-    Ok(Json(json::to_value(
-        answer.map_err(Failure::from)?.get_ref(),
-    )?))
+    let response = answer.map_err(Failure::from)?;
+    Ok(Json(json::to_value(response.get_ref())?))
 }
 
 /// With the broker's time, so that countdowns are right on a device whose clock is not.
-fn describe(
-    Credential {
-        holder: Certified { principal, .. },
-        ..
-    }: &Credential,
-) -> Value {
+fn describe(credential: &Credential) -> Value {
+    let principal = &credential.holder.principal;
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     json!({ "name": principal.name, "role": principal.role.as_str(), "tenant": principal.tenant, "now": now })
 }
@@ -157,16 +144,9 @@ impl<S: Sync> FromRequestParts<S> for Token {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        let value = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok());
-        Ok(Self(
-            value
-                .and_then(|value| value.strip_prefix("Bearer "))
-                .unwrap_or_default()
-                .to_owned(),
-        ))
+        let value = parts.headers.get(header::AUTHORIZATION);
+        let token = value.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        Ok(Self(token.unwrap_or_default().to_owned()))
     }
 }
 

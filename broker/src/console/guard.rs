@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use countersign_proto::{Failure, Reason};
+use tokio::time::timeout;
 use url::Url;
 
 use super::calls::Refusal;
@@ -42,21 +43,21 @@ pub struct Site {
 }
 
 pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Response {
-    let mut response = match site
-        .check(request.headers(), request.uri().path().starts_with("/api/"))
-    {
-        Ok(()) => tokio::time::timeout(TIMEOUT, next.run(request))
+    let needs_origin = request.uri().path().starts_with("/api/");
+    let too_slow = |_| {
+        let why = "The broker took too long to answer. The request may still take effect.";
+        Refusal(Failure::new(Reason::Timeout, why)).into_response()
+    };
+    let mut response = match site.check(request.headers(), needs_origin) {
+        Ok(()) => timeout(TIMEOUT, next.run(request))
             .await
-            .unwrap_or_else(|_| {
-                let why = "The broker took too long to answer. The request may still take effect.";
-                Refusal(Failure::new(Reason::Timeout, why)).into_response()
-            }),
+            .unwrap_or_else(too_slow),
         Err(why) => (StatusCode::FORBIDDEN, why).into_response(),
     };
+
+    let headers = response.headers_mut();
     for (name, value) in POLICIES {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
+        headers.insert(name, HeaderValue::from_static(value));
     }
     response
 }
@@ -71,15 +72,10 @@ impl Site {
         let asked = asked
             .filter(|asked| asked.host() == self.url.host() || is_loopback(asked))
             .ok_or("The console does not answer under this name. Set `console_url` under [broker] to it.")?;
-        let origins = [
-            Some(&self.url),
-            Some(&asked).filter(|asked| is_loopback(asked)),
-        ];
+
         let own = |origin: &str| {
-            origins
-                .iter()
-                .flatten()
-                .any(|url| url.origin().ascii_serialization() == origin)
+            let is_of = |url: &Url| url.origin().ascii_serialization() == origin;
+            is_of(&self.url) || (is_loopback(&asked) && is_of(&asked))
         };
         if needs_origin && !text(header::ORIGIN).is_some_and(own) {
             return Err("Only the console's own pages may call it.");

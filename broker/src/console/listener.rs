@@ -51,11 +51,10 @@ impl Listener {
         let Some(address) = config.console else {
             return Ok(None);
         };
-        let files = config
-            .console_certificate
-            .clone()
-            .zip(config.console_key.clone());
+        let certificate = config.console_certificate.clone();
+        let files = certificate.zip(config.console_key.clone());
         let tls = files.map(|files| Tls::load(files.into())).transpose()?;
+
         // A second broker on the machine should just start. Links carry the port, unless a fixed
         // URL leads to it.
         let movable = address == USUAL_ADDRESS && config.console_url.is_none();
@@ -67,22 +66,16 @@ impl Listener {
         };
         let refuse = |error| cannot_listen(address, &error, "`console` under [broker]");
         let socket = socket.map_err(refuse)?;
+
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let own = Url::parse(&format!(
-            "{scheme}://{}",
-            socket.local_addr().map_err(refuse)?
-        ))
-        .ok();
-        let url = config.console_url.clone().or(own).ok_or_else(|| {
-            Failure::invalid(format!(
-                "No link can lead to {address}. Set `console_url` under [broker]."
-            ))
-        })?;
-        Ok(Some(Self {
-            socket,
-            tls,
-            site: Site { url, scheme },
-        }))
+        let bound = socket.local_addr().map_err(refuse)?;
+        let own = Url::parse(&format!("{scheme}://{bound}")).ok();
+        let Some(url) = config.console_url.clone().or(own) else {
+            let why = format!("No link can lead to {address}. Set `console_url` under [broker].");
+            return Err(Failure::invalid(why));
+        };
+        let site = Site { url, scheme };
+        Ok(Some(Self { socket, tls, site }))
     }
 
     pub fn url(&self) -> &Url {
@@ -126,10 +119,8 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, ro
     http.timer(TokioTimer::new())
         .header_read_timeout(TIMEOUT)
         .max_buf_size(64 << 10);
-    let _ = http
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-        .with_upgrades()
-        .await;
+    let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    let _ = connection.with_upgrades().await;
 }
 
 impl Tls {
@@ -144,17 +135,15 @@ impl Tls {
                 key.display()
             ))
         };
+
         let chain = CertificateDer::pem_file_iter(certificate)
             .and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let chain = chain.map_err(|error| refuse(&error))?;
         let private = PrivateKeyDer::from_pem_file(key).map_err(|error| refuse(&error))?;
         let config = ServerConfig::builder_with_provider(countersign_proto::credentials::crypto())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| {
-                builder
-                    .with_no_client_auth()
-                    .with_single_cert(chain, private)
-            })
+            .map(|builder| builder.with_no_client_auth())
+            .and_then(|builder| builder.with_single_cert(chain, private))
             .map_err(|error| refuse(&error))?;
         Ok(Self {
             files,
@@ -181,7 +170,6 @@ impl Tls {
 
 /// Of their content, since a renewal can leave a file's time as it was.
 fn digests(files: &[PathBuf; 2]) -> [Option<String>; 2] {
-    files
-        .each_ref()
-        .map(|file| std::fs::read(file).ok().map(|content| sha256_hex(&content)))
+    let digest = |file| Some(sha256_hex(&std::fs::read(file).ok()?));
+    files.each_ref().map(digest)
 }

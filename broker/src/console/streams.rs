@@ -58,9 +58,8 @@ pub async fn watch(
     Path(method): Path<String>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Refusal> {
-    let permit = Arc::clone(&console.permits.all)
-        .try_acquire_owned()
-        .map_err(|_| crowded())?;
+    let permit = Arc::clone(&console.permits.all).try_acquire_owned();
+    let permit = permit.map_err(|_| crowded())?;
     let upgrade = upgrade
         .read_buffer_size(4096)
         .max_frame_size(4096)
@@ -70,17 +69,13 @@ pub async fn watch(
             Ok(()) => json!({ "done": true }),
             Err(failure) => failure_json(&failure),
         };
-        if send(&mut socket, Message::text(last.to_string()))
-            .await
-            .is_ok()
-        {
+        let last = Message::text(last.to_string());
+        if send(&mut socket, last).await.is_ok() {
             // Closing with an answer unread would reset the connection, and could lose that last
             // message.
             let _ = send(&mut socket, Message::Close(None)).await;
-            let _ = timeout(GREETING, async {
-                while let Some(Ok(_)) = socket.recv().await {}
-            })
-            .await;
+            let drain = async { while let Some(Ok(_)) = socket.recv().await {} };
+            let _ = timeout(GREETING, drain).await;
         }
         drop(permit);
     }))
@@ -95,6 +90,7 @@ impl Console {
         let who = self.admit(&token).await?.holder;
         let _permit = self.permits.take(&who.principal)?;
         let mut items = self.open(method, who, request).await?;
+
         let mut beats = tokio::time::interval(BEAT);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let (mut wanted, mut heard) = (true, Instant::now());
@@ -132,11 +128,10 @@ impl Console {
 
     /// Fails once the sign-in has ended. Being over the rate limit is no reason to end a stream.
     async fn recheck(&self, token: &str) -> Result<(), Failure> {
-        self.admit(token)
-            .await
-            .err()
-            .filter(|why| why.reason() != Reason::Busy)
-            .map_or(Ok(()), Err)
+        match self.admit(token).await {
+            Err(why) if why.reason() != Reason::Busy => Err(why),
+            _ => Ok(()),
+        }
     }
 
     async fn open(&self, method: &str, who: Certified, body: Value) -> Result<Items, Failure> {
@@ -153,10 +148,8 @@ impl SocketLimits {
     fn take(&self, who: &Principal) -> Result<OwnedSemaphorePermit, Failure> {
         let mut own = self.own.lock();
         own.retain(|_, permits| permits.strong_count() > 0);
-        let permits = own
-            .get(who)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| Arc::new(Semaphore::new(PER_IDENTITY)));
+        let held = own.get(who).and_then(Weak::upgrade);
+        let permits = held.unwrap_or_else(|| Arc::new(Semaphore::new(PER_IDENTITY)));
         own.insert(who.clone(), Arc::downgrade(&permits));
         permits.try_acquire_owned().map_err(|_| crowded())
     }
@@ -174,32 +167,23 @@ impl Default for SocketLimits {
 fn as_json<M: prost::Name>(
     answer: Result<tonic::Response<impl Stream<Item = Result<M, Status>> + Send + 'static>, Status>,
 ) -> Result<Items, Failure> {
-    Ok(answer?
-        .into_inner()
-        .map(|item| json::to_value(&item?))
-        .boxed())
+    let items = answer?.into_inner();
+    Ok(items.map(|item| json::to_value(&item?)).boxed())
 }
 
 async fn send(socket: &mut WebSocket, message: Message) -> Result<(), Failure> {
-    timeout(SILENCE, socket.send(message))
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(gone)
+    let sent = timeout(SILENCE, socket.send(message)).await;
+    sent.ok().and_then(Result::ok).ok_or_else(gone)
 }
 
 fn gone() -> Failure {
-    Failure::new(
-        Reason::Timeout,
-        "The broker heard nothing from this page for too long.",
-    )
+    let why = "The broker heard nothing from this page for too long.";
+    Failure::new(Reason::Timeout, why)
 }
 
 fn crowded() -> Failure {
-    Failure::new(
-        Reason::Busy,
-        "The console is open in too many tabs. Close some.",
-    )
+    let why = "The console is open in too many tabs. Close some.";
+    Failure::new(Reason::Busy, why)
 }
 
 #[cfg(test)]

@@ -43,6 +43,7 @@ impl Policy {
             }
             Err(failure) => return Err(failure),
         };
+
         let query = query.unwrap_or(ActionQuery {
             action: "navigate".to_owned(),
             ..Default::default()
@@ -53,13 +54,12 @@ impl Policy {
             "dialog" => serde_json::json!({ "accept": true }),
             _ => serde_json::json!({}),
         };
-        let action: Action = json::from_value(serde_json::json!({ &query.action: fields }))
-            .map_err(|_| {
-                Failure::invalid(format!(
-                    "{} is not an action. Try click, fill or navigate.",
-                    quoted(&query.action)
-                ))
-            })?;
+        let Ok(action) = json::from_value::<Action>(serde_json::json!({ &query.action: fields }))
+        else {
+            let action = quoted(&query.action);
+            let why = format!("{action} is not an action. Try click, fill or navigate.");
+            return Err(Failure::invalid(why));
+        };
         let element = Element {
             kind: usual_kind(&query.role).into(),
             role: query.role,
@@ -72,6 +72,7 @@ impl Policy {
             elements: vec![element],
             ..Default::default()
         };
+
         let effect = classify(&binding);
         let (verdict, why) = match profile.judge(&binding, effect, false) {
             Decision::Allow(_) => ("allowed", "runs without asking".to_owned()),
@@ -89,10 +90,8 @@ impl Policy {
             Approval::Both => "are held for approval, unless an approved action caused them",
             Approval::Action | Approval::None => "pass",
         };
-        let effect = effect
-            .as_str_name()
-            .trim_start_matches("EFFECT_")
-            .to_lowercase();
+        let effect = effect.as_str_name().trim_start_matches("EFFECT_");
+        let effect = effect.to_lowercase();
         let reasons = format!(
             "{} on {origin} {why} (profile {}, effect {effect}). State-changing requests {requests}.",
             query.action, profile.name

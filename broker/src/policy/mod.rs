@@ -58,42 +58,28 @@ impl Policy {
         visible: impl Fn(&Revised) -> bool,
     ) -> Result<Arc<Revised>, Failure> {
         let name = if name.is_empty() { DEFAULT } else { name };
-        self.get(name)
-            .filter(|profile| visible(profile))
-            .cloned()
-            .ok_or_else(|| {
-                let names: Vec<&str> = self
-                    .profiles()
-                    .filter(|p| visible(p))
-                    .map(|p| p.name.as_str())
-                    .collect();
-                let choices = if names.is_empty() {
-                    "none".to_owned()
-                } else {
-                    names.join(", ")
-                };
-                let message = format!(
-                    "There is no profile {} for this caller. It may use: {choices}.",
-                    quoted(name)
-                );
-                Failure::new(Reason::NotFound, message)
-            })
+        if let Some(profile) = self.get(name).filter(|profile| visible(profile)) {
+            return Ok(Arc::clone(profile));
+        }
+
+        let usable = self.profiles().filter(|profile| visible(profile));
+        let mut names: Vec<&str> = usable.map(|profile| profile.name.as_str()).collect();
+        if names.is_empty() {
+            names.push("none");
+        }
+        let (name, choices) = (quoted(name), names.join(", "));
+        let why = format!("There is no profile {name} for this caller. It may use: {choices}.");
+        Err(Failure::new(Reason::NotFound, why))
     }
 
     /// The profiles that are new, changed or gone in `next`.
     pub fn differences(&self, next: &Self) -> Vec<String> {
         let revision =
             |policy: &Self, name: &str| policy.get(name).map(|profile| profile.revision.clone());
-        let added = next
-            .profiles
-            .keys()
-            .filter(|name| !self.profiles.contains_key(*name));
-        self.profiles
-            .keys()
-            .filter(|name| revision(self, name) != revision(next, name))
-            .chain(added)
-            .cloned()
-            .collect()
+        let (before, after) = (self.profiles.keys(), next.profiles.keys());
+        let changed = before.filter(|name| revision(self, name) != revision(next, name));
+        let added = after.filter(|name| !self.profiles.contains_key(*name));
+        changed.chain(added).cloned().collect()
     }
 }
 

@@ -104,26 +104,22 @@ impl Profile {
             ("agent", &self.agents),
             ("approver", &self.approvers),
         ] {
-            names
-                .iter()
-                .flatten()
-                .try_for_each(|name| check_name(what, name))?;
+            let mut names = names.iter().flatten();
+            names.try_for_each(|name| check_name(what, name))?;
         }
         if let Some(saved) = &self.start_from {
             check_name("profile", saved)?;
             if self.storage != Storage::Ephemeral {
-                return Err(Failure::invalid(
-                    "`start_from` is for ephemeral profiles. Remove it, or `storage`.",
-                ));
+                let why = "`start_from` is for ephemeral profiles. Remove it, or `storage`.";
+                return Err(Failure::invalid(why));
             }
         }
         if self.storage == Storage::Attached {
             self.check_attached()?;
         }
         if !self.viewport.iter().all(|side| (100..=8192).contains(side)) {
-            return Err(Failure::invalid(
-                "`viewport` is [width, height], each between 100 and 8192.",
-            ));
+            let why = "`viewport` is [width, height], each between 100 and 8192.";
+            return Err(Failure::invalid(why));
         }
         self.check_patterns()
     }
@@ -161,15 +157,11 @@ impl Profile {
         } else if !self.drop_requests.is_empty()
             || !matches!(self.background_requests, Background::Pass)
         {
-            (
-                "`drop_requests` or `background_requests`, which use the request gate,",
-                fails_open,
-            )
+            let setting = "`drop_requests` or `background_requests`, which use the request gate,";
+            (setting, fails_open)
         } else if self.require_sandbox {
-            (
-                "`require_sandbox`",
-                "a person's own browser runs outside the sandbox",
-            )
+            let why = "a person's own browser runs outside the sandbox";
+            ("`require_sandbox`", why)
         } else {
             return Ok(());
         };

@@ -15,19 +15,14 @@ pub fn suggest_rules(entries: &[AuditEntry]) -> String {
     let mut tallies: BTreeMap<[&str; 5], (usize, usize)> = BTreeMap::new();
     for entry in entries {
         let detail = |key: &str| entry.details.get(key).map_or("", String::as_str);
-        let key = [
-            entry.profile.as_str(),
-            detail("origin"),
-            detail("action"),
-            detail("role"),
-            detail("name"),
-        ];
+        let [origin, action, role, name] = ["origin", "action", "role", "name"].map(detail);
+        let key = [entry.profile.as_str(), origin, action, role, name];
         // A page chooses its names: one with a wildcard would match more than was approved, and one
         // that is not printable could hide that from the reviewer.
         let plain = key
             .iter()
             .all(|part| !part.is_empty() && !part.contains(['*', '?']) && printable(part) == *part);
-        if !plain || key[1].parse::<OriginPattern>().is_err() || key[2] == "fill_form" {
+        if !plain || origin.parse::<OriginPattern>().is_err() || action == "fill_form" {
             continue;
         }
         match entry.event.as_str() {
@@ -36,22 +31,21 @@ pub fn suggest_rules(entries: &[AuditEntry]) -> String {
             _ => {}
         }
     }
+
     let mut draft = String::new();
     for ([profile, origin, action, role, name], tally) in tallies {
         let (decision, note) = match tally {
-            (approved, 0) if approved >= ENOUGH => (
-                "allow",
-                format!("Approved {approved} times and never denied"),
-            ),
+            (approved, 0) if approved >= ENOUGH => {
+                let note = format!("Approved {approved} times and never denied");
+                ("allow", note)
+            }
             (0, denied) if denied >= ENOUGH => {
                 ("deny", format!("Denied {denied} times and never approved"))
             }
             _ => continue,
         };
-        draft += &format!(
-            "# {note}.\n[[profiles.{}.rules]]\n",
-            toml::Value::from(profile)
-        );
+        let profile = toml::Value::from(profile);
+        draft += &format!("# {note}.\n[[profiles.{profile}.rules]]\n");
         for (key, value) in [
             ("decision", decision),
             ("origin", origin),

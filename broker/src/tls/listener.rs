@@ -46,23 +46,17 @@ pub fn accept(
     incoming: TcpIncoming,
 ) -> impl Stream<Item = Result<Peer, Infallible>> {
     let permits = Arc::new(Semaphore::new(ANONYMOUS_PEERS));
-    let sockets = incoming
-        .with_nodelay(Some(true))
-        .filter_map(|accepted| async {
-            if accepted.is_err() {
-                // Out of descriptors, most likely, which trying again at once would not mend.
-                sleep(Duration::from_millis(50)).await;
-            }
-            accepted.ok()
-        });
+    let incoming = incoming.with_nodelay(Some(true));
+    let sockets = incoming.filter_map(|accepted| async {
+        if accepted.is_err() {
+            // Out of descriptors, most likely, which trying again at once would not mend.
+            sleep(Duration::from_millis(50)).await;
+        }
+        accepted.ok()
+    });
     let handshake = move |socket| {
-        let shaking = handshake(
-            tls.clone(),
-            access.clone(),
-            metrics.clone(),
-            socket,
-            permits.clone(),
-        );
+        let (tls, access, metrics) = (tls.clone(), access.clone(), metrics.clone());
+        let shaking = handshake(tls, access, metrics, socket, permits.clone());
         tokio::spawn(timeout(HANDSHAKE, shaking))
     };
     sockets
@@ -87,24 +81,18 @@ async fn handshake(
             // Closing with unread data resets the connection, and the peer would lose the alert
             // that says why.
             let (mut unread, mut nowhere) = (socket.take(64 << 10), tokio::io::sink());
-            let _ = timeout(
-                Duration::from_secs(1),
-                tokio::io::copy(&mut unread, &mut nowhere),
-            )
-            .await;
+            let drain = tokio::io::copy(&mut unread, &mut nowhere);
+            let _ = timeout(Duration::from_secs(1), drain).await;
             return None;
         }
     };
-    let leaf = stream
-        .get_ref()
-        .1
-        .peer_certificates()
-        .and_then(|chain| chain.first());
+
+    let (_, connection) = stream.get_ref();
+    let leaf = connection.peer_certificates().and_then(<[_]>::first);
     let certified = leaf.map(|leaf| Certified::from_der(leaf));
+    let is_own = |domain| tls.current.read().0.principal.trust_domain == domain;
     let anonymous = match &certified {
-        Some(Ok(peer))
-            if peer.principal.trust_domain == tls.current.read().0.principal.trust_domain =>
-        {
+        Some(Ok(peer)) if is_own(peer.principal.trust_domain.as_str()) => {
             access.saw(peer);
             None
         }
@@ -134,14 +122,12 @@ impl Presented {
 
 impl Peer {
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TlsStream<TcpStream>>> {
-        match self
-            .anonymous
-            .as_mut()
-            .map(|(deadline, _)| deadline.as_mut().poll(context))
+        if let Some((deadline, _)) = &mut self.anonymous
+            && deadline.as_mut().poll(context).is_ready()
         {
-            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
-            Some(Poll::Pending) | None => Ok(Pin::new(&mut self.stream)),
+            return Err(io::ErrorKind::TimedOut.into());
         }
+        Ok(Pin::new(&mut self.stream))
     }
 }
 
@@ -177,9 +163,8 @@ impl AsyncWrite for Peer {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut()
-            .stream(context)?
-            .poll_write_vectored(context, slices)
+        let stream = self.get_mut().stream(context)?;
+        stream.poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -43,27 +43,22 @@ impl Tls {
         let (identity, issuer) = match &config.identity {
             Some(operators) => (load(operators)?, None),
             None => {
-                let (authority, (names, addresses)) =
-                    (Authority::open(folder)?, names::of(config, address));
+                let authority = Authority::open(folder)?;
+                let (names, addresses) = names::of(config, address);
                 let identity = authority.server_identity(names)?;
-                (
-                    identity,
-                    Some(Issuer {
-                        authority,
-                        lifetime: config.certificate_lifetime,
-                        addresses,
-                    }),
-                )
+                let issuer = Issuer {
+                    authority,
+                    lifetime: config.certificate_lifetime,
+                    addresses,
+                };
+                (identity, Some(issuer))
             }
         };
+
         let settings = settings(&identity)?;
-        Ok((
-            Self {
-                current: (identity, settings).into(),
-                source: config.identity.clone().map(Into::into),
-            },
-            issuer,
-        ))
+        let current = (identity, settings).into();
+        let source = config.identity.clone().map(Into::into);
+        Ok((Self { current, source }, issuer))
     }
 
     pub fn identity(&self) -> ServerIdentity {
@@ -73,16 +68,13 @@ impl Tls {
     fn reload(&self, folder: &Path) -> Result<(), Failure> {
         let (next, current) = (load(folder)?, self.identity());
         if next.principal != current.principal {
-            return Err(Failure::invalid(format!(
-                "The new one is for {}. That takes a restart.",
-                next.principal.uri()
-            )));
+            let uri = next.principal.uri();
+            let why = format!("The new one is for {uri}. That takes a restart.");
+            return Err(Failure::invalid(why));
         }
         if next != current {
-            let (settings, until) = (
-                settings(&next)?,
-                humantime::format_rfc3339_seconds(next.expires),
-            );
+            let settings = settings(&next)?;
+            let until = humantime::format_rfc3339_seconds(next.expires);
             *self.current.write() = (next, settings);
             tracing::info!(%until, "reloaded the certificates");
         }
@@ -111,10 +103,9 @@ fn load(folder: &Path) -> Result<ServerIdentity, Failure> {
     let held = Credentials::load(folder)?;
     let principal = held.principal().clone();
     if principal.role != Role::Broker {
-        let why = format!(
-            "The identity in {} is {principal}. The broker needs the role `broker`.",
-            folder.display()
-        );
+        let folder = folder.display();
+        let why =
+            format!("The identity in {folder} is {principal}. The broker needs the role `broker`.");
         return Err(Failure::invalid(why));
     }
     let [chain, key, authority] =

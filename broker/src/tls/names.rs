@@ -15,11 +15,9 @@ pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<Str
         vec![listening.ip()]
     };
     let own: Vec<String> = own.iter().map(ToString::to_string).collect();
-    let mut advertised: Vec<&String> = config
-        .names
-        .iter()
-        .filter(|name| !name.contains('*'))
-        .collect();
+
+    let mut advertised: Vec<&String> = config.names.iter().collect();
+    advertised.retain(|name| !name.contains('*'));
     if advertised.is_empty() {
         advertised.extend(&own);
     }
@@ -27,33 +25,21 @@ pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<Str
         Ok(ip) => SocketAddr::new(ip, listening.port()).to_string(),
         Err(_) => format!("{name}:{}", listening.port()),
     };
-    let addresses = advertised
-        .into_iter()
-        .take(MOST_ADDRESSES)
-        .map(address)
-        .collect();
+    advertised.truncate(MOST_ADDRESSES);
+    let addresses = advertised.into_iter().map(address).collect();
 
-    let machine = rustix::system::uname()
-        .nodename()
-        .to_str()
-        .ok()
-        .filter(|name| name.is_ascii())
-        .map(str::to_owned);
-    let local = ["localhost", "127.0.0.1", "::1"]
-        .map(str::to_owned)
-        .into_iter()
-        .chain(machine);
-    let mut names: Vec<String> = local
-        .chain([listening.ip().to_string()])
-        .chain(own)
-        .collect();
+    let system = rustix::system::uname();
+    let machine = system.nodename().to_str().ok();
+    let mut names = Vec::from(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
+    names.extend(machine.filter(|name| name.is_ascii()).map(str::to_owned));
+    names.push(listening.ip().to_string());
+    names.extend(own);
     names.extend(config.names.iter().cloned());
     let peers_dial = config
         .advertise
         .iter()
-        .flat_map(|address| parse_addresses(address))
-        .flatten();
-    names.extend(peers_dial.map(|address| address.host));
+        .flat_map(|address| parse_addresses(address));
+    names.extend(peers_dial.flatten().map(|address| address.host));
     names.sort();
     names.dedup();
     (names, addresses)
@@ -61,11 +47,10 @@ pub fn of(config: &BrokerConfig, listening: SocketAddr) -> (Vec<String>, Vec<Str
 
 /// An address at which another machine could reach the listener.
 pub fn own_address(listening: SocketAddr) -> SocketAddr {
-    let outward = listening
-        .ip()
-        .is_unspecified()
-        .then(|| interfaces(listening.ip()).first().copied())
-        .flatten();
+    if !listening.ip().is_unspecified() {
+        return SocketAddr::new(listening.ip(), listening.port());
+    }
+    let outward = interfaces(listening.ip()).first().copied();
     SocketAddr::new(outward.unwrap_or(listening.ip()), listening.port())
 }
 
@@ -77,8 +62,7 @@ fn interfaces(any: IpAddr) -> Vec<IpAddr> {
     let mut found: Vec<IpAddr> = outward.map(|interface| interface.ip()).collect();
     found.retain(|ip| any.is_ipv6() || ip.is_ipv4());
     if found.is_empty() {
-        vec![Ipv4Addr::LOCALHOST.into()]
-    } else {
-        found
+        found.push(Ipv4Addr::LOCALHOST.into());
     }
+    found
 }

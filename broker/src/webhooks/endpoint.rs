@@ -38,10 +38,9 @@ impl Endpoint {
             refuse("its secret is not 24 or more bytes in base64. `openssl rand -base64 32` makes one.".to_owned())
         })?;
         let client = client(config).map_err(|error| {
-            refuse(format!(
-                "{}. Check `ca_file`, or install the system's CA certificates.",
-                root_cause(error.as_ref())
-            ))
+            let why = root_cause(error.as_ref());
+            let advice = "Check `ca_file`, or install the system's CA certificates.";
+            refuse(format!("{why}. {advice}"))
         })?;
         let tenant = config.tenant.as_deref().unwrap_or(own_tenant).to_owned();
         Ok(Self {
@@ -57,50 +56,36 @@ impl Endpoint {
     }
 
     pub(super) fn wants(&self, notice: &Notice) -> bool {
+        let (events, profiles) = (self.config.events.as_ref(), self.config.profiles.as_ref());
         notice.about.tenant == self.tenant
-            && self
-                .config
-                .events
-                .as_ref()
-                .is_none_or(|events| events.contains(&notice.event))
-            && self
-                .config
-                .profiles
-                .as_ref()
-                .is_none_or(|profiles| profiles.contains(&notice.about.profile))
+            && events.is_none_or(|events| events.contains(&notice.event))
+            && profiles.is_none_or(|profiles| profiles.contains(&notice.about.profile))
     }
 
     /// Each attempt has its own timestamp and signature, since receivers refuse old ones as
     /// replays.
     pub(super) async fn post(&self, id: &str, body: &str) -> Result<(), DeliveryError> {
-        let timestamp = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_secs();
-        let request = self
-            .client
-            .post(self.config.url.clone())
-            .header(header::CONTENT_TYPE, "application/json");
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let timestamp = now.as_secs();
+        let request = self.client.post(self.config.url.clone());
         let request = request
+            .header(header::CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
             .header("webhook-signature", self.signer.sign(id, timestamp, body));
-        let response = request
-            .body(body.to_owned())
-            .send()
-            .await
-            .map_err(|error| DeliveryError {
-                why: root_cause(&error.without_url()),
-                permanent: false,
-                retry_after: Duration::ZERO,
-            })?;
+
+        let sent = request.body(body.to_owned()).send().await;
+        let response = sent.map_err(|error| DeliveryError {
+            why: root_cause(&error.without_url()),
+            permanent: false,
+            retry_after: Duration::ZERO,
+        })?;
         if response.status().is_success() {
             return Ok(());
         }
-        let asked = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
+
+        let asked = response.headers().get(header::RETRY_AFTER);
+        let asked = asked.and_then(|value| value.to_str().ok()?.parse().ok());
         Err(DeliveryError {
             why: format!("it answered {}", response.status()),
             permanent: response.status() == StatusCode::GONE,

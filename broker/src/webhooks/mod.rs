@@ -39,10 +39,8 @@ struct Queue {
 }
 
 pub fn load(configs: &[Webhook], own_tenant: &str) -> Result<Vec<Endpoint>, Failure> {
-    configs
-        .iter()
-        .map(|config| Endpoint::load(config, own_tenant))
-        .collect()
+    let load = |config| Endpoint::load(config, own_tenant);
+    configs.iter().map(load).collect()
 }
 
 impl Webhooks {
@@ -66,9 +64,8 @@ impl Webhooks {
                 let body = notice.body(console_url.as_ref().map(Url::as_str));
                 deliver(Arc::clone(&ledger), Arc::clone(&endpoint), notice, body)
             };
-            lifecycle.spawn_until_stopping(
-                ReceiverStream::new(queued).for_each_concurrent(UNDER_WAY, send),
-            );
+            let deliveries = ReceiverStream::new(queued).for_each_concurrent(UNDER_WAY, send);
+            lifecycle.spawn_until_stopping(deliveries);
             queue
         };
         Self(endpoints.into_iter().map(start).collect())
@@ -93,10 +90,9 @@ impl Webhooks {
     /// What to announce once the change is committed.
     pub fn notices(&self, change: &Change) -> Vec<Notice> {
         if self.0.is_empty() {
-            Vec::new()
-        } else {
-            Notice::of_change(change)
+            return Vec::new();
         }
+        Notice::of_change(change)
     }
 
     /// Never waits.
@@ -144,9 +140,8 @@ fn backoff() -> impl Iterator<Item = Duration> {
 
 /// The jitter spreads out notices that failed together. It only shortens, unlike backon's.
 fn pause(delay: Duration, asked: Duration) -> Duration {
-    delay
-        .mul_f64(0.75 + fastrand::f64() / 4.0)
-        .max(asked.min(LONGEST_PAUSE))
+    let jittered = delay.mul_f64(0.75 + fastrand::f64() / 4.0);
+    jittered.max(asked.min(LONGEST_PAUSE))
 }
 
 #[cfg(test)]

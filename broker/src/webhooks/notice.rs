@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use countersign_proto::Failure;
 use countersign_proto::time::system_time;
-use countersign_proto::v1::{Controller, Owner, Session, SessionState};
+use countersign_proto::v1::{AuditEntry, Controller, Owner, Session, SessionState};
 use serde::Serialize;
 use serde_json::json;
 
@@ -45,21 +45,17 @@ struct AboutAction {
 
 impl Notice {
     pub fn of_change(change: &Change) -> Vec<Self> {
-        let notices = change
-            .audit
-            .iter()
-            .filter_map(|entry| match entry.event.as_str() {
-                "action.approval_requested" => change
-                    .invocations
-                    .iter()
-                    .find(|record| record.id() == entry.action_id)
-                    .map(Self::approval),
-                "session.help_requested" => {
-                    Self::help(&change.session.as_ref()?.session, system_time(entry.time))
-                }
-                _ => None,
-            });
-        notices.collect()
+        let notice = |entry: &AuditEntry| match entry.event.as_str() {
+            "action.approval_requested" => {
+                let is_named = |record: &&InvocationRecord| record.id() == entry.action_id;
+                change.invocations.iter().find(is_named).map(Self::approval)
+            }
+            "session.help_requested" => {
+                Self::help(&change.session.as_ref()?.session, system_time(entry.time))
+            }
+            _ => None,
+        };
+        change.audit.iter().filter_map(notice).collect()
     }
 
     /// All that waits for a person in the tenant.
@@ -133,11 +129,9 @@ impl Notice {
         let asks = session.state() == SessionState::Ready
             && session.controller() == Controller::HumanPending;
         let handoff = session.handoff.as_ref().filter(|_| asks)?;
+        let (id, generation) = (&session.session_id, session.controller_generation);
         Some(Self {
-            id: format!(
-                "msg_{}_{}",
-                session.session_id, session.controller_generation
-            ),
+            id: format!("msg_{id}_{generation}"),
             event: WebhookEvent::HelpRequested,
             expires: system_time(handoff.expire_time),
             time,
@@ -154,7 +148,5 @@ impl Notice {
 }
 
 fn actor(owner: Option<&Owner>) -> String {
-    owner
-        .map(|owner| owner.actor_id.clone())
-        .unwrap_or_default()
+    owner.map_or_else(String::new, |owner| owner.actor_id.clone())
 }

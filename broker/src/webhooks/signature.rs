@@ -15,16 +15,12 @@ impl Signer {
     /// malformed or short.
     pub fn parse(text: &str) -> Option<Self> {
         let key = |secret: &str| {
-            let bytes = BASE64_STANDARD
-                .decode(secret.strip_prefix("whsec_").unwrap_or(secret))
-                .ok()?;
+            let encoded = secret.strip_prefix("whsec_").unwrap_or(secret);
+            let bytes = BASE64_STANDARD.decode(encoded).ok()?;
             (bytes.len() >= SHORTEST_KEY).then(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes))
         };
-        let keys: Vec<_> = text
-            .trim_start_matches('\u{feff}')
-            .split_whitespace()
-            .map(key)
-            .collect::<Option<_>>()?;
+        let secrets = text.trim_start_matches('\u{feff}').split_whitespace();
+        let keys: Vec<_> = secrets.map(key).collect::<Option<_>>()?;
         (!keys.is_empty()).then_some(Self(keys))
     }
 
@@ -32,10 +28,8 @@ impl Signer {
     pub fn sign(&self, id: &str, timestamp: u64, body: &str) -> String {
         let content = format!("{id}.{timestamp}.{body}");
         let signature = |key| {
-            format!(
-                "v1,{}",
-                BASE64_STANDARD.encode(hmac::sign(key, content.as_bytes()))
-            )
+            let tag = hmac::sign(key, content.as_bytes());
+            format!("v1,{}", BASE64_STANDARD.encode(tag))
         };
         self.0.iter().map(signature).collect::<Vec<_>>().join(" ")
     }

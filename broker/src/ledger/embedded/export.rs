@@ -9,27 +9,19 @@ use crate::ledger::{AuditChain, Exported, Fault, Lease};
 
 /// The indexes follow from the records, and a link's epoch from the clock, so neither is sent.
 pub fn export(view: &ReadTransaction, sink: &mpsc::Sender<Exported>) -> Result<(), Fault> {
-    each(view, SESSIONS, sink, |_, record| {
-        Exported::Session(Box::new(record))
-    })?;
-    each(view, INVOCATIONS, sink, |_, record| {
-        Exported::Invocation(Box::new(record))
-    })?;
-    each(view, ARTIFACTS, sink, |_, record| {
-        Exported::Artifact(Box::new(record))
-    })?;
-    each(view, AUDIT, sink, |_, entry| {
-        Exported::Audit(Box::new(entry))
-    })?;
+    use Exported::{Artifact, Audit, Identity, Invocation, Session};
+
+    each(view, SESSIONS, sink, |_, row| Session(Box::new(row)))?;
+    each(view, INVOCATIONS, sink, |_, row| Invocation(Box::new(row)))?;
+    each(view, ARTIFACTS, sink, |_, row| Artifact(Box::new(row)))?;
+    each(view, AUDIT, sink, |_, row| Audit(Box::new(row)))?;
     each(view, AUDIT_CHAINS, sink, |tenant, chain: AuditChain| {
         Exported::Chain(tenant.to_owned(), chain)
     })?;
     each(view, LEASES, sink, |(tenant, profile), lease: Lease| {
         Exported::Lease(tenant.into(), profile.into(), lease)
     })?;
-    each(view, IDENTITIES, sink, |_, record| {
-        Exported::Identity(record)
-    })?;
+    each(view, IDENTITIES, sink, |_, record| Identity(record))?;
     each(view, TENANTS, sink, |_, record| Exported::Tenant(record))?;
     each(view, TOKENS, sink, |_, record| Exported::Token(record))?;
     Ok(sink.blocking_send(Exported::End)?)

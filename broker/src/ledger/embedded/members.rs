@@ -34,41 +34,31 @@ pub fn is_next(transaction: &WriteTransaction, change: &Change) -> Result<bool, 
 
 pub fn put(transaction: &WriteTransaction, change: &Change) -> Result<(), Fault> {
     if let Some(record) = &change.identity {
-        transaction
-            .open_table(IDENTITIES)?
-            .insert(key(record), record.to_stored().as_slice())?;
+        put_record(transaction, IDENTITIES, key(record), record)?;
     }
     if let Some(record) = &change.tenant {
-        transaction
-            .open_table(TENANTS)?
-            .insert(record.name.as_str(), record.to_stored().as_slice())?;
+        put_record(transaction, TENANTS, record.name.as_str(), record)?;
     }
     if let Some(record) = &change.token {
-        transaction
-            .open_table(TOKENS)?
-            .insert(record.hash.as_str(), record.to_stored().as_slice())?;
+        put_record(transaction, TOKENS, record.hash.as_str(), record)?;
     }
     Ok(())
 }
 
 pub fn identities(view: &ReadTransaction, tenant: &str) -> Result<Vec<IdentityRecord>, Fault> {
-    all(&view.open_table(IDENTITIES)?, |record: &IdentityRecord| {
-        record.tenant == tenant
-    })
+    let is_own = |record: &IdentityRecord| record.tenant == tenant;
+    all(&view.open_table(IDENTITIES)?, is_own)
 }
 
 pub fn tokens(view: &ReadTransaction, tenant: &str) -> Result<Vec<TokenRecord>, Fault> {
-    all(&view.open_table(TOKENS)?, |record: &TokenRecord| {
-        record.tenant == tenant
-    })
+    let is_own = |record: &TokenRecord| record.tenant == tenant;
+    all(&view.open_table(TOKENS)?, is_own)
 }
 
 pub fn tenants(view: &ReadTransaction) -> Result<Vec<TenantRecord>, Fault> {
     let recorded = all(&view.open_table(TENANTS)?, |_: &TenantRecord| true)?;
-    let mut tenants: BTreeMap<_, _> = recorded
-        .into_iter()
-        .map(|record| (record.name.clone(), record))
-        .collect();
+    let by_name = |record: TenantRecord| (record.name.clone(), record);
+    let mut tenants = BTreeMap::from_iter(recorded.into_iter().map(by_name));
     for row in view.open_table(AUDIT_CHAINS)?.iter()? {
         let name = row?.0.value().to_owned();
         tenants.entry(name.clone()).or_insert(TenantRecord {
@@ -80,9 +70,8 @@ pub fn tenants(view: &ReadTransaction) -> Result<Vec<TenantRecord>, Fault> {
 }
 
 pub fn restrictions(view: &ReadTransaction) -> Result<Restrictions, Fault> {
-    let suspended = all(&view.open_table(TENANTS)?, |record: &TenantRecord| {
-        record.suspended
-    })?;
+    let is_suspended = |record: &TenantRecord| record.suspended;
+    let suspended = all(&view.open_table(TENANTS)?, is_suspended)?;
     Ok(Restrictions {
         identities: all(&view.open_table(IDENTITIES)?, IdentityRecord::is_restricted)?,
         suspended_tenants: suspended.into_iter().map(|record| record.name).collect(),
@@ -92,12 +81,11 @@ pub fn restrictions(view: &ReadTransaction) -> Result<Restrictions, Fault> {
 pub fn prune(transaction: &WriteTransaction, cutoff: SystemTime, most: usize) -> Result<(), Fault> {
     let is_old = |expiry| stamp_millis(expiry) < millis(cutoff);
     let mut tokens = transaction.open_table(TOKENS)?;
-    for record in all(&tokens, |record: &TokenRecord| is_old(record.expire_time))?
-        .iter()
-        .take(most)
-    {
+    let expired = |record: &TokenRecord| is_old(record.expire_time);
+    for record in all(&tokens, expired)?.iter().take(most) {
         tokens.remove(record.hash.as_str())?;
     }
+
     let mut identities = transaction.open_table(IDENTITIES)?;
     let lapsed = |record: &IdentityRecord| !record.is_restricted() && is_old(record.expire_time);
     for record in all(&identities, lapsed)?.iter().take(most) {

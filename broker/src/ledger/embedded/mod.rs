@@ -19,12 +19,15 @@ use countersign_proto::Failure;
 use countersign_proto::files::private_file;
 use countersign_proto::v1::AuditEntry;
 use redb::backends::FileBackend;
-use redb::{Database, DatabaseError, ReadTransaction, ReadableTable, StorageBackend};
+use redb::{
+    Database, DatabaseError, Key, ReadTransaction, ReadableTable, StorageBackend, TableDefinition,
+};
 use tokio::sync::{mpsc, oneshot};
 
 use self::store::{Job, Store, Unused};
 use self::tables::*;
 use self::write::{Group, Staged};
+use super::format::Record;
 use super::{
     ArtifactRecord, AuditChain, Change, Exported, Fault, IdentityRecord, InvocationRecord, Lease,
     Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
@@ -51,10 +54,7 @@ impl EmbeddedLedger {
 
     /// Verifies every checksum of a file that nobody has open.
     pub fn check(path: &Path) -> Result<(), DatabaseError> {
-        builder()
-            .set_check_integrity_on_open(true)
-            .open(path)?
-            .close()
+        verifying().open(path)?.close()
     }
 
     /// Opens a ledger on any storage. `backend` is called again after each failed commit.
@@ -70,13 +70,10 @@ impl EmbeddedLedger {
     /// Verifies every checksum first: redb trusts a page that it reads, and panics on a damaged one.
     fn open_file(path: &Path, unused: Unused) -> Result<Self, Failure> {
         let name = path.display().to_string();
-        let mut verifying = builder();
-        verifying.set_check_integrity_on_open(true);
+        let create = |file| verifying().create_with_backend(file);
         let first = match unused {
-            Unused::Initialise => {
-                file_backend(path).and_then(|file| verifying.create_with_backend(file))
-            }
-            Unused::Refuse => verifying.open(path),
+            Unused::Initialise => file_backend(path).and_then(create),
+            Unused::Refuse => verifying().open(path),
         };
         let first = first.map_err(|fault| store::unusable(&name, &fault))?;
 
@@ -90,12 +87,10 @@ impl EmbeddedLedger {
         let store = Arc::new(store);
         let (jobs, queue) = mpsc::channel(4096);
         let writer = Arc::clone(&store);
-        std::thread::Builder::new()
-            .name("ledger".to_owned())
-            .spawn(move || writer.serve(queue))
-            .map_err(|error| {
-                Failure::internal(format!("Cannot start the ledger's thread: {error}."))
-            })?;
+        let thread = std::thread::Builder::new().name("ledger".to_owned());
+        thread.spawn(move || writer.serve(queue)).map_err(|error| {
+            Failure::internal(format!("Cannot start the ledger's thread: {error}."))
+        })?;
         Ok(Self { store, jobs })
     }
 
@@ -109,11 +104,17 @@ impl EmbeddedLedger {
         work: impl FnOnce(&mut Group<'_>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Failure> {
         let (job, answered) = store::job(work);
-        self.jobs
-            .send(job)
-            .await
-            .map_err(|_| self.store.write_failure())?;
+        let sent = self.jobs.send(job).await;
+        sent.map_err(|_| self.store.write_failure())?;
         answered.await.map_err(|_| self.store.write_failure())
+    }
+
+    fn lookup<K: Key + 'static, M: Record>(
+        &self,
+        table: TableDefinition<K, &'static [u8]>,
+        key: K::SelfType<'_>,
+    ) -> Result<Option<M>, Failure> {
+        self.store.read(|view| get(&view.open_table(table)?, key))
     }
 
     /// For queries whose cost grows with the ledger. A lookup by key is cheaper than the hand-over
@@ -135,9 +136,8 @@ impl Ledger for EmbeddedLedger {
     async fn commit(&self, change: Change) -> Result<(), Failure> {
         let mut staged = Staged::from(change);
         // It comes back, to be freed here rather than by the writer.
-        self.write(move |group| Ok((group.apply(&mut staged)?, staged)))
-            .await?
-            .0
+        let applying = self.write(move |group| Ok((group.apply(&mut staged)?, staged)));
+        applying.await?.0
     }
 
     async fn begin_link(&self, tenant: &str, host: &str) -> Result<u64, Failure> {
@@ -147,7 +147,7 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn session(&self, id: &str) -> Result<Option<SessionRecord>, Failure> {
-        self.store.read(|view| get(&view.open_table(SESSIONS)?, id))
+        self.lookup(SESSIONS, id)
     }
 
     async fn session_by_request(
@@ -155,10 +155,8 @@ impl Ledger for EmbeddedLedger {
         request_key: &str,
     ) -> Result<Option<SessionRecord>, Failure> {
         self.store.read(|view| {
-            let id = view
-                .open_table(SESSION_REQUESTS)?
-                .get(request_key)?
-                .map(|id| id.value().to_owned());
+            let requests = view.open_table(SESSION_REQUESTS)?;
+            let id = requests.get(request_key)?.map(|id| id.value().to_owned());
             Ok(read::load(view, SESSIONS, id)?.pop())
         })
     }
@@ -179,13 +177,11 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn lease(&self, tenant: &str, profile: &str) -> Result<Option<Lease>, Failure> {
-        self.store
-            .read(|view| get(&view.open_table(LEASES)?, (tenant, profile)))
+        self.lookup(LEASES, (tenant, profile))
     }
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.store
-            .read(|view| get(&view.open_table(INVOCATIONS)?, id))
+        self.lookup(INVOCATIONS, id)
     }
 
     async fn invocation_by_request(
@@ -194,12 +190,8 @@ impl Ledger for EmbeddedLedger {
         request: &str,
     ) -> Result<Option<InvocationRecord>, Failure> {
         self.store.read(|view| {
-            Ok(read::load(
-                view,
-                INVOCATIONS,
-                requests::action_of(view, (session, request))?,
-            )?
-            .pop())
+            let id = requests::action_of(view, (session, request))?;
+            Ok(read::load(view, INVOCATIONS, id)?.pop())
         })
     }
 
@@ -225,8 +217,7 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn artifact(&self, id: &str) -> Result<Option<ArtifactRecord>, Failure> {
-        self.store
-            .read(|view| get(&view.open_table(ARTIFACTS)?, id))
+        self.lookup(ARTIFACTS, id)
     }
 
     async fn artifacts(&self) -> Result<Vec<ArtifactRecord>, Failure> {
@@ -239,8 +230,7 @@ impl Ledger for EmbeddedLedger {
         role: &str,
         name: &str,
     ) -> Result<Option<IdentityRecord>, Failure> {
-        self.store
-            .read(|view| get(&view.open_table(IDENTITIES)?, (tenant, role, name)))
+        self.lookup(IDENTITIES, (tenant, role, name))
     }
 
     async fn identities(&self, tenant: &str) -> Result<Vec<IdentityRecord>, Failure> {
@@ -258,7 +248,7 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn token(&self, hash: &str) -> Result<Option<TokenRecord>, Failure> {
-        self.store.read(|view| get(&view.open_table(TOKENS)?, hash))
+        self.lookup(TOKENS, hash)
     }
 
     async fn tokens(&self, tenant: &str) -> Result<Vec<TokenRecord>, Failure> {
@@ -269,8 +259,7 @@ impl Ledger for EmbeddedLedger {
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure> {
         // The cache would vouch for a chain that is no longer on the disk.
         self.store.check_file()?;
-        self.store
-            .read(|view| Ok(get(&view.open_table(AUDIT_CHAINS)?, tenant)?.unwrap_or_default()))
+        Ok(self.lookup(AUDIT_CHAINS, tenant)?.unwrap_or_default())
     }
 
     async fn audit(
@@ -315,13 +304,18 @@ impl Ledger for EmbeddedLedger {
 }
 
 fn file_backend(path: &Path) -> Result<FileBackend, DatabaseError> {
-    Ok(FileBackend::new(
-        private_file().read(true).create(true).open(path)?,
-    ))
+    let file = private_file().read(true).create(true).open(path)?;
+    Ok(FileBackend::new(file))
 }
 
 fn database(backend: impl StorageBackend) -> Result<Database, DatabaseError> {
     builder().create_with_backend(backend)
+}
+
+fn verifying() -> redb::Builder {
+    let mut builder = builder();
+    builder.set_check_integrity_on_open(true);
+    builder
 }
 
 fn builder() -> redb::Builder {

@@ -23,17 +23,14 @@ pub fn prune(
         let mut artifacts = transaction.open_table(ARTIFACTS)?;
         pruned.artifacts.extend(get(&artifacts, id.as_str())?);
         artifacts.remove(id.as_str())?;
-        transaction
-            .open_table(ARTIFACT_EXPIRY)?
-            .remove((time, id.as_str()))?;
+        remove(transaction, ARTIFACT_EXPIRY, (time, id.as_str()))?;
     }
     super::members::prune(transaction, cutoff, PRUNE_BATCH)?;
+
     let mut room = PRUNE_BATCH;
     for (time, id) in due(transaction, ENDED_SESSIONS, cutoff)? {
         if room > 0 && prune_session(transaction, &id, &mut room)? {
-            transaction
-                .open_table(ENDED_SESSIONS)?
-                .remove((time, id.as_str()))?;
+            remove(transaction, ENDED_SESSIONS, (time, id.as_str()))?;
         }
     }
     pruned.more = prune_audit(transaction, cutoff)? == PRUNE_BATCH
@@ -72,6 +69,7 @@ fn prune_session(
             return Ok(false);
         }
     }
+
     let mut invocations = transaction.open_table(INVOCATIONS)?;
     for action in Requests::open(transaction)?.extract(id, *room)? {
         invocations.remove(action.as_str())?;
@@ -83,25 +81,20 @@ fn prune_session(
     }
     *room -= 1;
     sessions.remove(id)?;
-    transaction
-        .open_table(TENANT_SESSIONS)?
-        .remove((tenant, id))?;
-    transaction
-        .open_table(SESSION_REQUESTS)?
-        .remove(record.request_key.as_str())?;
+    remove(transaction, TENANT_SESSIONS, (tenant, id))?;
+    remove(transaction, SESSION_REQUESTS, record.request_key.as_str())?;
     Ok(true)
 }
 
 /// Removes old entries from the front of each chain, and keeps the mark of the last one removed.
 fn prune_audit(transaction: &WriteTransaction, cutoff: SystemTime) -> Result<usize, Fault> {
-    let (mut chains, mut entries) = (
-        transaction.open_table(AUDIT_CHAINS)?,
-        transaction.open_table(AUDIT)?,
-    );
-    let tenants = chains
-        .iter()?
-        .map(|row| row.map(|(key, _)| key.value().to_owned()))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut chains = transaction.open_table(AUDIT_CHAINS)?;
+    let mut entries = transaction.open_table(AUDIT)?;
+    let mut tenants = Vec::new();
+    for row in chains.iter()? {
+        tenants.push(row?.0.value().to_owned());
+    }
+
     let mut removed = 0;
     for tenant in tenants.iter().map(String::as_str) {
         let mut chain: AuditChain = get(&chains, tenant)?.unwrap_or_default();
@@ -112,10 +105,8 @@ fn prune_audit(transaction: &WriteTransaction, cutoff: SystemTime) -> Result<usi
             && stamp_millis(entry.time) < millis(cutoff)
         {
             entries.remove((tenant, entry.sequence))?;
-            chain.pruned = AuditMark {
-                sequence: entry.sequence,
-                hash: entry.hash,
-            };
+            let AuditEntry { sequence, hash, .. } = entry;
+            chain.pruned = AuditMark { sequence, hash };
             removed += 1;
         }
         if removed > before {

@@ -17,18 +17,18 @@ pub fn sessions(
     ended: bool,
     page: &Page,
 ) -> Result<Vec<SessionRecord>, Fault> {
-    let index = view.open_table(if ended {
+    let table = if ended {
         TENANT_SESSIONS
     } else {
         LIVE_SESSIONS
-    })?;
-    let rows = index
-        .range((tenant, "")..(tenant, page.bound()))?
-        .rev()
-        .take(page.limit);
-    let ids = rows
-        .map(|row| row.map(|(key, _)| key.value().1.to_owned()))
-        .collect::<Result<Vec<_>, _>>()?;
+    };
+    let index = view.open_table(table)?;
+    let rows = index.range((tenant, "")..(tenant, page.bound()))?;
+
+    let mut ids = Vec::new();
+    for row in rows.rev().take(page.limit) {
+        ids.push(row?.0.value().1.to_owned());
+    }
     load(view, SESSIONS, ids)
 }
 
@@ -55,14 +55,8 @@ pub fn invocations(
 ) -> Result<Vec<InvocationRecord>, Fault> {
     let ids = BTreeSet::from_iter(super::requests::actions_of(view, session)?);
     let before = page.bound();
-    load(
-        view,
-        INVOCATIONS,
-        ids.into_iter()
-            .rev()
-            .filter(|id| id.as_str() < before)
-            .take(page.limit),
-    )
+    let older = ids.into_iter().rev().filter(|id| id.as_str() < before);
+    load(view, INVOCATIONS, older.take(page.limit))
 }
 
 /// The invocations of one session, or of all if `session` is `None`, that have one of the marks.

@@ -77,10 +77,8 @@ pub fn action_of(view: &ReadTransaction, request: (&str, &str)) -> Result<Option
 pub fn actions_of(view: &ReadTransaction, session: &str) -> Result<Vec<String>, Fault> {
     let (after, mut actions) = (format!("{session}\0"), Vec::new());
     for table in [NEW_REQUESTS, REQUESTS] {
-        for row in view
-            .open_table(table)?
-            .range((session, "")..(after.as_str(), ""))?
-        {
+        let table = view.open_table(table)?;
+        for row in table.range((session, "")..(after.as_str(), ""))? {
             actions.push(row?.1.value().to_owned());
         }
     }

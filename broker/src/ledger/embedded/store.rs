@@ -58,14 +58,13 @@ impl Store {
         open: Opener,
         unused: Unused,
     ) -> Result<Self, Failure> {
-        match format(&database, unused).map_err(|fault| unusable(&name, &fault))? {
-            FORMAT => {}
-            found => {
-                return Err(Failure::invalid(format!(
-                    "The ledger {name} has format {found}, and this Countersign reads format {FORMAT}. Upgrade Countersign."
-                )));
-            }
+        let found = format(&database, unused).map_err(|fault| unusable(&name, &fault))?;
+        if found != FORMAT {
+            return Err(Failure::invalid(format!(
+                "The ledger {name} has format {found}, and this Countersign reads format {FORMAT}. Upgrade Countersign."
+            )));
         }
+
         Ok(Self {
             name,
             open,
@@ -99,14 +98,10 @@ impl Store {
         &self,
         query: impl FnOnce(&ReadTransaction) -> Result<T, Fault>,
     ) -> Result<T, Failure> {
-        let result = self
-            .with_database(|database| Ok(database.begin_read()?))
-            .and_then(|view| query(&view));
-        result.map_err(|fault| {
-            let message = format!(
-                "The ledger {} cannot be read: {fault}. Try again later.",
-                self.name
-            );
+        let view = self.with_database(|database| Ok(database.begin_read()?));
+        view.and_then(|view| query(&view)).map_err(|fault| {
+            let name = &self.name;
+            let message = format!("The ledger {name} cannot be read: {fault}. Try again later.");
             Failure::new(Reason::BrokerUnavailable, message)
         })
     }
@@ -155,20 +150,18 @@ impl Store {
         if let Err(damaged) = self.check_file() {
             return damaged;
         }
-        match self.last_fault.read().as_deref() {
-            None if self.closed.load(Ordering::SeqCst) => Failure::new(
-                Reason::BrokerUnavailable,
-                "The broker is shutting down. Try again shortly.",
-            ),
-            fault => Failure::new(
-                Reason::StoreFull,
-                format!(
-                    "The ledger {} cannot be written: {}. No new work starts until there is room on that disk.",
-                    self.name,
-                    fault.unwrap_or("the commit failed")
-                ),
-            ),
+
+        let (name, fault) = (&self.name, self.last_fault.read());
+        if fault.is_none() && self.closed.load(Ordering::SeqCst) {
+            let why = "The broker is shutting down. Try again shortly.";
+            return Failure::new(Reason::BrokerUnavailable, why);
         }
+
+        let fault = fault.as_deref().unwrap_or("the commit failed");
+        let why = format!(
+            "The ledger {name} cannot be written: {fault}. No new work starts until there is room on that disk."
+        );
+        Failure::new(Reason::StoreFull, why)
     }
 
     fn commit(&self, mut writes: impl Iterator<Item = Work>) {

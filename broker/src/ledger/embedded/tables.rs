@@ -54,25 +54,10 @@ pub fn create_all(
     macro_rules! each {
         ($($table:ident),*) => { $(create($table, target, source)?;)* };
     }
-    each!(
-        META,
-        SESSIONS,
-        TENANT_SESSIONS,
-        LIVE_SESSIONS,
-        ENDED_SESSIONS,
-        SESSION_REQUESTS,
-        LEASES,
-        INVOCATIONS
-    );
-    each!(
-        REQUESTS,
-        NEW_REQUESTS,
-        UNSETTLED,
-        ARTIFACTS,
-        ARTIFACT_EXPIRY,
-        AUDIT,
-        AUDIT_CHAINS
-    );
+    each!(META, SESSIONS, TENANT_SESSIONS, LIVE_SESSIONS);
+    each!(ENDED_SESSIONS, SESSION_REQUESTS, LEASES);
+    each!(INVOCATIONS, REQUESTS, NEW_REQUESTS, UNSETTLED);
+    each!(ARTIFACTS, ARTIFACT_EXPIRY, AUDIT, AUDIT_CHAINS);
     each!(LINKS, IDENTITIES, TENANTS, TOKENS);
     Ok(())
 }
@@ -81,10 +66,30 @@ pub fn get<'k, K: Key + 'static, M: Record>(
     table: &impl ReadableTable<K, &'static [u8]>,
     key: K::SelfType<'k>,
 ) -> Result<Option<M>, Fault> {
-    Ok(table
-        .get(key)?
-        .map(|bytes| M::from_stored(bytes.value()))
-        .transpose()?)
+    let record = table.get(key)?.map(|bytes| M::from_stored(bytes.value()));
+    Ok(record.transpose()?)
+}
+
+/// Stores a record in a table that is not open.
+pub fn put_record<K: Key + 'static>(
+    transaction: &WriteTransaction,
+    table: TableDefinition<K, &'static [u8]>,
+    key: K::SelfType<'_>,
+    record: &impl Record,
+) -> Result<(), Fault> {
+    let mut table = transaction.open_table(table)?;
+    table.insert(key, record.to_stored().as_slice())?;
+    Ok(())
+}
+
+/// Removes a row from a table that is not open.
+pub fn remove<K: Key + 'static, V: Value + 'static>(
+    transaction: &WriteTransaction,
+    table: TableDefinition<K, V>,
+    key: K::SelfType<'_>,
+) -> Result<(), Fault> {
+    transaction.open_table(table)?.remove(key)?;
+    Ok(())
 }
 
 fn create<K: Key + 'static, V: Value + 'static>(

@@ -44,13 +44,9 @@ struct BusyTables<'t> {
 
 impl From<Change> for Staged {
     fn from(change: Change) -> Self {
-        let session = change
-            .session
-            .as_ref()
-            .map(Record::to_stored)
-            .unwrap_or_default();
+        let session = change.session.as_ref().map(Record::to_stored);
         Self {
-            session,
+            session: session.unwrap_or_default(),
             invocations: change.invocations.iter().map(Record::to_stored).collect(),
             change,
         }
@@ -109,29 +105,21 @@ impl<'t> BusyTables<'t> {
     fn refusal(&self, change: &Change) -> Result<Option<Failure>, Fault> {
         let conflict = |what: &str| Ok(Some(conflict(what)));
         if let Some(fence) = &change.fence {
-            let newest = self
-                .links
-                .get((fence.tenant.as_str(), fence.host.as_str()))?;
+            let link = (fence.tenant.as_str(), fence.host.as_str());
+            let newest = self.links.get(link)?;
             if newest.map(|epoch| epoch.value()) != Some(fence.epoch) {
                 return conflict("The host has reconnected meanwhile");
             }
         }
+
         if let Some(record) = &change.session {
             let stored: Option<Stored<SessionRevision>> =
                 get(&self.sessions, record.session.session_id.as_str())?;
-            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1
-                != record.session.revision
-            {
+            let last = stored.as_ref().map_or(0, |stored| stored.inner.revision);
+            if last + 1 != record.session.revision {
                 return conflict("The session has changed meanwhile");
             }
-            let key = record.request_key.as_str();
-            if stored.is_none()
-                && self
-                    .transaction
-                    .open_table(SESSION_REQUESTS)?
-                    .get(key)?
-                    .is_some()
-            {
+            if stored.is_none() && self.has_opened(&record.request_key)? {
                 return conflict("That request id has already opened a session");
             }
             if record.persistent
@@ -140,92 +128,71 @@ impl<'t> BusyTables<'t> {
                 return Ok(Some(busy));
             }
         }
+
         for record in &change.invocations {
             let stored: Option<Stored<InvocationRevision>> = get(&self.invocations, record.id())?;
-            if stored.as_ref().map_or(0, |stored| stored.inner.revision) + 1
-                != record.invocation.revision
-            {
+            let last = stored.as_ref().map_or(0, |stored| stored.inner.revision);
+            if last + 1 != record.invocation.revision {
                 return conflict("The action has changed meanwhile");
             }
-            let request = (
-                record.prepared().session_id.as_str(),
-                record.prepared().request_id.as_str(),
-            );
-            if stored.is_none() && self.requests.contains(request)? {
+            if stored.is_none() && self.requests.contains(request_of(record))? {
                 return conflict("That request id is already in use");
             }
         }
+
         if !members::is_next(self.transaction, change)? {
             return conflict("The identity, tenant or join token has changed meanwhile");
         }
         Ok(None)
     }
 
-    fn put(
-        &mut self,
-        Staged {
-            change,
-            session,
-            invocations,
-        }: &mut Staged,
-    ) -> Result<(), Fault> {
+    fn has_opened(&self, request_key: &str) -> Result<bool, Fault> {
+        let requests = self.transaction.open_table(SESSION_REQUESTS)?;
+        Ok(requests.get(request_key)?.is_some())
+    }
+
+    fn put(&mut self, staged: &mut Staged) -> Result<(), Fault> {
+        let (transaction, change) = (self.transaction, &mut staged.change);
         if let Some(record) = &change.session {
-            self.put_session(record, session)?;
+            self.put_session(record, &staged.session)?;
         }
-        change
-            .invocations
-            .iter()
-            .zip(invocations)
-            .try_for_each(|(record, bytes)| self.put_invocation(record, bytes))?;
+        for (record, bytes) in change.invocations.iter().zip(&staged.invocations) {
+            self.put_invocation(record, bytes)?;
+        }
         if let Some(record) = &change.artifact {
-            let (id, expiry) = (
-                record.artifact.artifact_id.as_str(),
-                stamp_millis(record.artifact.expire_time),
-            );
-            self.transaction
-                .open_table(ARTIFACTS)?
-                .insert(id, record.to_stored().as_slice())?;
-            self.transaction
-                .open_table(ARTIFACT_EXPIRY)?
-                .insert((expiry, id), ())?;
+            let id = record.artifact.artifact_id.as_str();
+            put_record(transaction, ARTIFACTS, id, record)?;
+            let mut expiry = transaction.open_table(ARTIFACT_EXPIRY)?;
+            expiry.insert((stamp_millis(record.artifact.expire_time), id), ())?;
         }
-        members::put(self.transaction, change)?;
-        change
-            .audit
-            .iter_mut()
-            .try_for_each(|entry| self.append_audit(entry))
+        members::put(transaction, change)?;
+
+        let mut entries = change.audit.iter_mut();
+        entries.try_for_each(|entry| self.append_audit(entry))
     }
 
     fn put_session(&mut self, record: &SessionRecord, bytes: &[u8]) -> Result<(), Fault> {
         let (transaction, session) = (self.transaction, &record.session);
         let (tenant, id) = (session.tenant.as_str(), session.session_id.as_str());
         self.sessions.insert(id, bytes)?;
+
         if session.revision == 1 {
-            transaction
-                .open_table(TENANT_SESSIONS)?
-                .insert((tenant, id), ())?;
-            transaction
-                .open_table(LIVE_SESSIONS)?
-                .insert((tenant, id), ())?;
+            for index in [TENANT_SESSIONS, LIVE_SESSIONS] {
+                transaction.open_table(index)?.insert((tenant, id), ())?;
+            }
             if !record.request_key.is_empty() {
-                transaction
-                    .open_table(SESSION_REQUESTS)?
-                    .insert(record.request_key.as_str(), id)?;
+                let mut requests = transaction.open_table(SESSION_REQUESTS)?;
+                requests.insert(record.request_key.as_str(), id)?;
             }
         }
         if record.has_ended() {
-            transaction
-                .open_table(LIVE_SESSIONS)?
-                .remove((tenant, id))?;
-            transaction
-                .open_table(ENDED_SESSIONS)?
-                .insert((stamp_millis(session.end_time), id), ())?;
+            remove(transaction, LIVE_SESSIONS, (tenant, id))?;
+            let mut ended = transaction.open_table(ENDED_SESSIONS)?;
+            ended.insert((stamp_millis(session.end_time), id), ())?;
         }
         if record.persistent {
-            let lease = self.lease(record)?.after(record)?.to_stored();
-            transaction
-                .open_table(LEASES)?
-                .insert((tenant, session.profile.as_str()), lease.as_slice())?;
+            let (key, lease) = ((tenant, session.profile.as_str()), self.lease(record)?);
+            put_record(transaction, LEASES, key, &lease.after(record)?)?;
         }
         Ok(())
     }
@@ -236,19 +203,13 @@ impl<'t> BusyTables<'t> {
     }
 
     fn put_invocation(&mut self, record: &InvocationRecord, bytes: &[u8]) -> Result<(), Fault> {
-        let prepared = record.prepared();
-        self.invocations.insert(record.id(), bytes)?;
+        let (id, request) = (record.id(), request_of(record));
+        self.invocations.insert(id, bytes)?;
         if record.invocation.revision == 1 {
-            self.requests.insert(
-                (prepared.session_id.as_str(), prepared.request_id.as_str()),
-                record.id(),
-            )?;
+            self.requests.insert(request, id)?;
         }
-        let key = (
-            prepared.tenant.as_str(),
-            prepared.session_id.as_str(),
-            record.id(),
-        );
+
+        let key = (record.prepared().tenant.as_str(), request.0, id);
         match record.unsettled_mark() {
             Some(mark) => self.unsettled.insert(key, mark)?,
             None => self.unsettled.remove(key)?,
@@ -259,12 +220,15 @@ impl<'t> BusyTables<'t> {
     fn append_audit(&mut self, entry: &mut AuditEntry) -> Result<(), Fault> {
         let mut chain: AuditChain = get(&self.chains, entry.tenant.as_str())?.unwrap_or_default();
         chain.head.append(entry)?;
-        self.chains
-            .insert(entry.tenant.as_str(), chain.to_stored().as_slice())?;
-        self.audit.insert(
-            (entry.tenant.as_str(), entry.sequence),
-            entry.to_stored().as_slice(),
-        )?;
+
+        let (tenant, stored) = (entry.tenant.as_str(), entry.to_stored());
+        self.chains.insert(tenant, chain.to_stored().as_slice())?;
+        self.audit.insert((tenant, entry.sequence), &stored[..])?;
         Ok(())
     }
+}
+
+/// Its session and request id.
+fn request_of(record: &InvocationRecord) -> (&str, &str) {
+    (&record.prepared().session_id, &record.prepared().request_id)
 }

@@ -28,27 +28,21 @@ pub struct DatabaseUrl {
 impl DatabaseUrl {
     /// The server and database, without credentials.
     pub fn name(&self) -> String {
-        let host = self
-            .config
-            .get_hosts()
-            .first()
-            .map_or(String::new(), |host| match host {
-                Host::Tcp(name) => name.clone(),
-                Host::Unix(folder) => folder.display().to_string(),
-            });
+        let host = match self.config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            Some(Host::Unix(folder)) => folder.display().to_string(),
+            None => String::new(),
+        };
         let port = self.config.get_ports().first().unwrap_or(&5432);
-        format!(
-            "postgres://{host}:{port}/{}",
-            self.config.get_dbname().unwrap_or_default()
-        )
+        let database = self.config.get_dbname().unwrap_or_default();
+        format!("postgres://{host}:{port}/{database}")
     }
 
     pub(super) fn pool(&self) -> Result<Pool, Fault> {
         let mut config = self.config.clone();
         config
             .application_name("countersign")
-            .connect_timeout(Duration::from_secs(3));
-        config
+            .connect_timeout(Duration::from_secs(3))
             .tcp_user_timeout(Duration::from_secs(10))
             .keepalives_idle(Duration::from_secs(10));
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
@@ -56,10 +50,8 @@ impl DatabaseUrl {
         }
 
         let manager = Manager::new(config, MakeRustlsConnect::new(self.tls()?));
-        Ok(Pool::builder(manager)
-            .max_size(CONNECTIONS)
-            .runtime(Runtime::Tokio1)
-            .build()?)
+        let pool = Pool::builder(manager).max_size(CONNECTIONS);
+        Ok(pool.runtime(Runtime::Tokio1).build()?)
     }
 
     fn tls(&self) -> Result<rustls::ClientConfig, Fault> {
@@ -84,10 +76,8 @@ impl DatabaseUrl {
         };
         let chain = certificates("sslcert", certificate_file)?;
         let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| {
-            format!(
-                "sslkey {} holds no unencrypted PEM key: {error}",
-                key_file.display()
-            )
+            let file = key_file.display();
+            format!("sslkey {file} holds no unencrypted PEM key: {error}")
         })?;
         builder
             .with_client_auth_cert(chain, key)
@@ -139,13 +129,9 @@ impl std::str::FromStr for DatabaseUrl {
         let mut config: tokio_postgres::Config = format!("{base}?{}", rest.join("&"))
             .parse()
             .map_err(|error| refuse(&format!("is {}", super::causes(&error))))?;
+        let is_loopback = |ip: std::net::IpAddr| ip.is_loopback();
         let local = |host: &Host| match host {
-            Host::Tcp(name) => {
-                name == "localhost"
-                    || name
-                        .parse()
-                        .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-            }
+            Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(is_loopback),
             Host::Unix(_) => true,
         };
         config.ssl_mode(match mode.as_deref() {
@@ -164,9 +150,8 @@ impl std::str::FromStr for DatabaseUrl {
 
 impl<'de> serde::Deserialize<'de> for DatabaseUrl {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(serde::de::Error::custom)
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 

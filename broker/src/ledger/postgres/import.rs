@@ -20,11 +20,9 @@ impl PostgresLedger {
         mark: &str,
     ) -> Result<BTreeMap<&'static str, u64>, Failure> {
         self.copy(records, mark).await.map_err(|fault| {
-            Failure::invalid(format!(
-                "Cannot move the ledger to {}: {}. Nothing was changed.",
-                self.name,
-                causes(&*fault)
-            ))
+            let (name, why) = (&self.name, causes(&*fault));
+            let message = format!("Cannot move the ledger to {name}: {why}. Nothing was changed.");
+            Failure::invalid(message)
         })
     }
 
@@ -52,10 +50,8 @@ impl PostgresLedger {
         while records.recv_many(&mut batch, 500).await > 0 {
             let complete = matches!(batch.last(), Some(Exported::End));
             let rows: Vec<(&str, Row)> = batch.drain(..).filter_map(row).collect();
-            if try_join_all(rows.iter().map(|(_, row)| row.insert(&transaction)))
-                .await?
-                .contains(&false)
-            {
+            let inserts = rows.iter().map(|(_, row)| row.insert(&transaction));
+            if try_join_all(inserts).await?.contains(&false) {
                 return Err("it already holds some of these records".into());
             }
             rows.iter()
@@ -78,19 +74,14 @@ fn row(record: Exported) -> Option<(&'static str, Row)> {
         Exported::Identity(record) => ("identities", (&record).into()),
         Exported::Tenant(record) => ("tenants", (&record).into()),
         Exported::Token(record) => ("tokens", (&record).into()),
-        Exported::Chain(tenant, chain) => (
-            "audit_chains",
-            Row::new("audit_chains")
-                .key("tenant", tenant)
-                .record(&chain),
-        ),
-        Exported::Lease(tenant, profile, lease) => (
-            "profile_leases",
-            Row::new("profile_leases")
-                .key("tenant", tenant)
-                .key("profile", profile)
-                .record(&lease),
-        ),
+        Exported::Chain(tenant, chain) => {
+            let row = Row::new("audit_chains").key("tenant", tenant);
+            ("audit_chains", row.record(&chain))
+        }
+        Exported::Lease(tenant, profile, lease) => {
+            let row = Row::new("profile_leases").key("tenant", tenant);
+            ("profile_leases", row.key("profile", profile).record(&lease))
+        }
         Exported::End => return None,
     })
 }

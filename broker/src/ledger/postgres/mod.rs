@@ -93,15 +93,14 @@ impl PostgresLedger {
             }
             Ok(pool)
         };
-        let pool = connect()
-            .await
-            .map_err(|fault| match fault.downcast::<Failure>() {
-                Ok(refusal) => *refusal,
-                Err(fault) => Failure::new(
-                    Reason::BrokerUnavailable,
-                    format!("Cannot open the ledger {name}: {}.", causes(&*fault)),
-                ),
-            })?;
+        let refusal = |fault: Fault| match fault.downcast::<Failure>() {
+            Ok(refusal) => *refusal,
+            Err(fault) => {
+                let why = format!("Cannot open the ledger {name}: {}.", causes(&*fault));
+                Failure::new(Reason::BrokerUnavailable, why)
+            }
+        };
+        let pool = connect().await.map_err(refusal)?;
 
         let preamble = match purpose {
             Purpose::Serve(_) => [sql::SETTINGS, sql::NOT_EMPTIED].concat(),
@@ -185,24 +184,20 @@ impl PostgresLedger {
         if self.reachable.swap(false, Ordering::Relaxed) {
             tracing::error!(ledger = name, why, "the database failed");
         }
-        let reason = if code == Some(&SqlState::DISK_FULL) {
-            Reason::StoreFull
-        } else {
-            Reason::BrokerUnavailable
+
+        let reason = match code {
+            Some(&SqlState::DISK_FULL) => Reason::StoreFull,
+            _ => Reason::BrokerUnavailable,
         };
-        Failure::new(
-            reason,
-            format!("The ledger {name} is unavailable: {why}. Repeat the call unchanged, shortly."),
-        )
+        let advice = "Repeat the call unchanged, shortly.";
+        let message = format!("The ledger {name} is unavailable: {why}. {advice}");
+        Failure::new(reason, message)
     }
 
     fn decoded<T>(&self, decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Failure> {
-        decode().map_err(|fault| {
-            Failure::internal(format!(
-                "The ledger {} holds a damaged record: {fault}.",
-                self.name
-            ))
-        })
+        let name = &self.name;
+        let damaged = |fault| format!("The ledger {name} holds a damaged record: {fault}.");
+        decode().map_err(|fault| Failure::internal(damaged(fault)))
     }
 }
 
@@ -230,19 +225,16 @@ impl Ledger for PostgresLedger {
     }
 
     async fn session(&self, id: &str) -> Result<Option<SessionRecord>, Failure> {
-        self.record("SELECT record FROM sessions WHERE id = $1", &[&id])
-            .await
+        let sql = "SELECT record FROM sessions WHERE id = $1";
+        self.record(sql, &[&id]).await
     }
 
     async fn session_by_request(
         &self,
         request_key: &str,
     ) -> Result<Option<SessionRecord>, Failure> {
-        self.record(
-            "SELECT record FROM sessions WHERE request_key = $1",
-            &[&request_key],
-        )
-        .await
+        let sql = "SELECT record FROM sessions WHERE request_key = $1";
+        self.record(sql, &[&request_key]).await
     }
 
     async fn sessions(
@@ -270,16 +262,13 @@ impl Ledger for PostgresLedger {
     }
 
     async fn lease(&self, tenant: &str, profile: &str) -> Result<Option<Lease>, Failure> {
-        self.record(
-            "SELECT record FROM profile_leases WHERE tenant = $1 AND profile = $2",
-            &[&tenant, &profile],
-        )
-        .await
+        let sql = "SELECT record FROM profile_leases WHERE tenant = $1 AND profile = $2";
+        self.record(sql, &[&tenant, &profile]).await
     }
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.record("SELECT record FROM invocations WHERE id = $1", &[&id])
-            .await
+        let sql = "SELECT record FROM invocations WHERE id = $1";
+        self.record(sql, &[&id]).await
     }
 
     async fn invocation_by_request(
@@ -311,26 +300,18 @@ impl Ledger for PostgresLedger {
         let sql =
             "SELECT record FROM invocations WHERE tenant = $1 AND session_id BETWEEN $2 AND $3
                    AND unsettled IS NOT NULL AND unsettled = ANY($4) ORDER BY id || ''";
-        self.records(
-            sql,
-            &[
-                &tenant,
-                &session.unwrap_or(""),
-                &session.unwrap_or(super::LAST),
-                &marks,
-            ],
-        )
-        .await
+        let (first, last) = (session.unwrap_or(""), session.unwrap_or(super::LAST));
+        self.records(sql, &[&tenant, &first, &last, &marks]).await
     }
 
     async fn artifact(&self, id: &str) -> Result<Option<ArtifactRecord>, Failure> {
-        self.record("SELECT record FROM artifacts WHERE id = $1", &[&id])
-            .await
+        let sql = "SELECT record FROM artifacts WHERE id = $1";
+        self.record(sql, &[&id]).await
     }
 
     async fn artifacts(&self) -> Result<Vec<ArtifactRecord>, Failure> {
-        self.records("SELECT record FROM artifacts ORDER BY id", &[])
-            .await
+        let sql = "SELECT record FROM artifacts ORDER BY id";
+        self.records(sql, &[]).await
     }
 
     async fn identity(
@@ -344,11 +325,8 @@ impl Ledger for PostgresLedger {
     }
 
     async fn identities(&self, tenant: &str) -> Result<Vec<IdentityRecord>, Failure> {
-        self.records(
-            "SELECT record FROM identities WHERE tenant = $1 ORDER BY role, name",
-            &[&tenant],
-        )
-        .await
+        let sql = "SELECT record FROM identities WHERE tenant = $1 ORDER BY role, name";
+        self.records(sql, &[&tenant]).await
     }
 
     async fn tenants(&self) -> Result<Vec<TenantRecord>, Failure> {
@@ -368,45 +346,31 @@ impl Ledger for PostgresLedger {
         let sql = "SELECT record, tenant, role, name FROM identities WHERE expires_ms IS NULL
                    UNION ALL SELECT record, name, NULL, NULL FROM tenants ORDER BY 2, 3, 4";
         let is_identity = |row: &tokio_postgres::Row| row.try_get::<_, &str>(2).is_ok();
-        let (identities, tenants): (Vec<_>, Vec<_>) = self
-            .rows(sql, &[])
-            .await?
-            .into_iter()
-            .partition(is_identity);
+        let rows = self.rows(sql, &[]).await?;
+        let (identities, tenants): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_identity);
         let (identities, tenants): (_, Vec<TenantRecord>) =
             self.decoded(|| Ok((decode(&identities)?, decode(&tenants)?)))?;
-        let suspended_tenants = tenants
-            .into_iter()
-            .filter(|tenant| tenant.suspended)
-            .map(|tenant| tenant.name)
-            .collect();
+
+        let suspended = tenants.into_iter().filter(|tenant| tenant.suspended);
         Ok(Restrictions {
             identities,
-            suspended_tenants,
+            suspended_tenants: suspended.map(|tenant| tenant.name).collect(),
         })
     }
 
     async fn token(&self, hash: &str) -> Result<Option<TokenRecord>, Failure> {
-        self.record("SELECT record FROM tokens WHERE hash = $1", &[&hash])
-            .await
+        let sql = "SELECT record FROM tokens WHERE hash = $1";
+        self.record(sql, &[&hash]).await
     }
 
     async fn tokens(&self, tenant: &str) -> Result<Vec<TokenRecord>, Failure> {
-        self.records(
-            "SELECT record FROM tokens WHERE tenant = $1 ORDER BY hash",
-            &[&tenant],
-        )
-        .await
+        let sql = "SELECT record FROM tokens WHERE tenant = $1 ORDER BY hash";
+        self.records(sql, &[&tenant]).await
     }
 
     async fn audit_chain(&self, tenant: &str) -> Result<AuditChain, Failure> {
-        Ok(self
-            .record(
-                "SELECT record FROM audit_chains WHERE tenant = $1",
-                &[&tenant],
-            )
-            .await?
-            .unwrap_or_default())
+        let sql = "SELECT record FROM audit_chains WHERE tenant = $1";
+        Ok(self.record(sql, &[&tenant]).await?.unwrap_or_default())
     }
 
     async fn audit(
@@ -416,15 +380,8 @@ impl Ledger for PostgresLedger {
         limit: usize,
     ) -> Result<Vec<AuditEntry>, Failure> {
         let sql = "SELECT record FROM audit WHERE tenant = $1 AND sequence > $2 ORDER BY sequence LIMIT $3";
-        self.records(
-            sql,
-            &[
-                &tenant,
-                &i64::try_from(after).unwrap_or(i64::MAX),
-                &(limit as i64),
-            ],
-        )
-        .await
+        let after = i64::try_from(after).unwrap_or(i64::MAX);
+        self.records(sql, &[&tenant, &after, &(limit as i64)]).await
     }
 
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure> {
@@ -459,9 +416,8 @@ impl Ledger for PostgresLedger {
 /// The driver keeps what went wrong in an error's sources.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
-    {
+    let sources = std::iter::successors(error.source(), |cause| cause.source());
+    for cause in sources.map(ToString::to_string) {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }

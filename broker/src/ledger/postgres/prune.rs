@@ -21,40 +21,21 @@ pub async fn prune(
     now: SystemTime,
 ) -> Result<Pruned, Fault> {
     // One replica at a time; the others have nothing to add.
-    if !exists(
-        transaction,
-        "SELECT WHERE pg_try_advisory_xact_lock(hashtext('countersign.prune'))",
-        &[],
-    )
-    .await?
-    {
+    let sql = "SELECT WHERE pg_try_advisory_xact_lock(hashtext('countersign.prune'))";
+    if !exists(transaction, sql, &[]).await? {
         return Ok(Pruned::default());
     }
-    let (cutoff, now, batch) = (
-        millis(cutoff) as i64,
-        millis(now) as i64,
-        PRUNE_BATCH as i64,
-    );
+
+    let (cutoff, now) = (millis(cutoff) as i64, millis(now) as i64);
+    let batch = PRUNE_BATCH as i64;
     let sql = "DELETE FROM artifacts WHERE id IN (SELECT id FROM artifacts WHERE expires_ms < $1 LIMIT $2) RETURNING record";
     let artifacts = query(transaction, sql, &[&now, &batch]).await?;
-    exists(
-        transaction,
-        "DELETE FROM tokens WHERE expires_ms < $1",
-        &[&cutoff],
-    )
-    .await?;
-    exists(
-        transaction,
-        "DELETE FROM identities WHERE expires_ms < $1",
-        &[&cutoff],
-    )
-    .await?;
-    exists(
-        transaction,
-        "DELETE FROM passes WHERE expires_ms < $1",
-        &[&now],
-    )
-    .await?;
+    let sql = "DELETE FROM tokens WHERE expires_ms < $1";
+    execute(transaction, sql, &[&cutoff]).await?;
+    let sql = "DELETE FROM identities WHERE expires_ms < $1";
+    execute(transaction, sql, &[&cutoff]).await?;
+    let sql = "DELETE FROM passes WHERE expires_ms < $1";
+    execute(transaction, sql, &[&now]).await?;
 
     let sql = format!(
         "DELETE FROM invocations WHERE id IN (SELECT id FROM invocations WHERE session_id IN ({DUE}) LIMIT $2)"
@@ -66,14 +47,9 @@ pub async fn prune(
     );
     let sessions = execute(transaction, &sql, &[&cutoff, &batch]).await?;
     let entries = prune_audit(transaction, cutoff as u64).await?;
-    let more = [
-        artifacts.len(),
-        invocations as usize,
-        sessions as usize,
-        entries,
-    ]
-    .iter()
-    .any(|n| *n >= PRUNE_BATCH);
+
+    let most_rows = invocations.max(sessions) as usize;
+    let more = most_rows.max(artifacts.len()).max(entries) >= PRUNE_BATCH;
     Ok(Pruned { artifacts, more })
 }
 
@@ -84,24 +60,16 @@ async fn prune_audit(transaction: &Transaction<'_>, cutoff: u64) -> Result<usize
         let (tenant, room): (&str, i64) = (row.try_get(0)?, (PRUNE_BATCH - removed) as i64);
         let sql = "SELECT record FROM audit WHERE tenant = $1 ORDER BY sequence LIMIT $2";
         let mut old: Vec<AuditEntry> = query(transaction, sql, &[&tenant, &room]).await?;
-        old.truncate(
-            old.iter()
-                .take_while(|entry| stamp_millis(entry.time) < cutoff)
-                .count(),
-        );
+        let is_old = |entry: &&AuditEntry| stamp_millis(entry.time) < cutoff;
+        old.truncate(old.iter().take_while(is_old).count());
         removed += old.len();
         let Some(last) = old.pop() else { continue };
-        exists(
-            transaction,
-            "DELETE FROM audit WHERE tenant = $1 AND sequence <= $2",
-            &[&tenant, &(last.sequence as i64)],
-        )
-        .await?;
+
+        let AuditEntry { sequence, hash, .. } = last;
+        let sql = "DELETE FROM audit WHERE tenant = $1 AND sequence <= $2";
+        execute(transaction, sql, &[&tenant, &(sequence as i64)]).await?;
         let mut chain = lock_chain(transaction, tenant).await?;
-        chain.pruned = AuditMark {
-            sequence: last.sequence,
-            hash: last.hash,
-        };
+        chain.pruned = AuditMark { sequence, hash };
         store_chain(transaction, tenant, &chain).await?;
     }
     Ok(removed)

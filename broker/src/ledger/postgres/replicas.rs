@@ -5,7 +5,9 @@ use std::time::Duration;
 use countersign_proto::Failure;
 use countersign_proto::v1::{AttachedBrowser, Host};
 use prost::Message;
+use tokio_postgres::Row;
 
+use super::sql::Values;
 use super::{Fault, PostgresLedger};
 use crate::ledger::format::Record;
 use crate::ledger::{SessionRecord, Tenure};
@@ -53,14 +55,11 @@ pub enum Holder {
 
 impl PostgresLedger {
     pub(super) async fn take_lease(&self, tenant: &str, host: &str) -> Result<u64, Failure> {
-        let rows = self
-            .lease_statement(&format!("{TAKE} RETURNING epoch"), tenant, host)
-            .await?;
+        let sql = format!("{TAKE} RETURNING epoch");
+        let rows = self.lease_statement(&sql, tenant, host).await?;
         self.decoded(|| {
-            Ok(rows
-                .first()
-                .ok_or("no lease was returned")?
-                .try_get::<_, i64>(0)? as u64)
+            let row = rows.first().ok_or("no lease was returned")?;
+            Ok(row.try_get::<_, i64>(0)? as u64)
         })
     }
 
@@ -72,14 +71,11 @@ impl PostgresLedger {
              WHERE expires IS NULL OR expires < clock_timestamp() LIMIT 100"
         );
         let orphans = self.rows(&sql, &[]).await?;
+
+        let sql = format!("{TAKE} WHERE links.expires < clock_timestamp()");
         for row in &orphans {
             let (tenant, host) = self.decoded(|| Ok((row.try_get(0)?, row.try_get(1)?)))?;
-            self.lease_statement(
-                &format!("{TAKE} WHERE links.expires < clock_timestamp()"),
-                tenant,
-                host,
-            )
-            .await?;
+            self.lease_statement(&sql, tenant, host).await?;
         }
         Ok(!orphans.is_empty())
     }
@@ -89,10 +85,9 @@ impl PostgresLedger {
     pub(crate) async fn renew(&self) -> Result<Vec<Tenure>, Failure> {
         let sql = "UPDATE links SET expires = clock_timestamp() + make_interval(secs => $2) WHERE replica = $1
                    RETURNING tenant, host, token";
-        let rows = self
-            .rows(sql, &[&self.replica, &LEASE.as_secs_f64()])
-            .await?;
-        let lease = |row: &tokio_postgres::Row| -> Result<_, Fault> {
+        let seconds = LEASE.as_secs_f64();
+        let rows = self.rows(sql, &[&self.replica, &seconds]).await?;
+        let lease = |row: &Row| -> Result<_, Fault> {
             Ok(Tenure {
                 tenant: row.try_get(0)?,
                 host: row.try_get(1)?,
@@ -114,25 +109,19 @@ impl PostgresLedger {
         &self,
         connected: Vec<(String, PresenceRecord)>,
     ) -> Result<(), Failure> {
-        let tenants: Vec<&str> = connected
-            .iter()
-            .map(|(tenant, _)| tenant.as_str())
-            .collect();
-        let names: Vec<&str> = connected
-            .iter()
-            .map(|(_, record)| record.host.name.as_str())
-            .collect();
-        let records: Vec<Vec<u8>> = connected
-            .iter()
-            .map(|(_, record)| record.to_stored())
-            .collect();
+        let (mut tenants, mut names, mut records) = (Vec::new(), Vec::new(), Vec::new());
+        for (tenant, record) in &connected {
+            tenants.push(tenant.as_str());
+            names.push(record.host.name.as_str());
+            records.push(record.to_stored());
+        }
+
         let sql = "UPDATE links l SET presence = now.record FROM links own
                    LEFT JOIN unnest($2::text[], $3::text[], $4::bytea[]) now (tenant, host, record) USING (tenant, host)
                    WHERE l.replica = $1 AND own.tenant = l.tenant AND own.host = l.host
                      AND l.presence IS DISTINCT FROM now.record";
-        self.rows(sql, &[&self.replica, &tenants, &names, &records])
-            .await
-            .map(drop)
+        let values: Values = &[&self.replica, &tenants, &names, &records];
+        self.rows(sql, values).await.map(drop)
     }
 
     pub(crate) async fn presences(&self) -> Result<Vec<Presence>, Failure> {
@@ -140,7 +129,7 @@ impl PostgresLedger {
                           (SELECT count(*) FROM sessions s WHERE (s.tenant, s.host) = (l.tenant, l.host) AND ended_ms IS NULL)
                    FROM links l WHERE presence IS NOT NULL AND expires > clock_timestamp() ORDER BY tenant, host";
         let rows = self.rows(sql, &[&self.replica]).await?;
-        let presence = |row: &tokio_postgres::Row| -> Result<_, Fault> {
+        let presence = |row: &Row| -> Result<_, Fault> {
             let mut record = PresenceRecord::from_stored(row.try_get::<_, &[u8]>(1)?)?;
             record.host.sessions = row.try_get::<_, i64>(3)? as u32;
             Ok(Presence {
@@ -155,18 +144,12 @@ impl PostgresLedger {
     pub(crate) async fn holder(&self, tenant: &str, host: &str) -> Result<Holder, Failure> {
         let sql = "SELECT CASE WHEN replica <> $3 THEN address END FROM links
                    WHERE tenant = $1 AND host = $2 AND expires > clock_timestamp()";
-        let Some(row) = self
-            .rows(sql, &[&tenant, &host, &self.replica])
-            .await?
-            .pop()
-        else {
+        let rows = self.rows(sql, &[&tenant, &host, &self.replica]).await?;
+        let Some(row) = rows.last() else {
             return Ok(Holder::Nobody);
         };
-        self.decoded(|| {
-            Ok(row
-                .try_get::<_, Option<String>>(0)?
-                .map_or(Holder::This, Holder::Other))
-        })
+        let address: Option<String> = self.decoded(|| Ok(row.try_get(0)?))?;
+        Ok(address.map_or(Holder::This, Holder::Other))
     }
 
     /// The addresses of the other replicas that hold a lease.
@@ -180,11 +163,8 @@ impl PostgresLedger {
         &self,
         tenant: &str,
     ) -> Result<Vec<SessionRecord>, Failure> {
-        self.records(
-            "SELECT record FROM sessions WHERE tenant = $1 AND asks_for_help LIMIT 1000",
-            &[&tenant],
-        )
-        .await
+        let sql = "SELECT record FROM sessions WHERE tenant = $1 AND asks_for_help LIMIT 1000";
+        self.records(sql, &[&tenant]).await
     }
 
     pub(crate) async fn unfinished_on(
@@ -204,17 +184,10 @@ impl PostgresLedger {
         &self,
         version: u64,
     ) -> Result<Option<(u64, String)>, Failure> {
-        let row = self
-            .rows(
-                "SELECT version, profiles FROM policy WHERE version > $1",
-                &[&(version as i64)],
-            )
-            .await?
-            .pop();
-        self.decoded(|| {
-            row.map(|row| Ok((row.try_get::<_, i64>(0)? as u64, row.try_get(1)?)))
-                .transpose()
-        })
+        let sql = "SELECT version, profiles FROM policy WHERE version > $1";
+        let row = self.rows(sql, &[&(version as i64)]).await?.pop();
+        let policy = |row: Row| Ok((row.try_get::<_, i64>(0)? as u64, row.try_get(1)?));
+        self.decoded(|| row.map(policy).transpose())
     }
 
     /// Stores the profiles as the next version; without `replace`, only as the first.
@@ -235,21 +208,12 @@ impl PostgresLedger {
         sql: &str,
         tenant: &str,
         host: &str,
-    ) -> Result<Vec<tokio_postgres::Row>, Failure> {
+    ) -> Result<Vec<Row>, Failure> {
         // As in the redb ledger, the clock keeps epochs rising after a restore or a move.
         let least_epoch = crate::ledger::millis(std::time::SystemTime::now()) as i64;
         let address = self.address.lock().clone();
-        self.rows(
-            sql,
-            &[
-                &tenant,
-                &host,
-                &least_epoch,
-                &self.replica,
-                &address,
-                &LEASE.as_secs_f64(),
-            ],
-        )
-        .await
+        let (replica, seconds) = (&self.replica, LEASE.as_secs_f64());
+        let values: Values = &[&tenant, &host, &least_epoch, replica, &address, &seconds];
+        self.rows(sql, values).await
     }
 }

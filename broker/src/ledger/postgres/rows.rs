@@ -46,40 +46,27 @@ impl Row {
         if self.revision <= 1 {
             return self.insert(transaction).await;
         }
-        let terms: Vec<String> = self
-            .columns
-            .iter()
-            .zip(1..)
-            .map(|((column, _), n)| format!("{column} = ${n}"))
-            .collect();
+
+        let term = |(column, n)| format!("{column} = ${n}");
+        let terms: Vec<String> = self.names().zip(1..).map(term).collect();
         let (keys, values) = terms.split_at(self.key_columns);
-        let (table, keys, values, last) = (
-            self.table,
-            keys.join(" AND "),
-            values.join(", "),
-            terms.len(),
-        );
-        self.run(
-            transaction,
-            &format!("UPDATE {table} SET {values} WHERE {keys} AND revision + 1 = ${last}"),
-        )
-        .await
+        let (keys, values) = (keys.join(" AND "), values.join(", "));
+        let (table, last) = (self.table, terms.len());
+        let sql = format!("UPDATE {table} SET {values} WHERE {keys} AND revision + 1 = ${last}");
+        self.run(transaction, &sql).await
     }
 
     /// Returns whether it was stored, which it is not if it clashes with a row that is there.
     pub async fn insert(&self, transaction: &Transaction<'_>) -> Result<bool, Fault> {
-        let (names, places): (Vec<&str>, Vec<String>) = self
-            .columns
-            .iter()
-            .zip(1..)
-            .map(|((column, _), n)| (*column, format!("${n}")))
-            .unzip();
+        let names: Vec<&str> = self.names().collect();
+        let places: Vec<String> = (1..=names.len()).map(|n| format!("${n}")).collect();
         let (table, names, places) = (self.table, names.join(", "), places.join(", "));
-        self.run(
-            transaction,
-            &format!("INSERT INTO {table} ({names}) VALUES ({places}) ON CONFLICT DO NOTHING"),
-        )
-        .await
+        let sql = format!("INSERT INTO {table} ({names}) VALUES ({places}) ON CONFLICT DO NOTHING");
+        self.run(transaction, &sql).await
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.columns.iter().map(|(name, _)| *name)
     }
 
     fn with(mut self, column: &'static str, value: impl Value + Send + 'static) -> Self {
@@ -93,11 +80,8 @@ impl Row {
     }
 
     async fn run(&self, transaction: &Transaction<'_>, sql: &str) -> Result<bool, Fault> {
-        let values: Vec<&dyn Value> = self
-            .columns
-            .iter()
-            .map(|(_, value)| value.as_ref() as _)
-            .collect();
+        let values = self.columns.iter().map(|(_, value)| value.as_ref() as _);
+        let values: Vec<&dyn Value> = values.collect();
         Ok(execute(transaction, sql, &values).await? == 1)
     }
 }
@@ -105,18 +89,14 @@ impl Row {
 impl From<&SessionRecord> for Row {
     fn from(record: &SessionRecord) -> Self {
         let session = &record.session;
+        let request_key = Some(record.request_key.clone()).filter(|key| !key.is_empty());
+        let ended = record.has_ended().then(|| millis(session.end_time));
         Self::new("sessions")
             .key("id", session.session_id.clone())
             .with("tenant", session.tenant.clone())
             .with("host", session.host.clone())
-            .with(
-                "request_key",
-                Some(record.request_key.clone()).filter(|key| !key.is_empty()),
-            )
-            .with(
-                "ended_ms",
-                record.has_ended().then(|| millis(session.end_time)),
-            )
+            .with("request_key", request_key)
+            .with("ended_ms", ended)
             .with("asks_for_help", record.asks_for_help())
             .record(record)
             .revision(session.revision)
@@ -156,14 +136,12 @@ impl From<&AuditEntry> for Row {
 
 impl From<&IdentityRecord> for Row {
     fn from(record: &IdentityRecord) -> Self {
+        let expires = (!record.is_restricted()).then(|| millis(record.expire_time));
         Self::new("identities")
             .key("tenant", record.tenant.clone())
             .key("role", record.role.clone())
             .key("name", record.name.clone())
-            .with(
-                "expires_ms",
-                (!record.is_restricted()).then(|| millis(record.expire_time)),
-            )
+            .with("expires_ms", expires)
             .record(record)
             .revision(record.revision)
     }

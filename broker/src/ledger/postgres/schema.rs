@@ -120,10 +120,8 @@ async fn gather_tables(transaction: &Transaction<'_>, search_path: &[String]) ->
                  AND (schemaname::text = ANY($2) OR schemaname = 'countersign')
                GROUP BY schemaname HAVING count(*) = cardinality($1) ORDER BY 1";
     let found = rows(transaction, sql, &[&&FORMAT_1_TABLES[..], &search_path]).await?;
-    let holders = found
-        .iter()
-        .map(|row| row.try_get(0))
-        .collect::<Result<Vec<&str>, _>>()?;
+    let holders = found.iter().map(|row| row.try_get(0));
+    let holders: Vec<&str> = holders.collect::<Result<_, _>>()?;
 
     match holders[..] {
         [] | ["countersign"] => Ok(()),
@@ -165,15 +163,10 @@ async fn upgrade(transaction: &Transaction<'_>) -> Result<(), Fault> {
         return Err(why.into());
     }
 
-    for (version, sql) in (1..).zip(MIGRATIONS).skip(found as usize) {
+    for (version, sql) in (1_i32..).zip(MIGRATIONS).skip(found as usize) {
         transaction.batch_execute(sql).await?;
-        let version: i32 = version;
-        execute(
-            transaction,
-            "INSERT INTO migrations VALUES ($1)",
-            &[&version],
-        )
-        .await?;
+        let sql = "INSERT INTO migrations VALUES ($1)";
+        execute(transaction, sql, &[&version]).await?;
     }
     Ok(())
 }

@@ -131,8 +131,6 @@ pub fn code_of(fault: &Fault) -> Option<&SqlState> {
 }
 
 fn typed<'a>(values: Values<'a>) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
-    values
-        .iter()
-        .map(|value| (*value as _, value.sql_type()))
-        .collect()
+    let pairs = values.iter().map(|value| (*value as _, value.sql_type()));
+    pairs.collect()
 }

@@ -10,7 +10,7 @@ use tokio_postgres::Transaction;
 
 use super::Fault;
 use super::rows::Row;
-use super::sql::{exists, query};
+use super::sql::{Values, exists, query};
 use crate::ledger::format::Record;
 use crate::ledger::{AuditChain, Change, Lease, SessionRecord, conflict};
 
@@ -22,47 +22,29 @@ pub async fn apply(
     if let Some(version) = change.policy_version {
         // A new version waits for this lock. Unlike a row's, it cannot be starved by those who
         // share it.
-        exists(
-            transaction,
-            "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))",
-            &[],
-        )
-        .await?;
-        if exists(
-            transaction,
-            "SELECT FROM policy WHERE version > $1",
-            &[&(version as i64)],
-        )
-        .await?
-        {
+        let sql = "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))";
+        exists(transaction, sql, &[]).await?;
+        let sql = "SELECT FROM policy WHERE version > $1";
+        if exists(transaction, sql, &[&(version as i64)]).await? {
             return Ok(Err(super::superseded()));
         }
     }
     if let Some(tenure) = &change.tenure {
         let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND token = $3 AND expires > clock_timestamp() \
                    FOR KEY SHARE";
-        if !exists(
-            transaction,
-            sql,
-            &[&tenure.tenant, &tenure.host, &(tenure.token as i64)],
-        )
-        .await?
-        {
+        let values: Values = &[&tenure.tenant, &tenure.host, &(tenure.token as i64)];
+        if !exists(transaction, sql, values).await? {
             return Ok(Err(super::superseded()));
         }
     }
     if let Some(fence) = &change.fence {
         let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND epoch = $3 FOR KEY SHARE";
-        if !exists(
-            transaction,
-            sql,
-            &[&fence.tenant, &fence.host, &(fence.epoch as i64)],
-        )
-        .await?
-        {
+        let values: Values = &[&fence.tenant, &fence.host, &(fence.epoch as i64)];
+        if !exists(transaction, sql, values).await? {
             return Ok(Err(conflict("The host has reconnected meanwhile")));
         }
     }
+
     let rows: Vec<Row> = (change.session.iter().map(Row::from))
         .chain(change.invocations.iter().map(Row::from))
         .chain(change.artifact.iter().map(Row::from))
@@ -70,26 +52,22 @@ pub async fn apply(
         .chain(change.tenant.iter().map(Row::from))
         .chain(change.token.iter().map(Row::from))
         .collect();
-    if try_join_all(rows.iter().map(|row| row.advance(transaction)))
-        .await?
-        .contains(&false)
-    {
-        return Ok(Err(conflict(
-            "A record has changed meanwhile, or its request id is taken",
-        )));
+    let advanced = try_join_all(rows.iter().map(|row| row.advance(transaction))).await?;
+    if advanced.contains(&false) {
+        let what = "A record has changed meanwhile, or its request id is taken";
+        return Ok(Err(conflict(what)));
     }
     if let Some(record) = change.session.as_ref().filter(|record| record.persistent)
         && let Err(refusal) = move_lease(transaction, record).await?
     {
         return Ok(Err(refusal));
     }
+
     let mut by_tenant: BTreeMap<String, Vec<AuditEntry>> = BTreeMap::new();
-    change.audit.into_iter().for_each(|entry| {
-        by_tenant
-            .entry(entry.tenant.clone())
-            .or_default()
-            .push(entry)
-    });
+    for entry in change.audit {
+        let entries = by_tenant.entry(entry.tenant.clone()).or_default();
+        entries.push(entry);
+    }
     for (tenant, entries) in by_tenant {
         append_audit(transaction, &tenant, entries).await?;
     }
@@ -100,10 +78,8 @@ pub async fn apply(
 pub async fn lock_chain(transaction: &Transaction<'_>, tenant: &str) -> Result<AuditChain, Fault> {
     let sql = "INSERT INTO audit_chains VALUES ($1, '') \
                ON CONFLICT (tenant) DO UPDATE SET record = audit_chains.record RETURNING record";
-    Ok(query(transaction, sql, &[&tenant])
-        .await?
-        .pop()
-        .unwrap_or_default())
+    let chain = query(transaction, sql, &[&tenant]).await?.pop();
+    Ok(chain.unwrap_or_default())
 }
 
 pub async fn store_chain(
@@ -111,12 +87,8 @@ pub async fn store_chain(
     tenant: &str,
     chain: &AuditChain,
 ) -> Result<bool, Fault> {
-    exists(
-        transaction,
-        "UPDATE audit_chains SET record = $2 WHERE tenant = $1",
-        &[&tenant, &chain.to_stored()],
-    )
-    .await
+    let sql = "UPDATE audit_chains SET record = $2 WHERE tenant = $1";
+    exists(transaction, sql, &[&tenant, &chain.to_stored()]).await
 }
 
 async fn move_lease(
@@ -126,11 +98,8 @@ async fn move_lease(
     let (tenant, profile) = (&record.session.tenant, &record.session.profile);
     let sql = "INSERT INTO profile_leases VALUES ($1, $2, '') \
                ON CONFLICT (tenant, profile) DO UPDATE SET record = profile_leases.record RETURNING record";
-    let lease: Lease = query(transaction, sql, &[tenant, profile])
-        .await?
-        .pop()
-        .unwrap_or_default();
-    let moved = match lease.after(record) {
+    let lease: Option<Lease> = query(transaction, sql, &[tenant, profile]).await?.pop();
+    let moved = match lease.unwrap_or_default().after(record) {
         Ok(moved) => moved.to_stored(),
         Err(refusal) => return Ok(Err(refusal)),
     };
@@ -145,15 +114,15 @@ async fn append_audit(
     mut entries: Vec<AuditEntry>,
 ) -> Result<(), Fault> {
     let mut chain = lock_chain(transaction, tenant).await?;
-    entries
-        .iter_mut()
-        .try_for_each(|entry| chain.head.append(entry))?;
+    for entry in &mut entries {
+        chain.head.append(entry)?;
+    }
+
     let rows: Vec<Row> = entries.iter().map(Row::from).collect();
     let inserts = try_join_all(rows.iter().map(|row| row.insert(transaction)));
     let (inserted, _) = tokio::try_join!(inserts, store_chain(transaction, tenant, &chain))?;
     if inserted.contains(&false) {
-        Err("the audit log has entries beyond its recorded head".into())
-    } else {
-        Ok(())
+        return Err("the audit log has entries beyond its recorded head".into());
     }
+    Ok(())
 }
