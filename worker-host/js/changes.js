@@ -35,13 +35,14 @@ import { CLOCK_TOLERANCE_MS } from "./timing.js";
  * @property {boolean} [touched] The pointer or the focus has gone to the element.
  * @property {string | null} [typed] What the element holds since the action typed into it.
  * @property {"tidied" | "clicked"} [after] The field's change handler may alter its case and spacing; the first click of
- * two, which boxes are ticked.
+ * two, which boxes are ticked and what stands elsewhere.
  *
  * @typedef {{before: Part | undefined, after: Part | undefined}} Difference
  */
 
 const HINT_NAME = /\b(tip|hint|help|placeholder)\b/i;
 const FEEDBACK_NAME = /\b(error|invalid|feedback|validation|strength|counter|suggestions?|listbox|alert|typing)\b/i;
+const STATUS_BAR_NAME = /\bstatus ?bar\b/i;
 const LENGTH_COUNTER = /\d ?\/ ?\d|\b(char(acter)?s?|words?)\b/i;
 
 /** The text that each part was last found to have harmlessly become, since a page is compared many times. */
@@ -136,6 +137,8 @@ class Comparison {
     if (paired && this.#isEquivalent(before, after)) return "both";
     if (before && this.#isSearchResult(before, earlier)) return "before";
     if (after && this.#isSearchResult(after, later)) return "after";
+    if (before && this.#followsOurInput(before, earlier, later)) return "before";
+    if (after && this.#followsOurInput(after, later, earlier)) return "after";
 
     // An amount that alone keeps changing is a price on the move, and no series of adverts.
     const repriced =
@@ -201,6 +204,20 @@ class Comparison {
     return searches && kind !== "field" && !(group && pathOf(place).includes(group));
   }
 
+  /**
+   * A status bar tells where the focus is, and the first click of two may do anything away from its own element's text.
+   * @type {(part: Part, scene: Scene, other: Scene) => boolean}
+   */
+  #followsOurInput({ kind, text, place }, { context }, other) {
+    const { touched, after: stage } = this.allowance;
+    if (!touched || kind === "field" || stakesIn(text).some((stake) => !this.#stakesOf(other).has(stake))) return false;
+
+    const ancestors = pathOf(place);
+    if (context && ancestors.includes(context)) return false;
+    if (stage === "clicked") return true;
+    return !/select/i.test(text) && ancestors.some((at) => STATUS_BAR_NAME.test(markupWords(at)));
+  }
+
   /** @type {(part: Part, scene: Scene, repriced: boolean) => boolean} */
   #isIncidental(part, scene, repriced) {
     if (part.kind === "field") return false;
@@ -222,6 +239,7 @@ class Comparison {
     const { kind, text, place } = part;
     const { typed } = this.allowance;
     if (kind === "state" || kind === "style") return this.#isOwnMark(part) || this.#isPopup(part, scene, other);
+    if (kind === "field" && is(place.element, "[role^=menuitem]")) return this.#isPopup(part, scene, other);
     if (kind === "field") return /^(not checked|)$/.test(text) && isWithin(part, other.hidden) && this.#isNear(part, 0);
     if (typed && place.float && this.#isPopup(part, scene, other)) return true;
     if (stakesIn(text).some((stake) => !this.#stakesOf(other).has(stake) && !typed?.includes(stake))) return false;

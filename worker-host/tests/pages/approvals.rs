@@ -444,11 +444,12 @@ async fn the_second_click_of_two_is_held_to_the_evidence_too() {
             ..Default::default()
         })
     };
-    rig.open("<li><input type=checkbox><button onclick=$('input').click() ondblclick=did('paid')>Go</button>").await;
+    rig.open("<p>Nothing is open</p><li>Notes <input type=checkbox><button ondblclick=did('paid')
+        onclick=\"$('input').click(); $('p').textContent = 'Notes'\">Go</button>").await;
     assert_pays(
         &rig,
         &rig.prepare(double().await).await.unwrap(),
-        "the first click selects its row",
+        "the first click selects its row, and shows it elsewhere",
     )
     .await;
 
