@@ -135,6 +135,7 @@ class Comparison {
     const { earlier, later } = this;
     const paired = before && after && before.kind === after.kind;
     if (paired && this.#isEquivalent(before, after)) return "both";
+    if (before && after && differInRoleAlone(before, after)) return "both";
     if (before && this.#isSearchResult(before, earlier)) return "before";
     if (after && this.#isSearchResult(after, later)) return "after";
     if (before && this.#followsOurInput(before, earlier, later)) return "before";
@@ -325,6 +326,14 @@ class Comparison {
     return known;
   }
 }
+
+/**
+ * A list may make a button of whichever item has the focus.
+ * @type {(before: Part, after: Part) => boolean}
+ */
+const differInRoleAlone = (before, after) =>
+  [before, after].every(({ kind }) => kind === "text" || kind === "control") &&
+  isSamePart(before, { ...after, kind: before.kind });
 
 /** @type {(part: Part, tops: Set<Element>) => boolean} */
 const isWithin = ({ place }, tops) => pathOf(place).some((at) => tops.has(at));
