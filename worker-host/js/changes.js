@@ -159,6 +159,8 @@ class Comparison {
   #isEquivalent(before, after) {
     const { earlier, later, allowance } = this;
     if (after.kind === "field") return before.detail === after.detail && this.#mayHold(before, after);
+    if (after.kind === "state" || after.kind === "style")
+      return allowance.touched === true && onlyLostFocus(before, after);
     if (!/^(text|control|time)$/.test(after.kind)) return false;
 
     const elapsed = (later.time - earlier.time) / 1000;
@@ -334,6 +336,18 @@ class Comparison {
 const differInRoleAlone = (before, after) =>
   [before, after].every(({ kind }) => kind === "text" || kind === "control") &&
   isSamePart(before, { ...after, kind: before.kind });
+
+/**
+ * Where `aria-selected` says what is selected, a class such as `active` says where the focus is.
+ * @type {(before: Part, after: Part) => boolean}
+ */
+function onlyLostFocus(before, { text, place: { element } }) {
+  /** @type {(marks: string) => string} */
+  const steady = (marks) => tidy(marks.replace(/\S*\bactive\b\S*/g, ""));
+  return (
+    before.place.element === element && is(element, "[aria-selected=true]") && steady(before.text) === steady(text)
+  );
+}
 
 /** @type {(part: Part, tops: Set<Element>) => boolean} */
 const isWithin = ({ place }, tops) => pathOf(place).some((at) => tops.has(at));

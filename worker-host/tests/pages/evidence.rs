@@ -560,6 +560,7 @@ async fn what_our_own_pointer_and_focus_bring_up_voids_nothing() {
         (beside(""), on("mouseenter", "<ul style=position:fixed;bottom:0><li role=menuitemradio aria-checked=true>Dark</ul>")),
         (beside("<div class=status-bar id=x>Mode: Edit</div>"), format!("$('button').onfocus = () => {}", set("Mode: Command"))),
         (beside("<div id=x role=button>results</div>"), "$('button').onfocus = () => x.role = null".into()),
+        (beside("<p id=x role=tab aria-selected=true class='tab active'>Notes"), "$('button').onfocus = () => x.className = 'tab'".into()),
         (beside(""), on("focus", "<div style=position:fixed;bottom:0>Charges $84.00</div>")),
     ];
     assert_all_pay(cases.into()).await;
