@@ -444,8 +444,11 @@ async fn the_second_click_of_two_is_held_to_the_evidence_too() {
             ..Default::default()
         })
     };
-    rig.open("<p>Nothing is open</p><li>Notes <input type=checkbox><button ondblclick=did('paid')
-        onclick=\"$('input').click(); $('p').textContent = 'Notes'\">Go</button>").await;
+    rig.open(
+        "<p>Nothing is open</p><li>Notes <input type=checkbox><button ondblclick=did('paid')
+        onclick=\"$('input').click(); $('p').textContent = 'Notes'\">Go</button>",
+    )
+    .await;
     assert_pays(
         &rig,
         &rig.prepare(double().await).await.unwrap(),
