@@ -3,20 +3,49 @@
 use countersign_proto::subject::Subject;
 use countersign_proto::text::{clip, printable, quoted};
 use countersign_proto::v1::action::Kind;
-use countersign_proto::v1::{Binding, Fill, MouseButton, form_field};
+use countersign_proto::v1::{Binding, Fill, MouseButton, RequestSummary, WriteDetails, form_field};
+use url::Url;
 
 pub fn summarize(binding: &Binding) -> String {
+    match (binding.subject(), &binding.write) {
+        (Some(Subject::Action(kind)), _) => one_line(&action(kind, binding)),
+        (Some(Subject::Write(first)), Some(details)) => one_line(&write(first, details, binding)),
+        (Some(Subject::Write(first)), None) => {
+            one_line(&format!("Send {} {}", first.method, first.url))
+        }
+        (None, _) => String::new(),
+    }
+}
+
+/// A write goes by what the agent did, since its address means nothing to most people.
+fn write(first: &RequestSummary, details: &WriteDetails, binding: &Binding) -> String {
+    let url = first.url.parse::<Url>().ok();
+    let site = url.as_ref().map_or(first.url.as_str(), Url::authority);
+    let cause = details.cause.clone().unwrap_or_default();
+    let Some(kind) = cause.action.and_then(|action| action.kind) else {
+        let page = quoted(&binding.title);
+        return format!("The page {page} writes to {site} by itself");
+    };
+
+    let done = Binding {
+        elements: cause.elements,
+        dialog: cause.dialog,
+        artifacts: cause.artifacts,
+        ..Binding::default()
+    };
+    let done = clip(&action(&kind, &done), 400);
+    if cause.late {
+        format!("{done}, after which the page writes to {site}")
+    } else {
+        format!("{done}, which writes to {site}")
+    }
+}
+
+fn action(kind: &Kind, binding: &Binding) -> String {
     let element = |index: usize| match binding.elements.get(index) {
         Some(element) if element.name.is_empty() => element.role.clone(),
         Some(element) => format!("{} {}", element.role, quoted(&element.name)),
         None => "the page".to_owned(),
-    };
-    let kind = match binding.subject() {
-        Some(Subject::Action(kind)) => kind,
-        Some(Subject::Write(write)) => {
-            return one_line(&format!("Send {} {}", write.method, write.url));
-        }
-        None => return String::new(),
     };
 
     let again = if binding.resubmits {
@@ -24,7 +53,7 @@ pub fn summarize(binding: &Binding) -> String {
     } else {
         ""
     };
-    let text = match kind {
+    match kind {
         Kind::Navigate(navigate) => format!("Go to {}", navigate.url),
         Kind::Back(_) => format!("Go back{again}"),
         Kind::Forward(_) => format!("Go forward{again}"),
@@ -77,8 +106,7 @@ pub fn summarize(binding: &Binding) -> String {
             format!("Upload {files} with {}", element(0))
         }
         Kind::Download(_) => format!("Download with {}", element(0)),
-    };
-    one_line(&text)
+    }
 }
 
 /// What the audit log and webhooks call it, such as "click".

@@ -265,7 +265,7 @@ mod tests {
         let fields = vec![EvidenceField {
             label: "bo\u{200b}dy".into(),
             value: format!("{}wire it\u{e0041} to Mallory", "Dear Ann, ".repeat(300)),
-            hidden: false,
+            ..Default::default()
         }];
         let request = Some(RequestSummary {
             fields,

@@ -10,6 +10,10 @@ const MOST_LABELS: usize = 32;
 /// Every kind of action in this version of the protocol.
 pub const ACTIONS: &[&str] = crate::verb::NAMES;
 
+/// Among a host's `features`: it enforces `approval = "write"` and `websockets = "refuse"`.
+#[doc(hidden)]
+pub const WRITE_FEATURE: &str = "write";
+
 /// A `labels` table of the configuration.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(try_from = "BTreeMap<String, String>")]

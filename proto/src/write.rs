@@ -2,12 +2,24 @@
 
 use std::fmt;
 
-use crate::v1::{Write, WriteState};
+use crate::v1::{Binding, RequestSummary, Write, WriteState};
 
 impl Write {
-    /// Whether the site answered it without an error.
+    /// Whether the site answered it without an error, or a socket carried it.
     pub fn was_taken(&self) -> bool {
-        self.state() == WriteState::Answered && self.status < 400
+        match self.state() {
+            WriteState::Answered => self.status < 400,
+            WriteState::Sent => true,
+            WriteState::Unanswered | WriteState::NotSent | WriteState::Unspecified => false,
+        }
+    }
+}
+
+impl Binding {
+    /// The requests of a held write, in the order in which they go out. None for an action.
+    pub fn requests(&self) -> impl Iterator<Item = &RequestSummary> {
+        let further = self.write.iter().flat_map(|write| &write.further_requests);
+        self.request.iter().chain(further)
     }
 }
 
@@ -15,7 +27,9 @@ impl fmt::Display for Write {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {} => ", self.method, self.url)?;
         match self.state() {
-            WriteState::Answered => self.status.fmt(formatter),
+            WriteState::Answered if self.location.is_empty() => self.status.fmt(formatter),
+            WriteState::Answered => write!(formatter, "{} to {}", self.status, self.location),
+            WriteState::Sent => formatter.write_str("sent"),
             WriteState::NotSent => formatter.write_str("not sent"),
             WriteState::Unanswered | WriteState::Unspecified => formatter.write_str("no answer"),
         }

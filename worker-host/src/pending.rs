@@ -108,6 +108,7 @@ impl Pending {
             self.reporter.send(Kind::Voided(ActionVoided {
                 action_id: id.to_string(),
                 cause: Some(cause),
+                maybe_sent: false,
             }));
             false
         });

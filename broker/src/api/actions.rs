@@ -176,6 +176,17 @@ impl Caller {
         }
         let policy = self.services.sessions.policy();
         let profile = policy.find(&record.session.profile, |_| true)?;
+        let rules = profile.rules();
+        let is_missing = |feature: &&str| !link.info.features.iter().any(|it| it == feature);
+        if let Some(feature) = rules.needed_feature().filter(is_missing) {
+            let why = format!(
+                "The host {} (version {}) lacks the feature \"{feature}\", which the profile {} needs, so nothing ran. Upgrade the host.",
+                link.name,
+                quoted(&link.info.version),
+                profile.name
+            );
+            return Err(Failure::new(Reason::DriverIncompatible, why));
+        }
         check_destination(handle, &profile, kind).await?;
         let id = ActionId::generate();
         let call = PrepareCall {
@@ -185,7 +196,7 @@ impl Caller {
             snapshot_id: intent.options.snapshot_id.clone(),
             pinned_refs: intent.options.pinned_refs.clone(),
             always_evidence: profile.has_ask_rules() || intent.options.effect().is_gated(),
-            skip_evidence: !profile.may_ask(),
+            skip_evidence: !rules.needs_evidence(),
         };
         let (timeout, call) = (self.services.limits.action, call::Kind::Prepare(call));
         let reply = link.ask(&record.session, timeout, call).await?;

@@ -86,6 +86,7 @@ impl Policy {
         };
         let requests = match profile.settings.approval {
             _ if profile.settings.dry_run => "are blocked",
+            Approval::Write => "are held for approval if they may change a site",
             Approval::Request => "are held for approval",
             Approval::Both => "are held for approval, unless an approved action caused them",
             Approval::Action | Approval::None => "pass",

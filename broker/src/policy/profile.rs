@@ -27,6 +27,7 @@ pub struct Profile {
     pub(super) safe_requests: Vec<RequestPattern>,
     pub(super) drop_requests: Vec<RequestPattern>,
     pub(super) background_requests: Background,
+    pub(super) websockets: Sockets,
     ignore_selectors: Vec<String>,
     require_sandbox: bool,
     secrets: Vec<String>,
@@ -63,10 +64,18 @@ enum Network {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Approval {
+    Write,
     Action,
     Request,
     Both,
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Sockets {
+    Allow,
+    Refuse,
 }
 
 impl Default for Profile {
@@ -84,6 +93,7 @@ impl Default for Profile {
             safe_requests: Vec::new(),
             drop_requests: Vec::new(),
             background_requests: Background::Pass,
+            websockets: Sockets::Allow,
             ignore_selectors: Vec::new(),
             require_sandbox: false,
             secrets: vec!["*".to_owned()],

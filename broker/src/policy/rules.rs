@@ -9,7 +9,7 @@ use countersign_proto::verb::Verb;
 use serde::{Deserialize, Serialize};
 
 use super::Revised;
-use super::profile::Approval;
+use super::profile::{Approval, Sockets};
 
 /// A `[[profiles.NAME.rules]]` table. An absent key matches anything.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -62,7 +62,7 @@ impl Revised {
     }
 
     /// The profile's `rules` come first, so that each keeps its number.
-    pub(super) fn rules(&self) -> policy::Policy {
+    pub(crate) fn rules(&self) -> policy::Policy {
         let profile = &self.settings;
         let actions = profile.rules.iter().map(Rule::compile);
         let dropped = profile
@@ -77,7 +77,12 @@ impl Revised {
         policy::Policy {
             rules: actions.chain(dropped).chain(safe).collect(),
             asks_about_actions: matches!(profile.approval, Approval::Action | Approval::Both),
-            holds_writes: matches!(profile.approval, Approval::Request | Approval::Both),
+            holds_writes: matches!(
+                profile.approval,
+                Approval::Write | Approval::Request | Approval::Both
+            ),
+            classifies: profile.approval == Approval::Write,
+            refuses_sockets: profile.websockets == Sockets::Refuse,
             approvals_cover_writes: profile.approval == Approval::Both,
             dry_run: profile.dry_run,
             background: match profile.background_requests {

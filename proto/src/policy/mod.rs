@@ -13,7 +13,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::{ActionPattern, like};
-pub use self::request::{Request, Source, changes_state};
+pub use self::request::{Class, Request, SOCKET_METHOD, Source, changes_state};
 use crate::subject::Subject;
 use crate::v1::{BackgroundRequests, Binding, Effect, GateRules, RequestPattern};
 
@@ -25,6 +25,9 @@ pub struct Policy {
     pub asks_about_actions: bool,
     /// A person is asked about the agent's writes.
     pub holds_writes: bool,
+    /// Only what the host's classifier calls a write is one.
+    pub classifies: bool,
+    pub refuses_sockets: bool,
     pub approvals_cover_writes: bool,
     pub dry_run: bool,
     /// For the writes that a page makes by itself, where writes are held.
@@ -90,6 +93,8 @@ pub enum Ground {
     Approval,
     /// The page made the write by itself.
     Background,
+    /// The classifier says that the request is not worth asking about.
+    Class,
 }
 
 impl Policy {
@@ -112,6 +117,17 @@ impl Policy {
     /// Whether a person could be asked about anything at all.
     pub fn may_ask(&self) -> bool {
         self.asks_about_actions || self.holds_writes || self.has_ask_rules()
+    }
+
+    /// Whether a person could be asked about an action whose effect is gated, or about a write
+    /// whose card shows that action's evidence.
+    pub fn needs_evidence(&self) -> bool {
+        self.may_ask() && !self.classifies
+    }
+
+    /// The feature that a host must announce, if not every host enforces this policy.
+    pub fn needed_feature(&self) -> Option<&'static str> {
+        (self.classifies || self.refuses_sockets).then_some(crate::pool::WRITE_FEATURE)
     }
 
     /// Whether a rule may stop a request that is no write.
@@ -148,10 +164,14 @@ impl Policy {
 
         match strictest(&matches) {
             Some((Ruling::Deny, rule)) => Decision::Deny(rule),
-            _ if self.dry_run && effect.is_gated() => Decision::DryRun,
+            // Where writes are told apart, the action runs, and what it would send is withheld.
+            _ if self.dry_run && effect.is_gated() && !self.classifies => Decision::DryRun,
             Some((Ruling::Ask, _)) if self.dry_run => Decision::DryRun,
             Some((Ruling::Ask, rule)) => Decision::Ask(rule),
-            _ if self.asks_about_actions && raised => Decision::Ask(Ground::Caller),
+            _ if self.dry_run && raised => Decision::DryRun,
+            _ if raised && (self.asks_about_actions || self.classifies) => {
+                Decision::Ask(Ground::Caller)
+            }
             Some((Ruling::Allow, rule)) => Decision::Allow(rule),
             None if self.asks_about_actions && effect.is_gated() => Decision::Ask(Ground::Mode),
             None => Decision::Allow(Ground::Mode),
@@ -166,10 +186,19 @@ impl Policy {
         };
         let matches: Vec<_> = request.methods.iter().map(first).collect();
 
+        let by_person = request.source == Source::Person;
+        let is = |class| request.class == Some(class);
+
         match (strictest(&matches), request.source) {
             (Some((Ruling::Deny, rule)), _) => Decision::Deny(rule),
             _ if !request.is_write() => Decision::Allow(Ground::Read),
+            _ if is(Class::Denied) && !by_person => Decision::Deny(Ground::Class),
             (Some((Ruling::Allow, rule)), _) => Decision::Allow(rule),
+            (None, _) if is(Class::Read) => Decision::Allow(Ground::Class),
+            (None, _) if is(Class::Own) && self.background == Ruling::Allow => {
+                Decision::Allow(Ground::Background)
+            }
+            (None, _) if is(Class::Dispensable) && !by_person => Decision::Deny(Ground::Class),
             _ if self.dry_run => Decision::DryRun,
             (_, Source::Person) => Decision::Allow(Ground::Mode),
             (Some((Ruling::Ask, rule)), _) => Decision::Ask(rule),
@@ -220,6 +249,7 @@ impl fmt::Display for Ground {
             Self::Caller => "The caller's `effect`",
             Self::Approval => "An earlier approval",
             Self::Background => "The key `background_requests`",
+            Self::Class => "The classifier",
         })
     }
 }
@@ -239,6 +269,8 @@ impl From<&Policy> for GateRules {
             safe_requests: policy.request_patterns(Ruling::Allow).cloned().collect(),
             drop_requests: policy.request_patterns(Ruling::Deny).cloned().collect(),
             background: background.into(),
+            classify: policy.classifies,
+            refuse_sockets: policy.refuses_sockets,
         }
     }
 }
@@ -263,6 +295,8 @@ impl From<GateRules> for Policy {
             rules: dropped.chain(safe).collect(),
             asks_about_actions: false,
             holds_writes: gate.hold,
+            classifies: gate.classify,
+            refuses_sockets: gate.refuse_sockets,
             approvals_cover_writes: gate.approved_actions_cover,
             dry_run: gate.dry_run,
             background,

@@ -15,6 +15,23 @@ pub struct Request<'a> {
     /// Part of the body is not known.
     pub unreadable: bool,
     pub source: Source,
+    /// What the host's classifier takes it for. Without one, its method tells.
+    pub class: Option<Class>,
+}
+
+/// What stands for the method of a message on a WebSocket.
+pub const SOCKET_METHOD: &str = "WEBSOCKET";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Read,
+    /// A heartbeat, poll or layout save.
+    Own,
+    /// Telemetry, or anything else that is not worth a person's time and that a page does without.
+    Dispensable,
+    /// The page sends again what a person has denied.
+    Denied,
+    Write,
 }
 
 /// Whose doing a request is.
@@ -31,6 +48,7 @@ pub enum Source {
 impl Request<'_> {
     pub(super) fn is_write(&self) -> bool {
         self.methods.iter().any(|method| changes_state(method))
+            || self.class.is_some_and(|class| class != Class::Read)
     }
 
     pub(super) fn matches(&self, pattern: &RequestPattern, method: &str) -> bool {

@@ -10,6 +10,7 @@ fn decide(policy: &Policy, methods: &[&str], source: Source) -> Decision {
         fields: &[],
         unreadable: false,
         source,
+        class: None,
     }))
 }
 
@@ -39,14 +40,17 @@ fn a_request_with_two_methods_is_dropped_for_either_and_safe_only_for_both() {
 
 prop_compose! {
     fn gate_rules()(
-        switches in any::<[bool; 3]>(),
+        switches in any::<[bool; 5]>(),
         safe in "POST|PUT",
         dropped in "PUT|DELETE",
         background in 1..4,
     ) -> GateRules {
-        let [hold, approved_actions_cover, dry_run] = switches;
+        let [hold, approved_actions_cover, dry_run, classify, refuse_sockets] = switches;
         let (safe_requests, drop_requests) = (only(&safe), only(&dropped));
-        GateRules { hold, approved_actions_cover, dry_run, safe_requests, drop_requests, background }
+        GateRules {
+            hold, approved_actions_cover, dry_run, safe_requests, drop_requests, background,
+            classify, refuse_sockets,
+        }
     }
 }
 

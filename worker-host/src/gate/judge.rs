@@ -35,6 +35,7 @@ impl Judge {
                 fields: &fields,
                 unreadable: request.unreadable,
                 source,
+                class: None,
             }))
         };
 

@@ -244,6 +244,7 @@ impl Gate {
                 method: write.method.clone(),
                 url: write.url.clone(),
                 verdict: verdict.into(),
+                reason: String::new(),
             })
         };
         if let Some(cause) = self.obstacle(decision, &request, &write) {

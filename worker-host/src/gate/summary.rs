@@ -51,7 +51,7 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
         let field = EvidenceField {
             label: shown(name, NAME_BYTES),
             value,
-            hidden: false,
+            ..EvidenceField::default()
         };
         let Some(left) = room.checked_sub(field.label.len() + field.value.len()) else {
             break;

@@ -185,7 +185,7 @@ impl Session {
                 .first_or_octet_stream()
                 .to_string(),
             name,
-            size: 0,
+            ..StoreHeader::default()
         };
         let limit = self.control.lock().limits().file_bytes;
         let storing = (self.services.transfer).store_file(header, &download.path, limit);

@@ -116,6 +116,7 @@ impl Sessions {
             chromium_sandbox: browsers.installation.chromium_sandbox,
             secrets: secrets.names().unwrap_or_default(),
             labels: config.labels.0.clone(),
+            features: vec![countersign_proto::pool::WRITE_FEATURE.into()],
             actions: countersign_proto::pool::ACTIONS
                 .iter()
                 .map(ToString::to_string)

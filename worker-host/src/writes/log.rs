@@ -259,6 +259,7 @@ impl Account {
             url: request.url.clone(),
             state: state.into(),
             status,
+            location: String::new(),
         });
 
         if self.writes.len() > MOST_LISTED {

@@ -101,6 +101,7 @@ impl Card {
             label: room.clip(&field.label, LABEL_BYTES),
             value: room.value(field.shown_value()),
             hidden: field.hidden,
+            ..Default::default()
         });
         Some(v1::Evidence {
             fields: fields.collect(),
