@@ -6,6 +6,7 @@ const STORAGE_KEY = "countersign.sign-in";
 /** The broker sends a sign of life every two seconds. */
 const SILENCE_MS = 20_000;
 const CALL_MS = 35_000;
+const FILE_MS = 300_000;
 const UNREACHABLE = { reason: "REASON_BROKER_UNAVAILABLE", message: "The broker does not answer." };
 
 /** Dispatches `change` when the sign-in has ended, or another tab has replaced it. */
@@ -78,6 +79,16 @@ export async function signOut() {
  */
 export function call(method, request) {
   return post(`call/${method}`, request);
+}
+
+/**
+ * The content of a file that a card lists. It has no type, so no browser would show it as a page of this origin.
+ * @param {string} action_id
+ * @param {string} artifact_id
+ * @returns {Promise<Blob>}
+ */
+export function file(action_id, artifact_id) {
+  return post("file", { action_id, artifact_id }, FILE_MS);
 }
 
 /**
@@ -166,7 +177,7 @@ export function whileInSight(signal, start) {
  * @param {string} path
  * @param {object} body
  */
-async function post(path, body) {
+async function post(path, body, timeout = CALL_MS) {
   const used = token;
   const answer = await fetch(`/api/${path}`, {
     method: "POST",
@@ -174,10 +185,11 @@ async function post(path, body) {
     body: JSON.stringify(body),
     // Other servers on this host may have set cookies, large enough to get a request refused.
     credentials: "omit",
-    signal: AbortSignal.timeout(CALL_MS),
+    signal: AbortSignal.timeout(timeout),
   })
     .then(async (response) => {
       if (response.headers.get("content-type") === "application/json") return response.json();
+      if (response.ok && response.headers.get("content-type") === "application/octet-stream") return response.blob();
       // The guard answers in plain text. Anything else comes from a proxy that cannot reach the broker.
       return { failure: response.status === 403 ? { reason: "DENIED", message: await response.text() } : UNREACHABLE };
     })

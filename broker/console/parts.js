@@ -10,6 +10,8 @@ import { icon } from "./icons.js";
 /** @import { Asker } from "./types" */
 
 const TOAST_MS = 10_000;
+/** A press this soon after buttons appear was meant for what stood in their place. */
+const SETTLE_MS = 700;
 
 /** Where failures of the person's own steps appear. */
 export const toasts = h("div", { class: "toasts", role: "alert" });
@@ -124,6 +126,56 @@ export function prose(message) {
 }
 
 /**
+ * Returns a function to call whenever new buttons appear in `area`. It then ignores the pointer until that has been at
+ * rest for a moment, so that no double tap, or tenfold one, presses a button that the person has not seen.
+ * @param {HTMLElement} area
+ */
+export function settling(area) {
+  let pending = 0;
+  let tooSoon = false;
+  const restart = () => {
+    area.toggleAttribute("data-settling", true);
+    clearTimeout(pending);
+    pending = setTimeout(() => area.removeAttribute("data-settling"), SETTLE_MS);
+  };
+  /** @param {MouseEvent} event */
+  const filter = (event) => {
+    // A key makes a click without a count.
+    if (!tooSoon || event.detail === 0) return;
+    event.stopPropagation();
+    event.preventDefault();
+  };
+  area.addEventListener("pointerdown", () => (tooSoon = isSettling(area)) && restart(), { capture: true });
+  area.addEventListener("click", filter, { capture: true });
+  return restart;
+}
+
+/** @param {HTMLElement} area */
+function isSettling(area) {
+  return area.hasAttribute("data-settling");
+}
+
+/**
+ * Has the browser save `content` as a file.
+ * @param {BlobPart} content
+ * @param {string} name
+ */
+export function saveFile(content, name) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/**
+ * "1 field", "2 fields".
+ * @param {number} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/**
  * Shows a modal dialog until it is closed. A click beside it closes it too.
  * @param {string} kind
  * @param {string} label
@@ -132,7 +184,8 @@ export function prose(message) {
 export function modal(kind, label, ...content) {
   const dialog = h("dialog", { class: kind, "aria-label": label }, content);
   dialog.addEventListener("close", () => dialog.remove());
-  dialog.addEventListener("pointerdown", (event) => event.target === dialog && dialog.close());
+  settling(dialog)();
+  dialog.addEventListener("pointerdown", (event) => event.target === dialog && !isSettling(dialog) && dialog.close());
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

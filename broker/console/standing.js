@@ -1,7 +1,7 @@
 // Where an action or a session stands, in a person's words.
 
 /** @import { IconName } from "./icons.js" */
-/** @import { Binding, Invocation, Session } from "./types" */
+/** @import { Binding, Invocation, Session, Write } from "./types" */
 
 /**
  * @typedef {object} Standing
@@ -23,8 +23,9 @@ export function awaitsApproval(action) {
  * @param {Invocation} action
  */
 export function ofAction(action) {
-  const { dispatch, failure, writes = [] } = action.outcome ?? {};
+  const { dispatch, failure, writes = [], withheld = [], no_write_sent } = action.outcome ?? {};
   const refused = writes.find((write) => write.status >= 400);
+  const ran = action.prepared.binding.request ? "Sent" : "Ran";
   switch (action.state) {
     case "INVOCATION_STATE_PREPARED":
       if (awaitsApproval(action)) return standing("wary", "clock", "Awaiting approval");
@@ -32,17 +33,36 @@ export function ofAction(action) {
     case "INVOCATION_STATE_ACCEPTED":
       return standing("busy", "play", "Running");
     case "INVOCATION_STATE_SUCCEEDED":
-      if (refused) return standing("bad", "alert", `Ran once, and the site answered ${refused.status}`);
-      if (writes.some((write) => !write.status)) return standing("wary", "alert", "Ran once, and a write was not sent");
-      return standing("good", "check", action.approval ? "Approved, ran once" : "Ran");
+      if (refused) return standing("bad", "alert", `${ran} once, and the site answered ${refused.status}`);
+      if (!writes.every(wasTaken)) return standing("wary", "alert", "Ran once, and a write was not sent");
+      if (withheld.length > 0) return standing("quiet", "check", "Ran, and the dry run sent no write");
+      return standing("good", "check", action.approval ? `Approved, ${ran.toLowerCase()} once` : ran);
     case "INVOCATION_STATE_FAILED":
+      if (no_write_sent) return standing("bad", "cross", "Cut short, sent nothing");
       if (dispatch === "DISPATCH_NOT_DISPATCHED") return standing("bad", "cross", "Refused, did not run");
       return standing("bad", "alert", dispatch === "DISPATCH_DISPATCHED" ? "Ran, then failed" : "Failed, may have run");
     case "INVOCATION_STATE_CANCELED":
+      if (action.late_outcome) return standing("wary", "help", "Canceled, but may have been sent");
       return standing("quiet", "cross", `${CANCELED.get(failure?.reason ?? "") ?? "Canceled"}, did not run`);
     default:
       return standing("wary", "help", "May have run");
   }
+}
+
+/**
+ * Whether the site answered it without an error, or a socket carried it.
+ * @param {Write} write
+ */
+export function wasTaken({ state, status }) {
+  return state === "WRITE_STATE_SENT" || (state === "WRITE_STATE_ANSWERED" && status < 400);
+}
+
+/**
+ * The requests of a held write, in the order in which they go out.
+ * @param {Binding} binding
+ */
+export function requestsOf({ request, write }) {
+  return request ? [request, ...(write?.further_requests ?? [])] : [];
 }
 
 const CANCELED = new Map([

@@ -26,6 +26,50 @@ export interface Field {
   label: string;
   value: string;
   hidden: boolean;
+  note?: string;
+  caption?: string;
+}
+
+export interface Artifact {
+  artifact_id: string;
+  name: string;
+  media_type: string;
+  size: number;
+  sha256: string;
+}
+
+export interface RequestSummary {
+  method: string;
+  url: string;
+  media_type: string;
+  fields: Field[];
+  body: string;
+  truncated: boolean;
+  reason: string;
+  shape?: { digest: string };
+}
+
+export interface FieldChange {
+  label: string;
+  old_value: string;
+  new_value: string;
+}
+
+export interface WriteDetails {
+  cause?: { dialog?: { message: string } };
+  further_requests: RequestSummary[];
+  changes: FieldChange[];
+  account: string;
+  repeats?: { action_id: string; sent: boolean; decide_time?: string };
+  may_escape: boolean;
+}
+
+export interface Write {
+  method: string;
+  url: string;
+  state: string;
+  status: number;
+  location: string;
 }
 
 /** What is put into one field. */
@@ -43,13 +87,14 @@ export interface Binding {
     fill_form?: { fields: Entry[] };
     dialog?: { accept: boolean; prompt_text?: string };
   };
-  request?: { method: string; url: string; media_type: string; fields: Field[]; body: string; truncated: boolean };
+  request?: RequestSummary;
+  write?: WriteDetails;
   origin: string;
   url: string;
   title: string;
   elements: { role: string; name: string; origin: string; destination: string }[];
   dialog?: { type: string; message: string; default_prompt: string };
-  artifacts: { name: string; size: number; sha256: string }[];
+  artifacts: Artifact[];
   resubmits: boolean;
   evidence?: { context: string; fields: Field[]; amounts: string[]; pinned: string[]; truncated: boolean };
 }
@@ -65,7 +110,12 @@ export interface Asker {
 export interface Outcome {
   dispatch: string;
   failure?: Failure;
-  writes: { method: string; url: string; state: string; status: number }[];
+  writes: Write[];
+  writes_left_out: number;
+  page_message: string;
+  no_write_sent: boolean;
+  withheld: RequestSummary[];
+  downloads: Artifact[];
 }
 
 export interface Invocation {
@@ -83,6 +133,7 @@ export interface Invocation {
   end_time?: string;
   revision: number;
   page_change: string;
+  picture?: Artifact;
 }
 
 export interface Session extends Asker {
@@ -95,6 +146,7 @@ export interface Session extends Asker {
   end_time?: string;
   end_cause?: Failure;
   interrupted: boolean;
+  help?: { prompt: string; request_time: string; state: string; principal: string; change_time: string };
   revision: number;
   activity?: {
     host_connected: boolean;
@@ -151,6 +203,7 @@ export interface Frame {
   url: string;
   title: string;
   dialog?: string;
+  trouble: string;
 }
 
 /** In shares of a picture's width and height. */
@@ -177,12 +230,13 @@ export interface Answers {
   GetTimeline: { session: Session; invocations: Invocation[]; next_page_token: string };
   ControlSession: { session: Session };
   SendInput: object;
+  SearchAudit: { entries: AuditEntry[]; next_page_token: string; pruned_time?: string; head_sequence: number };
   VerifyAudit: { intact: boolean; problem: string; entries: number };
 }
 
 /** The items of each streaming method. */
 export interface Items {
-  WatchApprovals: { invocations: Invocation[]; help_requests: Session[] };
+  WatchApprovals: { invocations: Invocation[]; help_requests: Session[]; stalled_help_requests: Session[] };
   WatchScreen: { frame: Frame };
   ReadAudit: { entries: AuditEntry[] };
 }

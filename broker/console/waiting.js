@@ -13,8 +13,9 @@ import { siteOf } from "./standing.js";
  * @property {string} title
  * @property {string} place
  * @property {Asker} asker
- * @property {string} until
+ * @property {string} until empty for a request for help whose session is paused
  * @property {Invocation} [action]
+ * @property {Session} [session]
  */
 
 /** @typedef {{ needs?: Need[], refusal?: Refusal }} Waiting `needs` is absent until the first answer */
@@ -27,9 +28,10 @@ let current = {};
 export function followWaiting(signal) {
   publish({});
   const follow = () =>
-    watch("WatchApprovals", {}, signal, ({ invocations, help_requests }) => {
+    watch("WatchApprovals", {}, signal, ({ invocations, help_requests, stalled_help_requests }) => {
       const needs = [...invocations.map(approvalNeed), ...help_requests.map(helpNeed)];
-      publish({ needs: needs.sort((a, b) => Date.parse(a.until) - Date.parse(b.until)) });
+      needs.sort((a, b) => Date.parse(a.until) - Date.parse(b.until));
+      publish({ needs: [...needs, ...stalled_help_requests.map(helpNeed)] });
     });
   void repeat(signal, 1000, follow, (refusal) => publish({ ...current, refusal }));
 }
@@ -58,7 +60,8 @@ function approvalNeed(action) {
 
 /** @type {(session: Session) => Need} */
 function helpNeed(session) {
-  const { session_id: id, handoff, activity } = session;
+  const { session_id: id, handoff, help, activity } = session;
   const place = URL.parse(activity?.url ?? "")?.origin.replace(/^null$/, "") ?? "";
-  return { id, title: handoff?.prompt || "Take over", place, asker: session, until: handoff?.expire_time ?? "" };
+  const title = handoff?.prompt || help?.prompt || "Take over";
+  return { id, title, place, asker: session, until: handoff?.expire_time ?? "", session };
 }

@@ -9,7 +9,10 @@ mod admission;
 mod api;
 mod artifacts;
 mod audit;
+mod audit_search;
 mod authority;
+#[doc(hidden)]
+pub mod card;
 mod cluster;
 mod commits;
 mod config;

@@ -102,7 +102,7 @@ impl Broker {
         let (principal, tls) = (tls.identity().principal, Arc::new(tls));
         let scrapes = monitoring::bind(config.broker.metrics).await?;
         let console = console::Listener::bind(&config.broker).await?;
-        let endpoints = webhooks::load(&config.webhooks, &principal.tenant)?;
+        let endpoints = webhooks::load(&config, &principal.tenant)?;
         let artifacts = Arc::new(Artifacts::open(folder.join("artifacts"))?);
         let digest_key = DigestKey::load_or_create(&folder.join(DIGEST_KEY_FILE))?;
 

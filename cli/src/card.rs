@@ -4,9 +4,10 @@
 use std::iter::zip;
 use std::time::{Duration, SystemTime};
 
+use countersign_broker::card::{Row, Weight, WriteCard};
 use countersign_client::v1::action::Kind;
 use countersign_client::v1::{
-    Binding, Element, EvidenceField, Invocation, InvocationState, form_field,
+    Binding, Element, EvidenceField, Invocation, InvocationState, Write, form_field,
 };
 use countersign_proto::time::system_time;
 use unicode_width::UnicodeWidthChar;
@@ -23,6 +24,8 @@ const SCREEN: usize = 20;
 const VALUE_LINES: usize = 8;
 /// What an action types is the very thing to judge, so more of it is shown at once.
 const TYPED_LINES: usize = 80;
+/// Of the text around a write's button.
+const CONTEXT_LINES: usize = 4;
 
 /// The card, with long values cut short.
 pub fn card(record: &Invocation) -> Vec<Line> {
@@ -37,6 +40,13 @@ pub fn full_card(record: &Invocation) -> Vec<Line> {
 /// Whether the full card has more.
 pub fn has_more(record: &Invocation) -> bool {
     draw(record, false).abridged
+}
+
+/// The rows that end the card of an action that has ended.
+pub fn receipt(record: &Invocation) -> Vec<Line> {
+    let mut card = Card::default();
+    card.receipt(record);
+    card.lines
 }
 
 /// What a card says about a waiting action whose page has changed.
@@ -69,11 +79,24 @@ fn draw(record: &Invocation, full: bool) -> Card {
         "" => format!("{agent}, under the profile {profile}"),
         actor => format!("{agent} for {actor}, under the profile {profile}"),
     };
-    card.row("Asked by", [asker]);
 
     let binding = prepared.binding.unwrap_or_default();
     let again = format!("{} on {}", record.summary, binding.origin);
-    card.binding(binding, record.summary.contains('…'));
+    let has_files = !binding.artifacts.is_empty();
+    // A write repeats another as of when it was asked about, however much later its card is read.
+    let now = match record.state() {
+        InvocationState::Prepared => SystemTime::now(),
+        _ => system_time(record.create_time),
+    };
+    if let Some(write) = WriteCard::of(&binding, full, now) {
+        card.write_rows(write);
+        card.row("Page", [binding.url, binding.title]);
+        card.row("Asked by", [asker]);
+    } else {
+        card.row("Asked by", [asker]);
+        card.binding(binding, record.summary.contains('…'));
+    }
+
     if card.lines.len() > SCREEN {
         card.row("Action", [again]);
     }
@@ -81,7 +104,12 @@ fn draw(record: &Invocation, full: bool) -> Card {
         let command = format!("countersign approvals --full {}", record.action_id);
         card.write("Read all", [command]);
     }
+    if has_files {
+        let command = format!("countersign approvals {} --save FOLDER", record.action_id);
+        card.write("Open", [command]);
+    }
     card.lines.extend(page_warning(record));
+    card.receipt(record);
     card.row("Hash", [record.action_hash.clone()]);
     let mut foot = styled(WARY, "└ ").plain(&record.action_id);
     if record.state() == InvocationState::Prepared {
@@ -103,6 +131,7 @@ pub fn time_left(until: SystemTime) -> String {
     roughly(until.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
+#[derive(Default)]
 struct Card {
     lines: Vec<Line>,
     full: bool,
@@ -111,6 +140,59 @@ struct Card {
 }
 
 impl Card {
+    fn write_rows(&mut self, write: WriteCard) {
+        self.abridged |= write.abridged;
+        for Row {
+            label,
+            values,
+            weight,
+        } in write.rows
+        {
+            match weight {
+                Weight::Warning => self.warn(label, values),
+                Weight::Content => self.values(label, VALUE_LINES, values),
+                Weight::Context => self.values(label, CONTEXT_LINES, values),
+                Weight::Fact => self.row(label, values),
+            }
+        }
+    }
+
+    /// Who decided, and what the site answered.
+    fn receipt(&mut self, record: &Invocation) {
+        let Some(outcome) = &record.outcome else {
+            return;
+        };
+        let approver = record.approval.iter().map(|approval| {
+            let time = humantime::format_rfc3339_seconds(system_time(approval.approve_time));
+            match approval.person.as_str() {
+                "" => format!("by {} at {time}", approval.approver),
+                person => format!("by {person} ({}) at {time}", approval.approver),
+            }
+        });
+        self.row("Approved", approver);
+
+        let answers = outcome.writes.iter().map(ToString::to_string);
+        if outcome.writes.iter().all(Write::was_taken) {
+            self.row("Answer", answers);
+        } else {
+            self.warn("Answer", answers);
+        }
+        self.row("Page said", [outcome.page_message.clone()]);
+        self.warn("Ended", outcome.failure.iter().map(|it| it.message.clone()));
+        let late = record.late_outcome.iter().map(|late| match &late.failure {
+            Some(failure) => failure.message.clone(),
+            None => "The host reported that it ran.".to_owned(),
+        });
+        self.warn("Later", late);
+    }
+
+    fn warn(&mut self, mut label: &str, values: impl IntoIterator<Item = String>) {
+        for part in values.into_iter().flat_map(|value| folded(&value)) {
+            let label = std::mem::take(&mut label);
+            self.lines.push(styled(WARY, format!("│ {label:10}{part}")));
+        }
+    }
+
     fn binding(&mut self, binding: Binding, summary_is_cut: bool) {
         if summary_is_cut {
             self.values("Enters", TYPED_LINES, entries(&binding));
@@ -240,6 +322,8 @@ pub fn folded(text: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -294,6 +378,60 @@ mod tests {
             full.contains(r"bo\u{200b}dy") && full.contains(r"it\u{e0041}"),
             "{full}"
         );
+    }
+
+    #[test]
+    fn a_writes_card_leads_with_what_changes_and_ends_with_the_sites_answer() {
+        let field = |label: &str, note: &str| json!({ "label": label, "value": "v", "note": note });
+        let mut fields = vec![field("setting", "FIELD_NOTE_UNCHANGED"); 38];
+        fields.push(field("csrf", "FIELD_NOTE_TECHNICAL"));
+        fields.push(json!({ "label": "f_9", "caption": "Plan", "value": "gold" }));
+        let url = "https://shop.example/save";
+        let binding = json!({
+            "origin": "https://shop.example",
+            "request": { "method": "POST", "url": url, "fields": fields },
+            "evidence": { "context": "Some help\n".repeat(50), "amounts": ["Total: $24"] },
+            "write": {
+                "account": "dana",
+                "changes": [{ "label": "Email", "old_value": "a@x", "new_value": "b@x" }],
+                "repeats": { "action_id": "act_0", "sent": true, "decide_time": "2026-01-05T09:28:00Z" },
+            },
+        });
+        let answer =
+            json!({ "method": "POST", "url": url, "state": "WRITE_STATE_ANSWERED", "status": 402 });
+        let record: Invocation = countersign_proto::json::from_value(json!({
+            "action_id": "act_1",
+            "state": "INVOCATION_STATE_SUCCEEDED",
+            "summary": "Click button \"Save\"",
+            "create_time": "2026-01-05T09:30:00Z",
+            "prepared": { "binding": binding },
+            "outcome": { "writes": [answer], "page_message": "Card declined" },
+        }))
+        .unwrap();
+        let text = |lines: &[Line]| lines.iter().map(Line::as_str).collect::<String>();
+
+        let lines = card(&record);
+        let (top, rest) = (text(&lines[..5]), text(&lines[5..]));
+        for shown in [
+            "Save",
+            "as \"dana\"",
+            "This repeats act_0, approved 2 minutes ago.",
+            "Email: \"a@x\" → \"b@x\"",
+            "Total: $24",
+        ] {
+            assert!(top.contains(shown), "no {shown:?} in {top}");
+        }
+        for shown in [
+            "Plan = \"gold\"",
+            "38 unchanged fields, 1 technical field",
+            "approvals --full act_1",
+            "/save => 402",
+            "Card declined",
+        ] {
+            assert!(rest.contains(shown), "no {shown:?} in {rest}");
+        }
+        assert!(lines.len() <= SCREEN && !rest.contains("csrf"));
+        assert_eq!(text(&full_card(&record)).matches("setting = ").count(), 38);
     }
 
     #[test]

@@ -4,8 +4,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use countersign_client::Approver;
-use countersign_client::v1::Invocation;
+use countersign_client::v1::{Invocation, InvocationState};
 use futures_util::StreamExt;
+
+/// The next card may be waiting, and the agent gets a later answer in any case.
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 /// Resolves once the action no longer waits. While the broker is out of reach, it is taken to wait.
 pub async fn until_decided(approver: &Approver, action_id: &str) {
@@ -31,4 +34,17 @@ pub async fn follow(
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
+}
+
+/// The record of an approved write once the site has answered, or as it is after a short wait.
+pub async fn until_answered(approver: &Approver, mut record: Invocation) -> Invocation {
+    let deadline = tokio::time::Instant::now() + ANSWER_WAIT;
+    while record.state() == InvocationState::Accepted && tokio::time::Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        match approver.action(&record.action_id).await {
+            Ok(later) => record = later,
+            Err(_) => break,
+        }
+    }
+    record
 }

@@ -3,6 +3,7 @@
 use futures_util::{Stream, StreamExt};
 
 use crate::connection::{required, rpc};
+use crate::v1::oversight_service_client::OversightServiceClient as OversightRpc;
 use crate::v1::{self, Invocation, approval_service_client::ApprovalServiceClient as ApprovalRpc};
 use crate::{Connection, Result};
 
@@ -68,7 +69,10 @@ impl Approver {
     /// A JPEG of the page and where a waiting action's element is in it.
     pub async fn preview(&self, action_id: &str) -> Result<v1::Preview> {
         let action_id = action_id.into();
-        let request = v1::PreviewApprovalRequest { action_id };
+        let request = v1::PreviewApprovalRequest {
+            action_id,
+            kept: false,
+        };
         let answer = rpc!(self.repeating, ApprovalRpc::preview_approval, request)?;
         required(answer.preview)
     }
@@ -146,6 +150,21 @@ impl Approver {
             page_token: page_token.into(),
         };
         rpc!(self.repeating, ApprovalRpc::get_timeline, request)
+    }
+
+    /// One page of the audit entries that match, newest first.
+    pub async fn search_audit(
+        &self,
+        search: v1::SearchAuditRequest,
+    ) -> Result<v1::SearchAuditResponse> {
+        rpc!(self.repeating, OversightRpc::search_audit, search)
+    }
+
+    /// For which sites the session's browser keeps cookies or local storage.
+    pub async fn site_data(&self, session_id: &str) -> Result<Vec<v1::SiteData>> {
+        let session_id = session_id.into();
+        let request = v1::GetSiteDataRequest { session_id };
+        Ok(rpc!(self.repeating, OversightRpc::get_site_data, request)?.sites)
     }
 
     /// Pauses, unpauses, stops, takes over or releases a session, at once.

@@ -115,7 +115,7 @@ impl Agent {
         artifact_id: &str,
         sink: impl AsyncWrite + Unpin,
     ) -> Result<Artifact> {
-        fetch(&self.connection, self.owner(), artifact_id, sink).await
+        fetch(&self.connection, (self.owner(), ""), artifact_id, sink).await
     }
 
     async fn download_beside(
@@ -137,20 +137,31 @@ impl Approver {
         artifact_id: &str,
         sink: impl AsyncWrite + Unpin,
     ) -> Result<Artifact> {
-        fetch(&self.connection, None, artifact_id, sink).await
+        fetch(&self.connection, (None, ""), artifact_id, sink).await
+    }
+
+    /// The same for a file that the card of this action lists, also after the decision.
+    pub async fn download_from_card(
+        &self,
+        action_id: &str,
+        artifact_id: &str,
+        sink: impl AsyncWrite + Unpin,
+    ) -> Result<Artifact> {
+        fetch(&self.connection, (None, action_id), artifact_id, sink).await
     }
 }
 
 #[tracing::instrument(name = "client.download", skip(connection, owner, sink))]
 async fn fetch(
     connection: &Connection,
-    owner: Option<v1::Owner>,
+    (owner, action_id): (Option<v1::Owner>, &str),
     artifact_id: &str,
     mut sink: impl AsyncWrite + Unpin,
 ) -> Result<Artifact> {
     let request = v1::DownloadArtifactRequest {
         owner,
         artifact_id: artifact_id.into(),
+        action_id: action_id.into(),
     };
     let mut parts = rpc!(on connection, repeating, ArtifactRpc::download_artifact, request)?;
 

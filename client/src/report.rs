@@ -6,7 +6,7 @@ use std::fmt::Write;
 use countersign_proto::text::printable;
 
 use crate::step::{dispatch_of, is_request};
-use crate::v1::{self, Dispatch, Observation, View};
+use crate::v1::{self, Dispatch, FieldNote, Observation, View};
 use crate::{Failure, Status, Step};
 
 /// The page after a step: each of its observations, under the newest one's heading.
@@ -71,6 +71,10 @@ pub fn side_effects(step: &Step) -> Vec<String> {
         if outcome.writes_left_out > 0 {
             notes.push(format!("And {} more writes.", outcome.writes_left_out));
         }
+        if !outcome.page_message.is_empty() {
+            let message = &outcome.page_message;
+            notes.push(printable(&format!("The page then said: {message:?}")));
+        }
         for id in &outcome.opened_tab_ids {
             notes.push(match tabs.iter().position(|tab| tab.tab_id == *id) {
                 Some(index) => format!("Opened tab {index}."),
@@ -83,10 +87,20 @@ pub fn side_effects(step: &Step) -> Vec<String> {
         }
         for request in &outcome.withheld {
             let (method, url) = (&request.method, &request.url);
-            let fields = request.fields.iter();
+            let is_telling = |field: &&v1::EvidenceField| {
+                !matches!(field.note(), FieldNote::Unchanged | FieldNote::Technical)
+            };
+            let fields = request.fields.iter().filter(is_telling);
+            let rest = match request.fields.len() - fields.clone().count() {
+                0 => String::new(),
+                count => format!(" (and {count} unchanged or technical)"),
+            };
             let fields = fields.map(|field| format!(" {}={:?}", field.label, field.value));
             let content = format!("{} {}", fields.collect::<String>(), request.body);
-            let note = format!("Dry run, not sent: {method} {url}{}", content.trim_end());
+            let note = format!(
+                "Dry run, not sent: {method} {url}{}{rest}",
+                content.trim_end()
+            );
             notes.push(printable(&note));
         }
     }
@@ -107,6 +121,10 @@ pub fn side_effects(step: &Step) -> Vec<String> {
 /// What keeps a step that succeeded from being a plain success, such as `the site answered 402`. It
 /// quotes nothing from the page.
 pub fn setback(step: &Step) -> Option<String> {
+    if step.outcomes().any(|outcome| !outcome.withheld.is_empty()) {
+        return Some("this is a dry run, so its writes were not sent".to_owned());
+    }
+
     let mut setbacks = step.writes().filter(|write| !write.was_taken()).peekable();
     setbacks.peek()?;
     let refused = setbacks.find(|write| write.state() == v1::WriteState::Answered);
@@ -119,7 +137,11 @@ pub fn setback(step: &Step) -> Option<String> {
 /// One sentence on whether a step that did not succeed had any effect.
 pub fn fate(step: &Step) -> &'static str {
     let waits = step.status() == Status::AwaitingApproval;
+    let outcome = step.decisive().outcome.as_ref();
+    let lost_harmlessly = outcome.is_some_and(|outcome| outcome.no_write_sent);
+
     match (dispatch_of(step.decisive()), is_request(step.decisive())) {
+        (Dispatch::NotDispatched, _) if lost_harmlessly => "No write was sent.",
         (Dispatch::NotDispatched, false) if waits => "It has not run yet.",
         (Dispatch::NotDispatched, true) if waits => "The request has not been sent yet.",
         (Dispatch::NotDispatched, false) => "The action did not run.",

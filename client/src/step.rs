@@ -200,8 +200,27 @@ pub(crate) fn is_request(record: &Invocation) -> bool {
     matches!(subject, Some(Subject::Write(_)))
 }
 
+/// Whether it is a write under `approval = "write"`, whose page stands still while it waits.
+pub(crate) fn is_write(record: &Invocation) -> bool {
+    let binding = record.prepared.as_ref().and_then(|it| it.binding.as_ref());
+    binding.is_some_and(|binding| binding.write.is_some())
+}
+
 pub(crate) fn dispatch_of(record: &Invocation) -> Dispatch {
-    let reported = record.outcome.as_ref().map(v1::Outcome::dispatch);
+    // What matters to a caller is whether anything came of the input, and nothing can have.
+    let reported = record
+        .outcome
+        .as_ref()
+        .map(|outcome| match outcome.no_write_sent {
+            true => Dispatch::NotDispatched,
+            false => outcome.dispatch(),
+        });
+    // A person's own browser can send a write just as it is canceled.
+    let late = record.late_outcome.as_ref().map(v1::Outcome::dispatch);
+    if reported == Some(Dispatch::NotDispatched) && late == Some(Dispatch::MaybeDispatched) {
+        return Dispatch::MaybeDispatched;
+    }
+
     match (reported, Status::of(record)) {
         (None, Status::AwaitingApproval | Status::Canceled) => Dispatch::NotDispatched,
         (None | Some(Dispatch::Unspecified), _) => Dispatch::MaybeDispatched,

@@ -127,6 +127,12 @@ pub const SHORTEST_DEBOUNCE: Duration = millis(60);
 
 /// Between pictures. A page that animates would have 60 a second encoded, at the agent's cost.
 pub const LIVE_INTERVAL: Duration = millis(50);
+/// How often a page that somebody watches is asked whether it is there.
+pub const LIVE_PROBE_INTERVAL: Duration = seconds(1);
+/// A person gives up on a page long before an action does, and the notice goes away by itself.
+pub const LIVE_HUNG_AFTER: Duration = seconds(4);
+/// Between the characters of a pasted code, for a page to move the focus to its next box.
+pub const CODE_KEY_INTERVAL: Duration = millis(40);
 /// Between pictures that have to be taken one by one, with secrets masked.
 pub const MASKED_LIVE_INTERVAL: Duration = millis(250);
 /// For one such picture, which has no caller to set a deadline.

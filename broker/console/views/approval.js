@@ -1,13 +1,14 @@
 // One action: what it is, the decision on it, and then what came of it.
 
 import { call, repeat } from "../api.js";
-import { timeLeft } from "../clock.js";
+import { moment, timeLeft } from "../clock.js";
 import { fill, h, refill, shortcuts } from "../dom.js";
 import { icon } from "../icons.js";
-import { button, callout, confirmStep, who } from "../parts.js";
+import { button, callout, confirmStep, settling, who } from "../parts.js";
 import { approvedBy, awaitsApproval, ofAction, siteOf } from "../standing.js";
 import { evidence, whereabouts } from "./evidence.js";
 import { preview } from "./preview.js";
+import { receipt } from "./receipt.js";
 
 /** @import { Binding, Identity, Invocation } from "../types" */
 
@@ -28,6 +29,8 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const notice = h("div", { class: "page-change", role: "alert" });
   const afterwards = h("div", "tools");
   const onward = button("", "next", "Next", next);
+  const answer = h("div", "answer");
+  const settle = settling(footer);
   let record = shown;
   let following = false;
 
@@ -46,7 +49,12 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
       h("p", "", h("strong", "", label), h("span", "muted", detail)),
     ]);
     timer.hidden = withdraw.hidden = record.state !== "INVOCATION_STATE_PREPARED";
-    if (!footer.contains(verdict)) fill(footer, notice, verdict, afterwards);
+    refill(answer, record.revision, () => receipt(record));
+    element.classList.add("decided");
+    if (!footer.contains(verdict)) {
+      fill(footer, notice, verdict, afterwards, answer);
+      settle();
+    }
     follow();
   };
   const follow = () => {
@@ -103,10 +111,11 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
     fill(footer, notice, h("p", "muted", "You are signed in as an admin. Only an approver can decide."));
     fill(afterwards, onward);
   }
-  update(shown);
+  settle();
 
-  const asks = binding.request ? " asks to send a request" : " asks for approval";
-  const pictured = awaitsApproval(shown) && !binding.request && !binding.dialog;
+  const what = binding.request && !binding.write ? "to send a request" : "for approval";
+  const asks = shown.outcome ? [` asked ${what} at `, moment(shown.create_time)] : ` asks ${what}`;
+  const account = binding.write?.account && h("span", "", "as ", h("strong", "", binding.write.account));
   const element = h(
     "article",
     { class: "card panel", "aria-label": "Action" },
@@ -115,11 +124,13 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
       "",
       h("p", "asker", h("span", "", who(prepared), asks), timer),
       h("h2", "", summary),
-      h("p", "origin", icon("globe"), h("strong", "", siteOf(binding)), h("bdi", "muted", binding.title)),
+      h("p", "origin", icon("globe"), h("strong", "", siteOf(binding)), account, h("bdi", "muted", binding.title)),
     ),
-    h("div", "card-body", evidence(shown), pictured && preview(action_id), whereabouts(shown)),
+    h("div", "card-body", evidence(shown), preview(shown), whereabouts(shown)),
     footer,
   );
+  update(shown);
+
   /** @param {Invocation | undefined} listed the action as the inbox has it, if it still does */
   const recheck = (listed) => (listed ? update(listed) : follow());
   return { element, recheck };

@@ -41,6 +41,7 @@ export function controls(session, identity, changed) {
   const approver = ready && identity.role === "approver" && !session.interrupted;
   const [driving, asked] = [isDriving(session, identity), controller === "CONTROLLER_HUMAN_PENDING"];
   const paused = controller === "CONTROLLER_PAUSED";
+  const prompt = isStalled(session) ? session.help?.prompt : handoff?.prompt;
   const { tone, symbol } = ofSession(session);
   const [title, explanation] = situation(session, driving);
   return h(
@@ -71,7 +72,7 @@ export function controls(session, identity, changed) {
       ready && !paused && button("", "pause", "Pause", control("PAUSE")),
       !session.end_time && button("danger", "stop", "Stop", stop),
     ),
-    ready && handoff?.prompt && h("blockquote", { "aria-label": "The agent’s request" }, handoff.prompt),
+    ready && prompt && h("blockquote", { "aria-label": "The agent’s request" }, prompt),
   );
 }
 
@@ -95,8 +96,14 @@ function situation(session, driving) {
     case "CONTROLLER_RESUME_PENDING":
       return ["Handed back", "The agent may resume, and must look at the page afresh."];
     case "CONTROLLER_PAUSED":
+      if (isStalled(session)) return ["Paused, and the agent still needs help", "Take over, or resume it without."];
       return ["Paused", "Nobody drives until an approver resumes or takes over."];
     default:
       return ["The agent is driving", "Pausing or taking over cancels the actions that it has prepared."];
   }
+}
+
+/** @param {Session} session */
+function isStalled({ help }) {
+  return help?.state === "HELP_STATE_LAPSED" || help?.state === "HELP_STATE_PAUSED";
 }

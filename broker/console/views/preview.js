@@ -3,22 +3,57 @@
 import { Refusal, call } from "../api.js";
 import { fill, h } from "../dom.js";
 import { button, decodePicture, loading, modal, paint } from "../parts.js";
+import { awaitsApproval } from "../standing.js";
 
-/** @import { Region } from "../types" */
+/** @import { Invocation, Region } from "../types" */
 
 const LABEL = "The page, with the element marked";
 const PROMISE = "If the page changes before the action runs, nothing runs.";
+const STANDSTILL = "The page waits for you. Nothing has been sent.";
 
 /**
- * Its box keeps its size, so nothing moves when the picture arrives.
+ * The page as it is while an action waits, and otherwise as it was. Nothing if there is no picture to be had.
+ * @param {Invocation} action
+ */
+export function preview(action) {
+  const { request, write, dialog } = action.prepared.binding;
+  const waits = awaitsApproval(action) && !dialog && (write || !request);
+  if (!waits && !action.picture) return undefined;
+
+  const { box, load } = pictureBox(action.action_id, !waits || Boolean(write && action.picture));
+  void load();
+  const caption = !waits ? "The page as it was when approval was asked for." : write ? STANDSTILL : PROMISE;
+  return h("figure", "preview", box, h("figcaption", "muted", caption));
+}
+
+/**
+ * The kept picture of an action, which is fetched only once it is in sight.
  * @param {string} action_id
  */
-export function preview(action_id) {
+export function thumbnail(action_id) {
+  const { box, load } = pictureBox(action_id, true);
+  const watcher = new IntersectionObserver((entries) => {
+    if (!entries.some((entry) => entry.isIntersecting)) return;
+    watcher.disconnect();
+    void load();
+  });
+  watcher.observe(box);
+  return box;
+}
+
+/**
+ * The box keeps its size, so nothing moves when the picture arrives.
+ * @param {string} action_id
+ * @param {boolean} kept
+ */
+function pictureBox(action_id, kept) {
   const box = h("div", "preview-box");
+  /** @param {unknown} error */
+  const keptInstead = (error) => call("PreviewApproval", { action_id, kept: true }).catch(() => Promise.reject(error));
   const load = async () => {
     fill(box, loading());
     try {
-      const { jpeg, element } = (await call("PreviewApproval", { action_id })).preview;
+      const { jpeg, element } = (await call("PreviewApproval", { action_id, kept }).catch(keptInstead)).preview;
       const picture = await decodePicture(jpeg);
       const canvas = paint(h("canvas", { role: "img", "aria-label": LABEL }), picture);
       picture.close();
@@ -37,8 +72,7 @@ export function preview(action_id) {
       fill(box, h("p", "muted", `No picture. ${Refusal.from(error).message}`), button("", "", "Try again", load));
     }
   };
-  void load();
-  return h("figure", "preview", box, h("figcaption", "muted", PROMISE));
+  return { box, load };
 }
 
 /**

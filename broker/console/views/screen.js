@@ -4,7 +4,7 @@
 import { repeat, watch, whileInSight } from "../api.js";
 import { fill, h, ignoreKeys, refill } from "../dom.js";
 import { icon } from "../icons.js";
-import { button, decodePicture, paint } from "../parts.js";
+import { button, callout, confirmStep, decodePicture, paint, prose } from "../parts.js";
 import { steer } from "./steering.js";
 
 /** @import { Frame } from "../types" */
@@ -27,25 +27,33 @@ export function liveScreen(session_id, signal) {
     hidden: true,
   });
   const [address, mode, cover, question] = [h("span", "address"), h("span", "mode"), h("p", "cover"), h("div")];
+  const trouble = h("div", { class: "trouble", role: "status" });
   const tools = h(
     "div",
     "screen-foot",
     h("p", "muted for-mouse", "Click, type, paste and scroll as usual. Press Esc twice to leave the page."),
     h("p", "muted for-touch", "Tap a field, then open the keyboard. Hold before you drag."),
     button("for-touch", "keyboard", "Keyboard", () => keyboard.focus({ preventScroll: true })),
+    button("for-touch", "paste", "Paste", () => paste((text) => wheel?.paste(text))),
   );
   const back = h(
     "button",
     { class: "tool", "aria-label": "Back", title: "Back", onclick: () => wheel?.goBack() },
     icon("back"),
   );
-  const zoom = h("button", { class: "tool zoom", "aria-label": "Zoom", "aria-pressed": "false" }, icon("zoom"));
-  zoom.addEventListener("click", () => (zoom.ariaPressed = String(element.classList.toggle("zoomed"))));
+  const reload = h(
+    "button",
+    { class: "tool", "aria-label": "Reload", title: "Reload", onclick: () => wheel?.reload() },
+    icon("reload"),
+  );
+  const pane = h("div", "pane", canvas);
+  const zoom = zoomSwitch(pane, canvas);
   const element = h(
     "section",
     { class: "screen panel", "aria-label": "Live view" },
-    h("div", "screen-bar", back, icon("globe"), address, mode, zoom),
-    h("div", "glass", h("div", "pane", canvas), keyboard, cover, question),
+    h("div", "screen-bar", back, reload, icon("globe"), address, mode, zoom),
+    trouble,
+    h("div", "glass", pane, keyboard, cover, question),
     tools,
   );
   /** @type {Frame | undefined} */
@@ -61,11 +69,15 @@ export function liveScreen(session_id, signal) {
     if (wanted) keyboard.focus({ preventScroll: true });
     return wanted;
   };
-  for (const part of [back, zoom, question]) part.addEventListener("click", refocus);
+  for (const part of [back, reload, zoom, question, trouble]) part.addEventListener("click", refocus);
 
   const describe = () => {
     refill(address, [shown?.url], () => shown && addressParts(shown.url));
     refill(mode, Boolean(wheel), () => (wheel ? [icon("pointer"), "You drive"] : [icon("eye"), "View only"]));
+    refill(trouble, [shown?.trouble, Boolean(wheel)], () => {
+      if (!shown?.trouble) return undefined;
+      return [callout("bad", prose(shown.trouble)), wheel && button("", "reload", "Reload", () => wheel?.reload())];
+    });
     refill(question, [shown?.dialog, Boolean(wheel)], () => {
       if (shown?.dialog === undefined) return undefined;
       const answers = wheel && [
@@ -83,7 +95,7 @@ export function liveScreen(session_id, signal) {
     if (picture) paint(canvas, picture);
     picture?.close();
     shown = frame;
-    fill(cover, !picture && frame.dialog === undefined && WITHHELD);
+    fill(cover, !picture && frame.dialog === undefined && !frame.trouble && WITHHELD);
     describe();
   };
 
@@ -108,7 +120,7 @@ export function liveScreen(session_id, signal) {
       fill(cover, "The session has no browser to show.");
     }
     if (wheel && !driving && document.activeElement === keyboard) ignoreKeys();
-    keyboard.hidden = back.hidden = tools.hidden = !driving;
+    keyboard.hidden = back.hidden = reload.hidden = tools.hidden = !driving;
     element.classList.toggle("driving", driving);
     if (driving && !wheel) {
       const life = new AbortController();
@@ -124,6 +136,36 @@ export function liveScreen(session_id, signal) {
     describe();
   };
   return { element, update, refocus };
+}
+
+/**
+ * Enlarges the picture around the spot that was last touched, which is the field that the person wants to read.
+ * @param {HTMLElement} pane
+ * @param {HTMLCanvasElement} canvas
+ */
+function zoomSwitch(pane, canvas) {
+  let share = 0;
+  canvas.addEventListener("pointerdown", ({ offsetX }) => (share = offsetX / canvas.clientWidth));
+
+  const zoom = button("zoom", "zoom", "Zoom", () => {
+    zoom.ariaPressed = String(pane.closest(".screen")?.classList.toggle("zoomed"));
+    pane.scrollLeft = share * canvas.clientWidth - pane.clientWidth / 2;
+  });
+  zoom.ariaPressed = "false";
+  return zoom;
+}
+
+/**
+ * A phone offers Paste only in a field that can be seen, and the one that takes the keys cannot.
+ * @param {(text: string) => void} type
+ */
+async function paste(type) {
+  const copied = await navigator.clipboard?.readText().catch(() => "");
+  if (copied) return type(copied);
+
+  const field = h("input", { autocomplete: "off", autocapitalize: "off", autocorrect: "off", spellcheck: "false" });
+  const content = [h("label", "", "Paste here. It goes into the field that you tapped last.", field)];
+  confirmStep("Paste into the page", content, "primary", "Type it", async () => type(field.value));
 }
 
 /** @param {string} url */

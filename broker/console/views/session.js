@@ -25,6 +25,8 @@ export function sessionView({ identity, id, signal }) {
   const history = timeline(id);
   /** @type {Session | undefined} */
   let known;
+  /** For a session whose broker did not know its page at the end. */
+  let lastPage = "";
 
   /** @param {Session} session */
   const show = (session) => {
@@ -34,9 +36,12 @@ export function sessionView({ identity, id, signal }) {
     if (side) fill(view, back, title, control, h("div", "session-body", screen.element, side));
     known = session;
     const standing = ofSession(session);
-    refill(title, standing, () => h("h1", "", who(session), badge(standing)));
+    const page = session.activity?.title || session.activity?.url || lastPage;
+    refill(title, [standing, page], () =>
+      h("div", "", h("h1", "", who(session), badge(standing)), page && h("p", "muted page-title", h("bdi", "", page))),
+    );
     const hadFocus = control.contains(document.activeElement);
-    refill(control, [standing, session.controller, session.handoff, session.interrupted], () =>
+    refill(control, [standing, session.controller, session.handoff, session.help, session.interrupted], () =>
       controls(session, identity, show),
     );
     refill(about, [session.activity, session.end_time], () => particulars(session));
@@ -48,8 +53,9 @@ export function sessionView({ identity, id, signal }) {
 
   const read = async () => {
     const page = await call("GetTimeline", { session_id: id, page_size: history.pageSize });
+    lastPage = page.invocations.map((action) => action.prepared.binding.title).find(Boolean) ?? "";
     show(page.session);
-    history.update(page);
+    await history.update(page);
     return Boolean(page.session.end_time) && page.invocations.every((action) => action.outcome);
   };
   whileInSight(signal, (inSight) =>
@@ -70,6 +76,7 @@ function particulars({ activity, session_id, profile, host, create_time, expire_
   return [
     facts([
       ["Doing", !end_time && (running || h("span", "muted", "No action is running"))],
+      ["Last page", end_time && activity?.url],
       ["Profile", profile],
       ["Host", host],
       ["Started", ago(create_time)],

@@ -45,9 +45,13 @@ export function steer(session_id, surface, signal) {
   // What is left of a word must not be sent in the next takeover.
   signal.addEventListener("abort", () => (keyboard.value = ""));
 
+  /** @param {string} key one that works the browser and does not reach the page */
+  const command = (key) => send({ key: { down: true, key, code: "", key_code: 0, modifiers: 0 } });
   return {
     answerDialog: (/** @type {boolean} */ accept_dialog) => send({ accept_dialog }),
-    goBack: () => send({ key: { down: true, key: "BrowserBack", code: "", key_code: 0, modifiers: 0 } }),
+    goBack: () => command("BrowserBack"),
+    reload: () => command("BrowserRefresh"),
+    paste: (/** @type {string} */ text) => sendText(keyboard, send, keyboard.value + text),
   };
 }
 
@@ -86,7 +90,7 @@ function sender(session_id, signal) {
   const send = (input) => {
     const last = queue.at(-1);
     const [before, now] = [last, input].map((one) => (one && "pointer" in one ? one.pointer : undefined));
-    const types = "text" in input || ("key" in input && input.key.down && input.key.key !== "BrowserBack");
+    const types = "text" in input || ("key" in input && input.key.down && !input.key.key.startsWith("Browser"));
     if (types && focusInDoubt) return lose("That was not typed, since earlier input was lost.");
     if (now?.phase === "POINTER_PHASE_DOWN") focusInDoubt = false;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_proto::action::{at_most, validate, within};
 use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::limits::ID_BYTES;
-use countersign_proto::text::quoted;
+use countersign_proto::text::{clip, quoted};
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{
     Action, Artifact, Effect, ExecuteActionResponse, InvocationState, ObserveOptions, PrepareCall,
@@ -22,7 +22,7 @@ use super::caller::{Caller, Found, shutting_down, unattended};
 use super::wrong_reply;
 use crate::machine::{Event, Proposal, Revised};
 use crate::policy::Pools;
-use crate::sessions::{Executed, Handle};
+use crate::sessions::{self, Executed, Handle};
 use crate::{Limits, artifacts};
 
 /// The caller's fields of a request to prepare.
@@ -188,7 +188,7 @@ impl Caller {
             return Err(Failure::new(Reason::DriverIncompatible, why));
         }
         check_destination(handle, &profile, kind).await?;
-        let id = ActionId::generate();
+        let (id, verb) = (ActionId::generate(), kind.name());
         let call = PrepareCall {
             action_id: id.to_string(),
             artifacts: self.files(kind).await?,
@@ -199,8 +199,11 @@ impl Caller {
             skip_evidence: !rules.needs_evidence(),
         };
         let (timeout, call) = (self.services.limits.action, call::Kind::Prepare(call));
-        let reply = link.ask(&record.session, timeout, call).await?;
-        let Some(reply::Result::Binding(binding)) = reply else {
+        let reply = link.ask(&record.session, timeout, call).await;
+        if let Err(refusal) = &reply {
+            note_refusal(handle, verb, refusal).await;
+        }
+        let Some(reply::Result::Binding(binding)) = reply? else {
             return Err(wrong_reply());
         };
         let proposal = Proposal {
@@ -273,6 +276,18 @@ fn check<'a>(limits: &Limits, intent: &'a Intent) -> Result<&'a Kind, Failure> {
     Effect::try_from(intent.options.effect)
         .map_err(|_| Failure::invalid("The effect is unknown to this broker."))?;
     validate(&intent.action, limits.bounds())
+}
+
+/// A step that cannot even be prepared has no record, and would be missing from its session's story.
+async fn note_refusal(handle: &Handle, verb: &str, refusal: &Failure) {
+    let facts = [
+        ("action", verb.to_owned()),
+        ("reason", refusal.reason().name().to_lowercase()),
+        ("why", clip(&refusal.message, 500)),
+    ];
+    let facts = facts.map(|(name, value)| (name.to_owned(), value));
+    let note = Event::Note("action.refused", facts.into());
+    handle.tell(sessions::Message::Fact(note)).await;
 }
 
 /// Refuses a navigation before it costs the page that is open.

@@ -14,6 +14,7 @@ use tonic::{Request, Response};
 use super::caller::Caller;
 use super::{Answer, Api, Feed};
 use crate::audit;
+use crate::audit_search::start_of_tail;
 use crate::fleet::{self, members, tokens};
 
 const AUDIT_BATCH: usize = 200;
@@ -39,8 +40,14 @@ impl AdminService for Api {
         let head = chain.head.sequence;
         let after = if tail == 0 {
             after
-        } else {
+        } else if caller.principal.role == Role::Admin {
             after.max(head.saturating_sub(tail.into()))
+        } else {
+            // The newest entries may all be of profiles that this approver does not see.
+            let (ledger, tenant) = (self.0.ledger.store.as_ref(), &caller.principal.tenant);
+            let range = (after.max(chain.pruned.sequence), head);
+            let visible = |entry: &AuditEntry| caller.oversees(&entry.tenant, &entry.profile);
+            start_of_tail(ledger, tenant, range, tail, visible).await?
         };
         caller.clone().feed(stream::try_unfold(
             (caller, commits, after),

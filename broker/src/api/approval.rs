@@ -78,6 +78,12 @@ impl ApprovalService for Api {
         request: Request<PreviewApprovalRequest>,
     ) -> Answer<PreviewApprovalResponse> {
         let caller = self.caller(&request, OVERSEER)?;
+        if request.get_ref().kept {
+            let id = request.get_ref().action_id.parse()?;
+            let preview = Some(caller.kept_picture(&id).await?);
+            return Ok(Response::new(PreviewApprovalResponse { preview }));
+        }
+
         serve(&caller, request.into_inner(), async |id, _| {
             let record = caller.invocation(&id).await?;
             if record.state() != InvocationState::Prepared {
@@ -90,6 +96,7 @@ impl ApprovalService for Api {
             let link = found.live()?.link()?;
             match link.ask(&found.session, TIMEOUT, call).await? {
                 Some(reply::Result::Preview(taken)) => {
+                    caller.keep_preview(&found, &record, &taken).await;
                     let preview = Some(taken);
                     Ok(Response::new(PreviewApprovalResponse { preview }))
                 }
@@ -317,11 +324,16 @@ impl Caller {
         }
         help_requests.retain(|session| self.sees(session));
         help_requests.sort_by(|a, b| a.session_id.cmp(&b.session_id));
+        let (mut help_requests, mut stalled_help_requests): (Vec<_>, Vec<_>) = help_requests
+            .into_iter()
+            .partition(|session| session.controller() == Controller::HumanPending);
         help_requests.truncate(100);
+        stalled_help_requests.truncate(100);
         let invocations = fitting(records.into_iter().take(200).map(|it| it.invocation));
         Ok(WatchApprovalsResponse {
             invocations,
             help_requests,
+            stalled_help_requests,
         })
     }
 

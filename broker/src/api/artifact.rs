@@ -10,7 +10,7 @@ use tonic::{Request, Response, Streaming};
 use super::caller::Caller;
 use super::{Answer, Api, Feed};
 use crate::artifacts;
-use crate::ledger::{ArtifactRecord, Change};
+use crate::ledger::{ArtifactRecord, Change, InvocationRecord};
 
 #[tonic::async_trait]
 impl ArtifactService for Api {
@@ -68,13 +68,21 @@ impl ArtifactService for Api {
     ) -> Answer<Self::DownloadArtifactStream> {
         use download_artifact_response::Part;
         let caller = self.caller(&request, &[Role::Agent, Role::Approver])?;
-        let DownloadArtifactRequest { owner, artifact_id } = request.into_inner();
+        let DownloadArtifactRequest {
+            owner,
+            artifact_id,
+            action_id,
+        } = request.into_inner();
         let caller = caller.owning(owner)?;
-        let in_upload = caller.principal.role == Role::Approver
-            && caller.is_asked_to_upload(&artifact_id).await?;
+        let cards = match caller.principal.role {
+            Role::Approver if action_id.is_empty() => caller.awaiting_approval().await?,
+            Role::Approver => vec![caller.invocation(&action_id.parse()?).await?],
+            _ => Vec::new(),
+        };
+        let on_card = |record: &ArtifactRecord| cards.iter().any(|card| lists(card, record));
         let visible = |record: &ArtifactRecord| match caller.principal.role {
             Role::Agent => caller.owns_artifact(record),
-            _ => in_upload || caller.oversees(&record.tenant, &record.profile),
+            _ => on_card(record) || caller.oversees(&record.tenant, &record.profile),
         };
         let record =
             artifacts::find(self.0.ledger.store.as_ref(), &artifact_id.parse()?, visible).await?;
@@ -88,16 +96,18 @@ impl Caller {
     pub(super) fn owns_artifact(&self, record: &ArtifactRecord) -> bool {
         self.owns(&record.tenant, &record.agent, Some(&record.owner))
     }
+}
 
-    /// An agent's own file belongs to no profile, so an approver sees it only while asked about its
-    /// upload.
-    async fn is_asked_to_upload(&self, artifact_id: &str) -> Result<bool, Failure> {
-        let waiting = self.awaiting_approval().await?;
-        Ok(waiting
-            .iter()
-            .flat_map(|record| &record.binding().artifacts)
-            .any(|file| file.artifact_id == artifact_id))
-    }
+/// An agent's own file belongs to no profile, so an approver sees it only by way of a card. The host
+/// says which files a card has, and must not be able to name somebody else's.
+fn lists(card: &InvocationRecord, file: &ArtifactRecord) -> bool {
+    let (prepared, binding) = (card.prepared(), card.binding());
+    let is_owners = (&prepared.tenant, &prepared.agent) == (&file.tenant, &file.agent)
+        && prepared.owner.as_ref() == Some(&file.owner);
+    let is_card = card.invocation.approval_required || binding.write.is_some();
+    let is_it = |listed: &Artifact| listed.artifact_id == file.artifact.artifact_id;
+
+    is_owners && is_card && binding.artifacts.iter().any(is_it)
 }
 
 pub(super) fn misplaced_header() -> Failure {

@@ -166,13 +166,24 @@ impl HostService for Api {
                 return Err(misplaced_header().into());
             };
             let found = caller.session(&id).await?;
-            let session = found.session;
             let artifact = Artifact {
                 name: header.name,
                 media_type: header.media_type,
                 size: header.size,
                 ..Default::default()
             };
+            let chunks = parts.map(|message| match message?.part {
+                Some(Part::Chunk(chunk)) => Ok(chunk),
+                Some(Part::Header(_)) | None => Err(misplaced_header()),
+            });
+            if header.picture {
+                let id = header.action_id.parse()?;
+                let stored = caller.store_picture(&found, (&id, None), artifact, chunks);
+                let artifact = Some(stored.await?);
+                return Ok(Response::new(StoreArtifactResponse { artifact }));
+            }
+
+            let session = found.session;
             let record = ArtifactRecord {
                 artifact,
                 tenant: session.tenant,
@@ -180,10 +191,6 @@ impl HostService for Api {
                 owner: session.owner.unwrap_or_default(),
                 profile: session.profile,
             };
-            let chunks = parts.map(|message| match message?.part {
-                Some(Part::Chunk(chunk)) => Ok(chunk),
-                Some(Part::Header(_)) | None => Err(misplaced_header()),
-            });
             let (limits, action) = (&self.0.limits, header.action_id.parse().ok());
             let most = if action.is_some() {
                 limits.file_bytes

@@ -1,20 +1,23 @@
 //! Reads a host's side of the control stream, and keeps the link's heartbeat.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use countersign_proto::ids::ActionId;
 use countersign_proto::origin::without_query;
 use countersign_proto::subject::Subject;
 use countersign_proto::text::clip;
 use countersign_proto::v1::{
-    Effect, Heartbeat, LinkRequest, SessionEvent, link_request, link_response, session_event,
+    ActionVoided, Dispatch, Effect, Heartbeat, LinkRequest, SessionEvent, link_request,
+    link_response, session_event,
 };
 use countersign_proto::{Failure, Reason};
 use tonic::Streaming;
 
 use super::caller::shutting_down;
 use crate::hosts::Link;
-use crate::machine::{Event, Proposal};
+use crate::ledger::InvocationRecord;
+use crate::machine::{Event, Proposal, attach_late_receipt, escape_receipt};
 use crate::sessions::{Handle, Message, Sessions};
 
 /// Runs until the link ends.
@@ -66,7 +69,16 @@ async fn read(sessions: &Sessions, link: &Link, mut inbound: Streaming<LinkReque
 async fn pass_on(sessions: &Sessions, link: &Link, event: SessionEvent) {
     let own = |handle: &Arc<Handle>| handle.tenant == link.tenant && handle.host == link.name;
     let id = event.session_id.parse().ok();
-    let Some(handle) = id.and_then(|id| sessions.get(&id)).filter(own) else {
+    let handle = id.and_then(|id| sessions.get(&id)).filter(own);
+    if let Some(session_event::Kind::Voided(voided)) = &event.kind
+        && voided.maybe_sent
+    {
+        if let Err(failure) = record_escape(sessions, link, handle, voided).await {
+            tracing::warn!(host = link.name, %failure, "a write that may have been sent is not recorded as such");
+        }
+        return;
+    }
+    let Some(handle) = handle else {
         return;
     };
     let translated = match (event.kind, event.page_change) {
@@ -82,12 +94,51 @@ async fn pass_on(sessions: &Sessions, link: &Link, event: SessionEvent) {
     }
 }
 
+/// A write that was canceled a moment before keeps its final state, and gets the news as a late
+/// outcome.
+async fn record_escape(
+    sessions: &Sessions,
+    link: &Link,
+    handle: Option<Arc<Handle>>,
+    voided: &ActionVoided,
+) -> Result<(), Failure> {
+    let id: ActionId = voided.action_id.parse()?;
+    let cause = voided.cause.clone().unwrap_or_default();
+    let receipt = escape_receipt(&cause);
+    if let Some(handle) = handle {
+        let event = Event::Void(id.clone(), cause.with_dispatch(Dispatch::MaybeDispatched));
+        // As a fact it outlasts a ledger that cannot be written. The tick waits for its turn.
+        handle.tell(Message::Fact(event)).await;
+        handle.request(Event::Tick, None).await?;
+    }
+
+    let said_not_sent = |record: &InvocationRecord| {
+        let outcome = record.invocation.outcome.as_ref();
+        outcome.is_some_and(|outcome| outcome.dispatch() == Dispatch::NotDispatched)
+            && record.invocation.late_outcome.is_none()
+    };
+    let record = sessions.ledger.invocation(id.as_str()).await?;
+    let Some(record) = record.filter(said_not_sent) else {
+        return Ok(());
+    };
+    let session = sessions.ledger.session(&record.prepared().session_id);
+    let session = session.await?.unwrap_or_default().session;
+    if (&session.tenant, &session.host) != (&link.tenant, &link.name) {
+        return Err(id.not_found());
+    }
+
+    let mut change = attach_late_receipt(record, receipt, SystemTime::now());
+    change.tenure = sessions.tenure(&link.tenant, &link.name);
+    sessions.ledger.commit(change).await
+}
+
 fn translate(kind: session_event::Kind) -> Result<Event, Failure> {
     let note = |event, facts: &[(&str, &str)]| {
         Event::Note(
             event,
             facts
                 .iter()
+                .filter(|(_, value)| !value.is_empty())
                 .map(|(key, value)| ((*key).to_owned(), clip(value, 500)))
                 .collect(),
         )
@@ -110,6 +161,7 @@ fn translate(kind: session_event::Kind) -> Result<Event, Failure> {
                 ("method", &noted.method),
                 ("url", &without_query(&noted.url)),
                 ("verdict", &noted.verdict),
+                ("why", &noted.reason),
             ],
         ),
         session_event::Kind::NotesDropped(count) => {

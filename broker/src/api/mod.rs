@@ -10,6 +10,8 @@ mod caller;
 mod enrollment;
 mod host;
 mod host_events;
+mod oversight;
+mod pictures;
 mod rate;
 mod routing;
 mod screens;
@@ -27,6 +29,7 @@ use countersign_proto::v1::artifact_service_server::{self, ArtifactServiceServer
 use countersign_proto::v1::browser_service_server::{self, BrowserServiceServer};
 use countersign_proto::v1::enrollment_service_server::{self, EnrollmentServiceServer};
 use countersign_proto::v1::host_service_server::{self, HostServiceServer};
+use countersign_proto::v1::oversight_service_server::{self, OversightServiceServer};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::service::Routes;
@@ -45,7 +48,7 @@ use crate::tls::Tls;
 use crate::{Config, Limits, replicas};
 
 /// The names that the health service knows; the empty one stands for the whole broker.
-pub const SERVICES: [&str; 7] = [
+pub const SERVICES: [&str; 8] = [
     "",
     admin_service_server::SERVICE_NAME,
     approval_service_server::SERVICE_NAME,
@@ -53,6 +56,7 @@ pub const SERVICES: [&str; 7] = [
     browser_service_server::SERVICE_NAME,
     enrollment_service_server::SERVICE_NAME,
     host_service_server::SERVICE_NAME,
+    oversight_service_server::SERVICE_NAME,
 ];
 
 /// Implements all the services.
@@ -102,6 +106,9 @@ impl Api {
                 .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
                 .add_service(
                     EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10),
+                )
+                .add_service(
+                    OversightServiceServer::new(api.clone()).max_decoding_message_size(most),
                 )
                 .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
                 .add_service(reflection().build_v1().map_err(malformed)?)

@@ -71,10 +71,10 @@ macro_rules! routed {
 
 routed! {
     Session(SessionId) = session_id in
-    ActRequest, CloseSessionRequest, ControlSessionRequest, GetSessionRequest, GetTimelineRequest,
-    ListConsoleMessagesRequest, ListNetworkRequestsRequest, ObserveRequest, PrepareActionRequest,
-    RequestHandoffRequest, ResumeSessionRequest, SendInputRequest, StreamFramesRequest,
-    TakeScreenshotRequest, WatchScreenRequest, WatchSessionRequest
+    ActRequest, CloseSessionRequest, ControlSessionRequest, GetSessionRequest, GetSiteDataRequest,
+    GetTimelineRequest, ListConsoleMessagesRequest, ListNetworkRequestsRequest, ObserveRequest,
+    PrepareActionRequest, RequestHandoffRequest, ResumeSessionRequest, SendInputRequest,
+    StreamFramesRequest, TakeScreenshotRequest, WatchScreenRequest, WatchSessionRequest
 }
 
 routed! {

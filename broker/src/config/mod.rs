@@ -29,7 +29,10 @@ pub struct Config {
     pub broker: BrokerConfig,
     pub limits: Limits,
     pub profiles: BTreeMap<String, Profile>,
+    #[serde(skip)]
     pub webhooks: Vec<Webhook>,
+    #[serde(rename = "webhooks")]
+    pub(crate) webhook_tables: Vec<webhook::WebhookTable>,
     pub(crate) targets: Pools,
     /// The host reads this table.
     host: IgnoredAny,
@@ -143,7 +146,13 @@ impl Config {
     }
 
     fn from_text(text: &str, source: &str) -> Result<Self, Failure> {
-        let parsed = config::parse::<Self>(text, source)?.checked(source)?;
+        let mut parsed = config::parse::<Self>(text, source)?;
+        parsed.webhooks = parsed
+            .webhook_tables
+            .iter()
+            .map(|it| it.webhook())
+            .collect();
+        let parsed = parsed.checked(source)?;
         profile_names::check(text)
             .map_err(|failure| Failure::invalid(format!("{source}, {failure}")))?;
         Ok(parsed)
@@ -190,6 +199,7 @@ impl Default for Config {
             limits: Limits::default(),
             profiles: BTreeMap::from([(DEFAULT.to_owned(), Profile::default())]),
             webhooks: Vec::new(),
+            webhook_tables: Vec::new(),
             targets: Pools::default(),
             host: IgnoredAny,
             source: None,
@@ -240,7 +250,7 @@ mod tests {
             ),
             (
                 "[profiles.default]\napproval = \"never\"",
-                "expected one of `action`, `request`, `both`, `none`",
+                "expected one of `write`, `action`, `request`, `both`, `none`",
             ),
             (
                 "[profiles.default]\n\norigins = [\"example.com\"]",

@@ -27,6 +27,45 @@ pub struct Webhook {
     pub events: Option<Vec<WebhookEvent>>,
 }
 
+/// The table as it is written. [`Webhook`] is public, so it cannot take the keys that came later.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WebhookTable {
+    #[serde(deserialize_with = "http_url")]
+    url: Url,
+    secret_file: Option<PathBuf>,
+    secret_env: Option<String>,
+    ca_file: Option<PathBuf>,
+    tenant: Option<String>,
+    profiles: Option<Vec<String>>,
+    events: Option<Vec<WebhookEvent>>,
+    /// The endpoint may read what a card says.
+    #[serde(default)]
+    card: bool,
+}
+
+impl WebhookTable {
+    pub(super) fn webhook(&self) -> Webhook {
+        let table = self.clone();
+        Webhook {
+            url: table.url,
+            secret_file: table.secret_file,
+            secret_env: table.secret_env,
+            ca_file: table.ca_file,
+            tenant: table.tenant,
+            profiles: table.profiles,
+            events: table.events,
+        }
+    }
+
+    /// Whether `webhook` is the one of this table, and gets cards.
+    pub(crate) fn shows_cards_to(&self, webhook: &Webhook) -> bool {
+        self.card
+            && (&self.url, &self.tenant) == (&webhook.url, &webhook.tenant)
+            && self.profiles == webhook.profiles
+    }
+}
+
 /// Named as in the audit log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum WebhookEvent {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -12,7 +12,11 @@ use countersign_proto::certificate::Certified;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::admin_service_server::AdminService;
 use countersign_proto::v1::approval_service_server::ApprovalService;
+use countersign_proto::v1::artifact_service_server::ArtifactService;
+use countersign_proto::v1::download_artifact_response::Part;
+use countersign_proto::v1::oversight_service_server::OversightService;
 use countersign_proto::{Failure, Reason, json};
+use futures_util::TryStreamExt;
 use prost::Name;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -54,8 +58,31 @@ pub async fn call(
         "ControlSession" => reply(api.control_session(request(who, body)?).await),
         "SendInput" => reply(api.send_input(request(who, body)?).await),
         "VerifyAudit" => reply(api.verify_audit(request(who, body)?).await),
+        "SearchAudit" => reply(api.search_audit(request(who, body)?).await),
         _ => Err(no_such_method(&method).into()),
     }
+}
+
+/// A file of a card. It is asked for by POST with the bearer token, so no browser can be led to it,
+/// and it has no type, so that none would show it if it were.
+pub async fn file(
+    State(console): State<Console>,
+    Token(token): Token,
+    body: Bytes,
+) -> Result<Response, Refusal> {
+    let who = console.admit(&token).await?.holder;
+    let parts = console.api.download_artifact(request(who, parse(&body)?)?);
+    let parts = parts.await.map_err(Failure::from)?.into_inner();
+
+    let chunks = parts.map_ok(|message| match message.part {
+        Some(Part::Chunk(chunk)) => chunk,
+        Some(Part::Artifact(_)) | None => Bytes::new(),
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::CONTENT_DISPOSITION, "attachment"),
+    ];
+    Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
 pub async fn inspect_link(State(console): State<Console>, body: Bytes) -> Answer {

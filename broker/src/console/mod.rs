@@ -39,6 +39,7 @@ pub async fn serve(api: Api, sign_ins: Arc<SignIns>, listener: Listener) {
         .route("/api/sign-out", post(calls::sign_out))
         .route("/api/identity", post(calls::identity))
         .route("/api/call/{method}", post(calls::call))
+        .route("/api/file", post(calls::file))
         .route("/api/watch/{method}", get(streams::watch))
         .fallback(get(assets::serve))
         .layer(DefaultBodyLimit::max(BODY_BYTES))

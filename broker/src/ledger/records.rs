@@ -4,8 +4,8 @@
 use countersign_proto::hash::audit_hash;
 use countersign_proto::ids::{ActionId, ArtifactId, SessionId};
 use countersign_proto::v1::{
-    Artifact, AuditEntry, Binding, Controller, Invocation, InvocationState, Owner, PreparedAction,
-    Session, SessionState,
+    Artifact, AuditEntry, Binding, Controller, HelpState, Invocation, InvocationState, Owner,
+    PreparedAction, Session, SessionState,
 };
 use countersign_proto::{Failure, Reason};
 use prost::Message;
@@ -131,6 +131,14 @@ impl SessionRecord {
     pub fn asks_for_help(&self) -> bool {
         self.session.state() == SessionState::Ready
             && self.session.controller() == Controller::HumanPending
+    }
+
+    /// Its agent waits for help, or did until the session was paused.
+    pub(crate) fn needs_help(&self) -> bool {
+        let help = self.session.help.as_ref();
+        let stalled =
+            help.is_some_and(|it| matches!(it.state(), HelpState::Lapsed | HelpState::Paused));
+        self.asks_for_help() || (stalled && self.session.state() == SessionState::Ready)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -9,6 +9,8 @@ use super::session::require_ready;
 use super::{Effect, require_agent_control};
 use crate::audit::BROKER;
 
+const LAPSED: &str = "session.handoff_expired";
+
 impl Draft<'_> {
     pub fn ask_for_help(&mut self, prompt: String) -> Result<(), Failure> {
         require_ready(self.session())?;
@@ -81,7 +83,8 @@ impl Draft<'_> {
                 self.record.session.handoff = Some(self.lease(handoff.prompt, handoff.holder));
             }
             (Control::TakeOver, _) => {
-                let handoff = self.lease(handoff.prompt, name.to_owned());
+                let prompt = self.unmet_help().unwrap_or(handoff.prompt);
+                let handoff = self.lease(prompt, name.to_owned());
                 self.hand_to(Controller::Human, Some(handoff), "session.taken_over", by);
             }
             (Control::Release, Controller::Human | Controller::HumanPending) => {
@@ -101,7 +104,7 @@ impl Draft<'_> {
         if self.session().state() == SessionState::Ready
             && self.session().handoff.as_ref().is_some_and(over)
         {
-            self.hand_to(Controller::Paused, None, "session.handoff_expired", BROKER);
+            self.hand_to(Controller::Paused, None, LAPSED, BROKER);
         }
     }
 
@@ -131,7 +134,10 @@ impl Draft<'_> {
         session.handoff = handoff;
         session.controller_generation += u64::from(moves_agent);
         self.audit(event, by, facts);
+        self.follow_help(event == LAPSED, by);
         if moves_agent {
+            // What a page sends while a person drives is not held.
+            self.doubt_held_writes();
             let why = "Control of the browser changed hands, so the action did not run. Observe again once you have it.";
             self.cancel_prepared(&Failure::new(Reason::NotInControl, why));
         }

@@ -168,12 +168,15 @@ pub(super) fn action_entry(
         ("role", element.map_or("", |element| &element.role)),
         ("name", element.map_or("", |element| &element.name)),
     ];
+    let mut details = details(&[&facts, more].concat());
+    details.extend(crate::card::audit_details(binding, &entry.event));
+
     AuditEntry {
         tenant: prepared.tenant.clone(),
         profile: prepared.profile.clone(),
         session_id: prepared.session_id.clone(),
         action_id: prepared.action_id.clone(),
-        details: details(&[&facts, more].concat()),
+        details,
         ..entry
     }
 }

@@ -7,6 +7,7 @@ use countersign_proto::hash::action_hash;
 use countersign_proto::ids::ActionId;
 use countersign_proto::policy::{Decision, Ground};
 use countersign_proto::subject::Subject;
+use countersign_proto::text::clip;
 use countersign_proto::time::{system_time, timestamp};
 use countersign_proto::v1::InvocationState::{
     Accepted, Canceled, Failed, Prepared, Succeeded, Unknown,
@@ -151,6 +152,7 @@ impl Draft<'_> {
             host: session.host.clone(),
             epoch,
         });
+        self.track_held_writes(&mut record);
         record.invocation.set_state(Accepted);
         record.invocation.accept_time = Some(timestamp(self.context.now));
         if record.invocation.approval_required {
@@ -170,7 +172,7 @@ impl Draft<'_> {
         let Some(record) = self.take(id, Accepted) else {
             return;
         };
-        let (state, outcome) = interpret(&record, receipt);
+        let (state, outcome) = self.ending(&record, receipt);
         if outcome.dispatch() == Dispatch::NotDispatched {
             self.effects.push(Effect::Discard(id.to_string()));
         }
@@ -204,6 +206,10 @@ impl Draft<'_> {
         let Some(record) = self.take(id, Prepared) else {
             return;
         };
+        if self.may_escape(&record) {
+            return self.escaped(id, &cause);
+        }
+
         let outcome = Outcome {
             dispatch: Dispatch::NotDispatched.into(),
             failure: Some(cause),
@@ -230,7 +236,7 @@ impl Draft<'_> {
             failure: Some(Failure::new(Reason::HostLost, message)),
             ..Default::default()
         };
-        let (state, outcome) = interpret(
+        let (state, outcome) = self.ending(
             &record,
             Receipt {
                 outcome: Some(outcome),
@@ -314,7 +320,15 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn conclude(
+    fn ending(&self, record: &InvocationRecord, receipt: Receipt) -> (InvocationState, Outcome) {
+        let (state, outcome) = interpret(record, receipt);
+        match self.lost_with_its_writes(record, &outcome) {
+            Some(harmless) => (Failed, harmless),
+            None => (state, outcome),
+        }
+    }
+
+    pub(super) fn conclude(
         &mut self,
         mut record: InvocationRecord,
         state: InvocationState,
@@ -327,6 +341,7 @@ impl Draft<'_> {
             describe(&outcome, entry);
         }
         record.downloads.clear();
+        record.invocation.writes_held = false;
         record.invocation.set_state(state);
         record.invocation.outcome = Some(outcome);
         record.invocation.end_time = Some(timestamp(self.context.now));
@@ -362,6 +377,8 @@ pub fn attach_late_receipt(
 fn interpret(record: &InvocationRecord, receipt: Receipt) -> (InvocationState, Outcome) {
     let unknown = receipt.unknown || receipt.outcome.is_none();
     let mut outcome = receipt.outcome.unwrap_or_default();
+    // Only the broker knows what it has released.
+    outcome.no_write_sent = false;
     if outcome.downloads.is_empty() {
         outcome.downloads.clone_from(&record.downloads);
     }
@@ -411,6 +428,15 @@ fn describe(outcome: &Outcome, entry: &mut countersign_proto::v1::AuditEntry) {
             writes.push(format!("{} more", outcome.writes_left_out));
         }
         entry.details.insert("writes".to_owned(), writes.join("; "));
+    }
+    if !outcome.page_message.is_empty() {
+        let message = clip(&outcome.page_message, 500);
+        entry.details.insert("page_message".to_owned(), message);
+    }
+    if outcome.no_write_sent {
+        entry
+            .details
+            .insert("writes".to_owned(), "none sent".to_owned());
     }
     if let Some(failure) = &outcome.failure {
         entry

@@ -15,9 +15,12 @@
 mod approval;
 mod attachment;
 mod control;
+mod custody;
 mod draft;
+mod help;
 mod invocation;
 mod page_change;
+mod picture;
 mod revocation;
 mod session;
 
@@ -31,6 +34,7 @@ use countersign_proto::v1::{
 };
 use countersign_proto::{Failure, Reason};
 
+pub(crate) use self::custody::escape_receipt;
 use self::draft::Draft;
 pub use self::session::require_agent_control;
 use crate::Limits;
@@ -95,6 +99,7 @@ pub enum Event {
     Propose(Box<Proposal>),
     Execute(ActionId, ObserveOptions),
     Cancel(ActionId),
+    /// A cause that says "maybe dispatched" makes the invocation unknown.
     Void(ActionId, Failure),
     Receipt(ActionId, Box<Receipt>),
     Downloaded(ActionId, Box<ArtifactRecord>),
@@ -199,6 +204,9 @@ impl Machine {
             Event::Propose(proposal) => draft.propose(*proposal)?,
             Event::Execute(id, observe) => draft.execute(&id, observe)?,
             Event::Cancel(id) => draft.cancel_by_agent(&id),
+            Event::Void(id, cause) if cause.dispatch() == Some(v1::Dispatch::MaybeDispatched) => {
+                draft.escaped(&id, &cause);
+            }
             Event::Void(id, cause) => draft.cancel(&id, crate::audit::BROKER, cause),
             Event::Receipt(id, receipt) => draft.receive(&id, *receipt),
             Event::Downloaded(id, artifact) => draft.downloaded(&id, *artifact),
@@ -214,6 +222,7 @@ impl Machine {
             Event::Control(control, by) => draft.control(control, &by)?,
             Event::Attachment(change) => draft.follow_attachment(change),
             Event::Note(page_change::EVENT, details) => draft.page_changed(&details),
+            Event::Note(picture::EVENT, details) => drop(draft.pictured(&details)),
             Event::Note(event, details) => draft.note(event, details),
         }
         draft.release_approved_requests();

@@ -2,7 +2,7 @@
 
 use countersign_proto::identity::Role;
 use countersign_proto::time::{system_time, timestamp};
-use countersign_proto::v1::{Controller, InvocationState, Session, SessionState};
+use countersign_proto::v1::{Controller, HelpState, InvocationState, Session, SessionState};
 use countersign_proto::{Failure, Reason};
 use humantime::format_duration;
 
@@ -138,6 +138,7 @@ impl Draft<'_> {
 
     pub fn restored(&mut self) {
         let why = "The ledger was restored from a backup, and does not know what was done after that was taken.";
+        self.doubt_held_writes();
         for id in self.ids(|_| true) {
             self.give_up(&id, why);
         }
@@ -197,6 +198,7 @@ impl Draft<'_> {
         match fitting {
             Some(profile) if profile.revision == self.record.policy_revision => {}
             Some(profile) => {
+                self.doubt_held_writes();
                 self.record.policy_revision.clone_from(&profile.revision);
                 self.record.grants.clear();
                 let why = "The profile's policy changed, so the action did not run. Send it again under a new request id.";
@@ -235,6 +237,7 @@ impl Draft<'_> {
     }
 
     fn end(&mut self, state: SessionState, event: &str) {
+        self.settle_help(HelpState::SessionEnded, BROKER);
         let session = &mut self.record.session;
         session.set_state(state);
         session.end_time = Some(timestamp(self.context.now));

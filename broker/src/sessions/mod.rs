@@ -109,7 +109,7 @@ impl Sessions {
     pub fn asking_for_help(&self) -> Vec<Session> {
         let ids = self.asking.lock().clone();
         let handles = ids.iter().filter_map(|id| self.get(id));
-        let asking = handles.filter(|handle| handle.view().record.asks_for_help());
+        let asking = handles.filter(|handle| handle.view().record.needs_help());
         asking.map(|handle| handle.session()).collect()
     }
 
@@ -125,7 +125,7 @@ impl Sessions {
     }
 
     /// What a replica's writes for the host's sessions must carry.
-    fn tenure(&self, tenant: &str, host: &str) -> Option<Tenure> {
+    pub fn tenure(&self, tenant: &str, host: &str) -> Option<Tenure> {
         Some(self.cluster.as_ref()?.tenure(tenant, host))
     }
 

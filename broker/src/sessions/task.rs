@@ -72,7 +72,7 @@ impl Task {
         };
         let mut approvals = sessions.approvals.share(&handle.tenant, &handle.agent);
         approvals.settle(handle.view().awaiting_approval);
-        if machine.record().asks_for_help() {
+        if machine.record().needs_help() {
             sessions.asking.lock().insert(handle.id.clone());
         }
 
@@ -276,7 +276,8 @@ impl Task {
             since: self.since,
             last_used: self.handle.recent().used,
         };
-        let step = self.step(event, &context)?;
+        let mut step = self.step(event, &context)?;
+        self.keep_last_page(&mut step.change);
         if step.change.is_empty() {
             step.effects
                 .into_iter()
@@ -321,6 +322,19 @@ impl Task {
 
         proposal.may_ask = false;
         self.machine.step(Event::Propose(proposal), context)
+    }
+
+    /// The page is not worth a commit while it changes, but it is what people know a session by.
+    fn keep_last_page(&self, change: &mut Change) {
+        let recent = self.handle.recent();
+        let ended = change.session.as_mut().filter(|it| it.has_ended());
+        if let Some(record) = ended.filter(|_| !recent.url.is_empty()) {
+            record.session.activity = Some(Activity {
+                url: recent.url.clone(),
+                title: recent.title.clone(),
+                ..Activity::default()
+            });
+        }
     }
 
     async fn reload(&mut self) -> Result<(), Failure> {
@@ -415,13 +429,16 @@ impl Task {
         let before = self
             .view
             .send_replace(view_of(&self.machine, self.link.clone()));
-        let asks_for_help = |view: &View| view.record.session.handoff.clone();
+        let asks_for_help = |view: &View| {
+            let session = &view.record.session;
+            (session.handoff.clone(), session.help.clone())
+        };
         let after = self.view.borrow();
         self.approvals.settle(after.awaiting_approval);
 
-        if after.record.asks_for_help() {
+        if after.record.needs_help() {
             self.sessions.asking.lock().insert(self.handle.id.clone());
-        } else if before.record.asks_for_help() {
+        } else if before.record.needs_help() {
             self.sessions.asking.lock().remove(&self.handle.id);
         }
 

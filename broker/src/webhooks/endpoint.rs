@@ -18,6 +18,7 @@ pub struct Endpoint {
     tenant: String,
     signer: Signer,
     client: Client,
+    pub(super) gets_cards: bool,
 }
 
 /// Why an attempt failed.
@@ -48,6 +49,7 @@ impl Endpoint {
             tenant,
             signer,
             client,
+            gets_cards: false,
         })
     }
 

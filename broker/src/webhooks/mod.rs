@@ -20,7 +20,7 @@ use url::Url;
 
 use self::endpoint::Endpoint;
 use self::notice::Notice;
-use crate::config::Webhook;
+use crate::config::Config;
 use crate::ledger::{Change, Ledger};
 use crate::lifecycle::Lifecycle;
 
@@ -38,9 +38,14 @@ struct Queue {
     notices: mpsc::Sender<Notice>,
 }
 
-pub fn load(configs: &[Webhook], own_tenant: &str) -> Result<Vec<Endpoint>, Failure> {
-    let load = |config| Endpoint::load(config, own_tenant);
-    configs.iter().map(load).collect()
+pub fn load(config: &Config, own_tenant: &str) -> Result<Vec<Endpoint>, Failure> {
+    let load = |webhook| {
+        let mut endpoint = Endpoint::load(webhook, own_tenant)?;
+        let mut tables = config.webhook_tables.iter();
+        endpoint.gets_cards = tables.any(|table| table.shows_cards_to(webhook));
+        Ok(endpoint)
+    };
+    config.webhooks.iter().map(load).collect()
 }
 
 impl Webhooks {
@@ -61,7 +66,7 @@ impl Webhooks {
             let (ledger, endpoint) = (Arc::clone(ledger), Arc::clone(&queue.endpoint));
             let console_url = console_url.cloned();
             let send = move |notice: Notice| {
-                let body = notice.body(console_url.as_ref().map(Url::as_str));
+                let body = notice.body(console_url.as_ref().map(Url::as_str), endpoint.gets_cards);
                 deliver(Arc::clone(&ledger), Arc::clone(&endpoint), notice, body)
             };
             let deliveries = ReceiverStream::new(queued).for_each_concurrent(UNDER_WAY, send);

@@ -1,19 +1,26 @@
 //! What a webhook says: who needs a person, until when, and where to go.
 //!
 //! It is bound for a chat room, so it has no credential and no evidence. Even the action's summary
-//! and the agent's prompt stay out, since they can quote the page or what was typed into it.
+//! and the agent's prompt stay out, since they can quote the page or what was typed into it. Only an
+//! endpoint with `card = true` gets those.
 
 use std::time::{Duration, SystemTime};
 
 use countersign_proto::Failure;
+use countersign_proto::text::{clip, printable};
 use countersign_proto::time::system_time;
 use countersign_proto::v1::{AuditEntry, Controller, Owner, Session, SessionState};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::card::WriteCard;
 use crate::config::WebhookEvent;
 use crate::ledger::{Change, InvocationRecord, Ledger, Unsettled};
 use crate::summary::subject_name;
+
+/// Chat services take about 3,000 characters in a message.
+const CARD_BYTES: usize = 2000;
+const LINE_BYTES: usize = 300;
 
 #[derive(Clone, Debug)]
 pub struct Notice {
@@ -23,6 +30,14 @@ pub struct Notice {
     pub expires: SystemTime,
     pub about: About,
     time: SystemTime,
+    card: Card,
+}
+
+/// Bounded, and with each line printable.
+#[derive(Clone, Debug, Serialize)]
+struct Card {
+    title: String,
+    text: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -89,7 +104,7 @@ impl Notice {
         current.is_ok_and(|current| current.is_none_or(|current| current.id != self.id))
     }
 
-    pub fn body(&self, console_url: Option<&str>) -> String {
+    pub fn body(&self, console_url: Option<&str>, with_card: bool) -> String {
         let place = match &self.about.action {
             Some(action) => format!("inbox/{}", action.action_id),
             None => format!("sessions/{}", self.about.session_id),
@@ -98,6 +113,9 @@ impl Notice {
         let mut data = json!(self.about);
         data["expire_time"] = json!(text(self.expires));
         data["console_url"] = json!(console_url.map(|url| format!("{url}#/{place}")));
+        if with_card {
+            data["card"] = json!(self.card);
+        }
         json!({ "type": self.event, "timestamp": text(self.time), "data": data }).to_string()
     }
 
@@ -113,6 +131,7 @@ impl Notice {
             event: WebhookEvent::ApprovalRequested,
             expires: system_time(prepared.expire_time),
             time: system_time(record.invocation.create_time),
+            card: Card::of(record),
             about: About {
                 tenant: prepared.tenant.clone(),
                 profile: prepared.profile.clone(),
@@ -135,6 +154,10 @@ impl Notice {
             event: WebhookEvent::HelpRequested,
             expires: system_time(handoff.expire_time),
             time,
+            card: Card {
+                title: "An agent asks for help".to_owned(),
+                text: printable(&clip(&handoff.prompt, CARD_BYTES)),
+            },
             about: About {
                 tenant: session.tenant.clone(),
                 profile: session.profile.clone(),
@@ -144,6 +167,43 @@ impl Notice {
                 action: None,
             },
         })
+    }
+}
+
+impl Card {
+    fn of(record: &InvocationRecord) -> Self {
+        let (binding, asked) = (record.binding(), system_time(record.invocation.create_time));
+        let line =
+            |label: &str, value: &str| printable(&clip(&format!("{label}: {value}"), LINE_BYTES));
+        let lines: Vec<String> = match WriteCard::of(binding, false, asked) {
+            Some(card) => (card.rows.iter())
+                .flat_map(|row| row.values.iter().map(|value| line(row.label, value)))
+                .collect(),
+            None => {
+                let amounts = binding.evidence.iter().flat_map(|it| &it.amounts);
+                let amounts = amounts.map(|amount| line("Amounts", amount));
+                [line("Site", &binding.origin)]
+                    .into_iter()
+                    .chain(amounts)
+                    .collect()
+            }
+        };
+
+        let mut text = String::new();
+        for (index, line) in lines.iter().enumerate() {
+            if text.len() + line.len() > CARD_BYTES {
+                text += &format!(
+                    "And {} more lines, which the console shows.",
+                    lines.len() - index
+                );
+                break;
+            }
+            text = text + line + "\n";
+        }
+        Self {
+            title: record.invocation.summary.clone(),
+            text: text.trim_end().to_owned(),
+        }
     }
 }
 

@@ -71,6 +71,8 @@ const TABLE: &[(&str, &[Role], &str, Stranger)] = &[
     ("WatchScreen", OVERSEERS, SESSION, HIDDEN),
     ("SendInput", &[Approver], SESSION, HIDDEN),
     ("CreateConsoleLink", OVERSEERS, SESSION, HIDDEN),
+    ("SearchAudit", OVERSEERS, "{}", OwnView),
+    ("GetSiteData", OVERSEERS, SESSION, HIDDEN),
     ("Link", &[Host], r#"{"hello": {"protocolRevision": 1, "journalId": "j"}}"#, OwnView),
     ("FetchArtifact", &[Host], r#"{"sessionId": "SESSION", "artifactId": "FILE"}"#, HIDDEN),
     ("StoreArtifact", &[Host], r#"{"header": {"sessionId": "SESSION"}}"#, HIDDEN),

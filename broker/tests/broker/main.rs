@@ -4,6 +4,7 @@
 
 mod access;
 mod approvals;
+mod cards;
 mod control;
 mod embedded;
 mod enrollment;
@@ -11,6 +12,7 @@ mod fake_host;
 mod files;
 mod format_1;
 mod ledger;
+mod looking_up;
 mod pools;
 mod recovery;
 mod revocation;

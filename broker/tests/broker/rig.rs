@@ -389,7 +389,7 @@ pub async fn upload(
 pub async fn download(channel: Channel, id: &str) -> Result<Vec<u8>, Failure> {
     let request = DownloadArtifactRequest {
         artifact_id: id.into(),
-        owner: None,
+        ..Default::default()
     };
     let mut parts = ArtifactServiceClient::new(channel)
         .download_artifact(request)

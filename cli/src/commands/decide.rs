@@ -13,8 +13,8 @@ use futures_util::StreamExt;
 use serde_json::json;
 
 use super::Context;
-use crate::card::{card, full_card, has_more, page_warning};
-use crate::decision::follow;
+use crate::card::{card, full_card, has_more, page_warning, receipt};
+use crate::decision::{follow, until_answered};
 use crate::keyboard::{Keyboard, is_yes};
 use crate::output::{BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, plain, styled};
 
@@ -31,6 +31,9 @@ pub enum Command {
         /// Show only this action, in any state
         #[arg(conflicts_with = "watch")]
         action_id: Option<String>,
+        /// Save the files that the action would send, and the picture of its page, in this folder
+        #[arg(long, value_name = "FOLDER", requires = "action_id")]
+        save: Option<std::path::PathBuf>,
     },
     /// Let an action run, once
     Approve {
@@ -70,7 +73,10 @@ impl Command {
         match self {
             Self::Approvals { watch, full, .. } if watch => self::watch(context, full).await?,
             Self::Approvals {
-                full, action_id, ..
+                full,
+                action_id,
+                save,
+                ..
             } => {
                 let approver = Approver::new(access.overseer(Role::Approver).await?);
                 let pending = match action_id {
@@ -79,6 +85,9 @@ impl Command {
                 };
                 out.value(&pending.iter().map(to_value).collect::<Result<_>>()?);
                 pending.iter().for_each(|record| offer(record, full, out));
+                if let (Some(folder), [record]) = (save, &pending[..]) {
+                    super::card_files::save(&approver, record, &folder, out).await?;
+                }
                 if pending.is_empty() {
                     out.say("Nothing waits for a decision.");
                 }
@@ -102,6 +111,7 @@ impl Command {
                 let record = approver.approve_hash(&action_id, &hash, decision).await?;
                 out.lines(card(&record));
                 report(&record, decision, out)?;
+                tell_answer(&approver, record, out).await;
             }
             Self::Deny {
                 action_id,
@@ -145,7 +155,7 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
         (Decision::ForSession, _) => {
             "In this session the agent may do it again without asking, even if the amounts or fields differ."
         }
-        (Decision::Once, true) => "This one request is sent.",
+        (Decision::Once, true) => "This is sent once.",
         (Decision::Once, false) => "It runs once, and only if none of this has changed.",
     };
     out.line(match record.state() {
@@ -158,6 +168,13 @@ fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
         _ => styled(GOOD, "Approved earlier. ").plain("It has ended, and does not run again."),
     });
     Ok(())
+}
+
+/// Approval alone sends a write, so its approver can hear at once what the site made of it.
+async fn tell_answer(approver: &Approver, record: Invocation, out: &Output) {
+    if !out.is_json() && record.state() == InvocationState::Accepted {
+        out.lines(receipt(&until_answered(approver, record).await));
+    }
 }
 
 /// What is new to a person who follows the inbox, across restarts of the broker.
@@ -306,7 +323,10 @@ async fn review(context: &Context<'_>) -> Result<()> {
             Choice::Leave => return Ok(()),
         };
         match decided {
-            Some((Ok(record), decision)) => report(&record, decision, out)?,
+            Some((Ok(record), decision)) => {
+                report(&record, decision, out)?;
+                tell_answer(approver, record, out).await;
+            }
             Some((Err(failure), _)) => out.line(styled(BAD, "Not decided. ").plain(failure)),
             None => {}
         }

@@ -1,13 +1,16 @@
 //! The commands. Each module declares its arguments and does its work.
 
 mod audit;
+mod card_files;
 mod decide;
 mod doctor;
 mod drive;
+mod explain;
 mod extension;
 mod fleet;
 mod identity;
 mod ledger;
+mod login;
 mod mcp;
 mod outcome;
 mod oversee;
@@ -83,6 +86,7 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
                 "Open the web console; sign a profile in to a site",
             ),
             ("sessions, pause, unpause, stop", "See and halt any session"),
+            ("explain", "Say why each request was sent, dropped or held"),
         ],
     ),
     (
@@ -158,6 +162,8 @@ pub enum Command {
     Decide(decide::Command),
     #[command(flatten)]
     Oversee(oversee::Command),
+    /// Say why each request of a session was sent, dropped or held
+    Explain(explain::Args),
     #[command(flatten)]
     Pairing(pairing::Command),
     #[command(flatten)]
@@ -213,6 +219,7 @@ impl Command {
             Self::Drive(command) => command.run(context).await,
             Self::Decide(command) => command.run(context).await,
             Self::Oversee(command) => command.run(context).await,
+            Self::Explain(args) => explain::run(args, context).await,
             Self::Pairing(command) => command.run(context).await,
             Self::Fleet(command) => command.run(context).await,
             Self::Identity(command) => command.run(context),

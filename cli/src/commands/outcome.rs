@@ -238,6 +238,8 @@ async fn conclude(
             "error": step.failure().or(unsaved.as_ref()).map(failure_value),
             "files": saved,
             "writes": step.writes().map(to_value).collect::<Result<Vec<_>>>()?,
+            "page_message": step.outcomes().map(|it| &it.page_message).filter(|it| !it.is_empty()).last(),
+            "withheld": step.outcomes().flat_map(|it| &it.withheld).map(to_value).collect::<Result<Vec<_>>>()?,
             "observation": step.observation().map(to_value).transpose()?,
             "invocation": to_value(&step.invocation)?,
             "requests": step.requests.iter().map(to_value).collect::<Result<Vec<_>>>()?,
@@ -279,10 +281,13 @@ fn headline(step: &Step, continuing: &str, out: &Output) {
     out.line(styled(style, word).plain(&step.decisive().summary));
     if step.status() == Status::AwaitingApproval {
         let approve = how_to_decide(step);
-        for (label, command) in [
-            ("A person decides ", approve.as_str()),
-            ("Then run it with ", continuing),
-        ] {
+        let is_held = step.decisive().action_id != step.invocation.action_id;
+        let then = if is_held {
+            "Get the answer by"
+        } else {
+            "Then run it with "
+        };
+        for (label, command) in [("A person decides ", approve.as_str()), (then, continuing)] {
             out.line(styled(FAINT, format!("  {label} ")).styled(COMMAND, command));
         }
     } else if step.status() != Status::Succeeded {

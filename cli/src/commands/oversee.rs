@@ -1,21 +1,16 @@
 //! The commands with which a person watches, halts or takes over any session.
 
-use std::time::Duration;
-
 use countersign_client::report::lower_name;
-use countersign_client::v1::{Control, Controller, SessionState};
-use countersign_client::{Agent, Approver, Failure, Reason, Result, Session, action};
+use countersign_client::v1::Control;
+use countersign_client::{Approver, Result, action};
 use countersign_proto::identity::Role;
 use countersign_proto::json::to_value;
 use countersign_proto::time::system_time;
-use serde_json::json;
 
 use super::Context;
 use super::session::{describe, show, standing};
 use crate::card::{roughly, time_left};
-use crate::keyboard::Keyboard;
-use crate::output::{BOLD, Exit, GOOD, Output, plain, styled};
-use crate::signals::Stop;
+use crate::output::{Exit, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,7 +68,7 @@ impl Command {
                 }
             }
             Self::Login { profile, url } => {
-                login(&approver, &profile, &action::complete_url(&url), context).await?
+                super::login::run(&approver, &profile, &action::complete_url(&url), context).await?
             }
         }
         Ok(Exit::Done)
@@ -115,62 +110,4 @@ async fn timeline(approver: &Approver, id: &str, out: &Output) -> Result<()> {
     });
     out.table(["TIME", "STATE", "APPROVER", "ACTION"], rows);
     Ok(())
-}
-
-async fn login(approver: &Approver, profile: &str, url: &str, context: &Context<'_>) -> Result<()> {
-    let out = context.out;
-    countersign_proto::origin::page_url(url)?;
-    let agent = context.access.agent().await?;
-    require_persistent(&agent, profile).await?;
-    let mut stop = Stop::listen()?;
-    let session = agent.open(profile).await?;
-    let signed_in = tokio::select! {
-        signed_in = sign_in(&session, approver, url, out) => signed_in,
-        () = stop.requested() => Err(Failure::new(Reason::Canceled, "Interrupted. The profile keeps what was done so far.")),
-    };
-    // Closing is what writes the browser's state to the profile and frees it for agents.
-    let closed = session.close().await;
-    signed_in.and(closed)?;
-    out.line(styled(GOOD, "Saved. ").plain(format!(
-        "Sessions of the profile {profile} now start where you left off."
-    )));
-    out.value(&json!({ "profile": profile, "saved": true }));
-    Ok(())
-}
-
-async fn require_persistent(agent: &Agent, name: &str) -> Result<()> {
-    let targets = agent.targets().await?.targets;
-    let mut profiles = targets.into_iter().flat_map(|target| target.profiles);
-    if profiles.any(|profile| profile.name == name && profile.storage == "persistent") {
-        return Ok(());
-    }
-    Err(Failure::invalid(format!(
-        "There is no persistent profile {name}, so a sign-in would not be kept. Put this in the broker's \
-         configuration, then run `countersign policy reload`:\n    [profiles.{name}]\n    storage = \"persistent\""
-    )))
-}
-
-async fn sign_in(session: &Session, approver: &Approver, url: &str, out: &Output) -> Result<()> {
-    let _ = session.act(action::navigate(url)).await?.succeeded()?;
-    // Not a request for help, which would call every other approver to this person's sign-in.
-    approver.control(session.id(), Control::TakeOver).await?;
-    let link = approver.console_link(Some(session.id())).await?;
-    out.remark(plain("Open this link and sign in to the site:"));
-    out.remark(styled(BOLD, format!("  {}", link.url)));
-    let how_to_end = "Then press \"Hand back\" in the console, or Enter here.";
-    out.remark(plain(how_to_end));
-
-    let mut keyboard = Keyboard::new();
-    let record = tokio::select! {
-        record = session.wait_for_release(Duration::from_secs(86_400)) => record?,
-        Some(_) = keyboard.answer() => return Ok(()),
-    };
-    if (record.state(), record.controller()) == (SessionState::Ready, Controller::ResumePending) {
-        return Ok(());
-    }
-
-    let cause = record.end_cause.map(|cause| format!(" {}", cause.message));
-    let cause = cause.unwrap_or_default();
-    let why = format!("The browser was never handed back.{cause} Run `login` again.");
-    Err(Failure::new(Reason::SessionEnded, why))
 }

@@ -42,6 +42,11 @@ async fn no_fault_sends_a_held_request_twice_or_unapproved() {
     order_through_faults("request", size("COUNTERSIGN_CHAOS_ORDERS", 24)).await;
 }
 
+#[tokio::test]
+async fn no_fault_sends_a_write_twice_or_leaves_one_in_doubt_that_was_never_released() {
+    order_through_faults("write", size("COUNTERSIGN_CHAOS_ORDERS", 24)).await;
+}
+
 async fn order_through_faults(approval: &str, count: usize) {
     let settings = format!(
         "approval = \"{approval}\"\n[limits]\nheartbeat = \"{}ms\"",
@@ -66,7 +71,8 @@ async fn order_through_faults(approval: &str, count: usize) {
         vec![client; 2],
         count,
         count.div_ceil(8).max(2 * FAULTS.len()),
-    );
+    )
+    .by_write(approval == "write");
 
     // The processes that killed hosts had started.
     let mut orphans = Vec::new();

@@ -12,6 +12,7 @@ use lru::LruCache;
 use super::answer::Answer;
 use super::locked;
 use super::turn::{Turn, canceled};
+use crate::step::is_write;
 use crate::v1::{self, View};
 use crate::{Act, Agent, Failure, Reason, Result, Session, Status, Step, may_have_run, report};
 
@@ -174,9 +175,15 @@ impl Turn<'_> {
 
                 let place = console_place(agent).await;
                 let news = format!("awaiting_approval: a person must decide on {id}. {fate}");
+                let meanwhile = if is_write(step.decisive()) {
+                    ". Do not redo your action: it ran, and approval sends its write. Until then \
+                     the page's timers stand still, so nothing times out, and you can still read it."
+                } else {
+                    "; other input cancels it."
+                };
                 answer.say(news).say(format!(
                     "Tell the user that it waits for them in Countersign{place}. Then call \
-                     browser_continue with this action_id; other input cancels it."
+                     browser_continue with this action_id{meanwhile}"
                 ))
             }
             status @ (Status::Failed | Status::Canceled | Status::Unknown) => {

@@ -58,6 +58,7 @@ commands! {
     SetFiles = "DOM.setFileInputFiles" {
         files: Vec<String>; object_id: String, backend_node_id: i64
     }
+    GetStorageItems = "DOMStorage.getDOMStorageItems" { storage_id: StorageId }
     SetStorageItem = "DOMStorage.setDOMStorageItem" {
         storage_id: StorageId, key: String, value: String
     }

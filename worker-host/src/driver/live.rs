@@ -1,17 +1,21 @@
 //! The live view.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use countersign_proto::origin::without_query;
 use countersign_proto::v1;
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Driver;
 use super::browser::tab::{Tab, TabId};
 use super::page::Budget;
+use super::trouble::{Probe, Trouble};
 use crate::cdp::{Session, command};
+use crate::egress::Egress;
 use crate::timing;
 
 /// Pictures of the selected tab. Chromium makes the next only when one has been taken, and none
@@ -25,6 +29,9 @@ pub struct Screencast {
     /// The last picture could not be taken, so another is tried even if the page does not paint.
     owed: bool,
     due: Instant,
+    probe: Probe,
+    /// Knows why a page could not be loaded.
+    egress: Option<Arc<Egress>>,
 }
 
 /// A change of either needs a new picture, which a page at rest gives only when a cast starts.
@@ -39,6 +46,7 @@ struct Subject {
 struct Caption {
     url: String,
     dialog_id: Option<String>,
+    trouble: Option<Trouble>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -72,11 +80,18 @@ impl Driver {
             caption,
             owed: false,
             due: Instant::now(),
+            probe: Probe::default(),
+            egress: None,
         }
     }
 }
 
 impl Screencast {
+    pub(crate) fn explained_by(mut self, egress: Arc<Egress>) -> Self {
+        self.egress = Some(egress);
+        self
+    }
+
     /// The next picture, or `None` once the browser is gone.
     pub async fn next(&mut self) -> Option<v1::Frame> {
         let connection = self.driver.0.connection.clone();
@@ -91,22 +106,25 @@ impl Screencast {
     async fn advance(&mut self) -> Option<v1::Frame> {
         sleep_until(self.due).await;
         let casting = self.casting.as_ref().map(|(subject, _)| *subject);
-        let (subject, session, blocked) = (self.driver)
-            .until(|state| {
-                let tab = state.tabs.get(state.tabs.selected()?)?;
-                let (subject, blocked) = (
-                    Subject {
-                        tab: tab.id,
-                        human: state.control.is_human(),
-                    },
-                    tab.dialog().is_some(),
-                );
-                let news = casting != Some(subject)
-                    || tab.pictures.0.is_some()
-                    || Caption::of(tab) != self.caption;
-                (news || (self.owed && !blocked)).then(|| (subject, tab.session.clone(), blocked))
-            })
-            .await;
+        self.driver.read(|state| {
+            let selected = state.tabs.selected().and_then(|id| state.tabs.get(id));
+            selected.inspect(|tab| self.probe.ask(tab));
+        });
+
+        let news = self.driver.until(|state| {
+            let tab = state.tabs.get(state.tabs.selected()?)?;
+            let subject = Subject {
+                tab: tab.id,
+                human: state.control.is_human(),
+            };
+            let caption = Caption::of(tab, &self.probe);
+            let blocked = caption.dialog_id.is_some()
+                || matches!(caption.trouble, Some(Trouble::Hung | Trouble::Crashed));
+            let news =
+                casting != Some(subject) || tab.pictures.0.is_some() || caption != self.caption;
+            (news || (self.owed && !blocked)).then(|| (subject, tab.session.clone(), blocked))
+        });
+        let (subject, session, blocked) = timeout(timing::LIVE_PROBE_INTERVAL, news).await.ok()?;
         if casting != Some(subject) {
             self.start(subject, session);
             return None;
@@ -145,21 +163,21 @@ impl Screencast {
                 tab.describe(true, &mask),
                 tab.dialog().map(|dialog| dialog.describe(&mask)),
             );
-            let was_blocked = std::mem::replace(&mut self.caption, Caption::of(tab))
-                .dialog_id
-                .is_some();
+            let before = std::mem::replace(&mut self.caption, Caption::of(tab, &self.probe));
+            let (trouble, egress) = (self.caption.trouble, self.egress.as_deref());
+            let trouble = trouble.map(|it| it.describe(tab.frames.url(), egress));
             let (width, height) = self.viewport.unwrap_or(state.settings.viewport);
-            // Without a picture a frame says that a dialog has come or gone, or that none may be
-            // taken.
-            (!self.jpeg.is_empty() || self.owed || dialog.is_some() || was_blocked).then(|| {
-                v1::Frame {
-                    jpeg: self.jpeg.clone(),
-                    width,
-                    height,
-                    url: without_query(&shown.url),
-                    title: shown.title,
-                    dialog: dialog.map(|dialog| dialog.message),
-                }
+            // Without a picture a frame says that a dialog or some trouble has come or gone, or that
+            // none may be taken.
+            let has_notice = before.has_notice() || self.caption.has_notice();
+            (!self.jpeg.is_empty() || self.owed || has_notice).then(|| v1::Frame {
+                jpeg: self.jpeg.clone(),
+                width,
+                height,
+                url: without_query(&shown.url),
+                title: shown.title,
+                dialog: dialog.map(|dialog| dialog.message),
+                trouble: mask.clip(&trouble.unwrap_or_default(), 1000),
             })
         })
     }
@@ -215,11 +233,16 @@ impl Drop for Screencast {
 }
 
 impl Caption {
-    fn of(tab: &Tab) -> Self {
+    fn of(tab: &Tab, probe: &Probe) -> Self {
         Self {
             url: tab.frames.url().to_owned(),
             dialog_id: tab.dialog_id(),
+            trouble: Trouble::of(tab, probe),
         }
+    }
+
+    fn has_notice(&self) -> bool {
+        self.dialog_id.is_some() || self.trouble.is_some()
     }
 }
 

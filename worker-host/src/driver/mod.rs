@@ -18,7 +18,9 @@ mod page;
 mod reading;
 mod redact;
 mod script;
+mod site_data;
 mod steering;
+mod trouble;
 
 use std::path::PathBuf;
 use std::sync::Arc;

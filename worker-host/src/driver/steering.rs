@@ -12,7 +12,7 @@ use countersign_proto::v1::human_input::Kind;
 use countersign_proto::v1::{self, KeyInput, PointerInput, PointerPhase, Reason};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Driver;
 use super::page::{Budget, Page, Stop};
@@ -63,7 +63,14 @@ impl Driver {
                     }
                     None
                 }
+                Kind::Key(key) if key.key == "BrowserRefresh" => {
+                    if key.down {
+                        page.load_anew().await?;
+                    }
+                    None
+                }
                 Kind::Key(key) => Some(page.press_key(key).await?),
+                Kind::Text(text) if is_code(text.trim()) => page.type_code(text.trim()).await?,
                 Kind::Text(text) => Some(page.insert_text(text).await?),
                 Kind::AcceptDialog(accept) => {
                     page.close_dialog(*accept).await?;
@@ -139,12 +146,7 @@ impl Page {
 
     async fn insert_text(&self, text: &str) -> Result<Answered, Stop> {
         self.await_focus().await?;
-        // Chromium ignores keys under a dialog, but keeps text for whatever has the focus next.
-        if self.read(|tab| tab.dialog().is_some())? {
-            let message =
-                "The text was not typed, since the page shows a dialog. Answer that first.";
-            return Err(Failure::new(Reason::DialogOpen, message).into());
-        }
+        self.refuse_text_under_dialog()?;
 
         let sent = answered(self.session.send(command::InsertText { text: text.into() }));
         self.update(|tab| {
@@ -152,6 +154,78 @@ impl Page {
             tab.input.in_flight.focus_moved = false;
         });
         Ok(sent)
+    }
+
+    /// A code may be for a row of boxes, each of which takes one key and passes the focus on.
+    async fn type_code(&self, code: &str) -> Result<Option<Answered>, Stop> {
+        let mut last = None;
+        for character in code.chars() {
+            self.await_focus().await?;
+            sleep(timing::CODE_KEY_INTERVAL).await;
+            self.refuse_text_under_dialog()?;
+            if !character.is_ascii_alphanumeric() {
+                last = Some(self.insert_text(&character.to_string()).await?);
+                continue;
+            }
+
+            let name = character.to_ascii_uppercase();
+            let kind = if name.is_ascii_digit() {
+                "Digit"
+            } else {
+                "Key"
+            };
+            for down in [true, false] {
+                let key = KeyInput {
+                    down,
+                    key: character.to_string(),
+                    code: format!("{kind}{name}"),
+                    key_code: name.into(),
+                    modifiers: 0,
+                };
+                last = Some(self.press_key(&key).await?);
+            }
+        }
+        Ok(last)
+    }
+
+    /// Chromium ignores keys under a dialog, but keeps text for whatever has the focus next.
+    fn refuse_text_under_dialog(&self) -> Result<(), Stop> {
+        if self.read(|tab| tab.dialog().is_some())? {
+            let message =
+                "The text was not typed, since the page shows a dialog. Answer that first.";
+            return Err(Failure::new(Reason::DialogOpen, message).into());
+        }
+        Ok(())
+    }
+
+    /// Loads the page's address again, by GET also if the page was the result of a form.
+    async fn load_anew(&self) -> Result<(), Stop> {
+        let (url, is_plain, may_hang) = self.read(|tab| {
+            let is_plain = !tab.traffic.loads.shows_post() && !tab.shows_load_error;
+            let may_hang = !tab.is_crashed() && tab.dialog().is_none();
+            // With its fragment, the address would only scroll the page.
+            let url = tab.frames.url().split('#').next().unwrap_or_default();
+            (url.to_owned(), is_plain, may_hang)
+        })?;
+        if may_hang
+            && timeout(timing::SLOW_AFTER, ping(&self.session))
+                .await
+                .is_err()
+        {
+            let ended = self.session.send(command::TerminateExecution {});
+            let _ = timeout(timing::TERMINATE_TIMEOUT, ended).await;
+        }
+
+        self.update(|tab| {
+            tab.revive();
+            tab.input.in_flight = InFlight::default();
+        });
+        if is_plain {
+            self.session.send(command::Reload {});
+        } else if url.starts_with("http") {
+            self.session.send(command::Navigate { url });
+        }
+        Ok(())
     }
 
     async fn close_dialog(&self, accept: bool) -> Result<(), Stop> {
@@ -202,6 +276,15 @@ impl Page {
             Ok(_) | Err(Stop::Dialog(_) | Stop::Navigating | Stop::Replaced) => Ok(()),
         }
     }
+}
+
+/// Whether it looks like a one-time code. Other text is not typed key by key, since outside a field
+/// its letters would be a page's shortcuts.
+fn is_code(text: &str) -> bool {
+    let mut bytes = text.bytes();
+    (4..=12).contains(&text.len())
+        && bytes.clone().any(|byte| byte.is_ascii_digit())
+        && bytes.all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 fn ping(session: &Session) -> Reply<Ignored> {

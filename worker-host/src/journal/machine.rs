@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use countersign_proto::ids::ActionId;
-use countersign_proto::v1::{Dispatch, Outcome, Receipt};
+use countersign_proto::v1::{Dispatch, Outcome, Receipt, Write};
 use countersign_proto::{Failure, Reason};
 
 use crate::receipt;
@@ -290,6 +290,19 @@ fn barred() -> Receipt {
     receipt::refused(Failure::new(Reason::HostUnavailable, message))
 }
 
+/// The site's answer must outlast a crash, or a refused order would pass for a success.
+fn without_path(write: &Write) -> Write {
+    let url = write.url.parse::<url::Url>();
+    Write {
+        url: url.map_or_else(
+            |_| String::new(),
+            |url| url.origin().ascii_serialization() + "/…",
+        ),
+        location: String::new(),
+        ..write.clone()
+    }
+}
+
 /// Messages, withheld requests and blocked origins may quote the page or what was typed into it.
 fn without_page_content(receipt: &Receipt) -> Receipt {
     let outcome = receipt.outcome.as_ref().map(|outcome| {
@@ -311,6 +324,8 @@ fn without_page_content(receipt: &Receipt) -> Receipt {
             opened_tab_ids: outcome.opened_tab_ids.clone(),
             downloads: outcome.downloads.clone(),
             held_action_ids: outcome.held_action_ids.clone(),
+            writes: outcome.writes.iter().map(without_path).collect(),
+            writes_left_out: outcome.writes_left_out,
             ..Outcome::default()
         }
     });

@@ -209,6 +209,12 @@ impl Sessions {
                     Ok(Some(reply::Result::Receipt(receipt)))
                 });
             }
+            Kind::SiteData(_) => {
+                return answer_later(span, responder, async move {
+                    let sites = session?.site_data(&terms).await?;
+                    Ok(Some(reply::Result::SiteData(sites)))
+                });
+            }
             Kind::Preview(call) => {
                 return answer_later(span, responder, async move {
                     let preview = session?.preview(&call.action_id.parse()?, &terms).await?;
@@ -327,5 +333,6 @@ fn name(kind: &Kind) -> &'static str {
         Kind::Preview(_) => "preview",
         Kind::Screencast(_) => "screencast",
         Kind::Input(_) => "input",
+        Kind::SiteData(_) => "site_data",
     }
 }

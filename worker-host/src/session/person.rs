@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use countersign_proto::ids::ActionId;
-use countersign_proto::v1::{HumanInput, Preview};
+use countersign_proto::v1::{GetSiteDataResponse, HumanInput, Preview};
 use countersign_proto::{Failure, Reason};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
@@ -46,11 +46,24 @@ impl Session {
         self.page()?.driver.preview(&prepared, &budget).await
     }
 
+    pub(super) async fn site_data(&self, terms: &Terms) -> Result<GetSiteDataResponse, Failure> {
+        let page = self.page()?;
+        if page.lease.is_some() {
+            let why = "What a person's own browser keeps is theirs, and is not looked at.";
+            return Err(Failure::new(Reason::Denied, why));
+        }
+
+        let budget = Budget::new(terms.remaining(), self.ending.child_token());
+        let sites = page.driver.site_data(&budget).await?;
+        Ok(GetSiteDataResponse { sites })
+    }
+
     /// Streams frames until nobody watches, the session ends, or another screencast takes its
     /// place.
     pub(super) fn screencast(self: Arc<Self>) -> Result<(), Failure> {
         let stop = self.ending.child_token();
-        let screencast = self.page()?.driver.screencast();
+        let page = self.page()?;
+        let screencast = page.driver.screencast().explained_by(page.egress.clone());
         self.control.lock().screencast = Some(stop.clone().drop_guard());
         let frames = stream::unfold(screencast, |mut cast| async {
             Some((cast.next().await?, cast))

@@ -97,7 +97,7 @@ impl From<&SessionRecord> for Row {
             .with("host", session.host.clone())
             .with("request_key", request_key)
             .with("ended_ms", ended)
-            .with("asks_for_help", record.asks_for_help())
+            .with("asks_for_help", record.needs_help())
             .record(record)
             .revision(session.revision)
     }

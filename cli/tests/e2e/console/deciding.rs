@@ -83,7 +83,7 @@ async fn a_person_denies_one_order_with_a_reason_and_approves_the_next() {
     person.press("Watch it live").await;
     person.sees("Last error").await;
     person
-        .until("document.querySelectorAll('.timeline li').length === 5")
+        .until("document.querySelectorAll('.timeline .step').length === 5")
         .await;
     let timeline = person.text(".timeline").await;
     assert!(
@@ -183,10 +183,8 @@ async fn a_click_meant_for_one_card_never_approves_another() {
     person.find("Approve").await;
     let release = "(button => (button.click(), button.ariaBusy))(document.querySelector('.decision .primary'))";
     assert_eq!(person.evaluate(release).await, json!(null));
-    assert_eq!(
-        world.approver().await.pending().await.unwrap(),
-        std::slice::from_ref(&wipe)
-    );
+    let pending = world.approver().await.pending().await.unwrap();
+    assert!(pending.iter().map(|it| &it.action_id).eq([&wipe.action_id]));
 
     person.type_text("a\n").await;
     let _ = session

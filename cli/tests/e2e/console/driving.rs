@@ -358,7 +358,7 @@ async fn login_keeps_what_a_person_did_in_the_live_view_and_calls_nobody_else() 
     let mut login = world.command(&["login", "shop", &world.site.page("/sign-in", form)]);
     let mut login = login
         .stdin(Stdio::null())
-        .stdout(Stdio::null())
+        .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
@@ -380,6 +380,7 @@ async fn login_keeps_what_a_person_did_in_the_live_view_and_calls_nobody_else() 
             .unwrap()
             .success()
     );
+    line_with(login.stdout.as_mut().unwrap(), "127.0.0.1: 1 cookie").await;
     person.sees("This session has ended").await;
     person.met_no_fault();
 
@@ -465,4 +466,48 @@ async fn a_word_that_is_still_being_composed_stays_in_its_field_when_the_person_
     records.sort();
     assert_eq!(records, ["left", "name-d", "password-tulip"]);
     person.met_no_fault();
+}
+
+#[tokio::test]
+async fn login_says_when_nobody_signed_in_and_frees_its_profile_when_the_terminal_closes() {
+    let world =
+        Deployment::start("[profiles.shop]\nstorage = \"persistent\"\norigins = [\"{site}\"]")
+            .await;
+    let page = world.site.page(
+        "/sign-in",
+        "<script>document.cookie = 'form=1'; localStorage.a = 1</script>",
+    );
+    let approver = world.approver().await;
+    let start = async || {
+        let mut login = world.command(&["login", "shop", &page]);
+        login
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut login = login.spawn().unwrap();
+        line_with(login.stderr.as_mut().unwrap(), "#/sign-in/").await;
+        login
+    };
+
+    let mut abandoned = start().await;
+    let pid = rustix::process::Pid::from_raw(abandoned.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::HUP).unwrap();
+    timeout(TIMEOUT, abandoned.wait()).await.unwrap().unwrap();
+    assert_eq!(approver.survey(false, 9).await.unwrap().0, []);
+
+    let mut idle = start().await;
+    let id = approver
+        .survey(false, 9)
+        .await
+        .unwrap()
+        .0
+        .remove(0)
+        .session_id;
+    let kept = approver.site_data(&id).await.unwrap();
+    assert_eq!((kept[0].cookies, kept[0].stored_items), (1, 1));
+    approver
+        .control(&id, countersign_client::v1::Control::Release)
+        .await
+        .unwrap();
+    line_with(idle.stdout.as_mut().unwrap(), "No sign-in was seen").await;
 }

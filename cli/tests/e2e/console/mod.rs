@@ -3,8 +3,11 @@
 mod access;
 mod deciding;
 mod driving;
+mod looking_back;
 mod person;
 mod phone;
+mod queue;
+mod rescuing;
 mod watching;
 mod webhooks;
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use countersign_host::cdp::{Connection, Session};
 use countersign_host::launch::{Browser, Executable, Launch};
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ pub struct Person {
     /// The console's uncaught exceptions, and what its content security policy had to refuse.
     faults: Arc<Mutex<Vec<String>>>,
     _browser: Browser,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Person {
@@ -49,7 +50,7 @@ impl Person {
             tab,
             faults,
             _browser: browser,
-            _folder: folder,
+            folder,
         };
         person.send("Runtime.enable", json!({})).await;
         person.send("Log.enable", json!({})).await;
@@ -118,7 +119,7 @@ impl Person {
         let script = format!(
             "(() => {{ const all = (document.querySelector('dialog') ?? document).querySelectorAll('button, a');
                 const found = [...all].find(one => (one.ariaLabel ?? one.innerText).startsWith({}));
-                if (found.ariaDisabled || found.ariaBusy) return;
+                if (found.ariaDisabled || found.ariaBusy || found.closest('[data-settling]')) return;
                 found.scrollIntoView({{ block: 'nearest' }});
                 const box = found.getBoundingClientRect();
                 return [box.x + box.width / 2, box.y + box.height / 2]; }})()",
@@ -136,6 +137,60 @@ impl Person {
     pub async fn mouse(&self, kind: &str, (x, y): (f64, f64)) {
         let event = json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 });
         self.send("Input.dispatchMouseEvent", event).await;
+    }
+
+    /// Makes the window a phone's, 360 pixels wide, with a finger for a pointer.
+    pub async fn take_phone(&self) {
+        let metrics =
+            json!({ "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": true });
+        self.send("Emulation.setDeviceMetricsOverride", metrics)
+            .await;
+        self.send(
+            "Emulation.setTouchEmulationEnabled",
+            json!({ "enabled": true }),
+        )
+        .await;
+    }
+
+    pub async fn tap(&self, (x, y): (f64, f64)) {
+        for (kind, points) in [
+            ("touchStart", json!([{ "x": x, "y": y }])),
+            ("touchEnd", json!([])),
+        ] {
+            let event = json!({ "type": kind, "touchPoints": points });
+            self.send("Input.dispatchTouchEvent", event).await;
+        }
+    }
+
+    /// Checks that nothing sticks out at the side. If `COUNTERSIGN_SCREENSHOTS` names a folder, a
+    /// picture goes there for somebody to look at.
+    pub async fn looks_at(&self, name: &str) {
+        let overflow = "(page => page.scrollWidth - page.clientWidth)(document.documentElement)";
+        assert_eq!(self.evaluate(overflow).await, 0, "{name}");
+
+        if let Some(folder) = std::env::var_os("COUNTERSIGN_SCREENSHOTS") {
+            self.until("!document.querySelector('.loading')").await;
+            let taken = self.send("Page.captureScreenshot", json!({})).await;
+            let png = BASE64_STANDARD.decode(taken["data"].as_str().unwrap());
+            let path = std::path::Path::new(&folder).join(format!("{name}.png"));
+            std::fs::write(path, png.unwrap()).unwrap();
+        }
+    }
+
+    /// Presses the button, and gives the content of the file that the console then saves.
+    pub async fn saves_with(&self, label: &str) -> String {
+        let folder = self.folder.path().join("saved");
+        let behaviour = json!({ "behavior": "allowAndName", "downloadPath": folder });
+        self.send("Browser.setDownloadBehavior", behaviour).await;
+        self.press(label).await;
+
+        let whole = async || {
+            let path = std::fs::read_dir(&folder).ok()?.next()?.ok()?.path();
+            let content = std::fs::read_to_string(&path).ok();
+            let content = content.filter(|it| path.extension().is_none() && !it.is_empty())?;
+            std::fs::remove_file(path).ok().map(|()| content)
+        };
+        eventually("a file was saved", whole).await
     }
 
     /// Presses a key for each character; a line feed is Enter, a tab Tab.

@@ -103,6 +103,7 @@ async fn a_need_is_announced_signed_and_without_evidence_through_failures_and_a_
         ("stuck", ""),
         ("flaky", ""),
         ("help", "events = [\"session.help_requested\"]"),
+        ("card", "card = true"),
         ("rival", "tenant = \"rival\""),
         ("other", "profiles = [\"other\"]"),
     ];
@@ -137,6 +138,9 @@ async fn a_need_is_announced_signed_and_without_evidence_through_failures_and_a_
         "expire_time": payload["data"]["expire_time"], "console_url": format!("{console}#/inbox/{}", pay.action_id),
     }});
     assert_eq!(payload, expected);
+    let card = &arrived(&all, "/card", 1).await[0].verified().1["data"]["card"];
+    assert_eq!(card["title"], "Click button \"Pay\"");
+    assert!(card["text"].as_str().unwrap().contains("$10"), "{card}");
     assert!(!world.broker.log().contains("/flaky") && !world.broker.log().contains(&secret));
 
     world.restart_broker().await;

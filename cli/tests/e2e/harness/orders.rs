@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use countersign_client::v1::{Dispatch, Invocation, InvocationState};
 use countersign_client::{
-    Act, Admin, Agent, Approver, Failure, Result, Session, Status, Step, action,
+    Act, Admin, Agent, Approver, Failure, Reason, Result, Session, Status, Step, action,
 };
 use futures_util::future::join_all;
 use tokio::sync::Notify;
@@ -31,12 +31,16 @@ pub struct Orders {
     /// How long each successful execution took.
     durations: RefCell<Vec<Duration>>,
     started: Instant,
+    /// The profile has `approval = "write"`.
+    by_write: bool,
 }
 
 enum Order {
     Click(Box<Act>),
     /// A request that the gate holds. Approving it is what sends it.
     Request(Box<Invocation>),
+    /// A click that asks nobody, and then the write that it causes. Faults strike either.
+    Write(Box<Act>),
 }
 
 /// What became of the approved orders.
@@ -69,7 +73,12 @@ impl Orders {
             executing: Notify::new(),
             durations: RefCell::new(vec![Duration::from_millis(100)]),
             started: Instant::now(),
+            by_write: false,
         }
+    }
+
+    pub fn by_write(self, by_write: bool) -> Self {
+        Self { by_write, ..self }
     }
 
     /// Places the orders. `strike` gets the number of each fault, from 0, at a random moment of an
@@ -114,11 +123,15 @@ impl Orders {
         };
         for (number, step) in self.ended.take() {
             let count = arrived.remove(&number).unwrap_or(0);
-            let kept = self.clients[0].0.action(step.action_id()).await.unwrap();
-            assert_eq!(
-                (kept.state(), &kept.outcome),
-                (step.invocation.state(), &step.invocation.outcome)
-            );
+            let told = step.decisive();
+            let kept = match self.clients[0].0.action(step.action_id()).await {
+                // A write that died with its host before the broker had heard of it.
+                Err(failure) if failure.reason() == Reason::NotFound && told.revision == 0 => {
+                    told.clone()
+                }
+                kept => kept.unwrap(),
+            };
+            assert_eq!((kept.state(), &kept.outcome), (told.state(), &told.outcome));
             assert!(count <= 1, "order {number} arrived {count} times: {kept:?}");
             for outcome in [&kept.outcome, &kept.late_outcome].into_iter().flatten() {
                 assert!(
@@ -133,8 +146,16 @@ impl Orders {
             tally.orders += 1;
             match (step.status(), step.dispatch()) {
                 (Status::Succeeded, _) => tally.succeeded += 1,
-                (_, Dispatch::NotDispatched) => tally.not_dispatched += 1,
+                (_, Dispatch::NotDispatched) => {
+                    assert_eq!(count, 0, "{number} arrived: {step:?}");
+                    tally.not_dispatched += 1;
+                }
                 _ => {
+                    let was_released = step.requests.iter().any(|it| it.accept_time.is_some());
+                    assert!(
+                        was_released || !self.by_write,
+                        "{number} is in doubt, though nothing was released: {step:?}"
+                    );
                     tally.in_doubt += 1;
                     tally.in_doubt_and_arrived += count;
                 }
@@ -185,6 +206,12 @@ impl Orders {
                             let _ = approver.approve(held).await;
                             agent.execute(&held.action_id).await
                         }
+                        Order::Write(pay) => {
+                            for held in (**pay).clone().await?.requests {
+                                let _ = approver.approve(&held).await;
+                            }
+                            (**pay).clone().await
+                        }
                     };
                     let step = self.insist(send).await;
                     self.ended.borrow_mut().insert(number, step);
@@ -231,6 +258,9 @@ impl Orders {
             approver.approve(&click).await?;
             return Ok(Order::Click(pay.into()));
         }
+        if self.by_write {
+            return Ok(Order::Write(pay.into()));
+        }
         let held = pay.await?.requests.pop();
         held.map(|held| Order::Request(held.into()))
             .ok_or_else(|| Failure::internal("No request was held."))
@@ -248,9 +278,9 @@ impl Orders {
             let mut ended = [first, second]
                 .into_iter()
                 .flatten()
-                .filter(|step| !open.contains(&step.invocation.state()));
+                .filter(|step| !open.contains(&step.decisive().state()));
             let step = ended.next()?;
-            assert!(ended.all(|other| other.invocation.outcome == step.invocation.outcome));
+            assert!(ended.all(|other| other.decisive().outcome == step.decisive().outcome));
             if step.status() == Status::Succeeded {
                 self.durations.borrow_mut().push(started.elapsed());
             }

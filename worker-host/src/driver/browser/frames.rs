@@ -52,7 +52,7 @@ pub struct FrameInfo {
     url: String,
     #[serde(default)]
     url_fragment: String,
-    unreachable_url: Option<String>,
+    pub unreachable_url: Option<String>,
 }
 
 impl Frames {

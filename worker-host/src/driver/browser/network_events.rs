@@ -16,6 +16,9 @@ use crate::cdp::{Event, SessionId};
 use crate::driver::redact::Redactor;
 use crate::timing;
 
+/// The kinds of HTTP authentication for which a browser asks its user.
+const PROMPTING_SCHEMES: [&str; 4] = ["basic", "digest", "ntlm", "negotiate"];
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NetworkEvent {
@@ -106,6 +109,7 @@ fn started(tab: &mut Tab, session: &SessionId, event: NetworkEvent, log_entry: u
         .request_started(&method, &url, &event.kind, earlier_hop);
     if page {
         tab.settling.take_load_error();
+        tab.wants_password = false;
     }
 
     let request = Request {
@@ -133,6 +137,13 @@ fn answered(tab: &mut Tab, logs: &mut Logs, event: &NetworkEvent) -> Option<()> 
         let mut headers = response.headers.iter();
         headers.find(|(key, _)| key.eq_ignore_ascii_case(name))
     };
+    let is_prompt = |(_, challenges): (&String, &String)| {
+        let challenges = challenges.to_ascii_lowercase();
+        PROMPTING_SCHEMES.iter().any(|it| challenges.contains(it))
+    };
+    tab.wants_password |=
+        request.page && status == 401 && header("www-authenticate").is_some_and(is_prompt);
+
     let length = if matches!(status, 204 | 205) || request.method == "HEAD" {
         Some(0)
     } else {
@@ -167,6 +178,7 @@ fn failed(
             downloads.expect(timing::POSSIBLE_DOWNLOAD_TIMEOUT);
         }
     } else if request.page {
+        tab.wants_password |= error == "net::ERR_INVALID_AUTH_CREDENTIALS";
         tab.settling.load_failed(request.url, error);
     } else if request.wait.is_direct() && !event.canceled {
         tab.settling

@@ -33,6 +33,10 @@ pub struct Tab {
     pub settling: Settling,
     pub readiness: Readiness,
     pub pictures: Pictures,
+    /// Its page is the browser's own, in place of one that could not be loaded.
+    pub shows_load_error: bool,
+    /// The site answered its latest load with a challenge of HTTP authentication.
+    pub wants_password: bool,
     title: String,
     dialog: Option<Dialog>,
     crashed: bool,
@@ -63,6 +67,8 @@ impl Tab {
             settling: Settling::new(id.0, activity.clone()),
             readiness: Readiness::default(),
             pictures: Pictures::default(),
+            shows_load_error: false,
+            wants_password: false,
             title: String::new(),
             dialog: None,
             crashed: false,
@@ -160,6 +166,9 @@ impl Tab {
     /// A frame has a new document.
     pub(super) fn committed(&mut self, info: FrameInfo, session: &Session) {
         let main = info.id == self.frames.main_id();
+        if main {
+            self.shows_load_error = info.unreachable_url.is_some();
+        }
         self.frames.remove_under(&info.id);
         self.traffic
             .forget_frames(|id| self.frames.get(id).is_some());
