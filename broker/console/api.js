@@ -59,8 +59,16 @@ export function inspectLink(link) {
 }
 
 /** @param {string} link */
-export async function signIn(link) {
-  remember((await post("sign-in", { link })).token);
+export function signIn(link) {
+  return signInBy("sign-in", { link });
+}
+
+/**
+ * @param {string} path
+ * @param {object} proof
+ */
+export async function signInBy(path, proof) {
+  remember((await post(path, proof)).token);
   ending = "";
 }
 
@@ -177,7 +185,7 @@ export function whileInSight(signal, start) {
  * @param {string} path
  * @param {object} body
  */
-async function post(path, body, timeout = CALL_MS) {
+export async function post(path, body, timeout = CALL_MS) {
   const used = token;
   const answer = await fetch(`/api/${path}`, {
     method: "POST",

@@ -8,6 +8,9 @@ import { shell } from "./shell.js";
 import { linkOffer, signedOut, unavailable } from "./views/sign-in.js";
 
 const LINK = /^#\/sign-in\/(\w*)\/?(\w*)/;
+const PLACE = /^#\/(inbox|sessions)\/\w+$/;
+const PLACE_KEY = "countersign.place";
+const PLACE_MS = 15 * 60_000;
 
 let stage = new AbortController();
 
@@ -36,12 +39,15 @@ async function firstView(signal) {
   // With a link in hand, a sign-in that no longer works does not matter.
   const identity = await api.identity().catch((error) => (link ? undefined : Promise.reject(error)));
   if (link === undefined) {
-    if (!identity || signal.aborted) return signedOut({ ending: api.ending });
+    if (!identity || signal.aborted) {
+      keepPlace();
+      return signedOut({ ending: api.ending, signedIn: start });
+    }
     setClock(identity.now);
     return shell(identity, signal);
   }
   const proceed = () => {
-    history.replaceState(null, "", sessionId ? `#/sessions/${sessionId}` : "#/inbox");
+    history.replaceState(null, "", sessionId ? `#/sessions/${sessionId}` : takePlace());
     start();
   };
   const accept = () => api.signIn(link).then(proceed);
@@ -55,12 +61,24 @@ async function firstView(signal) {
     return loading();
   } catch (error) {
     if (api.Refusal.from(error).reason !== "EXPIRED") throw error;
-    return signedOut({ spentLink: true, proceed: identity && proceed });
+    return signedOut({ spentLink: true, proceed: identity && proceed, signedIn: proceed });
   }
+}
+
+/** Keeps the card that a link led to, since the sign-in link may be opened over it or in another tab. */
+function keepPlace() {
+  if (PLACE.test(location.hash)) api.stored((storage) => storage.setItem(PLACE_KEY, `${Date.now()} ${location.hash}`));
+}
+
+function takePlace() {
+  const [time, place = ""] = api.stored((storage) => storage.getItem(PLACE_KEY))?.split(" ") ?? [];
+  api.stored((storage) => storage.removeItem(PLACE_KEY));
+  return PLACE.test(place) && Date.now() - Number(time) < PLACE_MS ? place : "#/inbox";
 }
 
 api.signIns.addEventListener("change", start);
 addEventListener("hashchange", ({ oldURL }) => {
   if (LINK.test(location.hash) || LINK.test(new URL(oldURL).hash)) start();
+  else if (document.querySelector(".gate")) keepPlace();
 });
 start();

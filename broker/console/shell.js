@@ -6,6 +6,7 @@ import { icon } from "./icons.js";
 import { notifications } from "./notifications.js";
 import { callout } from "./parts.js";
 import { auditView } from "./views/audit.js";
+import { grantsView } from "./views/grants.js";
 import { hostsView } from "./views/hosts.js";
 import { inboxView } from "./views/inbox.js";
 import { sessionView } from "./views/session.js";
@@ -23,6 +24,7 @@ const PLACES = [
   { name: "sessions", title: "Sessions", view: (visit) => (visit.id ? sessionView : sessionsView)(visit) },
   { name: "hosts", title: "Hosts", view: hostsView },
   { name: "audit", title: "Audit", view: auditView },
+  { name: "grants", title: "Grants", view: grantsView },
 ];
 
 /**

@@ -76,10 +76,14 @@ const CANCELED = new Map([
  * Who approved the action, if anyone did.
  * @param {Invocation} action
  */
-export function approvedBy({ approval }) {
+export function approvedBy({ approval, endorsements }) {
   if (!approval) return "";
-  const name = approval.person ? `${approval.person} (${approval.approver})` : approval.approver;
-  return `Approved by ${name}${approval.standing ? " for the session" : ""}`;
+  if (!approval.approver) return approval.rules;
+  const names = [...endorsements, approval].map(({ approver, person }) =>
+    person ? `${person} (${approver})` : approver,
+  );
+  const how = approval.standing ? ", by a grant" : approval.grant ? ", with a grant for more" : "";
+  return `Approved by ${names.join(" and ")}${approval.passkey ? ", with a passkey" : how}`;
 }
 
 /**

@@ -125,7 +125,11 @@ export interface Invocation {
   prepared: Asker & { expire_time: string; binding: Binding };
   action_hash: string;
   approval_required: boolean;
-  approval?: { approver: string; person: string; standing: boolean };
+  approval?: Approval;
+  endorsements: Approval[];
+  escalation?: { approvers: number; passkey: boolean };
+  ask_reason: string;
+  grant_offer?: { covers: string; session_only: boolean };
   outcome?: Outcome;
   late_outcome?: Outcome;
   create_time: string;
@@ -156,6 +160,50 @@ export interface Session extends Asker {
     title: string;
     last_failure?: Failure;
   };
+}
+
+export interface Approval {
+  approver: string;
+  person: string;
+  standing: boolean;
+  rules: string;
+  grant?: Grant;
+  passkey?: object;
+}
+
+export interface Grant {
+  grant_id: string;
+  covers: string;
+  profile: string;
+  agent: string;
+  actor_id: string;
+  session_id: string;
+  approver: string;
+  person: string;
+  create_time: string;
+  uses: number;
+  max_uses: number;
+}
+
+export interface Budget {
+  profile: string;
+  rule: number;
+  request: string;
+  field: string;
+  currency: string;
+  each: string;
+  sum: string;
+  period?: string;
+  spent: string;
+  in_doubt: boolean;
+}
+
+export interface Passkey {
+  passkey_id: string;
+  holder: string;
+  label: string;
+  create_time: string;
+  credential_id: string;
 }
 
 export interface Host {
@@ -225,6 +273,12 @@ export interface Answers {
   GetApproval: { invocation: Invocation };
   PreviewApproval: { preview: { jpeg: string; element?: Region } };
   Approve: { invocation: Invocation };
+  ListGrants: { grants: Grant[]; next_page_token: string };
+  RevokeGrant: object;
+  ListBudgets: { budgets: Budget[] };
+  ListPasskeys: { passkeys: Passkey[] };
+  RemovePasskey: object;
+  GetReceipt: { receipt: string };
   Deny: { invocation: Invocation };
   SurveySessions: { sessions: Session[]; next_page_token: string; targets: Target[] };
   GetTimeline: { session: Session; invocations: Invocation[]; next_page_token: string };

@@ -9,12 +9,12 @@ use countersign_proto::Failure;
 use countersign_proto::identity::Principal;
 
 use crate::audit;
-use crate::ledger::{Change, Ledger};
+use crate::ledger::{Change, DelegationRecord, Ledger};
 use crate::metrics::{Metrics, Tally};
 use crate::watchers::Watchers;
 use crate::webhooks::Webhooks;
 
-/// Everything but [`Self::commit`] goes straight to the store.
+/// Everything but a commit goes straight to the store.
 pub struct ObservedLedger {
     pub store: Arc<dyn Ledger>,
     pub metrics: Arc<Metrics>,
@@ -25,10 +25,18 @@ pub struct ObservedLedger {
 
 impl ObservedLedger {
     pub async fn commit(&self, change: Change) -> Result<(), Failure> {
+        self.commit_with(change, Vec::new()).await
+    }
+
+    pub async fn commit_with(
+        &self,
+        change: Change,
+        delegations: Vec<DelegationRecord>,
+    ) -> Result<(), Failure> {
         let (notices, tally) = (self.webhooks.notices(&change), Tally::of(&change));
 
         let started = Instant::now();
-        let committed = self.store.commit(change).await;
+        let committed = self.store.commit_with(change, delegations).await;
         self.metrics
             .committed(&tally, started.elapsed(), committed.is_ok());
         committed?;

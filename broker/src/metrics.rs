@@ -25,7 +25,8 @@ pub const PREFIX: &str = "countersign";
 /// The states in which an accepted action ends.
 const OUTCOMES: [&str; 3] = ["succeeded", "failed", "unknown"];
 /// The events of the audit log.
-const EVENTS: &str = "action.accepted action.approval_requested action.approved action.canceled \
+const EVENTS: &str = "action.accepted action.allowed action.approval_requested action.approved \
+    action.canceled action.endorsed budgets.resumed grant.ended grant.made passkey.added passkey.removed \
     action.denied action.failed action.granted action.late_receipt action.page_changed \
     action.refused action.succeeded action.unknown connection.blocked console.signed_in console.signed_out \
     host.draining host.undrained identity.enrolled identity.reinstated identity.renewed \

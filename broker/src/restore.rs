@@ -7,10 +7,11 @@ use std::time::SystemTime;
 use countersign_proto::Failure;
 use countersign_proto::files::unwritable;
 use countersign_proto::identity::DEFAULT_TENANT;
+use countersign_proto::time::timestamp;
 
 use crate::ledger::{
-    Change, DatabaseUrl, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger, Purpose,
-    TenantRecord, TokenRecord,
+    Change, DatabaseUrl, DelegationRecord, EmbeddedLedger, IdentityRecord, Ledger, PostgresLedger,
+    Purpose, TenantRecord, TokenRecord,
 };
 use crate::machine::{Context, Event, LinkState};
 use crate::state_folder::{DRAFT_PREFIX, LEDGER_FILE, lock_folder, refuse_if_moved};
@@ -107,9 +108,34 @@ async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
             ledger.commit(change).await?;
         }
     }
+    end_delegations(ledger, now).await?;
+
     let entry = |tenant: &String| audit::entry(tenant, "ledger.restored", audit::BROKER, now);
     let audit: Vec<_> = tenants.iter().map(entry).collect();
     ledger.commit(Change::audited(audit)).await
+}
+
+/// A grant may have been used up or revoked since the backup, a passkey removed, and any budget
+/// spent.
+async fn end_delegations(ledger: &dyn Ledger, now: SystemTime) -> Result<(), Failure> {
+    let known = ledger.tenants().await?.into_iter().map(|it| it.name);
+    let tenants: BTreeSet<String> = known.chain([DEFAULT_TENANT.to_owned()]).collect();
+
+    let passkeys = ledger.delegations(DelegationRecord::NO_TENANT, DelegationRecord::PASSKEYS);
+    let mut next: Vec<_> = passkeys.await?.iter().map(|it| it.ended(now)).collect();
+    for tenant in &tenants {
+        let grants = ledger.delegations(tenant, DelegationRecord::GRANTS).await?;
+        next.extend(grants.iter().map(|it| it.ended(now)));
+
+        let key = DelegationRecord::RESTORED;
+        let mark = ledger.delegations(tenant, key).await?.pop();
+        next.push(DelegationRecord {
+            restore_time: Some(timestamp(now)),
+            expire_time: None,
+            ..mark.unwrap_or(DelegationRecord::blank(tenant, key)).next()
+        });
+    }
+    ledger.commit_with(Change::default(), next).await
 }
 
 /// Whoever was shut out after the backup stays shut out, if the ledger at `replaced` can still say

@@ -22,6 +22,7 @@ use crate::config::{Config, cannot_listen};
 use crate::fleet::{self, Fleet};
 use crate::ledger::{EmbeddedLedger, Ledger, PostgresLedger, Purpose};
 use crate::lifecycle::Lifecycle;
+use crate::receipts::{self, ReceiptKey};
 use crate::sessions::{self, Sessions};
 use crate::sign_in::SignIns;
 use crate::state_folder::{
@@ -105,6 +106,7 @@ impl Broker {
         let endpoints = webhooks::load(&config, &principal.tenant)?;
         let artifacts = Arc::new(Artifacts::open(folder.join("artifacts"))?);
         let digest_key = DigestKey::load_or_create(&folder.join(DIGEST_KEY_FILE))?;
+        let receipt_key = ReceiptKey::load_or_create(&folder.join(receipts::KEY_FILE))?;
 
         // A start that fails leaves no task running.
         let lifecycle = Lifecycle::default();
@@ -141,6 +143,7 @@ impl Broker {
             tls: Arc::clone(&tls),
             sign_ins: sign_ins.clone(),
             digest_key,
+            receipt_key,
             screens: Default::default(),
             rates: Default::default(),
         });

@@ -108,6 +108,9 @@ fn draw(record: &Invocation, full: bool) -> Card {
         let command = format!("countersign approvals {} --save FOLDER", record.action_id);
         card.write("Open", [command]);
     }
+    for (label, value) in crate::terms::rows(record) {
+        card.row(label, [value]);
+    }
     card.lines.extend(page_warning(record));
     card.receipt(record);
     card.row("Hash", [record.action_hash.clone()]);

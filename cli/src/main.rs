@@ -10,6 +10,7 @@ mod local;
 mod output;
 mod signals;
 mod telemetry;
+mod terms;
 
 use std::process::ExitCode;
 

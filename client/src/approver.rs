@@ -21,7 +21,7 @@ pub enum Decision {
 #[derive(Clone, Debug)]
 pub struct Approver {
     pub(crate) connection: Connection,
-    person: String,
+    pub(crate) person: String,
 }
 
 impl Approver {
@@ -97,6 +97,7 @@ impl Approver {
             action_hash: hash.into(),
             person: self.person.clone(),
             for_session: decision == Decision::ForSession,
+            ..Default::default()
         };
         let answer = rpc!(self.repeating, ApprovalRpc::approve, request)?;
         required(answer.invocation)

@@ -64,6 +64,7 @@ macro_rules! id {
 id!(SessionId, "ses_", "session");
 id!(ActionId, "act_", "action");
 id!(ArtifactId, "art_", "artifact");
+id!(GrantId, "grt_", "grant");
 
 /// 244 bits from the system's random source, as 64 hexadecimal digits.
 pub fn random_token() -> String {

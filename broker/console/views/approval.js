@@ -9,8 +9,9 @@ import { approvedBy, awaitsApproval, ofAction, siteOf } from "../standing.js";
 import { evidence, whereabouts } from "./evidence.js";
 import { preview } from "./preview.js";
 import { receipt } from "./receipt.js";
+import { approveShown, askedBecause, grantButton, receiptButton } from "./terms.js";
 
-/** @import { Binding, Identity, Invocation } from "../types" */
+/** @import { Identity, Invocation } from "../types" */
 
 /** How long a card must have been in sight before it can be approved: a press any sooner was meant for something else. */
 const ARMING_MS = 600;
@@ -21,12 +22,14 @@ const ARMING_MS = 600;
  * @param {{ identity: Identity, signal: AbortSignal, decided: () => void, next: () => void }} inbox
  */
 export function approvalCard(shown, { identity, signal, decided, next }) {
-  const { action_id, action_hash, summary, prepared } = shown;
+  const { action_id, summary, prepared } = shown;
   const { binding } = prepared;
   const timer = h("span", "timer", icon("clock"), timeLeft(prepared.expire_time));
   const footer = h("footer", "decision");
   const verdict = h("div", { class: "verdict", role: "status" });
   const notice = h("div", { class: "page-change", role: "alert" });
+  const terms = h("div", { class: "terms", role: "status" });
+  const save = receiptButton(action_id);
   const afterwards = h("div", "tools");
   const onward = button("", "next", "Next", next);
   const answer = h("div", "answer");
@@ -41,7 +44,10 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
     const change = record.state === "INVOCATION_STATE_PREPARED" && record.page_change;
     refill(notice, change, () => change && pageChanged(change));
     once.classList.toggle("primary", !change);
-    if (awaitsApproval(record)) return;
+    const waits = awaitsApproval(record);
+    refill(terms, [waits, record.endorsements], () => waits && askedBecause(record));
+    save.hidden = !record.outcome;
+    if (waits) return;
     const { tone, symbol, label } = ofAction(record);
     const detail = record.outcome?.failure?.message ?? approvedBy(record);
     refill(verdict, record.revision, () => [
@@ -71,12 +77,14 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const decide = async (decision) => {
     const { invocation } = await decision;
     update(invocation);
+    // Another approver's word is still needed.
+    if (awaitsApproval(invocation)) return;
     decided();
     // After a dialog has closed, which puts the focus back where it was.
     setTimeout(() => onward.focus({ preventScroll: true }));
   };
-  /** @param {boolean} for_session */
-  const approve = (for_session) => decide(call("Approve", { action_id, action_hash, for_session }));
+  /** @param {import("./terms.js").Reach} [reach] */
+  const approve = (reach) => decide(approveShown(shown, reach));
   const askReason = () => {
     // The broker takes 1,000 bytes, and a UTF-16 unit is three at most.
     const reason = h("input", { name: "reason", maxlength: "333", autocomplete: "off", placeholder: "Optional" });
@@ -85,31 +93,18 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
       decide(call("Deny", { action_id, reason: reason.value })),
     );
   };
-  const askGrant = () => {
-    const reach =
-      `The agent may do this again on ${siteOf(binding)} until the session ends, without asking. ` +
-      "That holds even if the amounts or fields are different then.";
-    const content = [h("blockquote", "", summary), h("p", "muted", reach)];
-    confirmStep("Approve for this session?", content, "primary", "Approve for this session", () => approve(true));
-  };
 
-  const once = button("primary", "check", "Approve", () => approve(false));
+  const once = button("primary", "check", "Approve", () => approve());
   const deny = button("danger", "cross", "Deny", askReason);
   const withdraw = button("quiet", "", "Withdraw", askReason);
   arm(once, signal);
   if (identity.role === "approver") {
-    fill(
-      footer,
-      notice,
-      once,
-      deny,
-      isRepeatable(binding) && button("quiet", "", "Approve for this session", askGrant),
-    );
-    fill(afterwards, withdraw, onward);
+    fill(footer, notice, once, deny, grantButton(shown, approve));
+    fill(afterwards, withdraw, save, onward);
     shortcuts(signal, { a: () => once.focus({ preventScroll: true }), d: () => deny.isConnected && deny.click() });
   } else {
     fill(footer, notice, h("p", "muted", "You are signed in as an admin. Only an approver can decide."));
-    fill(afterwards, onward);
+    fill(afterwards, save, onward);
   }
   settle();
 
@@ -125,6 +120,7 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
       h("p", "asker", h("span", "", who(prepared), asks), timer),
       h("h2", "", summary),
       h("p", "origin", icon("globe"), h("strong", "", siteOf(binding)), account, h("bdi", "muted", binding.title)),
+      terms,
     ),
     h("div", "card-body", evidence(shown), preview(shown), whereabouts(shown)),
     footer,
@@ -165,13 +161,4 @@ function arm(approve, signal) {
     tooSoon = false;
   };
   approve.addEventListener("click", filter, { capture: true });
-}
-
-/**
- * Whether to offer a standing grant. The broker has the last word.
- * @param {Binding} binding
- */
-function isRepeatable({ action, elements }) {
-  const gesture = action?.click ?? action?.press ?? action?.download ?? (action?.fill?.submit && !action.fill.secret);
-  return Boolean(gesture && elements[0]?.name);
 }

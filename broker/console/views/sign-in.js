@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { button, callout, facts, prose } from "../parts.js";
+import { mayWorkHere, signInWithPasskey } from "../passkeys.js";
 
 /** @import { Refusal } from "../api.js" */
 /** @import { Child } from "../dom.js" */
@@ -24,12 +25,17 @@ export function linkOffer({ name, role, tenant }, accept) {
   );
 }
 
-/** @param {{ spentLink?: boolean, ending?: string, proceed?: () => void }} why `proceed` if a sign-in still holds */
-export function signedOut({ spentLink, ending, proceed }) {
-  const remedy = "Run this where your approver identity is, and open the link that it prints.";
+/**
+ * @param {{ spentLink?: boolean, ending?: string, proceed?: () => void, signedIn: () => void }} why `proceed` if a
+ *   sign-in still holds
+ */
+export function signedOut({ spentLink, ending, proceed, signedIn }) {
+  const offersPasskey = !proceed && mayWorkHere();
+  const remedy = `${offersPasskey ? "Or run" : "Run"} this where your approver identity is, and open the link that it prints.`;
   return gate(
     spentLink ? "This link has been used or has expired" : "You are not signed in",
     ending && callout("wary", prose(ending)),
+    offersPasskey && button("primary", "", "Sign in with a passkey", () => signInWithPasskey().then(signedIn)),
     h("p", "muted", remedy),
     h("pre", "command", "countersign console"),
     proceed && button("primary", "", "Continue with your current sign-in", proceed),

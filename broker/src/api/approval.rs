@@ -13,11 +13,12 @@ use futures_util::{TryStreamExt, stream};
 use tonic::{Request, Response};
 
 use super::caller::Caller;
+use super::grants::{check_granted, terms_of};
 use super::routing::{serve, serve_feed};
 use super::{Answer, Api, Feed, fitting, page, wrong_reply};
 use crate::action_hash::ActionHash;
 use crate::ledger::{InvocationRecord, Unsettled};
-use crate::machine::{Decider, Event};
+use crate::machine::{Addendum, Decider, Event};
 
 const APPROVER: &[Role] = &[Role::Approver];
 const OVERSEER: &[Role] = &[Role::Approver, Role::Admin];
@@ -109,6 +110,7 @@ impl ApprovalService for Api {
     async fn approve(&self, request: Request<ApproveRequest>) -> Answer<ApproveResponse> {
         let caller = self.caller(&request, APPROVER)?;
         serve(&caller, request.into_inner(), async |id, request| {
+            let mut terms = terms_of(&request)?;
             let by = caller.decider(request.person)?;
             let hash: ActionHash = match request.action_hash.parse() {
                 Ok(hash) => hash,
@@ -118,18 +120,24 @@ impl ApprovalService for Api {
                 }
             };
 
+            terms.passkey = caller
+                .verify_passkey(request.passkey, &hash.to_string())
+                .await?;
+
             let event = Event::Approve {
                 id: id.clone(),
                 hash: hash.to_string(),
                 by,
                 for_session: request.for_session,
             };
-            let record = caller.decide(&id, event).await?;
-            let approval = record.invocation.approval.as_ref();
-            let approved = approval.is_some_and(|approval| hash.is(&approval.action_hash));
+            let addendum = Addendum::Terms(Box::new(terms.clone()));
+            let record = caller.decide_with(&id, event, addendum).await?;
+
+            let approved = record.approvals().any(|it| hash.is(&it.action_hash));
             if !approved || record.state() == InvocationState::Canceled {
                 return Err(too_late(&record).into());
             }
+            check_granted(&record.invocation, &terms)?;
             let invocation = Some(record.invocation);
             Ok(Response::new(ApproveResponse { invocation }))
         })
@@ -151,9 +159,22 @@ impl ApprovalService for Api {
                         by,
                     },
                 )
-                .await?;
+                .await;
+            let record = match record {
+                Err(running) if running.reason() == Reason::Conflict => {
+                    caller.invocation(&id).await?
+                }
+                decided => decided?,
+            };
+
+            // An approved write is gone at once, and its grant is all that is left to take back.
+            let ended_grant = caller.withdraw_grants(&record.invocation).await?;
             if record.state() != InvocationState::Canceled {
-                return Err(too_late(&record).into());
+                let mut refusal = too_late(&record);
+                if ended_grant {
+                    refusal.message += " Its grant is revoked, so the next one asks.";
+                }
+                return Err(refusal.into());
             }
             let invocation = Some(record.invocation);
             Ok(Response::new(DenyResponse { invocation }))
@@ -355,7 +376,7 @@ fn too_late(record: &InvocationRecord) -> Failure {
         .and_then(|outcome| outcome.failure.as_ref());
     let why = match record.state() {
         InvocationState::Prepared | InvocationState::Unspecified => "It needs no approval.",
-        InvocationState::Accepted => "It is running.",
+        InvocationState::Accepted => "It is already running. Stop the session to interrupt it.",
         InvocationState::Succeeded => "It has run.",
         InvocationState::Failed | InvocationState::Unknown | InvocationState::Canceled => {
             failure.map_or("It has ended.", |failure| &failure.message)

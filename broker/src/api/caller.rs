@@ -16,7 +16,7 @@ use tracing::Span;
 use super::routing::Forwarded;
 use super::{Api, Services};
 use crate::ledger::{InvocationRecord, Page};
-use crate::machine::Event;
+use crate::machine::{Addendum, Event};
 use crate::sessions::Handle;
 
 #[derive(Clone)]
@@ -232,9 +232,18 @@ impl Caller {
 
     /// Applies an event to the invocation's session, and returns the record as it then is.
     pub async fn decide(&self, id: &ActionId, event: Event) -> Result<InvocationRecord, Failure> {
+        self.decide_with(id, event, Addendum::None).await
+    }
+
+    pub async fn decide_with(
+        &self,
+        id: &ActionId,
+        event: Event,
+        addendum: Addendum,
+    ) -> Result<InvocationRecord, Failure> {
         let record = self.invocation(id).await?;
         let applied = match self.services.sessions.get(&record.session_id()) {
-            Some(handle) => handle.request(event, None).await?,
+            Some(handle) => handle.request_with(event, addendum, None).await?,
             None => None,
         };
         let record = self.invocation(id).await?;

@@ -7,7 +7,9 @@ mod artifact;
 mod auth;
 mod browser;
 mod caller;
+mod delegation;
 mod enrollment;
+mod grants;
 mod host;
 mod host_events;
 mod oversight;
@@ -27,6 +29,7 @@ use countersign_proto::v1::admin_service_server::{self, AdminServiceServer};
 use countersign_proto::v1::approval_service_server::{self, ApprovalServiceServer};
 use countersign_proto::v1::artifact_service_server::{self, ArtifactServiceServer};
 use countersign_proto::v1::browser_service_server::{self, BrowserServiceServer};
+use countersign_proto::v1::delegation_service_server::{self, DelegationServiceServer};
 use countersign_proto::v1::enrollment_service_server::{self, EnrollmentServiceServer};
 use countersign_proto::v1::host_service_server::{self, HostServiceServer};
 use countersign_proto::v1::oversight_service_server::{self, OversightServiceServer};
@@ -42,18 +45,20 @@ use crate::commits::ObservedLedger;
 use crate::fleet::Fleet;
 use crate::ledger::Page;
 use crate::lifecycle::Lifecycle;
+use crate::receipts::ReceiptKey;
 use crate::sessions::Sessions;
 use crate::sign_in::SignIns;
 use crate::tls::Tls;
 use crate::{Config, Limits, replicas};
 
 /// The names that the health service knows; the empty one stands for the whole broker.
-pub const SERVICES: [&str; 8] = [
+pub const SERVICES: [&str; 9] = [
     "",
     admin_service_server::SERVICE_NAME,
     approval_service_server::SERVICE_NAME,
     artifact_service_server::SERVICE_NAME,
     browser_service_server::SERVICE_NAME,
+    delegation_service_server::SERVICE_NAME,
     enrollment_service_server::SERVICE_NAME,
     host_service_server::SERVICE_NAME,
     oversight_service_server::SERVICE_NAME,
@@ -78,6 +83,7 @@ pub struct Services {
     /// Set if the console is on.
     pub sign_ins: Option<Arc<SignIns>>,
     pub digest_key: DigestKey,
+    pub receipt_key: ReceiptKey,
     pub screens: Screens,
     pub rates: RateLimiter,
 }
@@ -106,6 +112,9 @@ impl Api {
                 .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(most))
                 .add_service(
                     EnrollmentServiceServer::new(api.clone()).max_decoding_message_size(16 << 10),
+                )
+                .add_service(
+                    DelegationServiceServer::new(api.clone()).max_decoding_message_size(most),
                 )
                 .add_service(
                     OversightServiceServer::new(api.clone()).max_decoding_message_size(most),

@@ -73,8 +73,9 @@ routed! {
     Session(SessionId) = session_id in
     ActRequest, CloseSessionRequest, ControlSessionRequest, GetSessionRequest, GetSiteDataRequest,
     GetTimelineRequest, ListConsoleMessagesRequest, ListNetworkRequestsRequest, ObserveRequest,
-    PrepareActionRequest, RequestHandoffRequest, ResumeSessionRequest, SendInputRequest,
-    StreamFramesRequest, TakeScreenshotRequest, WatchScreenRequest, WatchSessionRequest
+    PrepareActionRequest, RequestHandoffRequest, ResumeSessionRequest, RevokeGrantRequest,
+    SendInputRequest, StreamFramesRequest, TakeScreenshotRequest, WatchScreenRequest,
+    WatchSessionRequest
 }
 
 routed! {

@@ -45,6 +45,17 @@ pub fn is_loopback(url: &Url) -> bool {
 }
 
 impl BrokerConfig {
+    /// Nobody could approve a write that needs a passkey where no browser would make one.
+    pub(crate) fn check_passkeys(&self) -> Result<(), Failure> {
+        let named = self.console_url.as_ref().and_then(Url::domain);
+        if self.console.is_some() && named.is_some() {
+            return Ok(());
+        }
+        Err(Failure::invalid(
+            "`passkey` needs a console with a host name. Set `console_url` under [broker], such as \"http://localhost:7444\".",
+        ))
+    }
+
     pub(crate) fn check_console(&self) -> Result<(), Failure> {
         let Some(address) = self.console else {
             return Ok(());

@@ -185,6 +185,9 @@ impl Config {
         for (name, profile) in &self.profiles {
             within("profiles", check_name("profile", name))?;
             within(&format!("profiles.{name}"), profile.check())?;
+            if profile.needs_passkeys() {
+                within(&format!("profiles.{name}"), self.broker.check_passkeys())?;
+            }
         }
         Ok(self)
     }

@@ -13,6 +13,7 @@ use countersign_proto::text::quoted;
 use countersign_proto::v1::admin_service_server::AdminService;
 use countersign_proto::v1::approval_service_server::ApprovalService;
 use countersign_proto::v1::artifact_service_server::ArtifactService;
+use countersign_proto::v1::delegation_service_server::DelegationService;
 use countersign_proto::v1::download_artifact_response::Part;
 use countersign_proto::v1::oversight_service_server::OversightService;
 use countersign_proto::{Failure, Reason, json};
@@ -26,13 +27,13 @@ use tonic::{Code, Request, Status};
 use super::Console;
 use crate::sign_in::Credential;
 
-type Answer = Result<Json<Value>, Refusal>;
+pub type Answer = Result<Json<Value>, Refusal>;
 
 /// A failure as an HTTP response.
 pub struct Refusal(pub Failure);
 
 /// The bearer token of a request; empty if it has none.
-pub struct Token(String);
+pub struct Token(pub String);
 
 #[derive(Deserialize)]
 struct Link {
@@ -52,6 +53,12 @@ pub async fn call(
         "GetApproval" => reply(api.get_approval(request(who, body)?).await),
         "PreviewApproval" => reply(api.preview_approval(request(who, body)?).await),
         "Approve" => reply(api.approve(request(who, body)?).await),
+        "ListGrants" => reply(api.list_grants(request(who, body)?).await),
+        "RevokeGrant" => reply(api.revoke_grant(request(who, body)?).await),
+        "ListBudgets" => reply(api.list_budgets(request(who, body)?).await),
+        "GetReceipt" => reply(api.get_receipt(request(who, body)?).await),
+        "ListPasskeys" => reply(api.list_passkeys(request(who, body)?).await),
+        "RemovePasskey" => reply(api.remove_passkey(request(who, body)?).await),
         "Deny" => reply(api.deny(request(who, body)?).await),
         "SurveySessions" => reply(api.survey_sessions(request(who, body)?).await),
         "GetTimeline" => reply(api.get_timeline(request(who, body)?).await),

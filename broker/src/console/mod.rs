@@ -9,6 +9,7 @@ mod assets;
 mod calls;
 mod guard;
 mod listener;
+mod passkeys;
 mod streams;
 
 use std::sync::Arc;
@@ -37,6 +38,10 @@ pub async fn serve(api: Api, sign_ins: Arc<SignIns>, listener: Listener) {
         .route("/api/link", post(calls::inspect_link))
         .route("/api/sign-in", post(calls::sign_in))
         .route("/api/sign-out", post(calls::sign_out))
+        .route("/api/passkey/challenge", post(passkeys::challenge))
+        .route("/api/passkey/sign-in", post(passkeys::sign_in))
+        .route("/api/passkey/offer", post(passkeys::offer))
+        .route("/api/passkey/add", post(passkeys::add))
         .route("/api/identity", post(calls::identity))
         .route("/api/call/{method}", post(calls::call))
         .route("/api/file", post(calls::file))

@@ -97,7 +97,12 @@ pub async fn revoke(
         (record.revoked, record.draining) = (true, false);
         Ok(())
     });
-    Ok((revoked.await?, ending))
+    let revoked = revoked.await?;
+
+    if let Err(failure) = super::delegations::end_with_identity(&fleet.ledger, by, who).await {
+        tracing::warn!(%failure, "the void grants and passkeys of a revoked identity stay stored");
+    }
+    Ok((revoked, ending))
 }
 
 pub async fn reinstate(

@@ -1,5 +1,6 @@
 //! Who belongs to the deployment: how they join, and how they are shut out again.
 
+mod delegations;
 mod enforce;
 pub mod enrollment;
 pub mod members;
@@ -13,6 +14,7 @@ use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
 use tokio::sync::Mutex;
 
+pub use self::delegations::end_lasting_grants;
 pub use self::enforce::{close_sessions, keep_refreshing, refresh};
 use crate::admission::Access;
 use crate::audit;

@@ -7,8 +7,8 @@ use countersign_proto::v1::AuditEntry;
 use prost::{DecodeError, Message};
 
 use super::{
-    ArtifactRecord, AuditChain, IdentityRecord, InvocationRecord, Lease, PresenceRecord,
-    SessionRecord, TenantRecord, TokenRecord,
+    ArtifactRecord, AuditChain, DelegationRecord, IdentityRecord, InvocationRecord, Lease,
+    PresenceRecord, SessionRecord, TenantRecord, TokenRecord,
 };
 
 /// Rises with each change that an older broker would misread.
@@ -28,6 +28,7 @@ pub(crate) trait Record: Message + Default {
 impl Record for ArtifactRecord {}
 impl Record for AuditChain {}
 impl Record for AuditEntry {}
+impl Record for DelegationRecord {}
 impl Record for IdentityRecord {}
 impl Record for InvocationRecord {}
 impl Record for Lease {}

@@ -1,5 +1,6 @@
 //! The ledger is the truth; everything in memory is a cache of it.
 
+mod delegations;
 mod embedded;
 mod format;
 mod members;
@@ -15,6 +16,7 @@ use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
 use prost_types::Timestamp;
 
+pub use self::delegations::{DelegationRecord, Spend};
 pub use self::embedded::EmbeddedLedger;
 pub use self::format::FORMAT;
 pub use self::members::{IdentityRecord, Restrictions, TenantRecord, TokenRecord};
@@ -112,6 +114,7 @@ pub(crate) enum Exported {
     Identity(IdentityRecord),
     Tenant(TenantRecord),
     Token(TokenRecord),
+    Delegation(Box<DelegationRecord>),
     /// The source has no more.
     End,
 }
@@ -125,6 +128,29 @@ pub trait Ledger: Send + Sync {
     /// Stores all of the change or none of it. `Conflict`: a revision or the fence is out of date,
     /// or a request id is taken. `Busy`: a new session's persistent profile is leased.
     async fn commit(&self, change: Change) -> Result<(), Failure>;
+
+    /// [`Self::commit`], with these records in the same transaction and under the same rule for
+    /// revisions. A store that keeps none refuses them.
+    async fn commit_with(
+        &self,
+        change: Change,
+        delegations: Vec<DelegationRecord>,
+    ) -> Result<(), Failure> {
+        if !delegations.is_empty() {
+            let why = "This ledger keeps no budgets, lasting grants or passkeys.";
+            return Err(Failure::invalid(why));
+        }
+        self.commit(change).await
+    }
+
+    /// The records whose keys start with the prefix, by key.
+    async fn delegations(
+        &self,
+        _tenant: &str,
+        _prefix: &str,
+    ) -> Result<Vec<DelegationRecord>, Failure> {
+        Ok(Vec::new())
+    }
 
     /// Starts a new link of the host, fencing off all earlier ones, and returns its epoch.
     async fn begin_link(&self, tenant: &str, host: &str) -> Result<u64, Failure>;
@@ -202,8 +228,8 @@ pub trait Ledger: Send + Sync {
         limit: usize,
     ) -> Result<Vec<AuditEntry>, Failure>;
 
-    /// Removes a bounded batch of expired artifacts, and of sessions, audit entries, tokens and
-    /// unrestricted identities that ended before `cutoff`. An invocation goes only after its
+    /// Removes a bounded batch of expired artifacts, and of sessions, audit entries, tokens,
+    /// delegations and unrestricted identities that ended before `cutoff`. An invocation goes only after its
     /// session has ended, so its request id can never run again.
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure>;
 

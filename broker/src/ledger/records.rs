@@ -4,8 +4,8 @@
 use countersign_proto::hash::audit_hash;
 use countersign_proto::ids::{ActionId, ArtifactId, SessionId};
 use countersign_proto::v1::{
-    Artifact, AuditEntry, Binding, Controller, HelpState, Invocation, InvocationState, Owner,
-    PreparedAction, Session, SessionState,
+    Approval, Artifact, AuditEntry, Binding, Controller, HelpState, Invocation, InvocationState,
+    Owner, PreparedAction, Session, SessionState,
 };
 use countersign_proto::{Failure, Reason};
 use prost::Message;
@@ -31,6 +31,7 @@ pub struct SessionRecord {
     /// How many invocations it has, against the profile's budget.
     #[prost(uint64, tag = 7)]
     pub steps: u64,
+    /// As the first release kept them. A session's next step moves them to `session.grants`.
     #[prost(message, repeated, tag = 8)]
     pub grants: Vec<Grant>,
     /// How many of the host's notes went into the audit log.
@@ -218,6 +219,12 @@ impl InvocationRecord {
         self.state() == InvocationState::Prepared
             && self.invocation.approval_required
             && self.invocation.approval.is_none()
+    }
+
+    /// Each that it has so far, also where they are not yet enough.
+    pub(crate) fn approvals(&self) -> impl Iterator<Item = &Approval> {
+        let invocation = &self.invocation;
+        invocation.endorsements.iter().chain(&invocation.approval)
     }
 
     pub(super) fn unsettled_mark(&self) -> Option<u8> {

@@ -1,20 +1,16 @@
-//! A person's decisions, and the standing grants that follow from them.
+//! A person's decisions.
 
-use countersign_proto::digest::sha256_hex;
 use countersign_proto::ids::ActionId;
 use countersign_proto::subject::Subject;
 use countersign_proto::text::quoted;
 use countersign_proto::time::timestamp;
-use countersign_proto::v1::action::Kind;
-use countersign_proto::v1::{Approval, Binding, Click, InvocationState, ObserveOptions};
+use countersign_proto::v1::{Approval, InvocationState, ObserveOptions};
 use countersign_proto::{Failure, Reason};
 
 use super::draft::Draft;
-use super::{Decider, LinkState};
+use super::{Decider, LinkState, Terms};
 use crate::action_hash::ActionHash;
-use crate::ledger::{Grant, InvocationRecord};
-
-const MAX_GRANTS: usize = 100;
+use crate::ledger::InvocationRecord;
 
 impl Draft<'_> {
     /// Changes nothing unless the invocation is open; the caller then reads its final state.
@@ -23,7 +19,7 @@ impl Draft<'_> {
         id: &ActionId,
         hash: &str,
         by: Decider,
-        for_session: bool,
+        terms: &Terms,
     ) -> Result<(), Failure> {
         let Some(mut record) = self.get(id).filter(|record| !record.is_final()).cloned() else {
             return Ok(());
@@ -34,35 +30,44 @@ impl Draft<'_> {
         if !record.awaits_approval() {
             return Ok(());
         }
-        if for_session {
-            let scope = scope(record.binding()).ok_or_else(|| {
-                Failure::invalid(
-                    "Only a click or key on a named element can be approved for the session. Approve it once.",
-                )
-            })?;
-            if self.record.grants.len() >= MAX_GRANTS {
-                return Err(Failure::new(
-                    Reason::Busy,
-                    format!("The session has {MAX_GRANTS} grants. Approve it once."),
-                ));
-            }
-            self.record.grants.push(Grant {
-                scope,
-                approver: by.approver.clone(),
-                person: by.person.clone(),
-            });
+
+        let needed = record.invocation.escalation.unwrap_or_default();
+        if needed.passkey && terms.passkey.is_none() {
+            let why = "This write needs a passkey's signature, so it is not approved. Approve it in the console.";
+            return Err(Failure::new(Reason::Denied, why));
         }
+        let approval = Approval {
+            grant: self.make_grant(&record, &by, terms)?,
+            passkey: terms.passkey.clone(),
+            ..self.approval(&record, by)
+        };
+
+        // A gateway can name any person, so only certificates tell approvers apart.
+        let earlier = &record.invocation.endorsements;
+        if earlier.iter().any(|it| it.approver == approval.approver) {
+            return Ok(());
+        }
+        let is_last = earlier.len() + 1 >= needed.approvers as usize;
+
+        let flag = |set: bool| if set { "true" } else { "" };
+        let grant = approval.grant.as_ref();
         let facts = [
-            ("person", by.person.as_str()),
-            ("for_session", if for_session { "true" } else { "" }),
+            ("person", approval.person.as_str()),
+            (
+                "for_session",
+                flag(grant.is_some_and(|it| !it.session_id.is_empty())),
+            ),
+            ("grant_id", grant.map_or("", |it| &it.grant_id)),
+            ("passkey", flag(approval.passkey.is_some())),
         ];
-        self.audit_action(
-            "action.approved",
-            &format!("approver/{}", by.approver),
-            &record,
-            &facts,
-        );
-        record.invocation.approval = Some(self.approval(&record, by, false));
+        let principal = format!("approver/{}", approval.approver);
+        if is_last {
+            self.audit_action("action.approved", &principal, &record, &facts);
+            record.invocation.approval = Some(approval);
+        } else {
+            self.audit_action("action.endorsed", &principal, &record, &facts);
+            record.invocation.endorsements.push(approval);
+        }
         self.put(record);
         Ok(())
     }
@@ -100,30 +105,13 @@ impl Draft<'_> {
             &principal,
             Failure::new(Reason::Denied, why).with("approver", by.approver),
         );
-        Ok(())
-    }
 
-    pub fn apply_grant(&mut self, record: &mut InvocationRecord) {
-        let scope = scope(record.binding());
-        let Some(grant) = self
-            .record
-            .grants
-            .iter()
-            .find(|grant| Some(&grant.scope) == scope.as_ref())
-        else {
-            return;
-        };
-        let by = Decider {
-            approver: grant.approver.clone(),
-            person: grant.person.clone(),
-        };
-        self.audit_action(
-            "action.granted",
-            &format!("approver/{}", by.approver),
-            record,
-            &[("person", &by.person)],
-        );
-        record.invocation.approval = Some(self.approval(record, by, true));
+        let approval = record.invocation.approval.unwrap_or_default();
+        let made = approval.grant.map(|grant| grant.grant_id);
+        let ids: Vec<String> = approval.grant_ids.into_iter().chain(made).collect();
+        let why = "An approval under it was withdrawn.";
+        self.end_grants(|it| ids.contains(&it.grant_id), &principal, why);
+        Ok(())
     }
 
     /// A held request has a page waiting for it and perhaps no agent, so approval alone releases
@@ -141,7 +129,7 @@ impl Draft<'_> {
         }
     }
 
-    fn approval(&self, record: &InvocationRecord, by: Decider, standing: bool) -> Approval {
+    pub fn approval(&self, record: &InvocationRecord, by: Decider) -> Approval {
         Approval {
             approver: by.approver,
             person: by.person,
@@ -149,41 +137,7 @@ impl Draft<'_> {
             policy_revision: self.record.policy_revision.clone(),
             approve_time: Some(timestamp(self.context.now)),
             expire_time: record.prepared().expire_time,
-            standing,
+            ..Approval::default()
         }
     }
-}
-
-/// What a standing grant covers: this gesture on an element of this role, name and destination, on
-/// these origins. A ref would not do, since it ends with its page.
-fn scope(binding: &Binding) -> Option<String> {
-    let kind = match binding.subject()? {
-        Subject::Action(kind) => kind,
-        Subject::Write(_) => return None,
-    };
-    let gesture = match kind {
-        Kind::Click(Click {
-            r#ref: _,
-            button,
-            double,
-            modifiers,
-        }) => format!("click {button} {double} {modifiers:?}"),
-        Kind::Press(press) => format!("press {}", press.key),
-        Kind::Fill(fill) if fill.submit && fill.secret.is_empty() => "press Enter".to_owned(),
-        Kind::Download(_) => "download".to_owned(),
-        _ => return None,
-    };
-    let element = binding
-        .elements
-        .first()
-        .filter(|element| !element.name.is_empty())?;
-    let parts = [
-        &gesture,
-        &binding.origin,
-        &element.origin,
-        &element.role,
-        &element.name,
-        &element.destination,
-    ];
-    Some(sha256_hex(serde_json::json!(parts).to_string().as_bytes()))
 }

@@ -9,7 +9,7 @@ use countersign_proto::v1::{AuditEntry, InvocationState, Session};
 
 use super::{Context, Effect, Machine, Step};
 use crate::audit;
-use crate::ledger::{Change, InvocationRecord, SessionRecord};
+use crate::ledger::{Change, DelegationRecord, InvocationRecord, SessionRecord};
 use crate::summary::subject_name;
 
 /// The most notes from the host that one session adds to the audit log; a page can cause them at
@@ -23,10 +23,18 @@ pub(super) struct Draft<'a> {
     touched: BTreeMap<ActionId, InvocationRecord>,
     pub change: Change,
     pub effects: Vec<Effect>,
+    /// The budgets and lasting grants, if they were read for this step.
+    pub shared: Option<&'a [DelegationRecord]>,
+    /// The next revisions of those that it changes.
+    pub delegations: Vec<DelegationRecord>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(machine: &'a Machine, context: &'a Context<'a>) -> Self {
+    pub fn new(
+        machine: &'a Machine,
+        shared: Option<&'a [DelegationRecord]>,
+        context: &'a Context<'a>,
+    ) -> Self {
         let record = machine.record.clone();
         Self {
             machine,
@@ -35,6 +43,8 @@ impl<'a> Draft<'a> {
             touched: BTreeMap::new(),
             change: Change::default(),
             effects: Vec::new(),
+            shared,
+            delegations: Vec::new(),
         }
     }
 

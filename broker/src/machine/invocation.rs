@@ -50,11 +50,15 @@ impl Draft<'_> {
             .context
             .profile
             .ok_or_else(|| Failure::internal("A ready session has no profile."))?;
-        let decision = profile.judge(
-            &proposal.binding,
-            effect,
-            proposal.effect.is_gated() && !found.is_gated(),
-        );
+        let raised = proposal.effect.is_gated() && !found.is_gated();
+        let verdict = self.weigh(profile, &proposal.binding, effect, raised);
+        let decision = verdict.decision;
+        let approval_required = match decision {
+            Decision::Ask(_) | Decision::Allow(Ground::Grant) => true,
+            Decision::Allow(_) => proposal.binding.request.is_some(),
+            Decision::DryRun | Decision::Deny(_) => false,
+        };
+
         let session = self.session();
         let summary = summarize(&proposal.binding);
         let prepared = PreparedAction {
@@ -82,7 +86,7 @@ impl Draft<'_> {
             summary,
             action_hash: action_hash(&prepared)?,
             prepared: Some(prepared),
-            approval_required: matches!(decision, Decision::Ask(_)),
+            approval_required,
             create_time: Some(timestamp(self.context.now)),
             ..Default::default()
         };
@@ -91,9 +95,9 @@ impl Draft<'_> {
             fingerprint: proposal.fingerprint,
             ..Default::default()
         };
-        // No standing grant covers what a rule or the caller asks about.
-        if decision == Decision::Ask(Ground::Mode) {
-            self.apply_grant(&mut record);
+        // What is refused spends nothing.
+        if refusal.is_none() {
+            self.follow_verdict(profile, &mut record, &verdict);
         }
         if record.awaits_approval() && !proposal.may_ask && refusal.is_none() {
             let most = self.context.limits.approvals_per_agent;
@@ -158,6 +162,7 @@ impl Draft<'_> {
         if record.invocation.approval_required {
             self.audit_action("action.accepted", &self.agent(), &record, &[]);
         }
+        self.note_visit(&record);
         self.effects.push(Effect::Dispatch(Box::new(ExecuteCall {
             prepared: record.invocation.prepared.clone(),
             action_hash: record.invocation.action_hash.clone(),

@@ -16,7 +16,9 @@ mod approval;
 mod attachment;
 mod control;
 mod custody;
+mod delegation;
 mod draft;
+mod grants;
 mod help;
 mod invocation;
 mod page_change;
@@ -27,7 +29,7 @@ mod session;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use countersign_proto::ids::ActionId;
+use countersign_proto::ids::{ActionId, GrantId};
 use countersign_proto::v1::{
     self, Binding, Control, ExecuteCall, InvocationState, ObserveOptions, Receipt, ResolveCall,
     SessionState,
@@ -36,9 +38,10 @@ use countersign_proto::{Failure, Reason};
 
 pub(crate) use self::custody::escape_receipt;
 use self::draft::Draft;
+pub(crate) use self::grants::{Terms, end_details};
 pub use self::session::require_agent_control;
 use crate::Limits;
-use crate::ledger::{ArtifactRecord, Change, InvocationRecord, SessionRecord};
+use crate::ledger::{ArtifactRecord, Change, DelegationRecord, InvocationRecord, SessionRecord};
 pub use crate::policy::Revised;
 
 #[derive(Clone, Debug)]
@@ -123,6 +126,17 @@ pub enum Event {
     Note(&'static str, BTreeMap<String, String>),
 }
 
+/// What comes with an [`Event`], whose released form has no room for it.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Addendum {
+    #[default]
+    None,
+    /// Of [`Event::Approve`].
+    Terms(Box<Terms>),
+    /// Ends one of the session's grants. The principal is given as `role/name`.
+    Revoke { grant_id: GrantId, by: String },
+}
+
 /// An action that the host has prepared, or a request that it holds.
 #[derive(Clone, Debug)]
 pub struct Proposal {
@@ -185,11 +199,28 @@ impl Machine {
 
     /// What follows from `event`. An error refuses the event, and changes nothing.
     pub fn step(&self, event: Event, context: &Context<'_>) -> Result<Step, Failure> {
-        let mut draft = Draft::new(self, context);
+        let (step, _) = self.step_with(event, &Addendum::None, None, context)?;
+        Ok(step)
+    }
+
+    /// [`Self::step`] that may draw on the budgets and lasting grants in `shared`. It returns their
+    /// next revisions, which must be committed with the change.
+    pub(crate) fn step_with(
+        &self,
+        event: Event,
+        addendum: &Addendum,
+        shared: Option<&[DelegationRecord]>,
+        context: &Context<'_>,
+    ) -> Result<(Step, Vec<DelegationRecord>), Failure> {
+        let mut draft = Draft::new(self, shared, context);
         // Expiry and policy come first, so that no event acts on what is already void.
         if !matches!(event, Event::Open | Event::Restored) {
             draft.catch_up();
         }
+        if let Addendum::Revoke { grant_id, by } = addendum {
+            draft.end_grants(|it| it.grant_id == grant_id.as_str(), by, "It was revoked.");
+        }
+
         match event {
             Event::Open => draft.open(),
             Event::Opened => draft.opened(),
@@ -215,7 +246,14 @@ impl Machine {
                 hash,
                 by,
                 for_session,
-            } => draft.approve(&id, &hash, by, for_session)?,
+            } => {
+                let mut terms = match addendum {
+                    Addendum::Terms(terms) => (**terms).clone(),
+                    Addendum::None | Addendum::Revoke { .. } => Terms::default(),
+                };
+                terms.for_session = for_session;
+                draft.approve(&id, &hash, by, &terms)?
+            }
             Event::Deny { id, reason, by } => draft.deny(&id, &reason, by)?,
             Event::AskForHelp(prompt) => draft.ask_for_help(prompt)?,
             Event::Resume => draft.resume()?,
@@ -226,7 +264,8 @@ impl Machine {
             Event::Note(event, details) => draft.note(event, details),
         }
         draft.release_approved_requests();
-        Ok(draft.finish())
+        let delegations = std::mem::take(&mut draft.delegations);
+        Ok((draft.finish(), delegations))
     }
 
     /// Takes over a committed change.
@@ -276,15 +315,11 @@ impl Machine {
         let unspent = self
             .open()
             .filter(|record| record.state() == InvocationState::Prepared);
-        let approvals = unspent.filter_map(|record| record.invocation.approval.as_ref());
-        let grants = self
-            .record
-            .grants
-            .iter()
-            .map(|grant| grant.approver.as_str());
-        approvals
-            .map(|approval| approval.approver.as_str())
-            .chain(grants)
+        let approvals = unspent.flat_map(InvocationRecord::approvals);
+        let old = self.record.grants.iter().map(|it| &it.approver);
+        let grants = self.record.session.grants.iter().map(|it| &it.approver);
+        let names = approvals.map(|it| &it.approver).chain(grants).chain(old);
+        names.map(String::as_str)
     }
 
     /// Nothing more can happen to it.

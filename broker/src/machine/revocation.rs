@@ -16,18 +16,19 @@ impl Draft<'_> {
     }
 
     pub fn disown(&mut self, approvers: &[String]) {
-        self.record
-            .grants
-            .retain(|grant| !approvers.contains(&grant.approver));
         let unspent = self.ids(|record| {
-            let approval = record.invocation.approval.as_ref();
             record.state() == InvocationState::Prepared
-                && approval.is_some_and(|approval| approvers.contains(&approval.approver))
+                && record
+                    .approvals()
+                    .any(|it| approvers.contains(&it.approver))
         });
         for id in unspent {
             let why = "Its approver was revoked, so the action did not run. Ask again under a new request id.";
             self.cancel(&id, BROKER, Failure::new(Reason::Canceled, why));
         }
+        let why = "Its approver was revoked.";
+        self.end_grants(|it| approvers.contains(&it.approver), BROKER, why);
+
         let holder = self
             .session()
             .handoff

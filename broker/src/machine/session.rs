@@ -147,6 +147,7 @@ impl Draft<'_> {
 
     /// Applies whatever has become true since the last step.
     pub fn catch_up(&mut self) {
+        self.adopt_old_grants();
         self.follow_link();
         self.follow_policy();
         self.follow_clock();
@@ -200,9 +201,9 @@ impl Draft<'_> {
             Some(profile) => {
                 self.doubt_held_writes();
                 self.record.policy_revision.clone_from(&profile.revision);
-                self.record.grants.clear();
                 let why = "The profile's policy changed, so the action did not run. Send it again under a new request id.";
                 self.cancel_prepared(&Failure::new(Reason::Stale, why));
+                self.end_grants(|_| true, BROKER, "The profile's policy changed.");
                 self.effects.push(Effect::Sync);
             }
             None => {
@@ -250,6 +251,7 @@ impl Draft<'_> {
                 .map_or("", |cause| &cause.message),
         )]);
         self.record.grants.clear();
+        self.record.session.grants.clear();
         self.audit(event, BROKER, facts);
     }
 }

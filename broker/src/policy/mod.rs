@@ -7,6 +7,7 @@ mod profile;
 mod revision;
 mod rules;
 mod suggest;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -8,6 +8,7 @@ use countersign_proto::v1::{self, GateRules, NetworkRules, SessionPolicy};
 use serde::{Deserialize, Serialize};
 
 use super::rules::{Background, RequestPattern, Rule};
+use super::writes::{Escalation, NewOrigins};
 use super::{DEFAULT, matchable, revision};
 use crate::Limits;
 
@@ -24,6 +25,11 @@ pub struct Profile {
     pub(super) approval: Approval,
     pub(super) dry_run: bool,
     pub(super) rules: Vec<Rule>,
+    // Replicas of the first release read the shared policy, and refuse a key that they do not know.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) escalations: Vec<Escalation>,
+    #[serde(skip_serializing_if = "NewOrigins::is_default")]
+    pub(super) new_origins: NewOrigins,
     pub(super) safe_requests: Vec<RequestPattern>,
     pub(super) drop_requests: Vec<RequestPattern>,
     pub(super) background_requests: Background,
@@ -90,6 +96,8 @@ impl Default for Profile {
             approval: Approval::Action,
             dry_run: false,
             rules: Vec::new(),
+            escalations: Vec::new(),
+            new_origins: NewOrigins::Allow,
             safe_requests: Vec::new(),
             drop_requests: Vec::new(),
             background_requests: Background::Pass,
@@ -131,7 +139,39 @@ impl Profile {
             let why = "`viewport` is [width, height], each between 100 and 8192.";
             return Err(Failure::invalid(why));
         }
-        self.check_patterns()
+        self.check_patterns()?;
+        self.check_writes()
+    }
+
+    fn check_writes(&self) -> Result<(), Failure> {
+        for (rule, number) in self.rules.iter().zip(1..) {
+            let refuse = |why| Failure::invalid(format!("Rule {number} cannot be used: {why}"));
+            rule.check_write().map_err(refuse)?;
+        }
+        for (escalation, number) in self.escalations.iter().zip(1..) {
+            let refuse =
+                |why| Failure::invalid(format!("Escalation {number} cannot be used: {why}"));
+            escalation
+                .check(self.approvers.as_ref().map(Vec::len))
+                .map_err(refuse)?;
+        }
+
+        let holds_writes = matches!(self.approval, Approval::Write | Approval::Request);
+        if !self.escalations.is_empty() && !holds_writes {
+            let why = "`escalations` are for a profile that asks about each write. Set `approval = \"write\"`.";
+            return Err(Failure::invalid(why));
+        }
+        let uses_gate = self.new_origins == NewOrigins::Ask
+            || self.rules.iter().any(|rule| rule.request.is_some());
+        if self.is_attached() && uses_gate && self.approval != Approval::Write {
+            let why = "With `storage = \"attached\"`, `new_origins` and rules on requests need `approval = \"write\"`.";
+            return Err(Failure::invalid(why));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn needs_passkeys(&self) -> bool {
+        self.escalations.iter().any(|it| it.passkey)
     }
 
     fn check_patterns(&self) -> Result<(), Failure> {

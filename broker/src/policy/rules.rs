@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use countersign_proto::origin::OriginPattern;
-use countersign_proto::policy::{self, ActionPattern, Decision, Pattern, Question, Ruling};
+use countersign_proto::policy::{
+    self, ActionPattern, Decision, Pattern, Question, Ruling, WriteRule,
+};
 use countersign_proto::v1::{self, Binding, Effect};
 use countersign_proto::verb::Verb;
 use serde::{Deserialize, Serialize};
 
 use super::Revised;
 use super::profile::{Approval, Sockets};
+use super::writes::{Budget, Escalation, NewOrigins};
 
 /// A `[[profiles.NAME.rules]]` table. An absent key matches anything.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -20,9 +23,13 @@ pub(super) struct Rule {
     pub action: Option<Verb>,
     pub role: Option<String>,
     pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestPattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
 }
 
-/// An entry of `safe_requests` or `drop_requests`.
+/// A rule's `request`, or an entry of `safe_requests` or `drop_requests`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RequestPattern {
@@ -61,6 +68,41 @@ impl Revised {
         self.rules().has_ask_rules()
     }
 
+    pub(crate) fn asks_about_origins(&self) -> bool {
+        self.settings.new_origins == NewOrigins::Ask
+    }
+
+    pub(crate) fn write_rules(&self) -> Vec<WriteRule> {
+        let compile = |(rule, number): (&Rule, usize)| {
+            Some(WriteRule {
+                number,
+                ruling: rule.decision,
+                pattern: rule.request.as_ref()?.compile(),
+                budget: rule.budget.as_ref().map(Budget::compile),
+            })
+        };
+        self.settings
+            .rules
+            .iter()
+            .zip(1..)
+            .filter_map(compile)
+            .collect()
+    }
+
+    /// [`Self::rules`], for a session that may have visited more origins than the profile names.
+    pub(crate) fn rules_in(&self, session: &v1::Session) -> policy::Policy {
+        let mut rules = self.rules();
+        if let Some(known) = &mut rules.known_origins {
+            // A host name may hold a `*`, which must not become a pattern.
+            let exact = session
+                .visited_origins
+                .iter()
+                .filter(|it| !it.contains('*'));
+            known.extend(exact.flat_map(|origin| origin.parse()));
+        }
+        rules
+    }
+
     /// The profile's `rules` come first, so that each keeps its number.
     pub(crate) fn rules(&self) -> policy::Policy {
         let profile = &self.settings;
@@ -68,14 +110,21 @@ impl Revised {
         let dropped = profile
             .drop_requests
             .iter()
-            .map(|it| it.compile(Ruling::Deny));
+            .map(|it| it.listed(Ruling::Deny));
         let safe = profile
             .safe_requests
             .iter()
-            .map(|it| it.compile(Ruling::Allow));
+            .map(|it| it.listed(Ruling::Allow));
 
         policy::Policy {
             rules: actions.chain(dropped).chain(safe).collect(),
+            write_rules: self.write_rules(),
+            escalations: profile
+                .escalations
+                .iter()
+                .map(Escalation::compile)
+                .collect(),
+            known_origins: self.asks_about_origins().then(|| profile.origins.clone()),
             asks_about_actions: matches!(profile.approval, Approval::Action | Approval::Both),
             holds_writes: matches!(
                 profile.approval,
@@ -96,7 +145,7 @@ impl Revised {
 
 impl Rule {
     fn compile(&self) -> policy::Rule {
-        let pattern = Pattern::Action(ActionPattern {
+        let on_actions = Pattern::Action(ActionPattern {
             origin: self.origin.clone(),
             verb: self.action,
             role: self.role.clone(),
@@ -104,18 +153,22 @@ impl Rule {
         });
         policy::Rule {
             ruling: self.decision,
-            pattern,
+            pattern: self.request.as_ref().map_or(on_actions, |_| Pattern::Write),
         }
     }
 }
 
 impl RequestPattern {
-    fn compile(&self, ruling: Ruling) -> policy::Rule {
-        let pattern = Pattern::Request(v1::RequestPattern {
+    pub fn compile(&self) -> v1::RequestPattern {
+        v1::RequestPattern {
             method: self.method.to_uppercase(),
             url: self.url.clone(),
             fields: self.fields.clone(),
-        });
+        }
+    }
+
+    fn listed(&self, ruling: Ruling) -> policy::Rule {
+        let pattern = Pattern::Request(self.compile());
         policy::Rule { ruling, pattern }
     }
 }

@@ -105,11 +105,12 @@ impl Task {
     }
 
     fn policy(&self) -> Option<SessionPolicy> {
-        let profile = &self.machine.record().session.profile;
-        self.sessions
-            .policy()
-            .get(profile)
-            .map(|profile| profile.for_host(&self.sessions.limits))
+        let (session, policy) = (&self.machine.record().session, self.sessions.policy());
+        let profile = policy.get(&session.profile)?;
+        Some(SessionPolicy {
+            gate: Some((&profile.rules_in(session)).into()),
+            ..profile.for_host(&self.sessions.limits)
+        })
     }
 
     /// Sends a call whose reply does not matter, and returns whether it was queued.

@@ -15,7 +15,7 @@ use tracing::Span;
 
 use crate::hosts::Link;
 use crate::ledger::SessionRecord;
-use crate::machine::{Event, require_agent_control};
+use crate::machine::{Addendum, Event, require_agent_control};
 
 pub struct Handle {
     pub id: SessionId,
@@ -56,6 +56,7 @@ pub enum Message {
     /// A caller's event. With an id, the reply waits until that invocation is no longer running.
     Request {
         event: Event,
+        addendum: Addendum,
         awaited: Option<ActionId>,
         span: Span,
         reply: oneshot::Sender<Result<Executed, Failure>>,
@@ -205,12 +206,22 @@ impl Handle {
         event: Event,
         awaited: Option<ActionId>,
     ) -> Result<Option<Executed>, Failure> {
+        self.request_with(event, Addendum::None, awaited).await
+    }
+
+    pub async fn request_with(
+        &self,
+        event: Event,
+        addendum: Addendum,
+        awaited: Option<ActionId>,
+    ) -> Result<Option<Executed>, Failure> {
         let (reply, replied) = oneshot::channel();
         // The task waits only for the ledger, so a full queue drains soon.
         if self
             .inbox
             .send(Message::Request {
                 event,
+                addendum,
                 awaited,
                 span: Span::current(),
                 reply,

@@ -6,6 +6,7 @@ mod handle;
 mod late_receipts;
 mod placement;
 mod quota;
+mod shared;
 mod task;
 
 use std::collections::{HashMap, HashSet};
@@ -51,6 +52,7 @@ pub struct Sessions {
     /// Those that ask for help, so that an inbox need not look at the rest.
     asking: Mutex<HashSet<SessionId>>,
     approvals: quota::ApprovalQuotas,
+    turns: shared::Turns,
 }
 
 impl Sessions {
@@ -74,6 +76,7 @@ impl Sessions {
             handles: Mutex::default(),
             asking: Mutex::default(),
             approvals: Default::default(),
+            turns: Default::default(),
         }
     }
 

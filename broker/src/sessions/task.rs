@@ -18,8 +18,8 @@ use super::Sessions;
 use super::handle::{CallKey, Executed, Handle, Message, View};
 use super::quota::Share;
 use crate::hosts::Link;
-use crate::ledger::{Change, InvocationRecord, Tenure, Unsettled};
-use crate::machine::{Context, Effect, Event, LinkState, Machine, Step};
+use crate::ledger::{Change, DelegationRecord, InvocationRecord, Tenure, Unsettled};
+use crate::machine::{Addendum, Context, Effect, Event, LinkState, Machine, Step};
 
 const INBOX: usize = 128;
 /// The most callers that wait for one running action, and the most facts that wait for a ledger to
@@ -29,6 +29,9 @@ const BACKLOG: usize = 64;
 /// How often expiry is swept and unanswered calls are repeated. Each step checks expiry itself, so
 /// this is no slack.
 const TICK: Duration = Duration::from_millis(500);
+/// How often a step is tried against budgets and grants that other replicas spend from too. After
+/// that a person is asked.
+const RACES: u32 = 30;
 
 type Waiter = oneshot::Sender<Result<Executed, Failure>>;
 
@@ -131,6 +134,7 @@ impl Task {
         match message {
             Message::Request {
                 event,
+                addendum,
                 awaited,
                 span,
                 reply,
@@ -144,7 +148,7 @@ impl Task {
                     self.stale |= self.sessions.cluster.is_some()
                         && self.machine.invocation(id.as_str()).is_none();
                 }
-                let result = self.apply(event).instrument(span).await;
+                let result = self.apply(event, &addendum).instrument(span).await;
                 self.answer(result, awaited, reply);
             }
             Message::Fact(event) => self.record_fact(event).await,
@@ -184,13 +188,13 @@ impl Task {
         for event in std::mem::take(&mut self.backlog) {
             self.record_fact(event).await;
         }
-        if self.apply(Event::Tick).await.is_ok() {
+        if self.apply(Event::Tick, &Addendum::None).await.is_ok() {
             self.pursue(self.link_state);
         }
     }
 
     async fn record_fact(&mut self, event: Event) {
-        let Err(failure) = self.apply(event.clone()).await else {
+        let Err(failure) = self.apply(event.clone(), &Addendum::None).await else {
             return;
         };
         let unwritable = matches!(
@@ -218,7 +222,11 @@ impl Task {
 
     /// Applies an event to the session as the ledger and the revocations now have it. Returns the
     /// invocations that changed.
-    async fn apply(&mut self, event: Event) -> Result<Vec<InvocationRecord>, Failure> {
+    async fn apply(
+        &mut self,
+        event: Event,
+        addendum: &Addendum,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
         if self.stale {
             self.reload()
                 .await
@@ -232,9 +240,10 @@ impl Task {
             .filter(|name| admission.is_revoked(tenant, Role::Approver, name));
         let revoked: Vec<String> = revoked.map(str::to_owned).collect();
         if !revoked.is_empty() {
-            self.advance(Event::Disown(revoked)).await?;
+            self.advance(Event::Disown(revoked), &Addendum::None)
+                .await?;
         }
-        self.advance(event).await
+        self.advance(event, addendum).await
     }
 
     /// The time in which nothing could be recorded counts against no host. A conflict is the
@@ -251,7 +260,11 @@ impl Task {
     }
 
     /// Steps the machine, commits, and only then lets anyone hear of it.
-    async fn advance(&mut self, mut event: Event) -> Result<Vec<InvocationRecord>, Failure> {
+    async fn advance(
+        &mut self,
+        mut event: Event,
+        addendum: &Addendum,
+    ) -> Result<Vec<InvocationRecord>, Failure> {
         if self.link.take_if(|link| link.is_closed()).is_some() {
             self.link_state = LinkState::Down {
                 since: SystemTime::now(),
@@ -265,19 +278,7 @@ impl Task {
             _ => None,
         };
         let is_use = !matches!(event, Event::Note(..));
-        let (sessions, policy) = (self.sessions.clone(), self.sessions.policy());
-        let context = Context {
-            now: SystemTime::now(),
-            limits: &sessions.limits,
-            profile: policy
-                .get(&self.machine.record().session.profile)
-                .map(Arc::as_ref),
-            link: self.link_state,
-            since: self.since,
-            last_used: self.handle.recent().used,
-        };
-        let mut step = self.step(event, &context)?;
-        self.keep_last_page(&mut step.change);
+        let step = self.commit(event, addendum).await?;
         if step.change.is_empty() {
             step.effects
                 .into_iter()
@@ -285,11 +286,6 @@ impl Task {
             return Ok(Vec::new());
         }
 
-        let mut change = step.change.clone();
-        (change.tenure, change.policy_version) = (self.tenure.clone(), Some(policy.version));
-        let committed = sessions.ledger.commit(change).await;
-        self.stale = committed.is_err();
-        committed.map_err(|failure| self.without_ledger(failure))?;
         self.machine.apply(&step.change);
         step.effects
             .into_iter()
@@ -303,25 +299,78 @@ impl Task {
         Ok(step.change.invocations)
     }
 
+    /// Returns the event's step once it is committed. One that spends from shared records is made
+    /// again if another got to them first.
+    async fn commit(&mut self, event: Event, addendum: &Addendum) -> Result<Step, Failure> {
+        let sessions = Arc::clone(&self.sessions);
+        let (mut turn, mut races) = (None, 0);
+        loop {
+            let session = &self.machine.record().session;
+            let shared = match races {
+                RACES => None,
+                _ => sessions.shared_records(session, &event, addendum).await?,
+            };
+            let policy = sessions.policy();
+            let context = Context {
+                now: SystemTime::now(),
+                limits: &sessions.limits,
+                profile: policy.get(&session.profile).map(Arc::as_ref),
+                link: self.link_state,
+                since: self.since,
+                last_used: self.handle.recent().used,
+            };
+
+            let (mut step, spent) =
+                self.step(event.clone(), addendum, shared.as_deref(), &context)?;
+            self.keep_last_page(&mut step.change);
+            if step.change.is_empty() {
+                return Ok(step);
+            }
+            let may_race = !spent.is_empty() && races < RACES;
+            if may_race && turn.is_none() {
+                turn = Some(sessions.turns.take(&self.machine.record().session).await);
+                continue;
+            }
+
+            let mut change = step.change.clone();
+            (change.tenure, change.policy_version) = (self.tenure.clone(), Some(policy.version));
+            match sessions.ledger.commit_with(change, spent).await {
+                Ok(()) => return Ok(step),
+                // A conflict has changed nothing.
+                Err(failure) if may_race && failure.reason() == Reason::Conflict => races += 1,
+                Err(failure) => {
+                    self.stale = true;
+                    return Err(self.without_ledger(failure));
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..10))).await;
+        }
+    }
+
     /// A proposal that asks a person takes its place in the agent's limit before it is committed, so
     /// that no burst and no other session gets past the limit meanwhile.
-    fn step(&mut self, event: Event, context: &Context<'_>) -> Result<Step, Failure> {
+    fn step(
+        &mut self,
+        event: Event,
+        addendum: &Addendum,
+        shared: Option<&[DelegationRecord]>,
+        context: &Context<'_>,
+    ) -> Result<(Step, Vec<DelegationRecord>), Failure> {
+        let make = |event| self.machine.step_with(event, addendum, shared, context);
         let Event::Propose(mut proposal) = event else {
-            return self.machine.step(event, context);
+            return make(event);
         };
-        let step = self
-            .machine
-            .step(Event::Propose(proposal.clone()), context)?;
+        let (step, spent) = make(Event::Propose(proposal.clone()))?;
 
         let mut changed = step.change.invocations.iter();
         let asks =
             changed.any(|record| record.id() == proposal.id.as_str() && record.awaits_approval());
         if !asks || self.approvals.reserve(context.limits.approvals_per_agent) {
-            return Ok(step);
+            return Ok((step, spent));
         }
 
         proposal.may_ask = false;
-        self.machine.step(Event::Propose(proposal), context)
+        make(Event::Propose(proposal))
     }
 
     /// The page is not worth a commit while it changes, but it is what people know a session by.

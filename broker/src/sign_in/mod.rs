@@ -1,6 +1,7 @@
 //! How a certificate becomes a sign-in: its holder asks for a link over gRPC, and a browser trades
 //! the link in once.
 
+pub mod passkeys;
 mod postgres;
 mod store;
 
@@ -19,6 +20,9 @@ use self::postgres::PostgresStore;
 pub use self::store::Credential;
 use self::store::{Key, Kind, MemoryStore, Store};
 use crate::cluster::Cluster;
+
+/// For how long after its start a sign-in may add a passkey.
+const FRESH: Duration = Duration::from_mins(10);
 
 pub struct SignIns {
     url: Url,
@@ -73,7 +77,29 @@ impl SignIns {
     ) -> Result<(String, Credential), Failure> {
         let (key, now) = (key(Kind::Link, link), SystemTime::now());
         let link = self.store.take(&key, now).await?.ok_or_else(spent)?;
-        self.issue(Kind::SignIn, link.holder, lifetime).await
+        self.begin(link.holder, lifetime).await
+    }
+
+    /// Signs in one who has shown who they are, and returns the token.
+    pub async fn begin(
+        &self,
+        holder: Certified,
+        lifetime: Duration,
+    ) -> Result<(String, Credential), Failure> {
+        let (token, credential) = self.issue(Kind::SignIn, holder, lifetime).await?;
+
+        let now = SystemTime::now();
+        let fresh = Credential {
+            expires: credential.expires.min(now + FRESH),
+            holder: credential.holder.clone(),
+        };
+        self.store.put(key(Kind::Fresh, &token), fresh, now).await?;
+        Ok((token, credential))
+    }
+
+    pub async fn is_fresh(&self, token: &str) -> Result<bool, Failure> {
+        let (key, now) = (key(Kind::Fresh, token), SystemTime::now());
+        Ok(self.store.get(&key, now).await?.is_some())
     }
 
     pub async fn signed_in(&self, token: &str) -> Result<Credential, Failure> {

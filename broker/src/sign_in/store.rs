@@ -18,6 +18,8 @@ const IN_ALL: usize = 16_384;
 pub enum Kind {
     Link,
     SignIn,
+    /// Marks a sign-in that began a moment ago, under the same token.
+    Fresh,
 }
 
 /// Names a credential by the SHA-256 of its token. The kind is part of it, so a link never

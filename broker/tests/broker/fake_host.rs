@@ -36,6 +36,8 @@ pub struct Memory {
     pub controllers: HashMap<String, Controller>,
     /// Dispatches are lost on their way.
     pub deaf: bool,
+    /// What each session's gate was last told.
+    pub gates: HashMap<String, GateRules>,
 }
 
 /// Dropping it cuts the link.
@@ -156,6 +158,13 @@ impl FakeHost {
 
 impl Memory {
     fn take(&mut self, session: String, call: call::Kind) -> Option<reply::Result> {
+        if let call::Kind::Open(OpenCall { policy, .. })
+        | call::Kind::Sync(SyncCall { policy, .. }) = &call
+        {
+            let gate = policy.clone().and_then(|policy| policy.gate);
+            self.gates.insert(session.clone(), gate.unwrap_or_default());
+        }
+
         match call {
             call::Kind::Open(open) => drop(self.sessions.insert(session, open.proof)),
             call::Kind::Close(_) => drop(self.sessions.remove(&session)),

@@ -125,6 +125,7 @@ fn stored_fields() -> BTreeSet<String> {
     let source = concat!(
         include_str!("../../src/ledger/records.rs"),
         include_str!("../../src/ledger/members.rs"),
+        include_str!("../../src/ledger/delegations.rs"),
         include_str!("../../src/ledger/postgres/replicas.rs")
     );
     let (mut record, mut attribute) = ("", None);

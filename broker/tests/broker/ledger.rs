@@ -26,6 +26,7 @@ macro_rules! conformance {
             a_request_id_stays_taken_among_thousands,
             each_tenant_has_one_unbroken_chain,
             pruning_spares_what_is_live_and_keeps_the_chain,
+            a_delegation_is_spent_with_its_change_or_not_at_all,
             members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning,
         );
     };
@@ -632,4 +633,36 @@ pub async fn members_advance_one_revision_at_a_time_and_restrictions_outlive_pru
         suspended_tenants: vec!["s".into()],
     };
     assert_eq!(ledger.restrictions().await.unwrap(), restrictions);
+}
+
+pub async fn a_delegation_is_spent_with_its_change_or_not_at_all(ledger: &dyn Ledger) {
+    use countersign_broker::ledger::DelegationRecord;
+
+    let stored = [("t", "a/1"), ("t", "a/2"), ("t", "ab/1"), ("u", "a/1")];
+    let stored = stored.map(|(tenant, key)| DelegationRecord::blank(tenant, key).next());
+    ledger
+        .commit_with(Change::default(), stored.to_vec())
+        .await
+        .unwrap();
+    assert_eq!(ledger.delegations("t", "a/").await.unwrap(), stored[..2]);
+
+    let spending =
+        (0..8).map(|_| ledger.commit_with(of_session(&session()), vec![stored[0].next()]));
+    assert_eq!(join_all(spending).await.iter().flatten().count(), 1);
+    let mut sessions = ledger.sessions("t", true, ALL).await.unwrap();
+    assert_eq!(sessions.len(), 1);
+    let stale = ledger.commit_with(of_session(&sessions.remove(0)), vec![stored[1].next()]);
+    assert_eq!(stale.await.unwrap_err().reason(), Reason::Conflict);
+
+    let now = SystemTime::now();
+    let ended = stored[1].ended(now - Duration::from_secs(5));
+    ledger
+        .commit_with(Change::default(), vec![ended])
+        .await
+        .unwrap();
+    ledger.prune(now, now).await.unwrap();
+    assert_eq!(
+        ledger.delegations("t", "a/").await.unwrap(),
+        [stored[0].next()]
+    );
 }

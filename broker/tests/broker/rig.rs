@@ -71,11 +71,9 @@ impl Rig {
     pub fn config(&self) -> Config {
         let mut config = Config::load(&self.folder.path().join("config.toml")).unwrap();
         config.broker.listen.set_port(0);
-        config
-            .broker
-            .console
-            .iter_mut()
-            .for_each(|console| console.set_port(0));
+        if let (Some(console), None) = (&mut config.broker.console, &config.broker.console_url) {
+            console.set_port(0);
+        }
         config
     }
 

@@ -11,7 +11,11 @@ mod ledger;
 #[allow(dead_code)]
 #[path = "../broker/rig.rs"]
 mod rig;
+#[allow(dead_code)]
+#[path = "../broker/writes.rs"]
+mod writes;
 
+mod budgets;
 mod contract;
 mod replica_storage;
 mod replicas;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use countersign_client::v1::{self, Invocation, InvocationState};
-use countersign_client::{Approver, Decision, Failure, Reason, Result};
+use countersign_client::{Approver, Decision, Failure, Reach, Reason, Result};
 use countersign_proto::identity::Role;
 use countersign_proto::json::to_value;
 use countersign_proto::subject::Subject;
@@ -17,6 +17,7 @@ use crate::card::{card, full_card, has_more, page_warning, receipt};
 use crate::decision::{follow, until_answered};
 use crate::keyboard::{Keyboard, is_yes};
 use crate::output::{BAD, BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, plain, styled};
+use crate::terms;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,9 +42,15 @@ pub enum Command {
         /// Approve only if the action has this hash
         #[arg(long)]
         hash: Option<String>,
-        /// Also approve this kind of action on this element and origin for the rest of the session
+        /// Also grant what the card calls grantable, for the rest of the session
         #[arg(long)]
         for_session: bool,
+        /// Also grant it, for this many uses with this one
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+        uses: Option<u32>,
+        /// Also grant it, in any session, until the grant is revoked
+        #[arg(long, conflicts_with_all = ["for_session", "uses"])]
+        always: bool,
         /// The person who decided, if the identity is shared
         #[arg(long, value_name = "NAME")]
         person: Option<String>,
@@ -96,6 +103,8 @@ impl Command {
                 action_id,
                 hash,
                 for_session,
+                uses,
+                always,
                 person,
             } => {
                 let approver = acting_for(person).await?;
@@ -103,14 +112,15 @@ impl Command {
                     Some(hash) => hash,
                     None => approver.action(&action_id).await?.action_hash,
                 };
-                let decision = if for_session {
-                    Decision::ForSession
-                } else {
-                    Decision::Once
+                let reach = match (for_session, uses) {
+                    (true, Some(uses)) => Some(Reach::UsesInSession(uses)),
+                    (false, Some(uses)) => Some(Reach::Uses(uses)),
+                    (true, None) => Some(Reach::Session),
+                    (false, None) => always.then_some(Reach::Always),
                 };
-                let record = approver.approve_hash(&action_id, &hash, decision).await?;
+                let record = approve(&approver, &action_id, &hash, reach).await?;
                 out.lines(card(&record));
-                report(&record, decision, out)?;
+                report(&record, out)?;
                 tell_answer(&approver, record, out).await;
             }
             Self::Deny {
@@ -120,7 +130,7 @@ impl Command {
             } => {
                 let (approver, reason) = (acting_for(person).await?, reason.unwrap_or_default());
                 let record = approver.deny(&action_id, &reason).await?;
-                report(&record, Decision::Once, out)?;
+                report(&record, out)?;
             }
             Self::Review if out.is_json() => {
                 let why = "`review` asks questions. For JSON, use `countersign approvals --watch`.";
@@ -129,6 +139,18 @@ impl Command {
             Self::Review => review(context).await?,
         }
         Ok(Exit::Done)
+    }
+}
+
+async fn approve(
+    approver: &Approver,
+    id: &str,
+    hash: &str,
+    reach: Option<Reach>,
+) -> Result<Invocation> {
+    match reach {
+        Some(reach) => approver.grant(id, hash, reach).await,
+        None => approver.approve_hash(id, hash, Decision::Once).await,
     }
 }
 
@@ -142,29 +164,42 @@ fn offer(record: &Invocation, full: bool, out: &Output) {
     let approve = format!("countersign approve {}", record.action_id);
     let offer = plain("  ").styled(COMMAND, approve);
     out.line(offer.styled(FAINT, "  or deny"));
+    if let Some(grant) = grantable(record) {
+        let always = if grant.session_only { "" } else { ", --always" };
+        let flags = format!("  To grant it too, add --uses N, --for-session{always}");
+        out.line(styled(FAINT, flags));
+    }
     out.blank();
 }
 
-fn report(record: &Invocation, decision: Decision, out: &Output) -> Result<()> {
+fn grantable(record: &Invocation) -> Option<&v1::GrantOffer> {
+    let offer = record.grant_offer.as_ref();
+    offer.filter(|offer| !offer.scopes.is_empty() && record.approval.is_none())
+}
+
+fn report(record: &Invocation, out: &Output) -> Result<()> {
     out.value(&to_value(record)?);
 
     let prepared = record.prepared.as_ref();
     let binding = prepared.and_then(|prepared| prepared.binding.as_ref());
     let subject = binding.and_then(|binding| binding.subject());
-    let terms = match (decision, matches!(subject, Some(Subject::Write(_)))) {
-        (Decision::ForSession, _) => {
-            "In this session the agent may do it again without asking, even if the amounts or fields differ."
-        }
-        (Decision::Once, true) => "This is sent once.",
-        (Decision::Once, false) => "It runs once, and only if none of this has changed.",
+    let grant = record.approval.as_ref().and_then(|it| it.grant.as_ref());
+    let terms = match (grant, subject) {
+        (Some(grant), _) => terms::granted(grant),
+        (None, Some(Subject::Write(_))) => "This is sent once.".into(),
+        (None, _) => "It runs once, and only if none of this has changed.".into(),
     };
     out.line(match record.state() {
         InvocationState::Canceled => styled(BAD, "Canceled: ").plain(&record.summary),
+        InvocationState::Prepared if record.approval.is_none() => styled(WARY, "Noted. ").plain(
+            format!("It still waits, since it needs {}.", terms::needs(record)),
+        ),
         InvocationState::Prepared if !record.page_change.is_empty() => styled(WARY, "Approved. ")
             .plain("Its page has changed, so it is refused unless that changes back."),
         InvocationState::Prepared | InvocationState::Accepted => {
             styled(GOOD, "Approved. ").plain(terms)
         }
+        _ if grant.is_some() => styled(GOOD, "Approved. ").plain(terms),
         _ => styled(GOOD, "Approved earlier. ").plain("It has ended, and does not run again."),
     });
     Ok(())
@@ -314,20 +349,17 @@ async fn review(context: &Context<'_>) -> Result<()> {
         let choice = consider(&record, &inbox.approver, &mut keyboard, out).await;
         let (id, approver) = (&record.action_id, &inbox.approver);
         let decided = match choice {
-            Choice::Approve(decision) => {
-                let approved = approver.approve_hash(id, &record.action_hash, decision);
-                Some((approved.await, decision))
-            }
-            Choice::Deny(reason) => Some((approver.deny(id, &reason).await, Decision::Once)),
+            Choice::Approve(reach) => Some(approve(approver, id, &record.action_hash, reach).await),
+            Choice::Deny(reason) => Some(approver.deny(id, &reason).await),
             Choice::Skip => None,
             Choice::Leave => return Ok(()),
         };
         match decided {
-            Some((Ok(record), decision)) => {
-                report(&record, decision, out)?;
+            Some(Ok(record)) => {
+                report(&record, out)?;
                 tell_answer(approver, record, out).await;
             }
-            Some((Err(failure), _)) => out.line(styled(BAD, "Not decided. ").plain(failure)),
+            Some(Err(failure)) => out.line(styled(BAD, "Not decided. ").plain(failure)),
             None => {}
         }
         out.blank();
@@ -336,7 +368,7 @@ async fn review(context: &Context<'_>) -> Result<()> {
 }
 
 enum Choice {
-    Approve(Decision),
+    Approve(Option<Reach>),
     Deny(String),
     Skip,
     Leave,
@@ -369,9 +401,9 @@ async fn consider(
 
 async fn ask(record: &Invocation, keyboard: &mut Keyboard, out: &Output) -> Choice {
     let more = if has_more(record) { " [m]ore," } else { "" };
+    let always = grantable(record).map_or("", |_| " [a]lways in this session at any amount,");
     loop {
-        let choices =
-            format!("{more} [y]es, [a]lways in this session at any amount, [n]o and why, [s]kip:");
+        let choices = format!("{more} [y]es,{always} [n]o and why, [s]kip:");
         out.prompt(styled(BOLD, "Approve?").styled(FAINT, choices));
         let Some(answer) = keyboard.answer().await else {
             return Choice::Leave;
@@ -379,8 +411,10 @@ async fn ask(record: &Invocation, keyboard: &mut Keyboard, out: &Output) -> Choi
         let (word, reason) = answer.split_once([' ', ',']).unwrap_or((&answer, ""));
         match word.to_ascii_lowercase().as_str() {
             // Only the bare word approves: "a bit much" must not.
-            _ if is_yes(&answer) => return Choice::Approve(Decision::Once),
-            "a" | "always" if reason.is_empty() => return Choice::Approve(Decision::ForSession),
+            _ if is_yes(&answer) => return Choice::Approve(None),
+            "a" | "always" if reason.is_empty() && !always.is_empty() => {
+                return Choice::Approve(Some(Reach::Session));
+            }
             "n" | "no" => return Choice::Deny(reason.trim().to_owned()),
             "s" | "skip" => return Choice::Skip,
             "m" | "more" => out.lines(full_card(record)),

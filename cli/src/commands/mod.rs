@@ -3,6 +3,7 @@
 mod audit;
 mod card_files;
 mod decide;
+mod delegate;
 mod doctor;
 mod drive;
 mod explain;
@@ -17,6 +18,7 @@ mod oversee;
 mod pairing;
 mod policy;
 mod read;
+mod receipt;
 mod serve;
 mod session;
 mod vault;
@@ -87,6 +89,11 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
             ),
             ("sessions, pause, unpause, stop", "See and halt any session"),
             ("explain", "Say why each request was sent, dropped or held"),
+            (
+                "grants, budgets, passkeys",
+                "See what is delegated, and take it back",
+            ),
+            ("receipt", "Save and verify the signed record of an action"),
         ],
     ),
     (
@@ -165,6 +172,11 @@ pub enum Command {
     /// Say why each request of a session was sent, dropped or held
     Explain(explain::Args),
     #[command(flatten)]
+    Delegate(delegate::Command),
+    /// Save and verify the signed record of an action
+    #[command(subcommand)]
+    Receipt(receipt::Command),
+    #[command(flatten)]
     Pairing(pairing::Command),
     #[command(flatten)]
     Fleet(fleet::Command),
@@ -220,6 +232,8 @@ impl Command {
             Self::Decide(command) => command.run(context).await,
             Self::Oversee(command) => command.run(context).await,
             Self::Explain(args) => explain::run(args, context).await,
+            Self::Delegate(command) => command.run(context).await,
+            Self::Receipt(command) => command.run(context).await,
             Self::Pairing(command) => command.run(context).await,
             Self::Fleet(command) => command.run(context).await,
             Self::Identity(command) => command.run(context),

@@ -114,9 +114,12 @@ impl Turn<'_> {
         save_as: Option<String>,
     ) -> Result<Answer> {
         let id = step.invocation.action_id.clone();
-        let wait = self.wait_for_person();
+        let (card, mut wait) = (step.action_id().to_owned(), self.wait_for_person());
         if step.status() == Status::AwaitingApproval {
-            self.tell_person(how_to_decide(agent, step.action_id()).await);
+            self.tell_person(how_to_decide(agent, &card).await);
+            if self.offer_card(agent, &card).await {
+                wait = Duration::ZERO;
+            }
         }
         if step.status() == Status::AwaitingApproval && !wait.is_zero() {
             let later = tokio::select! {
@@ -128,6 +131,9 @@ impl Turn<'_> {
                 Ok(later) => step.continued(later),
                 Err(failure) => return Ok(self.unanswered(&id, &failure).await),
             }
+        }
+        if step.status() != Status::AwaitingApproval || step.action_id() != card {
+            self.retire_card(&card).await;
         }
         if step.status() == Status::Succeeded && step.observations.is_empty() {
             let current = self.server.browser.current().await;
@@ -283,7 +289,7 @@ pub(super) async fn console_place(agent: &Agent) -> String {
     url.map(|url| format!(" at {url}")).unwrap_or_default()
 }
 
-async fn console_url(agent: &Agent) -> Option<String> {
+pub(super) async fn console_url(agent: &Agent) -> Option<String> {
     let url = agent.targets().await.ok()?.console_url;
     (!url.is_empty()).then_some(url)
 }

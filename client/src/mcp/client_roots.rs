@@ -118,7 +118,7 @@ impl Turn<'_> {
         self.server.options.roots.is_empty() && capabilities.is_some_and(|it| it.roots.is_some())
     }
 
-    fn may_send_requests(&self) -> bool {
+    pub fn may_send_requests(&self) -> bool {
         let revision = self.context.protocol_version();
         revision.is_none_or(|revision| revision.has_initialize())
     }

@@ -7,6 +7,7 @@ mod acting;
 mod answer;
 mod browser;
 mod calls;
+mod card_link;
 mod client_roots;
 mod help;
 mod history;
@@ -36,6 +37,7 @@ use tracing::Instrument;
 use self::acting::Memory;
 use self::answer::Answer;
 use self::browser::Browser;
+use self::card_link::CardLinks;
 use self::client_roots::ClientRoots;
 use self::history::History;
 use self::queue::{Queue, Ticket};
@@ -106,6 +108,7 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
         memory: Memory::new(),
         queue: Queue::default(),
         history: Mutex::default(),
+        card_links: CardLinks::default(),
         client_roots: ClientRoots::default(),
         client_timeout: Mutex::default(),
         last_logged: Mutex::default(),
@@ -137,6 +140,7 @@ struct Server {
     memory: Memory,
     queue: Queue,
     history: Mutex<History>,
+    card_links: CardLinks,
     client_roots: ClientRoots,
     /// How long the client waited, the last time that it gave up on a wait for a person.
     client_timeout: Mutex<Option<Duration>>,
@@ -165,6 +169,7 @@ impl ServerHandler for Server {
         mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> std::result::Result<CallToolResponse, ErrorData> {
+        card_link::continue_after_link(&mut request);
         let arguments = request.arguments.take().unwrap_or_default();
         let Some(call) = tools::parse(&request.name, arguments) else {
             let name = countersign_proto::text::quoted(&request.name);
@@ -187,7 +192,8 @@ impl ServerHandler for Server {
         }
 
         let answer = Box::pin(turn.answer()).instrument(span).await;
-        Ok(CallToolResult::from(answer).into())
+        let question = locked(&turn.question).take();
+        Ok(question.map_or_else(|| CallToolResult::from(answer).into(), Into::into))
     }
 }
 

@@ -2,11 +2,11 @@
 //! that timed out, and news of answers that the model missed.
 
 use std::convert::Infallible;
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rmcp::RoleServer;
-use rmcp::model::ProgressNotificationParam;
+use rmcp::model::{InputRequiredResult, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -34,6 +34,8 @@ pub(super) struct Turn<'a> {
     pub context: RequestContext<RoleServer>,
     pub ticket: Arc<Ticket>,
     pub call: Call,
+    /// What the client is asked in place of the answer, which it gets when it repeats the call.
+    pub question: Mutex<Option<InputRequiredResult>>,
     /// What the client shows its user while the call lasts.
     progress: watch::Sender<String>,
 }
@@ -63,6 +65,7 @@ impl<'a> Turn<'a> {
             context,
             ticket,
             call,
+            question: Mutex::default(),
             progress: watch::Sender::new("Waiting for the browser".into()),
         }
     }

@@ -4,23 +4,39 @@
 //! request, and again before it runs anything, under the broker's policy narrowed by its own.
 
 mod action;
+mod amount;
 mod request;
+mod scope;
+mod standing;
 #[cfg(test)]
 mod tests;
+mod write_rule;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 pub use self::action::{ActionPattern, like};
+pub use self::amount::{Amount, AmountField};
 pub use self::request::{Class, Request, SOCKET_METHOD, Source, changes_state};
-use crate::subject::Subject;
-use crate::v1::{BackgroundRequests, Binding, Effect, GateRules, RequestPattern};
+pub use self::scope::{visit_scope, visited_origin};
+pub use self::standing::{Standing, Verdict};
+pub use self::write_rule::{Budget, EscalationRule, WriteRule};
+use crate::origin::{Origin, OriginPattern};
+use crate::v1::action::Kind;
+use crate::v1::{BackgroundRequests, Binding, Effect, GateRules, KnownOrigins, RequestPattern};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// For each thing that is done, the first that matches counts.
     pub rules: Vec<Rule>,
+    /// For each request, the first that matches counts. They come after the requests that `rules`
+    /// deny, and before those that `rules` allow.
+    pub write_rules: Vec<WriteRule>,
+    pub escalations: Vec<EscalationRule>,
+    /// If set, a person is asked before a visit to any other origin.
+    pub known_origins: Option<Vec<OriginPattern>>,
     /// A person is asked about gated actions.
     pub asks_about_actions: bool,
     /// A person is asked about the agent's writes.
@@ -44,6 +60,8 @@ pub struct Rule {
 pub enum Pattern {
     Action(ActionPattern),
     Request(RequestPattern),
+    /// Stands in for one of the `write_rules`, so that the rules after it keep their numbers.
+    Write,
 }
 
 /// From the most lenient to the strictest.
@@ -95,6 +113,12 @@ pub enum Ground {
     Background,
     /// The classifier says that the request is not worth asking about.
     Class,
+    /// An approver has granted such things.
+    Grant,
+    /// It takes more than one approver's word.
+    Escalation,
+    /// It is the first visit to an origin.
+    NewOrigin,
 }
 
 impl Policy {
@@ -104,19 +128,24 @@ impl Policy {
                 binding,
                 effect,
                 raised,
-            } => self.decide_prepared(binding, effect, raised),
+            } => (self.weigh(binding, effect, raised, &Standing::default())).decision,
             Question::Request(request) => self.decide_request(request),
         }
     }
 
     /// Whether a rule might ask about an action whose effect is not gated.
     pub fn has_ask_rules(&self) -> bool {
-        self.rules.iter().any(|rule| rule.ruling == Ruling::Ask)
+        let asks = |rule: &Rule| rule.ruling == Ruling::Ask;
+        let on_actions = |rule: &&Rule| matches!(rule.pattern, Pattern::Action(_));
+        self.rules.iter().filter(on_actions).any(asks)
     }
 
     /// Whether a person could be asked about anything at all.
     pub fn may_ask(&self) -> bool {
-        self.asks_about_actions || self.holds_writes || self.has_ask_rules()
+        self.asks_about_actions
+            || self.holds_writes
+            || self.has_ask_rules()
+            || self.judges_requests()
     }
 
     /// Whether a person could be asked about an action whose effect is gated, or about a write
@@ -127,27 +156,37 @@ impl Policy {
 
     /// The feature that a host must announce, if not every host enforces this policy.
     pub fn needed_feature(&self) -> Option<&'static str> {
-        (self.classifies || self.refuses_sockets).then_some(crate::pool::WRITE_FEATURE)
+        let is_new = self.classifies || self.refuses_sockets || self.judges_requests();
+        is_new.then_some(crate::pool::WRITE_FEATURE)
     }
 
     /// Whether a rule may stop a request that is no write.
     pub fn drops_requests(&self) -> bool {
         self.request_patterns(Ruling::Deny).next().is_some()
+            || self.write_rules.iter().any(WriteRule::stops_reads)
     }
 
     /// Whether any request may be stopped.
     pub fn stops_requests(&self) -> bool {
-        self.holds_writes || self.dry_run || self.drops_requests()
+        self.holds_writes || self.dry_run || self.drops_requests() || self.judges_requests()
     }
 
-    fn decide_prepared(&self, binding: &Binding, effect: Effect, raised: bool) -> Decision {
-        let kind = match binding.subject() {
-            Some(Subject::Action(kind)) => kind,
-            // The host has held it, and what the host narrows stays narrow.
-            Some(Subject::Write(_)) | None if self.dry_run => return Decision::DryRun,
-            Some(Subject::Write(_)) | None => return Decision::Ask(Ground::Mode),
-        };
+    fn judges_requests(&self) -> bool {
+        !self.write_rules.is_empty() || !self.escalations.is_empty() || self.known_origins.is_some()
+    }
 
+    fn is_new_origin(&self, url: &Url) -> bool {
+        let both = self.known_origins.as_ref().zip(Origin::of(url));
+        both.is_some_and(|(known, origin)| !known.iter().any(|it| it.matches(&origin)))
+    }
+
+    fn decide_action(
+        &self,
+        kind: &Kind,
+        binding: &Binding,
+        effect: Effect,
+        raised: bool,
+    ) -> Decision {
         let mut matches = Vec::new();
         for step in action::steps(kind, binding) {
             let first = |step: &action::Step<'_>| {
@@ -179,19 +218,72 @@ impl Policy {
     }
 
     fn decide_request(&self, request: &Request<'_>) -> Decision {
+        let decision = self.decide_by_rules(request);
+        let is_escalated = |rule: &EscalationRule| {
+            let mut methods = request.methods.iter();
+            request.is_write() && methods.any(|method| request.may_match(&rule.pattern, method))
+        };
+
+        let ground = match decision {
+            Decision::Allow(_) if request.source == Source::Person => return decision,
+            Decision::Allow(_) if self.escalations.iter().any(is_escalated) => Ground::Escalation,
+            Decision::Allow(_) if request.opens_page && self.is_new_origin(request.url) => {
+                Ground::NewOrigin
+            }
+            _ => return decision,
+        };
+        if self.dry_run {
+            Decision::DryRun
+        } else {
+            Decision::Ask(ground)
+        }
+    }
+
+    fn decide_by_rules(&self, request: &Request<'_>) -> Decision {
+        let mut allowing = None;
         let first = |method: &String| {
-            self.first_rule(
+            let listed = self.first_rule(
                 |pattern| matches!(pattern, Pattern::Request(it) if request.matches(it, method)),
-            )
+            );
+            let mut rules = self.write_rules.iter();
+            match (listed, rules.find(|rule| rule.matches(request, method))) {
+                (Some((Ruling::Deny, _)), _) | (_, None) => listed,
+                // Such a write is still held, so that the broker records it and it is sent once.
+                (_, Some(rule)) if rule.ruling_on_host() == Ruling::Allow => {
+                    allowing = Some(Ground::Rule(rule.number));
+                    listed
+                }
+                (_, Some(rule)) => Some((rule.ruling_on_host(), rule.number)),
+            }
         };
         let matches: Vec<_> = request.methods.iter().map(first).collect();
 
+        let was_denied = request.class == Some(Class::Denied);
+        match (self.decide_by_mode(request, &matches), allowing) {
+            (Decision::Deny(Ground::Class | Ground::Background), Some(rule)) if !was_denied => {
+                if self.dry_run {
+                    Decision::DryRun
+                } else {
+                    Decision::Ask(rule)
+                }
+            }
+            (decision, _) => decision,
+        }
+    }
+
+    fn decide_by_mode(
+        &self,
+        request: &Request<'_>,
+        matches: &[Option<(Ruling, usize)>],
+    ) -> Decision {
         let by_person = request.source == Source::Person;
         let is = |class| request.class == Some(class);
 
-        match (strictest(&matches), request.source) {
+        match (strictest(matches), request.source) {
             (Some((Ruling::Deny, rule)), _) => Decision::Deny(rule),
-            _ if !request.is_write() => Decision::Allow(Ground::Read),
+            (Some((Ruling::Allow, _)) | None, _) if !request.is_write() => {
+                Decision::Allow(Ground::Read)
+            }
             _ if is(Class::Denied) && !by_person => Decision::Deny(Ground::Class),
             (Some((Ruling::Allow, rule)), _) => Decision::Allow(rule),
             (None, _) if is(Class::Read) => Decision::Allow(Ground::Class),
@@ -227,7 +319,7 @@ impl Policy {
             .iter()
             .filter_map(move |rule| match &rule.pattern {
                 Pattern::Request(pattern) if rule.ruling == ruling => Some(pattern),
-                Pattern::Request(_) | Pattern::Action(_) => None,
+                Pattern::Request(_) | Pattern::Action(_) | Pattern::Write => None,
             })
     }
 }
@@ -250,6 +342,9 @@ impl fmt::Display for Ground {
             Self::Approval => "An earlier approval",
             Self::Background => "The key `background_requests`",
             Self::Class => "The classifier",
+            Self::Grant => "A grant",
+            Self::Escalation => "An escalation",
+            Self::NewOrigin => "The key `new_origins`",
         })
     }
 }
@@ -262,6 +357,8 @@ impl From<&Policy> for GateRules {
             Ruling::Ask => BackgroundRequests::Hold,
             Ruling::Deny => BackgroundRequests::Drop,
         };
+        let escalated = policy.escalations.iter().map(|it| it.pattern.clone());
+
         Self {
             hold: policy.holds_writes,
             approved_actions_cover: policy.approvals_cover_writes,
@@ -271,6 +368,11 @@ impl From<&Policy> for GateRules {
             background: background.into(),
             classify: policy.classifies,
             refuse_sockets: policy.refuses_sockets,
+            rules: policy.write_rules.iter().map(Into::into).collect(),
+            escalated_requests: escalated.collect(),
+            known_origins: policy.known_origins.as_ref().map(|known| KnownOrigins {
+                origins: known.iter().map(ToString::to_string).collect(),
+            }),
         }
     }
 }
@@ -290,9 +392,21 @@ impl From<GateRules> for Policy {
         };
         let dropped = gate.drop_requests.into_iter().map(rule(Ruling::Deny));
         let safe = gate.safe_requests.into_iter().map(rule(Ruling::Allow));
+        let escalation = |pattern| EscalationRule {
+            pattern,
+            ..EscalationRule::default()
+        };
+        let parsed = |known: KnownOrigins| known.origins.iter().flat_map(|it| it.parse()).collect();
 
         Self {
             rules: dropped.chain(safe).collect(),
+            write_rules: gate.rules.into_iter().map(Into::into).collect(),
+            escalations: gate
+                .escalated_requests
+                .into_iter()
+                .map(escalation)
+                .collect(),
+            known_origins: gate.known_origins.map(parsed),
             asks_about_actions: false,
             holds_writes: gate.hold,
             classifies: gate.classify,

@@ -17,6 +17,8 @@ pub struct Request<'a> {
     pub source: Source,
     /// What the host's classifier takes it for. Without one, its method tells.
     pub class: Option<Class>,
+    /// It asks for the document of a tab or popup, and not of a frame within one.
+    pub opens_page: bool,
 }
 
 /// What stands for the method of a message on a WebSocket.
@@ -58,10 +60,26 @@ impl Request<'_> {
             !self.unreadable && values.peek().is_some() && values.all(|(_, it)| glob(wanted, it))
         };
 
-        (pattern.method.is_empty() || glob(&pattern.method.to_ascii_uppercase(), method))
+        method_matches(pattern, method)
             && url_matches(&pattern.url, self.url)
             && pattern.fields.iter().all(field_matches)
     }
+
+    /// Whether the server might read it in a way that matches, which is enough to hold it back.
+    pub(super) fn may_match(&self, pattern: &RequestPattern, method: &str) -> bool {
+        let field_matches = |(name, wanted): (&String, &String)| {
+            let mut values = self.fields.iter().filter(|(key, _)| key == name);
+            self.unreadable || values.any(|(_, it)| glob(wanted, it))
+        };
+
+        method_matches(pattern, method)
+            && url_matches(&pattern.url, self.url)
+            && pattern.fields.iter().all(field_matches)
+    }
+}
+
+pub(super) fn method_matches(pattern: &RequestPattern, method: &str) -> bool {
+    pattern.method.is_empty() || glob(&pattern.method.to_ascii_uppercase(), method)
 }
 
 pub fn changes_state(method: &str) -> bool {
@@ -73,7 +91,7 @@ pub fn changes_state(method: &str) -> bool {
 
 /// The query counts only if the pattern has one. A `*` in the pattern's host never reaches into the
 /// path.
-fn url_matches(pattern: &str, url: &Url) -> bool {
+pub(super) fn url_matches(pattern: &str, url: &Url) -> bool {
     let end = if pattern.contains('?') {
         Position::AfterQuery
     } else {
@@ -100,6 +118,6 @@ fn url_matches(pattern: &str, url: &Url) -> bool {
         && (path.is_empty() || glob(path, &url[Position::BeforePath..end]))
 }
 
-fn glob(pattern: &str, text: &str) -> bool {
+pub(super) fn glob(pattern: &str, text: &str) -> bool {
     WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }

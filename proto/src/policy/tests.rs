@@ -11,6 +11,7 @@ fn decide(policy: &Policy, methods: &[&str], source: Source) -> Decision {
         unreadable: false,
         source,
         class: None,
+        opens_page: false,
     }))
 }
 
@@ -49,7 +50,7 @@ prop_compose! {
         let (safe_requests, drop_requests) = (only(&safe), only(&dropped));
         GateRules {
             hold, approved_actions_cover, dry_run, safe_requests, drop_requests, background,
-            classify, refuse_sockets,
+            classify, refuse_sockets, ..GateRules::default()
         }
     }
 }
@@ -74,4 +75,92 @@ proptest! {
             prop_assert_eq!(decision, decide(&policy, &[&method], source));
         }
     }
+}
+
+fn on_host(ruling: Ruling, method: &str, policy: Policy) -> Policy {
+    let rule = WriteRule {
+        number: 3,
+        ruling,
+        pattern: only(method).remove(0),
+        budget: None,
+    };
+    let write_rules = vec![rule];
+    GateRules::from(&Policy {
+        write_rules,
+        ..policy
+    })
+    .into()
+}
+
+#[test]
+fn a_rule_that_asks_holds_a_read_only_if_it_names_the_method() {
+    let [any, get] = ["", "GET"].map(|method| on_host(Ruling::Ask, method, Policy::default()));
+    assert_eq!(
+        decide(&any, &["POST"], Source::Page),
+        Decision::Ask(Ground::Rule(3))
+    );
+    assert_eq!(
+        decide(&any, &["GET"], Source::Agent),
+        Decision::Allow(Ground::Read)
+    );
+    assert_eq!(
+        decide(&get, &["GET"], Source::Agent),
+        Decision::Ask(Ground::Rule(3))
+    );
+    assert_eq!([any.drops_requests(), get.drops_requests()], [false, true]);
+}
+
+#[test]
+fn a_host_holds_what_a_rule_allows_so_that_the_broker_records_it() {
+    let holding = |more| {
+        on_host(
+            Ruling::Allow,
+            "POST",
+            Policy {
+                holds_writes: true,
+                ..more
+            },
+        )
+    };
+    let post = |policy, source| decide(&holding(policy), &["POST"], source);
+    let dropping = Policy::from(GateRules {
+        drop_requests: only("POST"),
+        ..GateRules::default()
+    });
+    let quiet = Policy {
+        background: Ruling::Deny,
+        ..Policy::default()
+    };
+    let dry = Policy {
+        dry_run: true,
+        ..Policy::default()
+    };
+
+    assert_eq!(
+        post(Policy::default(), Source::Agent),
+        Decision::Ask(Ground::Mode)
+    );
+    assert_eq!(post(quiet, Source::Page), Decision::Ask(Ground::Rule(3)));
+    assert_eq!(
+        post(dropping, Source::Agent),
+        Decision::Deny(Ground::Rule(1))
+    );
+    assert_eq!(post(dry, Source::Agent), Decision::DryRun);
+}
+
+#[test]
+fn an_escalated_write_is_held_even_where_it_is_listed_as_safe() {
+    let policy = Policy::from(GateRules {
+        safe_requests: only("POST"),
+        escalated_requests: only("*"),
+        ..GateRules::default()
+    });
+    assert_eq!(
+        decide(&policy, &["POST"], Source::Page),
+        Decision::Ask(Ground::Escalation)
+    );
+    assert_eq!(
+        decide(&policy, &["GET"], Source::Page),
+        Decision::Allow(Ground::Read)
+    );
 }

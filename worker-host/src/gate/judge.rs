@@ -36,6 +36,7 @@ impl Judge {
                 unreadable: request.unreadable,
                 source,
                 class: None,
+                opens_page: false,
             }))
         };
 

@@ -24,6 +24,9 @@ pub fn export(view: &ReadTransaction, sink: &mpsc::Sender<Exported>) -> Result<(
     each(view, IDENTITIES, sink, |_, record| Identity(record))?;
     each(view, TENANTS, sink, |_, record| Exported::Tenant(record))?;
     each(view, TOKENS, sink, |_, record| Exported::Token(record))?;
+    each(view, DELEGATIONS, sink, |_, row| {
+        Exported::Delegation(Box::new(row))
+    })?;
     Ok(sink.blocking_send(Exported::End)?)
 }
 

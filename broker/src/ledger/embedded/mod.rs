@@ -1,5 +1,6 @@
 //! The ledger in a redb file.
 
+mod delegations;
 mod export;
 mod members;
 mod prune;
@@ -29,8 +30,9 @@ use self::tables::*;
 use self::write::{Group, Staged};
 use super::format::Record;
 use super::{
-    ArtifactRecord, AuditChain, Change, Exported, Fault, IdentityRecord, InvocationRecord, Lease,
-    Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
+    ArtifactRecord, AuditChain, Change, DelegationRecord, Exported, Fault, IdentityRecord,
+    InvocationRecord, Lease, Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord,
+    TokenRecord, Unsettled,
 };
 
 /// redb's default of 1 GiB would become the broker's size; the system's page cache does the rest.
@@ -134,10 +136,28 @@ impl EmbeddedLedger {
 #[async_trait]
 impl Ledger for EmbeddedLedger {
     async fn commit(&self, change: Change) -> Result<(), Failure> {
-        let mut staged = Staged::from(change);
+        self.commit_with(change, Vec::new()).await
+    }
+
+    async fn commit_with(
+        &self,
+        change: Change,
+        delegations: Vec<DelegationRecord>,
+    ) -> Result<(), Failure> {
+        let mut staged = Staged::new(change, delegations);
         // It comes back, to be freed here rather than by the writer.
         let applying = self.write(move |group| Ok((group.apply(&mut staged)?, staged)));
         applying.await?.0
+    }
+
+    async fn delegations(
+        &self,
+        tenant: &str,
+        prefix: &str,
+    ) -> Result<Vec<DelegationRecord>, Failure> {
+        let (tenant, prefix) = (tenant.to_owned(), prefix.to_owned());
+        self.scan(move |view| delegations::read(view, &tenant, &prefix))
+            .await
     }
 
     async fn begin_link(&self, tenant: &str, host: &str) -> Result<u64, Failure> {

@@ -26,6 +26,7 @@ pub fn prune(
         remove(transaction, ARTIFACT_EXPIRY, (time, id.as_str()))?;
     }
     super::members::prune(transaction, cutoff, PRUNE_BATCH)?;
+    super::delegations::prune(transaction, cutoff, PRUNE_BATCH)?;
 
     let mut room = PRUNE_BATCH;
     for (time, id) in due(transaction, ENDED_SESSIONS, cutoff)? {

@@ -64,6 +64,7 @@ impl Store {
                 "The ledger {name} has format {found}, and this Countersign reads format {FORMAT}. Upgrade Countersign."
             )));
         }
+        add_tables(&database).map_err(|fault| unusable(&name, &fault))?;
 
         Ok(Self {
             name,
@@ -250,4 +251,19 @@ fn format(database: &Database, unused: Unused) -> Result<u64, Fault> {
     transaction.open_table(META)?.insert("format", FORMAT)?;
     transaction.commit()?;
     Ok(FORMAT)
+}
+
+/// Gives a file of the first release the table that it lacks. That release still opens it.
+fn add_tables(database: &Database) -> Result<(), Fault> {
+    let table = database
+        .begin_read()?
+        .open_table(tables::DELEGATIONS)
+        .map(drop);
+    if let Err(TableError::TableDoesNotExist(_)) = table {
+        let mut transaction = database.begin_write()?;
+        transaction.set_quick_repair(true);
+        transaction.open_table(tables::DELEGATIONS)?;
+        transaction.commit()?;
+    }
+    Ok(())
 }

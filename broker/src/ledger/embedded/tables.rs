@@ -45,6 +45,8 @@ pub const IDENTITIES: TableDefinition<(&str, &str, &str), &[u8]> =
 pub const TENANTS: Records = TableDefinition::new("tenants");
 /// Hash → `TokenRecord`.
 pub const TOKENS: Records = TableDefinition::new("tokens");
+/// (tenant, key) → `DelegationRecord`. The first release made its files without it.
+pub const DELEGATIONS: TableDefinition<Pair, &[u8]> = TableDefinition::new("delegations");
 
 /// Creates every table, with the rows that `source` has in it.
 pub fn create_all(
@@ -58,7 +60,7 @@ pub fn create_all(
     each!(ENDED_SESSIONS, SESSION_REQUESTS, LEASES);
     each!(INVOCATIONS, REQUESTS, NEW_REQUESTS, UNSETTLED);
     each!(ARTIFACTS, ARTIFACT_EXPIRY, AUDIT, AUDIT_CHAINS);
-    each!(LINKS, IDENTITIES, TENANTS, TOKENS);
+    each!(LINKS, IDENTITIES, TENANTS, TOKENS, DELEGATIONS);
     Ok(())
 }
 

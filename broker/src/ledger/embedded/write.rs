@@ -8,18 +8,19 @@ use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
 use redb::{ReadableTable, Table, WriteTransaction};
 
-use super::members;
 use super::requests::Requests;
 use super::tables::*;
+use super::{delegations, members};
 use crate::ledger::format::{InvocationRevision, Record, SessionRevision, Stored};
 use crate::ledger::{
-    AuditChain, Change, Fault, InvocationRecord, Lease, SessionRecord, conflict, millis,
-    stamp_millis,
+    AuditChain, Change, DelegationRecord, Fault, InvocationRecord, Lease, SessionRecord, conflict,
+    millis, stamp_millis,
 };
 
 /// A change with its large records already encoded.
 pub struct Staged {
     change: Change,
+    delegations: Vec<DelegationRecord>,
     session: Vec<u8>,
     invocations: Vec<Vec<u8>>,
 }
@@ -42,13 +43,14 @@ struct BusyTables<'t> {
     audit: Table<'t, (&'static str, u64), &'static [u8]>,
 }
 
-impl From<Change> for Staged {
-    fn from(change: Change) -> Self {
+impl Staged {
+    pub fn new(change: Change, delegations: Vec<DelegationRecord>) -> Self {
         let session = change.session.as_ref().map(Record::to_stored);
         Self {
             session: session.unwrap_or_default(),
             invocations: change.invocations.iter().map(Record::to_stored).collect(),
             change,
+            delegations,
         }
     }
 }
@@ -72,6 +74,11 @@ impl<'t> Group<'t> {
             Some(tables) => tables,
             closed => closed.insert(BusyTables::open(self.transaction)?),
         };
+        if !delegations::are_next(self.transaction, &staged.delegations)? {
+            return Ok(Err(conflict(
+                "A grant, budget or passkey has changed meanwhile",
+            )));
+        }
         match tables.refusal(&staged.change)? {
             Some(refusal) => Ok(Err(refusal)),
             None => tables.put(staged).map(Ok),
@@ -166,6 +173,7 @@ impl<'t> BusyTables<'t> {
             expiry.insert((stamp_millis(record.artifact.expire_time), id), ())?;
         }
         members::put(transaction, change)?;
+        delegations::put(transaction, &staged.delegations)?;
 
         let mut entries = change.audit.iter_mut();
         entries.try_for_each(|entry| self.append_audit(entry))

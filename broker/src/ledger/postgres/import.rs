@@ -74,6 +74,7 @@ fn row(record: Exported) -> Option<(&'static str, Row)> {
         Exported::Identity(record) => ("identities", (&record).into()),
         Exported::Tenant(record) => ("tenants", (&record).into()),
         Exported::Token(record) => ("tokens", (&record).into()),
+        Exported::Delegation(record) => ("delegations", record.as_ref().into()),
         Exported::Chain(tenant, chain) => {
             let row = Row::new("audit_chains").key("tenant", tenant);
             ("audit_chains", row.record(&chain))

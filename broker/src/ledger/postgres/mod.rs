@@ -26,8 +26,8 @@ pub use self::connect::DatabaseUrl;
 pub(crate) use self::replicas::{Holder, LEASE, Presence, PresenceRecord};
 use self::sql::{Values, after_preamble, decode};
 use super::{
-    ArtifactRecord, AuditChain, Change, Fault, IdentityRecord, InvocationRecord, Lease, Ledger,
-    Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
+    ArtifactRecord, AuditChain, Change, DelegationRecord, Fault, IdentityRecord, InvocationRecord,
+    Lease, Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
 };
 use crate::ledger::format::Record;
 
@@ -204,10 +204,18 @@ impl PostgresLedger {
 #[async_trait]
 impl Ledger for PostgresLedger {
     async fn commit(&self, change: Change) -> Result<(), Failure> {
+        self.commit_with(change, Vec::new()).await
+    }
+
+    async fn commit_with(
+        &self,
+        change: Change,
+        delegations: Vec<DelegationRecord>,
+    ) -> Result<(), Failure> {
         let mut client = self.client().await?;
         let work = async {
             let transaction = client.transaction().await?;
-            let applying = write::apply(&transaction, change);
+            let applying = write::apply(&transaction, change, &delegations);
             let applied = after_preamble(&transaction, &self.preamble, applying).await?;
             if applied.is_ok() {
                 transaction.commit().await?
@@ -218,6 +226,16 @@ impl Ledger for PostgresLedger {
         };
         let result = timeout(TIMEOUT, work).await;
         self.outcome(client, result)?
+    }
+
+    async fn delegations(
+        &self,
+        tenant: &str,
+        prefix: &str,
+    ) -> Result<Vec<DelegationRecord>, Failure> {
+        let sql = "SELECT record FROM delegations WHERE tenant = $1 AND key BETWEEN $2 AND $3 ORDER BY key";
+        let end = format!("{prefix}{}", super::LAST);
+        self.records(sql, &[&tenant, &prefix, &end]).await
     }
 
     async fn begin_link(&self, tenant: &str, host: &str) -> Result<u64, Failure> {

@@ -34,6 +34,8 @@ pub async fn prune(
     execute(transaction, sql, &[&cutoff]).await?;
     let sql = "DELETE FROM identities WHERE expires_ms < $1";
     execute(transaction, sql, &[&cutoff]).await?;
+    let sql = "DELETE FROM delegations WHERE expires_ms < $1";
+    execute(transaction, sql, &[&cutoff]).await?;
     let sql = "DELETE FROM passes WHERE expires_ms < $1";
     execute(transaction, sql, &[&now]).await?;
 

@@ -9,8 +9,8 @@ use super::Fault;
 use super::sql::{Value, execute};
 use crate::ledger::format::Record;
 use crate::ledger::{
-    ArtifactRecord, IdentityRecord, InvocationRecord, SessionRecord, TenantRecord, TokenRecord,
-    stamp_millis,
+    ArtifactRecord, DelegationRecord, IdentityRecord, InvocationRecord, SessionRecord,
+    TenantRecord, TokenRecord, stamp_millis,
 };
 
 pub struct Row {
@@ -162,6 +162,17 @@ impl From<&TokenRecord> for Row {
             .key("hash", record.hash.clone())
             .with("tenant", record.tenant.clone())
             .with("expires_ms", millis(record.expire_time))
+            .record(record)
+            .revision(record.revision)
+    }
+}
+
+impl From<&DelegationRecord> for Row {
+    fn from(record: &DelegationRecord) -> Self {
+        Self::new("delegations")
+            .key("tenant", record.tenant.clone())
+            .key("key", record.key.clone())
+            .with("expires_ms", record.expire_time.map(|it| millis(Some(it))))
             .record(record)
             .revision(record.revision)
     }

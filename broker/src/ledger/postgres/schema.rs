@@ -168,6 +168,12 @@ async fn upgrade(transaction: &Transaction<'_>) -> Result<(), Fault> {
         let sql = "INSERT INTO migrations VALUES ($1)";
         execute(transaction, sql, &[&version]).await?;
     }
+
+    let sql = "SELECT WHERE to_regclass('countersign.delegations') IS NULL";
+    if exists(transaction, sql, &[]).await? {
+        let sql = include_str!("migrations/delegations.sql");
+        transaction.batch_execute(sql).await?;
+    }
     Ok(())
 }
 

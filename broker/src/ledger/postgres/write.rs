@@ -12,12 +12,13 @@ use super::Fault;
 use super::rows::Row;
 use super::sql::{Values, exists, query};
 use crate::ledger::format::Record;
-use crate::ledger::{AuditChain, Change, Lease, SessionRecord, conflict};
+use crate::ledger::{AuditChain, Change, DelegationRecord, Lease, SessionRecord, conflict};
 
 /// After a refusal the caller must roll back.
 pub async fn apply(
     transaction: &Transaction<'_>,
     change: Change,
+    delegations: &[DelegationRecord],
 ) -> Result<Result<(), Failure>, Fault> {
     if let Some(version) = change.policy_version {
         // A new version waits for this lock. Unlike a row's, it cannot be starved by those who
@@ -45,12 +46,17 @@ pub async fn apply(
         }
     }
 
+    // In one order, so that two who spend from the same records cannot each wait for the other.
+    let mut delegations: Vec<_> = delegations.iter().collect();
+    delegations.sort_by_key(|record| &record.key);
+
     let rows: Vec<Row> = (change.session.iter().map(Row::from))
         .chain(change.invocations.iter().map(Row::from))
         .chain(change.artifact.iter().map(Row::from))
         .chain(change.identity.iter().map(Row::from))
         .chain(change.tenant.iter().map(Row::from))
         .chain(change.token.iter().map(Row::from))
+        .chain(delegations.into_iter().map(Row::from))
         .collect();
     let advanced = try_join_all(rows.iter().map(|row| row.advance(transaction))).await?;
     if advanced.contains(&false) {

@@ -208,9 +208,9 @@ async fn a_grant_for_the_session_covers_the_next_click_and_a_held_request_shows_
         .await;
     let like = ask_to_click(&session, "Like").await;
     let person = Person::signed_in(&world, &[]).await;
-    person.press("Approve for this session").await;
+    person.press("Grant…").await;
     person.sees("without asking").await;
-    person.press("Approve for this session").await;
+    person.press("Approve and grant").await;
     let _ = session
         .agent()
         .execute(&like.action_id)
