@@ -48,7 +48,8 @@ function particulars({ prepared: { binding } }) {
   const named = ({ caption, label, value }) => value && `${caption || label}: ${value}`;
   return [
     ...(binding.write?.changes ?? []).map((change) => `${change.label} → ${difference(change)[1] || "empty"}`),
-    ...amounts,
+    // The nearest comes first, and the others may be those of other rows.
+    ...amounts.filter((amount, index) => index === 0 || context.includes(amount)),
     ...binding.artifacts.map((file) => file.name),
     ...fields.filter((field) => !field.hidden).map(named),
     ...context.split("\n"),
@@ -57,7 +58,7 @@ function particulars({ prepared: { binding } }) {
     ...requests.flatMap(({ body, url }) => [body, URL.parse(url)?.pathname ?? ""]),
     binding.title,
     URL.parse(binding.url)?.pathname ?? "",
-  ].filter(Boolean);
+  ].flatMap((fact) => fact.trim().replace(/\s+/g, " ") || []);
 }
 
 /**

@@ -13,6 +13,7 @@ use countersign_proto::v1::{
 
 /// An ordinary card shows this many of one request's fields.
 const FIELDS_SHOWN: usize = 12;
+const AMOUNTS_SHOWN: usize = 5;
 /// A change of a longer text is shown by the part that differs.
 const SHORT_VALUE: usize = 80;
 /// How many characters around that part say where it is.
@@ -64,7 +65,7 @@ impl WriteCard {
         card.row("Changes", Content, changes);
         card.abridged =
             !full && (write.changes.iter()).any(|it| change(it, false) != change(it, true));
-        card.row("Amounts", Fact, evidence.amounts);
+        card.amounts(evidence.amounts, full);
         card.row("Caution", Warning, cautions(binding, write));
 
         let dialog = write.cause.as_ref().and_then(|it| it.dialog.as_ref());
@@ -82,6 +83,16 @@ impl WriteCard {
 
         card.requests(&binding.requests().collect::<Vec<_>>(), full);
         Some(card)
+    }
+
+    /// The nearest come first, and a long list is mostly of other rows of the page.
+    fn amounts(&mut self, mut amounts: Vec<String>, full: bool) {
+        if !full && amounts.len() > AMOUNTS_SHOWN + 1 {
+            let more = amounts.split_off(AMOUNTS_SHOWN).len();
+            amounts.push(format!("… {more} more on the page"));
+            self.abridged = true;
+        }
+        self.row("Amounts", Weight::Fact, amounts);
     }
 
     fn requests(&mut self, requests: &[&RequestSummary], full: bool) {
@@ -110,7 +121,7 @@ impl WriteCard {
         self.row(label, Weight::Fact, addresses);
         let reasons = listed.filter(|(_, request)| full && !request.reason.is_empty());
         let reasons = reasons.map(|(index, it)| numbered(index, it.reason.clone()));
-        self.row("Held, as", Weight::Fact, reasons);
+        self.row("Why held", Weight::Fact, reasons);
 
         let folded = folded.describe();
         self.abridged |= folded.is_some();

@@ -8,6 +8,7 @@ import { fill, h, plain } from "../dom.js";
 /** A longer value is shown only this far, until the person unfolds it. */
 const FOLD_CHARACTERS = 400;
 const CHARACTERS_PER_LINE = 50;
+const AMOUNTS_SHOWN = 6;
 
 /**
  * @param {string} title
@@ -30,10 +31,13 @@ export function table(fields, limit = FOLD_CHARACTERS) {
   return fields.length > 0 && h("table", "fields", h("tbody", "", fields.map(row)));
 }
 
-/** @param {string[]} amounts */
+/** @param {string[]} amounts the nearest first */
 export function amountList(amounts) {
   const items = amounts.map((amount) => h("li", "", amount));
-  return amounts.length > 0 && h("ul", "amounts", items);
+  const rest = items.splice(items.length > AMOUNTS_SHOWN + 1 ? AMOUNTS_SHOWN : items.length);
+  const unfold = { class: "unfold", type: "button", onclick: () => more.replaceWith(...rest) };
+  const more = h("li", "more", h("button", unfold, `Show ${rest.length} more`));
+  return amounts.length > 0 && h("ul", "amounts", items, rest.length > 0 && more);
 }
 
 /** @param {string} text */

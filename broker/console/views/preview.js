@@ -23,7 +23,7 @@ export function preview(action) {
   const { box, load } = pictureBox(action.action_id, !waits || Boolean(write && action.picture));
   void load();
   const caption = !waits ? "The page as it was when approval was asked for." : write ? STANDSTILL : PROMISE;
-  return h("figure", "preview", box, h("figcaption", "muted", caption));
+  return h("figure", "preview", box, h("figcaption", waits ? "muted promise" : "muted", caption));
 }
 
 /**

@@ -85,8 +85,12 @@ impl Policy {
             Decision::Deny(rule) => ("denied", format!("is refused by {rule}").to_lowercase()),
         };
         let requests = match profile.settings.approval {
+            Approval::Write if profile.settings.dry_run => "are withheld, and listed",
             _ if profile.settings.dry_run => "are blocked",
-            Approval::Write => "are held for approval if they may change a site",
+            Approval::Write => {
+                "and socket messages are held for approval, as one card for each action, unless \
+                 they are queries or the page's own traffic"
+            }
             Approval::Request => "are held for approval",
             Approval::Both => "are held for approval, unless an approved action caused them",
             Approval::Action | Approval::None => "pass",

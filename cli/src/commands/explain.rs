@@ -5,10 +5,12 @@
 use std::time::{Duration, SystemTime};
 
 use countersign_client::v1::{
-    AuditEntry, Dispatch, Invocation, InvocationState, SearchAuditRequest, Session, Write,
+    AuditEntry, Dispatch, FieldNote, Invocation, InvocationState, SearchAuditRequest, Session,
+    Write,
 };
 use countersign_client::{Approver, Failure, Reason, Result};
 use countersign_proto::identity::Role;
+use countersign_proto::text::clip;
 use countersign_proto::time::{system_time, timestamp};
 use serde::Serialize;
 use serde_json::json;
@@ -43,6 +45,8 @@ struct Item {
     summary: Option<String>,
     decision: Option<String>,
     answer: Option<String>,
+    /// What a withheld request would have sent, without unchanged and technical fields.
+    content: Vec<String>,
     /// A line for the profile that would let it through.
     rule: Option<String>,
 }
@@ -63,6 +67,7 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
         items.extend(records.iter().rev().flat_map(made));
     }
     items.sort_by_key(|item| item.time);
+    trace_withheld(&mut items, &records);
 
     let mut gaps: Vec<String> = entries.iter().rev().filter_map(gap).collect();
     if pruned && !entries.iter().any(|entry| entry.event == "session.opened") {
@@ -180,6 +185,29 @@ fn made(record: &Invocation) -> Vec<Item> {
         .collect()
 }
 
+/// The audit log says that a request was withheld, and its action's outcome says what was in it.
+fn trace_withheld(items: &mut [Item], newest_first: &[Invocation]) {
+    for record in newest_first.iter().rev() {
+        for request in record.outcome.iter().flat_map(|it| &it.withheld) {
+            let is_it = |item: &&mut Item| {
+                (item.fate, &item.method, &item.url) == ("withheld", &request.method, &request.url)
+                    && item.action_id.is_none()
+            };
+            let Some(item) = items.iter_mut().find(is_it) else {
+                continue;
+            };
+
+            let is_routine = |note| matches!(note, FieldNote::Unchanged | FieldNote::Technical);
+            let fields = request.fields.iter().filter(|it| !is_routine(it.note()));
+            let fields = fields.map(|field| format!("{} = {:?}", field.label, field.value));
+            let body = Some(request.body.clone()).filter(|body| !body.is_empty());
+            item.content = fields.chain(body).collect();
+            item.action_id = Some(record.action_id.clone());
+            item.summary = Some(record.summary.clone());
+        }
+    }
+}
+
 fn fate_of(write: &Write) -> &'static str {
     use countersign_client::v1::WriteState::{Answered, NotSent, Sent, Unanswered, Unspecified};
     match write.state() {
@@ -228,8 +256,12 @@ fn noted(entry: &AuditEntry) -> Option<Item> {
         }
         _ => return None,
     };
+    // What a rule forbids, or a person has denied, no other rule allows. The reason names that.
+    let is_forbidden = ["forbids", "denied"]
+        .iter()
+        .any(|it| detail("why").contains(it));
     let rule = match fate {
-        "dropped" => rule_to_allow(method, url),
+        "dropped" if !is_forbidden => rule_to_allow(method, url),
         "blocked" if !origin.is_empty() => Some(format!("origins = [{}]", json!(origin))),
         _ => None,
     };
@@ -312,6 +344,7 @@ impl Item {
             summary: None,
             decision: None,
             answer: None,
+            content: Vec::new(),
             rule: None,
         }
     }
@@ -337,6 +370,10 @@ impl Item {
                 card.map(|(summary, id)| format!("{summary} ({id})")),
             ),
             ("Decision", self.decision.clone()),
+            (
+                "Content",
+                Some(clip(&self.content.join(", "), 500)).filter(|it| !it.is_empty()),
+            ),
         ];
         for (name, value) in rows {
             out.lines(value.map(|value| label(name).then(plain(value))));

@@ -42,6 +42,10 @@ async fn thirty_like_cards_are_told_apart_worked_through_in_order_and_never_deci
         "[...document.querySelectorAll('.need-title')].map(title => title.innerText.slice(0, 30))";
     let titles: HashSet<String> = serde_json::from_value(person.evaluate(titles).await).unwrap();
     assert_eq!(titles.len(), CARDS, "{titles:?}");
+    assert!(
+        titles.iter().all(|it| it.matches("Order").count() == 1),
+        "{titles:?}"
+    );
     person.type_text("jjjj").await;
     person.sees(&cards[4].action_hash).await;
     person.looks_at("queue").await;
