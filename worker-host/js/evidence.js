@@ -25,7 +25,7 @@ import { plainText, shownText } from "./text.js";
  * @property {{text: string, secret: boolean}[]} pinned
  */
 
-const FIELDS = `input, select, textarea, ${EDITABLE}, [role=textbox], [role=searchbox], [role=combobox], [role=spinbutton],
+export const FIELDS = `input, select, textarea, ${EDITABLE}, [role=textbox], [role=searchbox], [role=combobox], [role=spinbutton],
   [role=slider], [role=checkbox], [role=radio], [role=switch]`;
 export const DIALOGS = "dialog, [role=dialog], [role=alertdialog]";
 const BUTTONS = "button, input, [role=button]";
@@ -73,7 +73,7 @@ export function pinnedText(element) {
  * @param {Element} top
  * @param {string} selector
  */
-function textWithout(top, selector) {
+export function textWithout(top, selector) {
   return shownText(top, (element) => (is(element, selector) || isEditor(element) ? " " : undefined));
 }
 

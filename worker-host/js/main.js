@@ -17,6 +17,7 @@ import {
   planSelection,
   selectionMismatch,
 } from "./editing.js";
+import { fieldsSent } from "./edits.js";
 import { amounts, evidenceFor, pinnedText } from "./evidence.js";
 import { blockingButton, boundFacts, factsOf } from "./facts.js";
 import { keepSecret } from "./fields.js";
@@ -25,6 +26,7 @@ import { labelInSnapshot } from "./labels.js";
 import { exposure, markSecrets, maskSecrets, unmaskSecrets } from "./mask.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
 import { currentOutline, forgetOutline } from "./reuse.js";
+import { noteControl, notices, scene } from "./scene.js";
 import { followSpreadSecrets } from "./secrets.js";
 import { readable } from "./snapshot.js";
 
@@ -62,10 +64,17 @@ const methods = {
     const frame = frameIds.get(element);
     return frame === undefined ? { ref: refOf(element) } : { frame };
   },
-  bind: byRef((element, /** @type {import("./editing.js").Use} */ use) => ({
-    ...boundFacts(controlFor(element, use)),
-    label: labelInSnapshot(element),
-  })),
+  /** @type {(ref: string, use: import("./editing.js").Use, ignore: string[] | null) => object} */
+  bind(ref, use, ignore) {
+    const element = resolve(ref);
+    const control = controlFor(element, use);
+    // Given only where a write's card may need them.
+    if (ignore) noteControl(control, ignore);
+    return { ...boundFacts(control), label: labelInSnapshot(element) };
+  },
+  scene,
+  notices,
+  fieldsSent,
   isSameName,
   /** @type {(ref: string, scope: Scope) => object} */
   gather(ref, scope) {

@@ -109,6 +109,7 @@ impl Host {
             profiles: Profiles::open(&state_dir)?,
             outbox,
             transfer: Default::default(),
+            earlier_writes: Default::default(),
             journal,
             config,
         });

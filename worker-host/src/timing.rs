@@ -24,6 +24,21 @@ pub const LONG_POLL: Duration = seconds(1);
 /// How long an action waits for the answer to a write. Payments are often slower than pages.
 pub const WRITE_ANSWER_TIMEOUT: Duration = seconds(30);
 
+// Gathering a write for its card.
+
+/// Requests that no running action caused belong together if they follow each other this closely.
+pub const BATCH_GAP: Duration = millis(100);
+/// However busy the page or slow the action, a person is asked this soon after its first request.
+pub const LONGEST_BATCH: Duration = millis(1500);
+/// For a page to tell what it shows. A card does without that rather than wait longer.
+pub const SCENE_TIMEOUT: Duration = seconds(2);
+/// A decision that comes sooner is a rule's or a grant's, and is not made to wait for a picture.
+pub const PICTURE_DELAY: Duration = millis(150);
+/// For that picture to be taken and stored.
+pub const PICTURE_TIMEOUT: Duration = seconds(10);
+/// What a page sends as it is left may reach the gate this long after the next page has come.
+pub const PARTING_WINDOW: Duration = seconds(1);
+
 // A call into a page.
 
 /// A page that leaves a call unanswered for this long is hung.

@@ -16,8 +16,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use countersign_proto::ids::ActionId;
-use countersign_proto::v1::Evidence;
-use countersign_proto::verb::Gesture;
+use countersign_proto::v1::{Binding, Evidence};
+use countersign_proto::verb::{Gesture, Verb};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -45,6 +45,11 @@ pub(crate) struct Record {
     running: Option<Action>,
     /// The last action that touched the page, and when it ended.
     previous: Option<(Action, Instant)>,
+    /// The last action that a person would take for the cause of a write, however long ago.
+    latest: Option<Latest>,
+    actions_begun: u64,
+    /// The tabs that have had no input since their page loaded.
+    untouched: HashSet<u64>,
     input: Option<Input>,
     /// By a digest of the whole request. Nothing less may excuse a write from approval.
     identical: Repeats<u64>,
@@ -67,6 +72,11 @@ pub(crate) struct Action {
     covered: usize,
     /// The frames that have loaded another document since it began.
     reloaded: HashSet<String>,
+}
+
+pub(crate) struct Latest {
+    pub id: ActionId,
+    pub binding: Binding,
 }
 
 /// A request's tab, method and address, without the query and the digits.
@@ -160,6 +170,52 @@ impl Record {
     }
 }
 
+/// What tells a write from the page's own traffic.
+impl Record {
+    /// One of the agent's own actions has begun, as opposed to the release of a write.
+    pub(crate) fn agent_acts(&mut self, id: &ActionId, verb: Verb, binding: &Binding) {
+        if verb.gesture() == Gesture::Input {
+            self.any_input();
+        }
+        if verb.gesture() != Gesture::Passive && !matches!(verb, Verb::Scroll | Verb::Hover) {
+            self.actions_begun += 1;
+            self.latest = Some(Latest {
+                id: id.clone(),
+                binding: binding.clone(),
+            });
+        }
+    }
+
+    /// An agent's or a person's. Tabs talk to one another, so it counts for all.
+    pub(crate) fn any_input(&mut self) {
+        self.untouched.clear();
+    }
+
+    pub(crate) fn is_untouched(&self, tab: u64) -> bool {
+        self.untouched.contains(&tab)
+    }
+
+    pub(crate) fn latest(&self) -> Option<&Latest> {
+        self.latest.as_ref()
+    }
+
+    pub(crate) fn actions_begun(&self) -> u64 {
+        self.actions_begun
+    }
+
+    pub(crate) fn is_input_running(&self) -> bool {
+        let running = self
+            .running
+            .as_ref()
+            .filter(|it| it.gesture == Gesture::Input);
+        running.is_some_and(|it| {
+            self.latest
+                .as_ref()
+                .is_some_and(|latest| latest.id == it.id)
+        })
+    }
+}
+
 /// The input that the driver is settling.
 impl Record {
     /// With `direct`, all that starts until [`Record::input_handled`] is its doing.
@@ -220,6 +276,9 @@ impl Record {
     /// `by_input` says that the input was for this tab, or opened it.
     pub(crate) fn tab_loaded(&mut self, tab: u64, by_input: bool, now: Instant) {
         self.alike.forget(|shape| shape.0 == tab);
+        if self.untouched.len() < MOST_FRAMES {
+            self.untouched.insert(tab);
+        }
         if let Some(input) = self.input.as_mut().filter(|_| by_input) {
             *input = Input {
                 direct: false,

@@ -33,6 +33,24 @@ impl TypedText {
         }
     }
 
+    /// The pieces in `text` that are too long to be there by chance.
+    pub(crate) fn distinctive_in(&self, text: &str) -> impl Iterator<Item = &String> {
+        let text = if self.0.is_empty() {
+            String::new()
+        } else {
+            text.to_lowercase()
+        };
+        let is_in = move |typed: &&String| {
+            typed.chars().count() >= DISTINCTIVE_CHARACTERS && text.contains(*typed)
+        };
+        self.0.iter().filter(is_in)
+    }
+
+    /// A person has approved sending these, so a request that carries them is no news.
+    pub(crate) fn forget(&mut self, pieces: &[String]) {
+        self.0.retain(|typed| !pieces.contains(typed));
+    }
+
     pub(crate) fn is_in(&self, text: &str) -> bool {
         let text = text.to_lowercase();
         self.0.iter().any(|typed| match typed.chars().count() {

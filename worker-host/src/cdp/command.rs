@@ -95,11 +95,14 @@ commands! {
     EnableNetwork = "Network.enable" {
         max_total_buffer_size: u32, max_resource_buffer_size: u32, max_post_data_size: u32
     }
+    EmulateNetwork = "Network.emulateNetworkConditionsByRule" {
+        offline: bool, matched_network_conditions: Vec<NetworkConditions>
+    }
     BypassServiceWorker = "Network.setBypassServiceWorker" { bypass: bool }
 
     EnablePage = "Page.enable" {}
     AddScript = "Page.addScriptToEvaluateOnNewDocument" {
-        source: &'static str, world_name: &'static str, run_immediately: bool
+        source: &'static str, run_immediately: bool; world_name: &'static str
     }
     BringToFront = "Page.bringToFront" {}
     CaptureScreenshot = "Page.captureScreenshot" {
@@ -132,6 +135,9 @@ commands! {
         return_by_value: bool, await_promise: bool
     }
     Evaluate = "Runtime.evaluate" { expression: String; unique_context_id: String }
+    EvaluateInContext = "Runtime.evaluate" {
+        expression: String, context_id: i64, return_by_value: bool, await_promise: bool
+    }
     Resume = "Runtime.runIfWaitingForDebugger" {}
     TerminateExecution = "Runtime.terminateExecution" {}
 
@@ -161,6 +167,16 @@ pub struct Clip {
 pub struct Header {
     pub name: &'static str,
     pub value: &'static str,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkConditions {
+    url_pattern: &'static str,
+    offline: bool,
+    latency: u32,
+    download_throughput: i32,
+    upload_throughput: i32,
 }
 
 #[derive(Clone, Serialize)]
@@ -201,6 +217,19 @@ impl CaptureScreenshot {
             format: "jpeg",
             quality: Some(quality),
             ..Self::default()
+        }
+    }
+}
+
+impl NetworkConditions {
+    /// No connection is made to the addresses that match.
+    pub fn offline(url_pattern: &'static str) -> Self {
+        Self {
+            url_pattern,
+            offline: true,
+            latency: 0,
+            download_throughput: -1,
+            upload_throughput: -1,
         }
     }
 }

@@ -17,6 +17,7 @@ mod live;
 mod page;
 mod reading;
 mod redact;
+mod scene;
 mod script;
 mod site_data;
 mod steering;
@@ -34,11 +35,13 @@ use tokio::sync::Notify;
 
 pub use self::acting::{Executed, Prepared};
 pub use self::browser::downloads::Download;
+pub(crate) use self::browser::realms::{Delivery, MessageHandle, SocketMessage};
 use self::browser::source::{OwnBrowser, TabSource};
 use self::browser::state::State;
 pub use self::live::Screencast;
 pub use self::page::Budget;
 pub use self::reading::Picture;
+pub(crate) use self::scene::{PageField, Scene, Sender};
 use crate::activity::Activity;
 use crate::cdp;
 
@@ -137,7 +140,7 @@ impl Driver {
     }
 
     pub fn set_policy(&self, policy: v1::SessionPolicy) {
-        self.update(|state| state.settings = policy.into());
+        self.update(|state| browser::change_settings(self, state, policy.into()));
     }
 
     /// Voids all snapshots and prepared actions. Pages take input that no action announced only

@@ -47,23 +47,29 @@ const MODULES: &[&str] = &[
     include_str!("../../js/guard.js"),
     include_str!("../../js/chooser.js"),
     include_str!("../../js/mask.js"),
+    include_str!("../../js/edits.js"),
+    include_str!("../../js/scene.js"),
     include_str!("../../js/main.js"),
 ];
 
-/// The modules as one classic script, which is all that an isolated world runs.
 pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
-    let mut source = String::from("(() => {\"use strict\";\n");
-    source.extend(["const credentialNames = ", names::LIST, ";\n"]);
+    let names = ["const credentialNames = ", names::LIST, ";\n"].concat();
+    join(&names, MODULES).replacen("{cut}", &super::cuts::MARK, 1)
+});
+
+/// Makes one classic script of modules, since CDP runs nothing else in a new document.
+pub fn join(preamble: &str, modules: &[&str]) -> String {
+    let mut source = format!("(() => {{\"use strict\";\n{preamble}");
     let mut importing = false;
-    for line in MODULES.iter().flat_map(|module| module.lines()) {
+    for line in modules.iter().flat_map(|module| module.lines()) {
         if importing || line.starts_with("import ") {
             importing = !line.ends_with(';');
         } else {
             source.extend([line.strip_prefix("export ").unwrap_or(line), "\n"]);
         }
     }
-    source.replacen("{cut}", &super::cuts::MARK, 1) + "})()"
-});
+    source + "})()"
+}
 
 /// The isolated world of one document.
 #[derive(Clone)]

@@ -14,9 +14,12 @@ use serde_json::value::RawValue;
 const JSON_DEPTH: usize = 12;
 const NAME_BYTES: usize = 200;
 /// A body with more fields is judged as plain text.
-const FIELD_LIMIT: usize = 20_000;
+pub(super) const FIELD_LIMIT: usize = 20_000;
 /// A text file up to this size is shown in full.
 const SHOWN_FILE_BYTES: usize = 1000;
+
+/// Begins the value that stands for a file in a form.
+pub(super) const FILE_PREFIX: &str = "file ";
 
 pub(super) type Field = (String, String);
 
@@ -87,18 +90,18 @@ impl Part {
             (None, _) => String::from_utf8_lossy(content).into_owned(),
             (Some(""), Ok("")) => String::new(),
             (Some(name), Ok(text)) if text.len() <= SHOWN_FILE_BYTES => {
-                format!("file {name}: {text}")
+                format!("{FILE_PREFIX}{name}: {text}")
             }
             (Some(name), _) => {
                 let (size, sha256) = (content.len(), sha256_hex(content));
-                format!("file {name}: {size} bytes, SHA-256 {sha256}")
+                format!("{FILE_PREFIX}{name}: {size} bytes, SHA-256 {sha256}")
             }
         };
         (self.name, value)
     }
 }
 
-fn json(body: &[u8]) -> Option<Vec<Field>> {
+pub(super) fn json(body: &[u8]) -> Option<Vec<Field>> {
     let root: &RawValue = serde_json::from_slice(body).ok()?;
     let mut fields = Vec::new();
     root.get()

@@ -2,10 +2,11 @@
 //! browser.
 
 use countersign_proto::ids::ActionId;
-use countersign_proto::policy::{self, Decision, Ground, Policy, Question, Source};
+use countersign_proto::policy::{self, Class, Decision, Ground, Policy, Question, Source};
 use percent_encoding::{percent_decode, percent_decode_str};
 use tokio::time::Instant;
 
+use super::classify::{self, Anatomy, Circumstances, History, Why};
 use super::fingerprint::Fingerprints;
 use super::request::Request;
 use crate::activity::Record;
@@ -14,6 +15,7 @@ use crate::activity::Record;
 pub(super) struct Judge {
     pub policy: Policy,
     pub person_drives: bool,
+    pub history: History,
     fingerprints: Fingerprints,
 }
 
@@ -27,18 +29,7 @@ impl Judge {
         is_secret: &dyn Fn(&str) -> bool,
         now: Instant,
     ) -> (Decision, Option<ActionId>) {
-        let fields: Vec<_> = request.all_fields().collect();
-        let decide = |source| {
-            self.policy.decide(Question::Request(&policy::Request {
-                methods: &request.methods,
-                url: &request.url,
-                fields: &fields,
-                unreadable: request.unreadable,
-                source,
-                class: None,
-                opens_page: false,
-            }))
-        };
+        let decide = |source| self.decide(request, source, None);
 
         if self.person_drives {
             return (decide(Source::Person), None);
@@ -71,17 +62,51 @@ impl Judge {
         }
         (decision, None)
     }
+
+    /// Under `approval = "write"`.
+    pub(super) fn classify(&self, anatomy: &Anatomy<'_>, now: &Circumstances) -> (Why, Decision) {
+        let why = classify::classify(anatomy, now, &self.history);
+        (why, self.by_class(anatomy.request, why.class()))
+    }
+
+    pub(super) fn by_class(&self, request: &Request, class: Class) -> Decision {
+        let source = match class {
+            _ if self.person_drives => Source::Person,
+            Class::Own => Source::Page,
+            Class::Read | Class::Dispensable | Class::Denied | Class::Write => Source::Agent,
+        };
+        self.decide(request, source, Some(class))
+    }
+
+    fn decide(&self, request: &Request, source: Source, class: Option<Class>) -> Decision {
+        self.policy.decide(Question::Request(&policy::Request {
+            methods: &request.methods,
+            url: &request.url,
+            fields: &Vec::from_iter(request.all_fields()),
+            unreadable: request.unreadable,
+            source,
+            class,
+            opens_page: request.opens_page,
+        }))
+    }
 }
 
 /// Whether any part of the request, however it is encoded, passes `test`.
-fn carries(request: &Request, test: impl Fn(&str) -> bool) -> bool {
+pub(super) fn carries(request: &Request, test: impl Fn(&str) -> bool) -> bool {
+    let mut found = false;
+    texts_of(request, |text| found = found || test(text));
+    found
+}
+
+/// Gives each part of the request, decoded in each way that it may be encoded.
+pub(super) fn texts_of(request: &Request, take: impl FnMut(&str)) {
     let path = percent_decode_str(request.url.path()).decode_utf8_lossy();
     let body = String::from_utf8_lossy(&request.body);
     let decoded = percent_decode(&request.body).decode_utf8_lossy();
     let decoded = decoded.replace('+', " ");
 
     let values = request.all_fields().map(|(_, value)| value.as_str());
-    values.chain([&*path, &*body, &decoded]).any(test)
+    values.chain([&*path, &*body, &decoded]).for_each(take);
 }
 
 #[cfg(test)]

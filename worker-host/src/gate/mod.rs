@@ -4,41 +4,74 @@
 //! sent twice. It intercepts at the browser's own session, which sees every frame and worker from
 //! their first request on. It fails closed: a request goes on only when told to, and the proxy ends
 //! before the interception does.
+//!
+//! ```text
+//! request, message ─▶ judge (classify, policy) ─▶ verdict ─▶ batch ─▶ card ─▶ pending
+//! ```
 
+mod batch;
 mod body;
+mod card;
+mod circumstances;
+mod classify;
+mod earlier;
 mod fingerprint;
+mod holding;
 mod judge;
+mod message;
 mod request;
 mod summary;
+mod verdict;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_proto::digest::DigestKey;
 use countersign_proto::ids::ActionId;
-use countersign_proto::origin::{Origin, without_query};
-use countersign_proto::policy::{Decision, Ground, Policy};
-use countersign_proto::v1::session_event::Kind;
-use countersign_proto::v1::{Artifact, Binding, Evidence, Outcome, RequestNoted, RequestSummary};
-use countersign_proto::{Failure, Reason};
+use countersign_proto::policy::Policy;
+use countersign_proto::v1::{Artifact, Outcome, RequestSummary};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::Instant;
 
+use self::batch::Batch;
+use self::card::Accounts;
+pub(crate) use self::circumstances::is_for_searching;
+pub(crate) use self::earlier::EarlierWrites;
+use self::holding::Asked;
 use self::judge::Judge;
 use self::request::{Paused, Request, Responded};
+use self::verdict::{Arrival, Noted};
 use crate::cdp::{self, Event, Session, command};
-use crate::driver::Driver;
+use crate::driver::{Driver, SocketMessage};
 use crate::egress::Egress;
 use crate::outbox::Reporter;
 use crate::pending::{Pending, Subject};
-use crate::writes::{self, Described, End, HeldWrite, Outgoing, Writes};
+use crate::writes::{self, End, Handle, Writes};
 
-const WITHHELD_LIMIT: usize = 16;
 const WARNING_LIMIT: usize = 5;
+/// The kinds of request that can have a body.
+const SENDING_KINDS: [&str; 5] = ["Document", "XHR", "Ping", "CSPViolationReport", "Other"];
+/// Any other is paused only if its query may have an anti-forgery token or a method override.
+const TOKEN_PATTERNS: [&str; 12] = [
+    r"*\?*srf*",
+    r"*\?*SRF*",
+    r"*\?*oken*",
+    r"*\?*OKEN*",
+    r"*\?*once*",
+    r"*\?*orgery*",
+    r"*\?*key=*",
+    r"*\?*Key=*",
+    r"*\?*rumb=*",
+    r"*\?*security=*",
+    r"*\?*_method=*",
+    r"*\?*%*=*",
+];
 
 pub(crate) struct Gate {
     parts: Parts,
     state: Mutex<State>,
+    /// Held while a card is made, so that whoever takes it next finds that card among the pending.
+    sealing: tokio::sync::Mutex<()>,
 }
 
 /// The parts of its session that the gate works with.
@@ -50,11 +83,18 @@ pub(crate) struct Parts {
     pub pending: Arc<Pending>,
     pub reporter: Reporter,
     pub key: DigestKey,
+    pub profile: String,
+    pub earlier: Arc<EarlierWrites>,
 }
 
 #[derive(Default)]
 struct State {
     judge: Judge,
+    batch: Batch,
+    /// What is kept of each card until it has been decided and has run.
+    asked: HashMap<ActionId, Asked>,
+    accounts: Accounts,
+    noted: Noted,
     /// The files that uploads have given to the page.
     files: Vec<Artifact>,
     /// For the next outcome.
@@ -75,6 +115,7 @@ impl Gate {
         let gate = Arc::new(Self {
             parts,
             state: Mutex::default(),
+            sealing: Default::default(),
         });
         gate.state.lock().judge.policy = policy;
 
@@ -87,13 +128,16 @@ impl Gate {
     }
 
     /// Pauses the requests that the policy concerns, in the documents and workers that are made
-    /// after the first call. Images, scripts and the like are GETs, which only a rule can stop.
+    /// after the first call. Images, scripts and the like are GETs, which mostly need no look.
     pub(crate) fn intercept(&self) -> cdp::Reply<cdp::Ignored> {
-        let patterns = if self.state.lock().judge.policy.drops_requests() {
+        let (drops, classifies) = reach(&self.state.lock().judge.policy);
+        let patterns = if drops {
             vec![command::RequestPattern::UrlPattern("*")]
         } else {
-            let kinds = ["Document", "XHR", "Ping", "CSPViolationReport", "Other"];
-            kinds.map(command::RequestPattern::ResourceType).into()
+            let kinds = SENDING_KINDS.map(command::RequestPattern::ResourceType);
+            let tokens = TOKEN_PATTERNS.map(command::RequestPattern::UrlPattern);
+            let tokens = tokens.into_iter().filter(|_| classifies);
+            kinds.into_iter().chain(tokens).collect()
         };
         (self.parts.browser).send(command::EnableFetch {
             patterns: Some(patterns),
@@ -101,16 +145,20 @@ impl Gate {
     }
 
     pub(crate) fn set_policy(&self, policy: Policy, person_drives: bool) {
-        let drops = policy.drops_requests();
+        let wanted = reach(&policy);
         let before = {
             let judge = &mut self.state.lock().judge;
             judge.person_drives = person_drives;
             std::mem::replace(&mut judge.policy, policy)
         };
 
-        if before.drops_requests() != drops {
+        if reach(&before) != wanted {
             self.intercept();
         }
+    }
+
+    pub(crate) fn classifies(&self) -> bool {
+        self.state.lock().judge.policy.classifies
     }
 
     pub(crate) fn bind_files(&self, files: &[Artifact]) {
@@ -123,7 +171,8 @@ impl Gate {
 
     /// Adds the held writes that the action caused, and what a dry run has withheld since the last
     /// outcome.
-    pub(crate) fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
+    pub(crate) async fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
+        self.seal().await;
         let mut state = self.state.lock();
         outcome.withheld.append(&mut state.withheld);
 
@@ -137,7 +186,7 @@ impl Gate {
 
     pub(crate) fn take_warnings(&self) -> Vec<String> {
         let waiting = self.parts.pending.select(|id, subject| {
-            let name = subject.as_write()?.request.name();
+            let name = subject.as_write()?.name();
             Some(format!(
                 "{name} has not been sent: it waits for approval as {id}."
             ))
@@ -151,40 +200,62 @@ impl Gate {
     /// Ends the writes, held or sent, that the page has given up. With a network id, only that one
     /// is looked for.
     pub(crate) fn sweep(self: &Arc<Self>, network_id: Option<&str>) {
-        let Parts {
-            pending, writes, ..
-        } = &self.parts;
-        let mut requests = pending.select(|_, subject| Some(subject.as_write()?.request.clone()));
-        requests.extend(writes.unanswered());
-        requests.retain(|request| network_id.is_none_or(|id| id == request.network_id));
+        let held = self.parts.pending.select(|_, subject| {
+            let requests = subject.as_write()?.requests.iter();
+            Some(Vec::from_iter(
+                requests.map(|it| (it.request.clone(), it.handle.clone())),
+            ))
+        });
+        let gathered = self.state.lock().batch.requests();
+        let sent = self.parts.writes.unanswered().into_iter();
+        let sent = sent.filter(|request| !request.is_message()).map(|request| {
+            let handle = self.handle(&request.id);
+            (request, handle)
+        });
 
-        for request in requests {
-            let (gate, gone) = (self.clone(), writes.is_gone(&request.id));
-            tokio::spawn(async move {
-                if gone.await {
-                    gate.forget(&request);
-                }
-            });
+        let all = held.into_iter().flatten().chain(gathered).chain(sent);
+        for (request, handle) in all {
+            if network_id.is_none_or(|id| id == request.network_id) {
+                let (gate, gone) = (self.clone(), handle.is_gone());
+                tokio::spawn(async move {
+                    if gone.await {
+                        gate.forget(&request.id);
+                    }
+                });
+            }
         }
     }
 
-    fn forget(&self, request: &Outgoing) {
+    fn forget(&self, request_id: &str) {
         let Parts {
             pending, writes, ..
         } = &self.parts;
-        writes.end(&request.id, End::Aborted);
-
-        let is_it = |subject: &Subject| {
-            let write = subject.as_write();
-            write.is_some_and(|write| write.request.id == request.id)
-        };
-        if !pending.select(|_, it| is_it(it).then_some(())).is_empty() {
-            let name = request.name();
-            let warning =
-                format!("{name} was not sent: the page withdrew it before it was approved.");
-            self.state.lock().warn(warning);
-            pending.void(|subject, _| is_it(subject).then(writes::withdrawn));
+        if !request_id.starts_with(writes::MESSAGE_PREFIX) {
+            writes.end(request_id, End::Aborted);
         }
+
+        let name_if_it = |subject: &Subject| {
+            let write = subject.as_write()?;
+            let mut requests = write.requests.iter();
+            requests
+                .any(|it| it.request.id == request_id)
+                .then(|| write.name())
+        };
+        let mut state = self.state.lock();
+        let gathered = state.batch.withdraw(request_id);
+        for name in pending
+            .select(|_, it| name_if_it(it))
+            .into_iter()
+            .chain(gathered)
+        {
+            state.warn(format!(
+                "{name} was not sent: the page withdrew it before it was approved."
+            ));
+        }
+        drop(state);
+
+        pending.void(|subject, _| name_if_it(subject).map(|_| writes::withdrawn()));
+        self.pace();
     }
 
     fn on_event(self: &Arc<Self>, event: &Event<'_>) -> Option<()> {
@@ -192,180 +263,102 @@ impl Gate {
             "Fetch.requestPaused" if event.session.id() == self.parts.browser.id() => {
                 self.on_paused(event)?;
             }
+            "Runtime.bindingCalled" => self.on_message(event)?,
             "Network.loadingFailed" => self.sweep(Some(&event.parse::<Failed>()?.request_id)),
             _ => {}
         }
         Some(())
     }
 
-    fn on_paused(&self, event: &Event<'_>) -> Option<()> {
+    fn on_paused(self: &Arc<Self>, event: &Event<'_>) -> Option<()> {
         let response: Responded = event.parse()?;
+        let handle = self.handle(&response.request_id);
         let error = response.response_error_reason.as_deref();
         let end = match (response.response_status_code, error) {
-            (None, None) => return event.parse().map(|paused| self.decide(&paused)),
-            (Some(status), _) => End::Answered(status),
+            (None, None) => return event.parse().map(|paused| self.on_request(paused, handle)),
+            (Some(status), _) => match response.location() {
+                Some(location) => End::Redirected(status, self.parts.writes.shown(&location)),
+                None => End::Answered(status),
+            },
             (None, Some("Aborted")) => End::Aborted,
             (None, Some(_)) => End::Failed,
         };
 
+        if response
+            .response_status_code
+            .is_some_and(|status| status < 400)
+        {
+            self.answered(&response.request_id);
+        }
         self.parts.writes.end(&response.request_id, end);
-        self.parts.writes.pass(&response.request_id);
+        handle.pass();
         Some(())
     }
 
-    fn decide(&self, paused: &Paused) {
-        let Parts {
-            driver,
-            writes,
-            reporter,
-            ..
-        } = &self.parts;
+    fn on_request(self: &Arc<Self>, paused: Paused, handle: Handle) {
         let mut state = self.state.lock();
-        let Some(request) = Request::read(&paused.request, &state.files) else {
-            return writes.abort(&paused.request_id);
+        let Some(mut request) = Request::read(&paused.request, &state.files) else {
+            return handle.abort();
         };
-
-        let redact = driver.redactor();
-        let is_secret = |text: &str| redact(text) != text;
-        let (decision, parent) = (state.judge).judge(
-            &request,
-            &mut driver.activity().lock(),
-            &is_secret,
-            Instant::now(),
-        );
-        if let Decision::Allow(Ground::Read | Ground::Rule(_)) = decision {
-            return self.send_read(paused, &request);
+        request.opens_page = paused.resource_type == "Document"
+            && !self.parts.driver.is_child_frame(&paused.frame_id);
+        if state.judge.policy.classifies {
+            request.obey_method_field();
         }
 
-        let write = self.describe(paused, &request);
-        tracing::debug!(request = write.name(), ?decision, "judged");
-        let note = |verdict: &str| {
-            Kind::RequestNoted(RequestNoted {
-                method: write.method.clone(),
-                url: write.url.clone(),
-                verdict: verdict.into(),
-                reason: String::new(),
-            })
+        let arrival = Arrival {
+            network_id: (paused.network_id).unwrap_or_else(|| paused.request_id.clone()),
+            id: paused.request_id,
+            frame_id: paused.frame_id,
+            resource_type: paused.resource_type,
+            handle,
+            request,
         };
-        if let Some(cause) = self.obstacle(decision, &request, &write) {
-            reporter.note(note("refused"));
-            state.warn(cause.message.clone());
-            return writes.refuse(&write, cause);
-        }
-
-        match decision {
-            Decision::Ask(_) => self.hold(write, &request, parent),
-            Decision::Allow(ground) => {
-                if ground == Ground::Approval {
-                    // A person's approval let it go, so no flood of other notes may displace this.
-                    reporter.send(note("covered"));
-                } else if state.judge.policy.stops_requests() {
-                    reporter.note(note("passed"));
-                }
-                writes.send(write);
-            }
-            Decision::DryRun => {
-                if state.withheld.len() < WITHHELD_LIMIT {
-                    state.withheld.push(summary::summarise(&request, &redact));
-                }
-                reporter.note(note("withheld"));
-                writes.abort(&write.id);
-            }
-            Decision::Deny(_) => {
-                reporter.note(note("dropped"));
-                writes.abort(&write.id);
-            }
-        }
+        self.decide(&mut state, arrival);
     }
 
-    /// Why a write can be neither sent nor put to a person.
-    fn obstacle(&self, decision: Decision, request: &Request, write: &Outgoing) -> Option<Failure> {
-        let is_shut_out = |origin| self.parts.egress.admit(origin).is_err();
-        let (reason, why) = match decision {
-            Decision::Ask(_) if request.unreadable => (
-                Reason::DriverRejected,
-                "its body cannot be read, so nobody could approve it",
-            ),
-            Decision::Ask(_) if write.to.as_ref().is_some_and(is_shut_out) => {
-                (Reason::Denied, "the network policy does not allow it")
-            }
-            Decision::Ask(_) if !self.parts.pending.has_room_for_write() => {
-                (Reason::Busy, "too many requests already wait for approval")
-            }
-            Decision::Allow(_) if !self.parts.writes.has_room() => {
-                (Reason::Busy, "too many requests already wait for an answer")
-            }
-            _ => return None,
+    fn on_message(self: &Arc<Self>, event: &Event<'_>) -> Option<()> {
+        let message = SocketMessage::read(event)?;
+        let id = format!("{}{}", writes::MESSAGE_PREFIX, message.handle.id());
+        let handle = Handle::Message(message.handle);
+        // The script stays in a page after its profile has changed to another `approval`.
+        if !self.classifies() {
+            handle.pass();
+            return None;
+        }
+        let Some(request) = Request::message(&message.url, message.content) else {
+            handle.abort();
+            return None;
         };
 
-        let message = format!("{} was not sent: {why}.", write.name());
-        Some(Failure::new(reason, message))
+        let arrival = Arrival {
+            network_id: id.clone(),
+            id,
+            frame_id: (self.parts.driver.main_frame_of(&event.session)).unwrap_or_default(),
+            resource_type: "WebSocket".into(),
+            handle,
+            request,
+        };
+        self.decide(&mut self.state.lock(), arrival);
+        Some(())
     }
 
-    /// A site may act on the GET that an approved click makes, so that is not sent twice either.
-    fn send_read(&self, paused: &Paused, request: &Request) {
-        let Parts { driver, writes, .. } = &self.parts;
-        let approved = (driver.activity().lock().running())
-            .is_some_and(|action| action.approved && !action.has_reloaded(&paused.frame_id));
-        let may_act = matches!(&*paused.resource_type, "Document" | "XHR" | "Fetch");
-
-        if approved && may_act && writes.has_room() {
-            writes.send(Outgoing {
-                kind: writes::Kind::Read,
-                ..self.describe(paused, request)
-            });
-        } else {
-            writes.pass(&paused.request_id);
+    fn handle(&self, request_id: &str) -> Handle {
+        Handle::Request {
+            session: self.parts.browser.clone(),
+            id: request_id.to_owned(),
         }
     }
+}
 
-    fn describe(&self, paused: &Paused, request: &Request) -> Outgoing {
-        self.parts.writes.describe(&Described {
-            id: &paused.request_id,
-            network_id: paused.network_id.as_ref().unwrap_or(&paused.request_id),
-            frame_id: &paused.frame_id,
-            resource_type: &paused.resource_type,
-            method: &request.method(),
-            url: &request.url,
-        })
-    }
-
-    fn hold(&self, write: Outgoing, request: &Request, parent: Option<ActionId>) {
-        let Parts { driver, key, .. } = &self.parts;
-        let tab = driver.page_of(&write.frame_id).unwrap_or_default();
-        // A worker has no tab, and then the request's own origin is all there is to show.
-        let page_origin = tab.url.parse().ok().as_ref().and_then(Origin::of);
-        let origin = page_origin.or_else(|| write.to.clone());
-
-        // The request's own fields are what is sent, so the page's are left out.
-        let evidence = parent.as_ref().and_then(|parent| {
-            let evidence = driver.activity().lock().action(parent)?.evidence.clone()?;
-            Some(Evidence {
-                fields: Vec::new(),
-                ..evidence
-            })
-        });
-        let (method, url) = (request.method(), request.url.as_str());
-        let binding = Binding {
-            request: Some(summary::summarise(request, &driver.redactor())),
-            action_digest: key.digest(&[method.as_bytes(), url.as_bytes(), &request.body]),
-            tab_id: tab.tab_id,
-            origin: origin.map(|origin| origin.to_string()).unwrap_or_default(),
-            url: without_query(&tab.url),
-            title: tab.title,
-            evidence,
-            driver_revision: crate::driver::REVISION.into(),
-            ..Binding::default()
-        };
-
-        let held = HeldWrite::new(self.parts.writes.clone(), write, url, parent, binding);
-        (self.parts.pending).add(ActionId::generate(), Subject::Write(held.into()));
-    }
+/// What decides which requests are paused.
+fn reach(policy: &Policy) -> (bool, bool) {
+    (policy.drops_requests(), policy.classifies)
 }
 
 impl State {
     fn warn(&mut self, warning: String) {
-        if self.warnings.len() < WARNING_LIMIT {
+        if self.warnings.len() < WARNING_LIMIT && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }

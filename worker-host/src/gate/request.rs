@@ -3,13 +3,14 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use countersign_proto::ids::random_token;
-use countersign_proto::policy::changes_state;
+use countersign_proto::policy::{SOCKET_METHOD, changes_state};
 use countersign_proto::v1::Artifact;
 use mime::Mime;
 use serde::Deserialize;
 use url::Url;
 
 use super::body::{self, Field};
+use super::message;
 
 /// Many servers obey these in place of the real method.
 const METHOD_OVERRIDES: [&str; 3] = [
@@ -17,6 +18,11 @@ const METHOD_OVERRIDES: [&str; 3] = [
     "x-http-method",
     "x-method-override",
 ];
+
+/// Frameworks let a form or a link do the same with this field.
+const METHOD_FIELD: &str = "_method";
+/// WebDAV's and HTTP's further methods that are defined as safe.
+const SAFE_METHODS: [&str; 4] = ["PROPFIND", "REPORT", "SEARCH", "QUERY"];
 
 /// The parameters of `Fetch.requestPaused`. They hold typed text, so there is no `Debug`.
 #[derive(Deserialize)]
@@ -38,6 +44,20 @@ pub(super) struct Responded {
     pub request_id: String,
     pub response_status_code: Option<u32>,
     pub response_error_reason: Option<String>,
+    #[serde(default)]
+    response_headers: Vec<Header>,
+    request: Address,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    name: String,
+    value: String,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    url: String,
 }
 
 #[derive(Deserialize)]
@@ -71,6 +91,10 @@ pub(super) struct Request {
     pub body: Vec<u8>,
     /// Part of the body is neither given nor a file that was uploaded in this session.
     pub unreadable: bool,
+    /// Its body is or holds a file.
+    pub has_file: bool,
+    /// It is for a tab's own document.
+    pub opens_page: bool,
     pub query: Vec<Field>,
     /// `None` for a body that is not made of fields.
     pub fields: Option<Vec<Field>>,
@@ -85,32 +109,69 @@ impl Request {
         let header = |wanted: &str| Some(&headers.iter().find(|(name, _)| name == wanted)?.1);
 
         let overrides = METHOD_OVERRIDES.into_iter().filter_map(header);
-        let methods = std::iter::once(&wire.method).chain(overrides);
-        let mut methods: Vec<_> = methods.map(|it| it.to_ascii_uppercase()).collect();
-        if methods.iter().any(|method| changes_state(method)) {
-            methods.retain(|method| changes_state(method));
-        } else {
-            methods.truncate(1);
-        }
-        methods.dedup();
+        let methods = methods_among(std::iter::once(&wire.method).chain(overrides));
 
         let content_type = header("content-type").map_or("", String::as_str);
         let parsed = content_type.parse::<Mime>().ok();
         let (body, unreadable) = wire.body(parsed.as_ref(), files);
+        let fields = body::fields(&body, parsed.as_ref());
+        let is_multipart = parsed
+            .as_ref()
+            .is_some_and(|it| it.type_() == mime::MULTIPART);
+        let is_file = |(_, value): &Field| value.starts_with(body::FILE_PREFIX);
 
         Some(Self {
             methods,
+            has_file: is_multipart && fields.iter().flatten().any(is_file),
             media_type: parsed
                 .as_ref()
                 .map_or(content_type, Mime::essence_str)
                 .to_owned(),
             query: body::form(url.query().unwrap_or_default().as_bytes()),
-            fields: body::fields(&body, parsed.as_ref()),
+            fields,
+            opens_page: false,
             headers,
             url,
             body,
             unreadable,
         })
+    }
+
+    /// A message on a WebSocket. The query of its address was the handshake's, and is no part of it.
+    pub(super) fn message(url: &str, content: Option<Vec<u8>>) -> Option<Self> {
+        Some(Self {
+            methods: vec![SOCKET_METHOD.into()],
+            headers: Vec::new(),
+            url: Url::parse(url).ok()?,
+            media_type: String::new(),
+            unreadable: content.is_none(),
+            has_file: false,
+            opens_page: false,
+            query: Vec::new(),
+            fields: content.as_deref().and_then(message::fields),
+            body: content.unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn obey_method_field(&mut self) {
+        let named = self.all_fields().filter(|(name, _)| name == METHOD_FIELD);
+        let is_method = |value: &&String| (1..=16).contains(&value.len());
+        let named = named.map(|(_, value)| value).filter(is_method).take(4);
+        self.methods = methods_among(self.methods.iter().chain(named));
+    }
+
+    pub(super) fn is_message(&self) -> bool {
+        matches!(self.url.scheme(), "ws" | "wss")
+    }
+
+    /// Whether its method is defined as one that only reads.
+    pub(super) fn is_safe(&self) -> bool {
+        let is_safe = |it: &String| !changes_state(it) || SAFE_METHODS.contains(&it.as_str());
+        self.methods.iter().all(is_safe)
+    }
+
+    pub(super) fn header(&self, wanted: &str) -> Option<&str> {
+        Some(&self.headers.iter().find(|(name, _)| name == wanted)?.1)
     }
 
     pub(super) fn method(&self) -> String {
@@ -120,6 +181,20 @@ impl Request {
     /// The query's parameters, then the body's fields.
     pub(super) fn all_fields(&self) -> impl Iterator<Item = &Field> {
         self.query.iter().chain(self.fields.iter().flatten())
+    }
+}
+
+impl Responded {
+    /// Where the answer redirects to.
+    pub(super) fn location(&self) -> Option<Url> {
+        self.response_status_code
+            .filter(|status| (300..400).contains(status))?;
+        let mut headers = self.response_headers.iter();
+        let location = headers.find(|it| it.name.eq_ignore_ascii_case("location"))?;
+        Url::parse(&self.request.url)
+            .ok()?
+            .join(&location.value)
+            .ok()
     }
 }
 
@@ -151,6 +226,18 @@ impl Wire {
         let unreadable = described.is_none();
         (described.unwrap_or_default(), unreadable)
     }
+}
+
+/// Those that change state or, if none does, the first.
+fn methods_among<'a>(named: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut methods: Vec<_> = named.map(|it| it.to_ascii_uppercase()).collect();
+    if methods.iter().any(|method| changes_state(method)) {
+        methods.retain(|method| changes_state(method));
+    } else {
+        methods.truncate(1);
+    }
+    methods.dedup();
+    methods
 }
 
 /// Only a file's name is known, which several uploads may have.

@@ -1,9 +1,11 @@
 //! What an approver sees of a request: decoded, bounded, and with secrets masked.
 
+use std::iter::repeat;
+
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::origin::without_query;
 use countersign_proto::text::clip;
-use countersign_proto::v1::{EvidenceField, RequestSummary};
+use countersign_proto::v1::{EvidenceField, FieldNote, RequestSummary};
 
 use super::request::Request;
 use crate::secrets::codes::spelled_out;
@@ -14,13 +16,27 @@ const NAME_BYTES: usize = 200;
 const URL_BYTES: usize = 2000;
 /// Room for a long article. A card folds what does not fit on a screen.
 const VALUE_BYTES: usize = 64 << 10;
-const TOTAL_BYTES: usize = 128 << 10;
-const MASK: &str = "••••";
+pub(super) const TOTAL_BYTES: usize = 128 << 10;
+pub(super) const MASK: &str = "••••";
 /// Headers that name the function which a request calls.
 const ROUTING: [&str; 3] = ["next-action", "soapaction", "x-amz-target"];
 
-/// `redact` hides the secrets that were typed in this session.
-pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> RequestSummary {
+/// What the page tells about one of a request's fields.
+#[derive(Clone, Default)]
+pub(super) struct Remark {
+    pub note: FieldNote,
+    pub caption: String,
+    pub secret: bool,
+}
+
+/// `remarks` are for the request's fields, in their order, and may be absent. `redact` hides the
+/// secrets that were typed in this session.
+pub(super) fn summarise(
+    request: &Request,
+    remarks: &[Remark],
+    mut room: usize,
+    redact: &dyn Fn(&str) -> String,
+) -> RequestSummary {
     let mut truncated = false;
     // Masked before it is cut, or the start of a secret could remain.
     let mut shown = |text: &str, limit: usize| {
@@ -34,34 +50,48 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
         media_type: shown(&request.media_type, NAME_BYTES),
         ..RequestSummary::default()
     };
-    let mut room = TOTAL_BYTES;
-    let routing = request
-        .headers
+
+    let none = Remark::default();
+    let routing = request.headers.iter();
+    let routing = routing.filter(|(name, _)| ROUTING.contains(&name.as_str()));
+    let own = request
+        .all_fields()
+        .zip(remarks.iter().chain(repeat(&none)));
+    let mut all: Vec<_> = routing.zip(repeat(&none)).chain(own).collect();
+    // What there is no room for is what matters least.
+    if all.len() > FIELDS {
+        all.sort_by_key(|(_, it)| matches!(it.note, FieldNote::Unchanged | FieldNote::Technical));
+    }
+
+    let values = all
         .iter()
-        .filter(|(name, _)| ROUTING.contains(&name.as_str()));
-    let all: Vec<_> = routing.chain(request.all_fields()).collect();
-    let values = all.iter().take(FIELDS).map(|(_, value)| value.as_str());
+        .take(FIELDS)
+        .map(|((_, value), _)| value.as_str());
     let code = spelled_out(&values.collect::<Vec<_>>(), redact);
-    for (position, (name, value)) in all.iter().take(FIELDS).enumerate() {
-        let value = if is_credential(name, value) || code.contains(&position) {
-            MASK.into()
-        } else {
-            shown(value, VALUE_BYTES)
-        };
+    let value_bytes = VALUE_BYTES.min(room / 2);
+    for (position, ((name, value), remark)) in all.iter().take(FIELDS).enumerate() {
+        let is_secret = is_credential(name, value) || (remark.secret && !value.is_empty());
         let field = EvidenceField {
             label: shown(name, NAME_BYTES),
-            value,
-            ..EvidenceField::default()
+            value: match is_secret || code.contains(&position) {
+                true => MASK.into(),
+                false => shown(value, value_bytes),
+            },
+            note: remark.note.into(),
+            caption: clip(&redact(&remark.caption), NAME_BYTES),
+            hidden: false,
         };
-        let Some(left) = room.checked_sub(field.label.len() + field.value.len()) else {
+        let size = field.label.len() + field.value.len() + field.caption.len();
+        let Some(left) = room.checked_sub(size) else {
             break;
         };
         room = left;
         summary.fields.push(field);
     }
+
     if request.fields.is_none() {
         summary.body = match std::str::from_utf8(&request.body) {
-            Ok(text) => shown(text, VALUE_BYTES),
+            Ok(text) => shown(text, value_bytes),
             Err(_) => format!(
                 "{} bytes that are not text, SHA-256 {}",
                 request.body.len(),
@@ -76,6 +106,10 @@ pub(super) fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> R
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn summarise(request: &Request, redact: &dyn Fn(&str) -> String) -> RequestSummary {
+        super::summarise(request, &[], TOTAL_BYTES, redact)
+    }
 
     fn summary(content_type: &str, body: &str) -> RequestSummary {
         let request = Request::post(

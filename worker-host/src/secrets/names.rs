@@ -85,7 +85,7 @@ fn is_meant_for_people(value: &str) -> bool {
     READABLE.is_match(value) && !value.starts_with("Bearer ") && !value.starts_with("Basic ")
 }
 
-fn words_of(name: &str) -> String {
+pub(crate) fn words_of(name: &str) -> String {
     let mut spaced = String::with_capacity(name.len());
     let mut after_lower_case = false;
     for character in name.chars() {

@@ -132,7 +132,13 @@ impl Session {
     /// Forgets a prepared action, aborts a held request, or stops a running action.
     pub(super) fn discard(&self, id: &ActionId) {
         let control = self.control.lock();
-        drop(self.pending.claim(id));
+        let gate = self.page.get().and_then(|page| page.gate.as_ref());
+        // The gate knows of the denial before the page does, whose retry it must recognise.
+        if let (Ok(subject), Some(gate)) = (self.pending.claim(id), gate) {
+            gate.declined(id);
+            drop(subject);
+            gate.pace();
+        }
         if let Some((_, stop)) = control.running.as_ref().filter(|(it, _)| it == id) {
             stop.cancel();
         }
@@ -155,7 +161,10 @@ impl Session {
             voided.or_else(|| (age > limit).then(|| Failure::new(Reason::Expired, if_expired)))
         });
 
-        page.gate.iter().for_each(|gate| gate.sweep(None));
+        if let Some(gate) = &page.gate {
+            gate.sweep(None);
+            gate.pace();
+        }
         self.reporter.report_dropped_notes(GAP_REPORT_DELAY);
     }
 
@@ -220,6 +229,7 @@ impl Session {
 
         if handed_over || revised {
             page.driver.activity().lock().withdraw_approvals();
+            page.gate.iter().for_each(|gate| gate.abandon());
         }
         if handed_over {
             let why = "Control of the session changed, so nothing was done.";
@@ -232,6 +242,7 @@ impl Session {
                 |subject: &Subject, _| subject.as_write().map(|_| Failure::new(Reason::Stale, why));
             self.pending.void(void);
         }
+        page.gate.iter().for_each(|gate| gate.pace());
         self.pending.announce_writes();
         Ok(())
     }

@@ -20,6 +20,7 @@ use super::page::Page;
 use super::{Session, Terms};
 use crate::activity::Action;
 use crate::driver::{Budget, Download, Prepared};
+use crate::gate;
 use crate::journal::Journal;
 use crate::pending::Subject;
 use crate::receipt;
@@ -71,7 +72,8 @@ impl Session {
             };
             receipt.observation = self.observe(&options, &terms).await.ok();
             // A beacon or a worker's request may have come only while the page was being read.
-            page.complete(&id, receipt.outcome.get_or_insert_default());
+            page.complete(&id, receipt.outcome.get_or_insert_default())
+                .await;
         }
         receipt
     }
@@ -86,6 +88,8 @@ impl Session {
     ) -> Result<Receipt, Failure> {
         let page = self.page()?;
         page.require_attached()?;
+        // What the page has sent so far is not this action's doing.
+        page.seal().await;
         let (subject, budget) = self.claim(call, action, id, terms)?;
         page.begin(id, &subject, call.approved);
 
@@ -94,11 +98,11 @@ impl Session {
             Subject::Write(write) => (write.release(&budget).await, page.driver.take_downloads()),
         };
         page.writes.conclude(&mut receipt, &budget).await;
-        page.driver.activity().lock().end(Instant::now());
-
         let outcome = receipt.outcome.get_or_insert_default();
+        page.end(id, outcome).await;
+
         self.keep_downloads(id, downloads, outcome).await;
-        page.complete(id, outcome);
+        page.complete(id, outcome).await;
         Ok(receipt)
     }
 
@@ -199,9 +203,10 @@ impl Page {
     fn begin(&self, id: &ActionId, subject: &Subject, approved: bool) {
         let binding = subject.binding();
         self.blocked.recent.lock().clear();
-        self.gate
-            .iter()
-            .for_each(|gate| gate.bind_files(&binding.artifacts));
+        if let Some(gate) = &self.gate {
+            gate.bind_files(&binding.artifacts);
+            gate.releasing(id);
+        }
         self.writes.begin();
 
         let (gesture, approved, typed) = match subject {
@@ -215,11 +220,40 @@ impl Page {
 
         let mut action = Action::new(id.clone(), gesture, approved);
         action.evidence = binding.evidence.clone();
+        // What is typed to search with changes nothing, and turns up in all that it finds.
+        let is_query = self.gate.as_ref().is_some_and(|gate| gate.classifies())
+            && binding.elements.iter().all(gate::is_for_searching)
+            && !binding.elements.is_empty();
+
         let mut record = self.driver.activity().lock();
         record.begin(action);
-        typed.iter().for_each(|text| record.typed.add(text));
+        if let Some(kind) = binding.action.as_ref().and_then(|it| it.kind.as_ref()) {
+            record.agent_acts(id, kind.verb(), binding);
+        }
+        let typed = typed.iter().filter(|_| !is_query);
+        typed.for_each(|text| record.typed.add(text));
         // Even an action that is refused may have moved the pointer or the focus.
         record.page_touched();
+
+        drop(record);
+        self.gate.iter().for_each(|gate| gate.pace());
+    }
+
+    /// Has the writes that it caused put to a person, and closes its record.
+    async fn end(&self, id: &ActionId, outcome: &mut Outcome) {
+        if let Some(gate) = &self.gate {
+            gate.released(id, outcome).await;
+        }
+        self.seal().await;
+
+        self.driver.activity().lock().end(Instant::now());
+        self.gate.iter().for_each(|gate| gate.pace());
+    }
+
+    async fn seal(&self) {
+        if let Some(gate) = &self.gate {
+            gate.seal().await;
+        }
     }
 
     async fn act(
@@ -247,9 +281,11 @@ impl Page {
     }
 
     /// Adds what the proxy and the gate did meanwhile.
-    fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
+    async fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
         outcome.blocked = self.blocked.recent.lock().clone();
-        self.gate.iter().for_each(|gate| gate.complete(id, outcome));
+        if let Some(gate) = &self.gate {
+            gate.complete(id, outcome).await;
+        }
     }
 
     /// To the browser, a refused, mistyped or dead site is only a proxy that failed.

@@ -214,6 +214,7 @@ impl Session {
             () = browser.exited() => crashed(),
             () = connection.closed() => crashed(),
             never = self.watch_waiting_pages(page) => match never {},
+            never = self.picture_waiting_writes(page) => match never {},
             () = upkeep => Failure::new(Reason::Expired, "The session reached the end of its lifetime. Open a new one."),
         }
     }

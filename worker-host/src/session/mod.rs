@@ -9,6 +9,7 @@ mod execute;
 mod life;
 mod page;
 mod person;
+mod pictures;
 mod watch;
 mod work;
 
@@ -31,6 +32,7 @@ use work::{Job, Work};
 
 use crate::browsers::Browsers;
 use crate::config::Config;
+use crate::gate::EarlierWrites;
 use crate::journal::Journal;
 use crate::outbox::{Answer, Outbox, Reporter, Responder};
 use crate::pending::Pending;
@@ -51,6 +53,7 @@ pub(crate) struct Services {
     pub profiles: Profiles,
     pub outbox: Arc<Outbox>,
     pub transfer: Transfer,
+    pub earlier_writes: Arc<EarlierWrites>,
 }
 
 pub(crate) struct Sessions {

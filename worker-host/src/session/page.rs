@@ -108,7 +108,7 @@ impl Session {
             store: self.services.secrets.clone(),
             names: Mutex::default(),
         });
-        let key = DigestKey::generate();
+        let (key, profile) = (DigestKey::generate(), policy.profile.clone());
         let hook = policy
             .attached
             .then(|| Fence::new(connection, egress.clone(), Arc::new(SystemNetwork)) as _);
@@ -131,6 +131,8 @@ impl Session {
             pending: self.pending.clone(),
             reporter: self.reporter.clone(),
             key,
+            profile,
+            earlier: self.services.earlier_writes.clone(),
         };
         let gate = gated.then(|| Gate::start(parts, rules));
 

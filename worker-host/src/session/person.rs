@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use countersign_proto::ids::ActionId;
-use countersign_proto::v1::{GetSiteDataResponse, HumanInput, Preview};
+use countersign_proto::v1::human_input::Kind;
+use countersign_proto::v1::{GetSiteDataResponse, HumanInput, PointerPhase, Preview};
 use countersign_proto::{Failure, Reason};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
@@ -30,20 +31,35 @@ impl Session {
                     .lock()
                     .permit(terms.generation, Use::PersonActs);
                 let budget = Budget::new(terms.remaining(), permitted?);
-                self.page()?.driver.input(&inputs, &budget).await
+                let driver = &self.page()?.driver;
+                if inputs.iter().any(is_more_than_a_move) {
+                    driver.activity().lock().any_input();
+                }
+                driver.input(&inputs, &budget).await
             };
             responder.answer(sent.await.map(|()| None));
         }
     }
 
     pub(super) async fn preview(&self, id: &ActionId, terms: &Terms) -> Result<Preview, Failure> {
-        let pick =
-            |it: &ActionId, subject: &Subject| subject.as_action().filter(|_| it == id).cloned();
-        let prepared = self.pending.select(pick).pop().ok_or_else(|| {
+        let pick = |it: &ActionId, subject: &Subject| {
+            (it == id).then(|| {
+                (
+                    subject.as_action().cloned(),
+                    subject.binding().tab_id.clone(),
+                )
+            })
+        };
+        let (action, tab_id) = self.pending.select(pick).pop().ok_or_else(|| {
             Failure::new(Reason::NotFound, "The host has no picture of this action.")
         })?;
+
+        let driver = &self.page()?.driver;
         let budget = Budget::new(terms.remaining(), self.ending.child_token());
-        self.page()?.driver.preview(&prepared, &budget).await
+        match action {
+            Some(prepared) => driver.preview(&prepared, &budget).await,
+            None => driver.preview_tab(&tab_id, &budget).await,
+        }
     }
 
     pub(super) async fn site_data(&self, terms: &Terms) -> Result<GetSiteDataResponse, Failure> {
@@ -76,5 +92,13 @@ impl Session {
             stop.cancel();
         });
         Ok(())
+    }
+}
+
+fn is_more_than_a_move(input: &HumanInput) -> bool {
+    match &input.kind {
+        Some(Kind::Pointer(pointer)) => pointer.phase() == PointerPhase::Down,
+        Some(Kind::Key(key)) => key.down,
+        _ => true,
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Log {
     /// Present while an action runs.
     account: Option<Account>,
     warnings: Vec<String>,
+    /// The network id of the released write that the site has last redirected.
+    redirected: Option<String>,
 }
 
 /// A request that is about to leave the browser.
@@ -55,11 +57,17 @@ pub(crate) enum Kind {
 
 pub(crate) enum End {
     Answered(u32),
+    /// With the status, and the address as it may be shown.
+    Redirected(u32, String),
+    /// A message has gone out on its socket.
+    Sent,
     /// The connection failed.
     Failed,
     /// The page gave it up, or left. Its bytes may still be on their way to the proxy.
     Aborted,
     NotSent,
+    /// The page had given it up before it was let go.
+    Withdrawn,
 }
 
 /// What an action's writes came to.
@@ -147,10 +155,16 @@ impl Log {
             (end, _) => end,
         };
 
+        if request.kind == Kind::Released && matches!(end, End::Redirected(..)) {
+            self.redirected = Some(request.network_id.clone());
+        }
+
         match (pending.role, &mut self.account) {
             (Role::Awaited | Role::Incidental, Some(account)) => account.add(request, end),
             (Role::Overdue, _) => {
-                if let (End::Answered(status), ..MOST_WARNINGS) = (end, self.warnings.len()) {
+                if let (End::Answered(status) | End::Redirected(status, _), ..MOST_WARNINGS) =
+                    (end, self.warnings.len())
+                {
                     let name = request.name();
                     let warning = format!("{name} has now been answered, with status {status}.");
                     self.warnings.push(warning);
@@ -163,6 +177,10 @@ impl Log {
         if is_the_pages_own && request.kind == Kind::Script {
             record.page_write_ended(&request.url, pending.since, now);
         }
+    }
+
+    pub(super) fn has_redirected(&self, network_id: &str) -> bool {
+        self.redirected.as_deref() == Some(network_id)
     }
 
     pub(super) fn pending(&self) -> impl Iterator<Item = &Outgoing> {
@@ -226,6 +244,20 @@ impl Outgoing {
     pub(crate) fn name(&self) -> String {
         format!("{} {}", self.method, self.url)
     }
+
+    fn listed(&self, state: WriteState, status: u32) -> v1::Write {
+        v1::Write {
+            method: self.method.clone(),
+            url: self.url.clone(),
+            state: state.into(),
+            status,
+            location: String::new(),
+        }
+    }
+
+    pub(crate) fn is_message(&self) -> bool {
+        self.id.starts_with(super::MESSAGE_PREFIX)
+    }
 }
 
 impl Account {
@@ -233,6 +265,17 @@ impl Account {
         let name = request.name();
         match end {
             End::Answered(status) => self.list(request, WriteState::Answered, status),
+            End::Redirected(status, location) => self.push(v1::Write {
+                location,
+                ..request.listed(WriteState::Answered, status)
+            }),
+            End::Sent => self.list(request, WriteState::Sent, 0),
+            End::Withdrawn => {
+                self.list(request, WriteState::NotSent, 0);
+                self.unreleased |= request.kind == Kind::Released;
+                let message = format!("{name} was not sent: the page had withdrawn it.");
+                (self.failure).get_or_insert(Failure::new(Reason::Stale, message));
+            }
             End::Failed | End::Aborted => {
                 self.list(request, WriteState::Unanswered, 0);
                 let message = format!("{name} was sent once, and ended with no answer.");
@@ -252,15 +295,13 @@ impl Account {
         }
     }
 
-    /// A full list makes room for bad news.
     fn list(&mut self, request: &Outgoing, state: WriteState, status: u32) {
-        self.writes.push(v1::Write {
-            method: request.method.clone(),
-            url: request.url.clone(),
-            state: state.into(),
-            status,
-            location: String::new(),
-        });
+        self.push(request.listed(state, status));
+    }
+
+    /// A full list makes room for bad news.
+    fn push(&mut self, write: v1::Write) {
+        self.writes.push(write);
 
         if self.writes.len() > MOST_LISTED {
             let taken = self.writes.iter().rposition(v1::Write::was_taken);

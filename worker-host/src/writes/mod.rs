@@ -9,10 +9,10 @@ mod paused;
 
 use std::sync::Arc;
 
+use countersign_proto::Failure;
 use countersign_proto::origin::{Origin, without_query};
 use countersign_proto::text::clip;
-use countersign_proto::v1::{Dispatch, Receipt};
-use countersign_proto::{Failure, Reason};
+use countersign_proto::v1::{Dispatch, Receipt, Write, WriteState};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -20,10 +20,13 @@ use url::{Host, Url};
 
 use self::log::{Account, Log};
 pub(crate) use self::log::{End, Kind, Outgoing};
-pub(crate) use self::paused::{HeldWrite, withdrawn};
+pub(crate) use self::paused::{Handle, HeldRequest, HeldWrite, withdrawn};
 use crate::cdp::Session;
 use crate::driver::{Budget, Driver};
 use crate::egress::Egress;
+
+/// Begins the id of a message on a socket, and of no request.
+pub(crate) const MESSAGE_PREFIX: &str = "message ";
 
 const METHOD_BYTES: usize = 32;
 const URL_BYTES: usize = 300;
@@ -75,14 +78,13 @@ impl Writes {
     pub(crate) fn describe(&self, request: &Described<'_>) -> Outgoing {
         let page = self.driver.page_of(request.frame_id);
         let page = page.and_then(|tab| tab.url.parse::<Url>().ok());
-        let url = self.driver.redact(&without_query(request.url.as_str()));
 
         Outgoing {
             id: request.id.to_owned(),
             network_id: request.network_id.to_owned(),
             frame_id: request.frame_id.to_owned(),
             method: clip(request.method, METHOD_BYTES),
-            url: clip(&url, URL_BYTES),
+            url: self.shown(request.url),
             to: Origin::of(request.url),
             kind: match request.resource_type {
                 "Document" => Kind::Form,
@@ -94,23 +96,24 @@ impl Writes {
         }
     }
 
+    /// Masked, bounded, and without query and fragment.
+    pub(crate) fn shown(&self, url: &Url) -> String {
+        clip(&self.driver.redact(&without_query(url.as_str())), URL_BYTES)
+    }
+
+    /// Whether the site's answer to a released write has sent this request on.
+    pub(crate) fn has_redirected(&self, network_id: &str) -> bool {
+        self.log.lock().has_redirected(network_id)
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.log.lock().has_room()
     }
 
-    /// Aborts a write that can be neither sent nor put to a person.
+    /// The host keeps a write from leaving, which fails the action that depends on it.
     pub(crate) fn refuse(&self, request: &Outgoing, cause: Failure) {
-        // A tracker that the policy shuts out does not fail the action.
-        if request.same_site || cause.reason() != Reason::Denied {
-            let mut log = self.log.lock();
-            log.refused(
-                request,
-                cause,
-                &self.driver.activity().lock(),
-                Instant::now(),
-            );
-        }
-        self.abort(&request.id);
+        let activity = self.driver.activity();
+        (self.log.lock()).refused(request, cause, &activity.lock(), Instant::now());
     }
 
     /// Waits for the answers to the action's writes, and makes its receipt say what they came to.
@@ -141,7 +144,8 @@ impl Writes {
             receipt.unknown = true;
         } else if outcome.failure.is_none() {
             outcome.failure = failure;
-            if unreleased {
+            let is_unsent = |write: &Write| write.state() == WriteState::NotSent;
+            if unreleased && left_out == 0 && outcome.writes.iter().all(is_unsent) {
                 outcome.set_dispatch(Dispatch::NotDispatched);
             }
         }
@@ -187,7 +191,8 @@ impl Writes {
 
     /// Call this before the request is let go.
     fn follow(&self, request: Outgoing) {
-        let proxy = self.proxy.as_ref().zip(request.to.as_ref());
+        let origin = request.to.as_ref().filter(|_| !request.is_message());
+        let proxy = self.proxy.as_ref().zip(origin);
         let guard = proxy.map(|(proxy, origin)| proxy.guard_against_resend(origin));
 
         let mut log = self.log.lock();

@@ -78,6 +78,16 @@ impl<'a> Room<'a> {
 }
 
 impl Card {
+    /// For a write, whose own fields stand in the place of the page's.
+    pub fn around(context: String, amounts: Vec<Amount>) -> Self {
+        Self {
+            context,
+            fields: Vec::new(),
+            amounts,
+            pinned: Vec::new(),
+        }
+    }
+
     /// The bounded copy for approvers. What there is no room for is still checked.
     pub fn display(all: &[&Self], mask: &Mask) -> Option<v1::Evidence> {
         let first = all.first()?;

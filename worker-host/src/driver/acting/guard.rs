@@ -13,6 +13,7 @@ use super::execute::{Doubt, Run};
 use super::settle::Reaction;
 use crate::cdp::{Ignored, Reply, Session, command};
 use crate::driver::page::{Document, Stop, rejected, stale};
+use crate::driver::scene::Scene;
 use crate::timing;
 
 /// A CDP command of the Input domain.
@@ -48,6 +49,7 @@ pub struct GuardMessage {
     withheld: Option<Withheld>,
     pub secret: Option<String>,
     pub download: bool,
+    pub(in crate::driver) scene: Option<Scene>,
     /// The address that the page is about to take with `replaceState`, while it stays about the
     /// same thing.
     restated: Option<String>,

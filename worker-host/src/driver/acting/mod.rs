@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use countersign_proto::v1;
 
+pub(super) use self::card::{Amount, Card};
 use self::evidence::Evidence;
 use self::facts::Facts;
 pub(super) use self::guard::{GuardMessage, GuardReport};

@@ -103,7 +103,7 @@ impl Page {
             .unwrap_or_default();
         for (reference, purpose) in named_elements(action) {
             self.check()?;
-            let (target, label) = self.bind_labelled(reference, purpose).await?;
+            let (target, label) = self.bind_labelled(reference, purpose, true).await?;
             let (snapshot_id, sighting) = snapshot.clone()?;
             if !self.read(|tab| sighting.shows(tab, &target.document.frame_id))? {
                 return Err(stale(
@@ -161,11 +161,17 @@ impl Page {
 
     /// An empty ref stands for the element that has the focus.
     pub(super) async fn bind(&self, reference: &str, purpose: &str) -> Result<Target, Stop> {
-        Ok(self.bind_labelled(reference, purpose).await?.0)
+        Ok(self.bind_labelled(reference, purpose, false).await?.0)
     }
 
     /// The label is that of the element which the ref names, and the target may be a control in it.
-    async fn bind_labelled(&self, reference: &str, purpose: &str) -> Result<(Target, Label), Stop> {
+    /// With `for_action`, the page notes what a write's card may need.
+    async fn bind_labelled(
+        &self,
+        reference: &str,
+        purpose: &str,
+        for_action: bool,
+    ) -> Result<(Target, Label), Stop> {
         #[derive(Deserialize)]
         struct Bound {
             #[serde(rename = "ref")]
@@ -178,13 +184,22 @@ impl Page {
             "" => self.focused().await?,
             _ => (self.document_of(reference).await?, reference.to_owned()),
         };
+        let ignore = self.driver.read(|state| {
+            let settings = &state.settings;
+            (for_action && settings.holds_writes).then(|| settings.ignore_selectors.clone())
+        });
+        if ignore.is_some() {
+            self.update(|tab| {
+                (tab.acted_frame, tab.told_scene) = (document.frame_id.clone(), None)
+            });
+        }
+
+        let arguments = [json!(reference), json!(purpose), json!(ignore)];
         let Bound {
             reference,
             label,
             facts,
-        } = self
-            .call_numbering(&document, "bind", &[json!(reference), json!(purpose)])
-            .await?;
+        } = self.call_numbering(&document, "bind", &arguments).await?;
         // After the call, so that it counts each navigation that came before the answer.
         let identity = self.read(|tab| tab.frames.identity(&document.frame_id))?;
         let target = Target {

@@ -8,6 +8,7 @@ use super::frames::FrameInfo;
 use super::hooks;
 use super::loads::Loads;
 use super::set_up::{SetUp, insist};
+use super::settings::Settings;
 use super::source::TargetInfo;
 use super::state::State;
 use super::tab::{Tab, TabId};
@@ -87,6 +88,7 @@ fn attached(
         if has_documents {
             set_up_documents(driver, tab, &session, &mut set_up);
         }
+        (state.realms).set_up(&session, has_documents, &state.settings, &mut set_up);
     }
 
     let has_children = tab.is_some() && (has_documents || kind == "worker");
@@ -108,6 +110,21 @@ fn attached(
     }
     tokio::spawn(target.check_set_up(driver.clone(), set_up));
     Some(())
+}
+
+/// Takes on a new policy, also in the targets that are there already.
+pub fn change_settings(driver: &Driver, state: &mut State, settings: Settings) {
+    let before = std::mem::replace(&mut state.settings, settings);
+    for (session, set_up) in state.realms.follow(&state.settings, &before) {
+        let target = hooks::Target {
+            tab: state.tabs.owner(session.id()),
+            parent: session.id().clone(),
+            session,
+            kind: "page".into(),
+            paused: false,
+        };
+        tokio::spawn(target.check_set_up(driver.clone(), set_up));
+    }
 }
 
 fn add_tab(
@@ -171,7 +188,7 @@ fn set_up_documents(driver: &Driver, tab: TabId, session: &Session, set_up: &mut
     });
     set_up.send(command::AddScript {
         source: script::SOURCE.as_str(),
-        world_name: script::WORLD_NAME,
+        world_name: Some(script::WORLD_NAME),
         run_immediately: true,
     });
     set_up.send(command::InterceptChooser { enabled: true });
@@ -189,6 +206,7 @@ fn learn_frames(tab: &mut Tab, session: &Session, tree: FrameTree) -> Option<()>
 }
 
 fn detached(state: &mut State, session: &SessionId) -> Option<()> {
+    state.realms.forget(session);
     let (closed, selected) = state.tabs.detach(session)?;
     state.snapshots.forget_tab(closed);
 

@@ -14,6 +14,7 @@ mod loads;
 mod logs;
 mod network_events;
 mod page_events;
+pub mod realms;
 mod refs;
 mod script_events;
 mod set_up;
@@ -25,6 +26,7 @@ pub mod tab;
 pub mod tabs;
 pub mod traffic;
 
+pub(super) use self::attach::change_settings;
 use self::state::State;
 use super::Driver;
 use crate::cdp::Event;
@@ -59,7 +61,10 @@ pub(super) fn on_event(driver: &Driver, event: &Event<'_>) {
 }
 
 fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
-    let tab = state.tabs.owner_mut(event.session.id())?;
+    let owner = state.tabs.owner(event.session.id());
+    state.realms.on_event(event, owner);
+
+    let tab = state.tabs.get_mut(owner?)?;
     match event.method {
         "Runtime.executionContextCreated" => {
             script_events::world_created(&mut tab.frames, state.control.is_human(), event)
@@ -69,7 +74,9 @@ fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
         }
         "Runtime.bindingCalled" => {
             let message = script_events::guard_message(&mut state.redactor, event)?;
-            if message.download {
+            if message.scene.is_some() {
+                tab.told_scene = message.scene;
+            } else if message.download {
                 state.downloads.expect(state.settings.limits.element_wait);
             } else {
                 tab.input.guard.record(message);

@@ -15,7 +15,7 @@ use crate::timing;
 /// Chromium refuses a command that a navigation cuts off, so a refusal is final only when repeated.
 const ATTEMPTS: usize = 5;
 
-pub(super) struct SetUp {
+pub struct SetUp {
     session: Session,
     /// It is a tab or a frame. Workers and worklets each lack some domains.
     has_documents: bool,

@@ -11,6 +11,9 @@ pub struct Settings {
     pub limits: Limits,
     pub viewport: (u32, u32),
     pub ignore_selectors: Vec<String>,
+    /// `approval = "write"`.
+    pub holds_writes: bool,
+    pub refuses_sockets: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,8 +53,11 @@ impl From<v1::SessionPolicy> for Settings {
             file_bytes: or(limits.file_bytes, 32 << 20),
         };
 
+        let gate = policy.gate.unwrap_or_default();
         Self {
             limits,
+            holds_writes: gate.classify,
+            refuses_sockets: gate.refuse_sockets,
             viewport: (
                 or(policy.viewport_width, 1280),
                 or(policy.viewport_height, 720),

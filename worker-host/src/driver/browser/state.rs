@@ -5,6 +5,7 @@ use super::control::Control;
 use super::downloads::Downloads;
 use super::holds::Holds;
 use super::logs::Logs;
+use super::realms::Realms;
 use super::refs::Refs;
 use super::settings::Settings;
 use super::tabs::Tabs;
@@ -19,6 +20,7 @@ pub struct State {
     pub tabs: Tabs,
     pub control: Control,
     pub holds: Holds,
+    pub realms: Realms,
     pub refs: Refs,
     pub snapshots: Snapshots,
     pub downloads: Downloads,

@@ -16,6 +16,7 @@ use crate::activity::Activity;
 use crate::cdp::{Session, SessionId};
 use crate::driver::live::Pictures;
 use crate::driver::redact::Mask;
+use crate::driver::scene::Scene;
 
 pub const TITLE_BYTES: usize = 300;
 
@@ -37,6 +38,12 @@ pub struct Tab {
     pub shows_load_error: bool,
     /// The site answered its latest load with a challenge of HTTP authentication.
     pub wants_password: bool,
+    /// The frame that had the latest action.
+    pub acted_frame: String,
+    /// What its page said about itself as it began to navigate.
+    pub(in crate::driver) told_scene: Option<Scene>,
+    /// The address of its last page, and when that was replaced.
+    pub left: Option<(String, Instant)>,
     title: String,
     dialog: Option<Dialog>,
     crashed: bool,
@@ -69,6 +76,9 @@ impl Tab {
             pictures: Pictures::default(),
             shows_load_error: false,
             wants_password: false,
+            acted_frame: String::new(),
+            told_scene: None,
+            left: None,
             title: String::new(),
             dialog: None,
             crashed: false,
@@ -168,6 +178,7 @@ impl Tab {
         let main = info.id == self.frames.main_id();
         if main {
             self.shows_load_error = info.unreachable_url.is_some();
+            self.left = Some((self.frames.url().to_owned(), Instant::now()));
         }
         self.frames.remove_under(&info.id);
         self.traffic
@@ -210,6 +221,12 @@ impl Dialog {
             message: mask.clip(&self.shown.message, 2000),
             default_prompt: mask.clip(&self.shown.default_prompt, 500),
         }
+    }
+}
+
+impl TabId {
+    pub fn number(self) -> u64 {
+        self.0
     }
 }
 

@@ -92,7 +92,7 @@ impl Tabs {
         open.or(parting.map(|(_, report)| report))
     }
 
-    pub(super) fn owner(&self, session: &SessionId) -> Option<TabId> {
+    pub fn owner(&self, session: &SessionId) -> Option<TabId> {
         self.owners.get(session).copied()
     }
 

@@ -28,6 +28,9 @@ use crate::timing;
 const SOCKET_WARNING: &str =
     "The page has a WebSocket open. What it sends there passes no request gate and no dry run.";
 
+const HELD_PAGE_WARNING: &str = "The tab's next page waits for approval. This is the page as it \
+    was last read, and it takes no action until the decision.";
+
 impl Driver {
     /// Reads the selected tab. While a dialog or a pending navigation blocks it, the answer has no
     /// snapshot.
@@ -54,6 +57,10 @@ impl Driver {
                         page.note(cause.message);
                     }
                     break (page, None);
+                }
+                Err(Stop::Navigating) if let Some(content) = page.last_content() => {
+                    page.note(HELD_PAGE_WARNING);
+                    break (page, Some(content));
                 }
                 Err(Stop::Navigating | Stop::Replaced) => {
                     page.note(Failure::from(Stop::Navigating).message);
@@ -163,6 +170,23 @@ impl Page {
         }
     }
 
+    /// Chromium lets nothing be asked of a page while its navigation is held for a write's card.
+    fn last_content(&self) -> Option<Content> {
+        self.driver.read(|state| {
+            let tab = state
+                .tabs
+                .get(self.tab)
+                .filter(|_| state.settings.holds_writes)?;
+            tab.frames
+                .navigation()
+                .filter(|it| it.is_held(state.holds.ids()))?;
+
+            let sighting = Sighting::of(tab);
+            let body = Body::Outline(state.snapshots.baseline(&sighting)?);
+            Some(Content { sighting, body })
+        })
+    }
+
     /// Gives a page that was replaced while it was read a moment to arrive.
     async fn await_load(&self) {
         let loaded = self.driver.until(|state| {
@@ -225,7 +249,10 @@ impl Page {
                     tab.input.chooser().is_some(),
                     "A file chooser is open. Upload files to answer it.",
                 ),
-                (tab.traffic.has_socket(), SOCKET_WARNING),
+                (
+                    tab.traffic.has_socket() && !state.settings.holds_writes,
+                    SOCKET_WARNING,
+                ),
             ];
             warnings.extend(
                 standing

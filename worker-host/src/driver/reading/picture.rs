@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use countersign_proto::Failure;
-use countersign_proto::v1::{Preview, Reason, ScreenshotOptions};
+use countersign_proto::v1::{Preview, Reason, Region, ScreenshotOptions};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -47,6 +47,11 @@ struct Size {
     height: f64,
 }
 
+#[derive(Deserialize)]
+struct Captured {
+    data: String,
+}
+
 /// The documents whose secrets are masked. It unmasks them however the picture ends.
 struct Masked(Vec<World>);
 
@@ -74,19 +79,44 @@ impl Driver {
             Some((document, reference)) => page.region(document, reference).await.ok(),
             None => None,
         };
+        page.preview(element).await
+    }
+}
+
+impl Page {
+    pub(in crate::driver) async fn preview(
+        &self,
+        element: Option<Region>,
+    ) -> Result<Preview, Failure> {
         for quality in [70, 30, 5] {
-            let jpeg = page
-                .photograph(command::CaptureScreenshot::jpeg(quality))
-                .await?;
+            let request = command::CaptureScreenshot::jpeg(quality);
+            let jpeg = match self.check() {
+                Err(Stop::Navigating) => self.photograph_unasked(request).await?,
+                Err(stop) => return Err(stop.into()),
+                Ok(()) => self.photograph(request).await?,
+            };
             if jpeg.len() <= PREVIEW_BYTES {
                 return Ok(Preview { jpeg, element });
             }
         }
         Err(rejected("The viewport is too large for a preview."))
     }
-}
 
-impl Page {
+    /// While its navigation is held, a page can blot nothing out. So there is a picture only if it
+    /// has said beforehand that it shows no secret.
+    async fn photograph_unasked(&self, request: command::CaptureScreenshot) -> Result<Bytes, Stop> {
+        let mask = self.driver.mask();
+        let is_clean = self.read(|tab| {
+            let exposure = tab.told_scene.as_ref().and_then(|it| it.exposure.as_ref());
+            let told_all = tab.frames.iter().count() == 1 || mask.is_empty();
+            exposure.is_some_and(|shown| told_all && mask.within(shown).is_empty())
+        })?;
+        if !is_clean {
+            return Err(Stop::Navigating);
+        }
+        decode(self.budget.limit(self.session.call(request)).await??)
+    }
+
     async fn screenshot(&self, options: &ScreenshotOptions) -> Result<Picture, Stop> {
         self.check()?;
         let mut request = if options.jpeg {
@@ -188,10 +218,6 @@ impl Page {
         &self,
         request: command::CaptureScreenshot,
     ) -> Result<Bytes, Stop> {
-        #[derive(Deserialize)]
-        struct Captured {
-            data: String,
-        }
         let (mask, exposure) = (self.driver.mask(), self.exposure().await?);
         let mut masked = Masked(Vec::new());
         for document in self.read(|tab| tab.frames.documents())? {
@@ -212,12 +238,13 @@ impl Page {
                 return Err(Failure::new(Reason::Denied, message).into());
             }
         }
-        let captured: Captured = self.ask(self.session.call(request)).await?;
-        Ok(STANDARD
-            .decode(captured.data)
-            .map_err(|_| Failure::internal("The browser's picture is damaged."))?
-            .into())
+        decode(self.ask(self.session.call(request)).await?)
     }
+}
+
+fn decode(captured: Captured) -> Result<Bytes, Stop> {
+    let damaged = |_| Failure::internal("The browser's picture is damaged.");
+    Ok(STANDARD.decode(captured.data).map_err(damaged)?.into())
 }
 
 impl Drop for Masked {

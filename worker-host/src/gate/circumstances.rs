@@ -1,0 +1,73 @@
+//! Gathers what the classifier needs to know besides the request itself.
+
+use countersign_proto::v1::action::Kind;
+use countersign_proto::v1::{Binding, Element, FormKind};
+
+use super::classify::{Channel, Circumstances, ControlKind, Stage};
+use super::verdict::Arrival;
+use crate::activity::Record;
+use crate::driver::Sender;
+
+pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circumstances {
+    let channel = match arrival.resource_type.as_str() {
+        "Document" => Channel::Navigation,
+        "XHR" | "Fetch" | "EventSource" => Channel::Script,
+        "Ping" => Channel::Beacon,
+        "WebSocket" => Channel::Socket,
+        "CSPViolationReport" => Channel::Report,
+        _ if arrival.request.is_safe() => Channel::Resource,
+        _ => Channel::Script,
+    };
+
+    // A request of the last page names that as its referrer, unless the two have one address.
+    let referrer = arrival.request.header("referer");
+    let is_from_last_page = sender.just_left.as_deref().is_some_and(|left| {
+        let from = |url: &str| referrer == url.split('#').next();
+        channel == Channel::Beacon || (from(left) && !from(&sender.frame_url))
+    });
+    let stage = if is_from_last_page || (channel == Channel::Beacon && sender.is_navigating) {
+        Stage::Leaving
+    } else if record.is_untouched(sender.number) {
+        Stage::Untouched
+    } else {
+        Stage::InUse
+    };
+
+    let address = |url: &str| url.split(['?', '#']).next().map(str::to_owned);
+    let (control, control_kind) = record
+        .latest()
+        .map(|it| control(&it.binding))
+        .unwrap_or_default();
+    Circumstances {
+        channel,
+        stage,
+        posts_back: address(arrival.request.url.as_str()) == address(&sender.frame_url),
+        input: record.actions_begun(),
+        direct: record.is_input_running(),
+        control,
+        control_kind,
+        ..Circumstances::default()
+    }
+}
+
+pub(crate) fn is_for_searching(element: &Element) -> bool {
+    element.role == "searchbox" || element.form() == FormKind::Search
+}
+
+fn control(binding: &Binding) -> (String, ControlKind) {
+    let element = binding.elements.first().cloned().unwrap_or_default();
+    let kind = match element.role.as_str() {
+        _ if is_for_searching(&element) => ControlKind::Search,
+        "switch" => ControlKind::Switch,
+        _ => ControlKind::Other,
+    };
+
+    let name = match binding.action.as_ref().and_then(|it| it.kind.as_ref()) {
+        Some(Kind::Dialog(_)) => binding.dialog.clone().unwrap_or_default().message,
+        // A field's label says nothing about when it is sent.
+        Some(Kind::Fill(fill)) if !fill.submit => String::new(),
+        Some(Kind::FillForm(_)) => String::new(),
+        _ => element.name,
+    };
+    (name, kind)
+}
