@@ -9,6 +9,9 @@ use url::Url;
 pub fn summarize(binding: &Binding) -> String {
     match (binding.subject(), &binding.write) {
         (Some(Subject::Action(kind)), _) => one_line(&action(kind, binding)),
+        (Some(Subject::Write(first)), _) if binding.requests().all(|it| it.visit) => one_line(
+            &format!("Go on to {}, for the first time on that site", first.url),
+        ),
         (Some(Subject::Write(first)), Some(details)) => one_line(&write(first, details, binding)),
         (Some(Subject::Write(first)), None) => {
             one_line(&format!("Send {} {}", first.method, first.url))

@@ -165,11 +165,12 @@ impl Card {
         let Some(outcome) = &record.outcome else {
             return;
         };
-        let approver = record.approval.iter().map(|approval| {
+        let approvals = record.endorsements.iter().chain(&record.approval);
+        let approver = approvals.map(|approval| {
             let time = humantime::format_rfc3339_seconds(system_time(approval.approve_time));
-            match approval.person.as_str() {
-                "" => format!("by {} at {time}", approval.approver),
-                person => format!("by {person} ({}) at {time}", approval.approver),
+            match approval.approver.as_str() {
+                "" => format!("at {time}. {}", approval.rules),
+                _ => format!("by {} at {time}", crate::terms::approver(approval)),
             }
         });
         self.row("Approved", approver);

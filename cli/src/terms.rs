@@ -6,18 +6,19 @@ use crate::output::counted;
 
 /// A card's rows on why it asks, what it takes, and what a grant from it would cover.
 pub fn rows(record: &Invocation) -> Vec<(&'static str, String)> {
+    let waits = record.state() == InvocationState::Prepared && record.approval.is_none();
     let mut rows = vec![("Why", record.ask_reason.clone())];
     if record.escalation.is_some() {
         rows.push(("Needs", needs(record)));
     }
-    rows.extend(
-        record
-            .endorsements
-            .iter()
-            .map(|it| ("Agreed", approver(it))),
-    );
-
-    let waits = record.state() == InvocationState::Prepared && record.approval.is_none();
+    if waits {
+        rows.extend(
+            record
+                .endorsements
+                .iter()
+                .map(|it| ("Agreed", approver(it))),
+        );
+    }
     if let Some(offer) = record.grant_offer.as_ref().filter(|_| waits) {
         rows.push(("Grantable", offer.covers.clone()));
     }

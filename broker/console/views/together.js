@@ -5,8 +5,9 @@ import { Refusal, call } from "../api.js";
 import { fill, h } from "../dom.js";
 import { gists } from "../gist.js";
 import { badge, button, callout, counted, modal } from "../parts.js";
-import { siteOf } from "../standing.js";
+import { awaitsApproval, siteOf } from "../standing.js";
 import { evidence, warnings } from "./evidence.js";
+import { approveShown } from "./terms.js";
 
 /** @import { Invocation } from "../types" */
 
@@ -29,14 +30,12 @@ export function decideTogether(actions, done) {
     // In turn, so that writes reach their site in the order of the list, and closing the list stops the rest.
     for (const { action, box, fate } of ticked()) {
       if (!dialog.open || !box.checked) continue;
-      const { action_id, action_hash } = action;
       try {
-        await call(method, method === "Approve" ? { action_id, action_hash } : { action_id });
+        const decision = method === "Approve" ? approveShown(action) : call("Deny", { action_id: action.action_id });
+        const waits = awaitsApproval((await decision).invocation);
         box.disabled = true;
-        fill(
-          fate,
-          badge(method === "Approve" ? { tone: "good", label: "Approved" } : { tone: "quiet", label: "Denied" }),
-        );
+        if (method === "Deny") fill(fate, badge({ tone: "quiet", label: "Denied" }));
+        else fill(fate, badge(waits ? { tone: "wary", label: "Needs another" } : { tone: "good", label: "Approved" }));
       } catch (error) {
         failed++;
         fill(fate, h("span", "cause", Refusal.from(error).message));
@@ -80,6 +79,7 @@ function row(action, gist) {
   const { binding } = action.prepared;
   const doubts = [
     action.page_change && "Page changed",
+    action.escalation && "Escalated",
     binding.write?.repeats && "Repeats an earlier one",
     warnings(binding).length > 0 && "Has a warning",
   ].flatMap((label) => (label ? [badge({ tone: "wary", label })] : []));

@@ -18,6 +18,7 @@ use serde::de::IgnoredAny;
 use url::Url;
 
 pub(crate) use self::console::{USUAL_ADDRESS, is_loopback};
+pub(crate) use self::webhook::WebhookFormat;
 pub use self::webhook::{Webhook, WebhookEvent};
 use crate::Limits;
 use crate::ledger::DatabaseUrl;
@@ -172,7 +173,7 @@ impl Config {
         within("limits", self.limits.check())?;
         within("broker", self.broker.check_console())?;
         for webhook in &self.webhooks {
-            within("[webhooks]", webhook.check())?;
+            within("[webhooks]", webhook.check(self.format_of(webhook)))?;
         }
         within("targets", self.targets.check())?;
 

@@ -42,6 +42,25 @@ pub(crate) struct WebhookTable {
     /// The endpoint may read what a card says.
     #[serde(default)]
     card: bool,
+    #[serde(default)]
+    format: WebhookFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WebhookFormat {
+    /// Signed JSON, for a receiver of one's own.
+    #[default]
+    Json,
+    Ntfy,
+    Slack,
+}
+
+impl super::Config {
+    pub(crate) fn format_of(&self, webhook: &Webhook) -> WebhookFormat {
+        let table = self.webhook_tables.iter().find(|it| it.url == webhook.url);
+        table.map(|table| table.format).unwrap_or_default()
+    }
 }
 
 impl WebhookTable {
@@ -76,8 +95,13 @@ pub enum WebhookEvent {
 }
 
 impl Webhook {
-    pub(super) fn check(&self) -> Result<(), Failure> {
-        if self.secret_file.is_some() == self.secret_env.is_some() {
+    pub(super) fn check(&self, format: WebhookFormat) -> Result<(), Failure> {
+        let is_signed = format == WebhookFormat::Json;
+        if !is_signed && (self.secret_file.is_some() || self.secret_env.is_some()) {
+            let why = "ntfy and Slack check no signature. Remove `secret_file` and `secret_env`.";
+            return Err(Failure::invalid(why));
+        }
+        if is_signed && self.secret_file.is_some() == self.secret_env.is_some() {
             let why = "Give each webhook either `secret_file` or `secret_env`.";
             return Err(Failure::invalid(why));
         }

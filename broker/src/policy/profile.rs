@@ -30,6 +30,8 @@ pub struct Profile {
     pub(super) escalations: Vec<Escalation>,
     #[serde(skip_serializing_if = "NewOrigins::is_default")]
     pub(super) new_origins: NewOrigins,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) known_origins: Option<Vec<OriginPattern>>,
     pub(super) safe_requests: Vec<RequestPattern>,
     pub(super) drop_requests: Vec<RequestPattern>,
     pub(super) background_requests: Background,
@@ -98,6 +100,7 @@ impl Default for Profile {
             rules: Vec::new(),
             escalations: Vec::new(),
             new_origins: NewOrigins::Allow,
+            known_origins: None,
             safe_requests: Vec::new(),
             drop_requests: Vec::new(),
             background_requests: Background::Pass,
@@ -159,6 +162,10 @@ impl Profile {
         let holds_writes = matches!(self.approval, Approval::Write | Approval::Request);
         if !self.escalations.is_empty() && !holds_writes {
             let why = "`escalations` are for a profile that asks about each write. Set `approval = \"write\"`.";
+            return Err(Failure::invalid(why));
+        }
+        if self.known_origins.is_some() && self.new_origins != NewOrigins::Ask {
+            let why = "`known_origins` means nothing without `new_origins = \"ask\"`. Set that, or remove it.";
             return Err(Failure::invalid(why));
         }
         let uses_gate = self.new_origins == NewOrigins::Ask

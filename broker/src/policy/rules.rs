@@ -106,6 +106,7 @@ impl Revised {
     /// The profile's `rules` come first, so that each keeps its number.
     pub(crate) fn rules(&self) -> policy::Policy {
         let profile = &self.settings;
+        let known = profile.known_origins.as_ref().unwrap_or(&profile.origins);
         let actions = profile.rules.iter().map(Rule::compile);
         let dropped = profile
             .drop_requests
@@ -124,7 +125,7 @@ impl Revised {
                 .iter()
                 .map(Escalation::compile)
                 .collect(),
-            known_origins: self.asks_about_origins().then(|| profile.origins.clone()),
+            known_origins: self.asks_about_origins().then(|| known.clone()),
             asks_about_actions: matches!(profile.approval, Approval::Action | Approval::Both),
             holds_writes: matches!(
                 profile.approval,

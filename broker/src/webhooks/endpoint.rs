@@ -7,18 +7,25 @@ use std::time::{Duration, SystemTime};
 use countersign_proto::Failure;
 use reqwest::{Certificate, Client, StatusCode, header, redirect};
 
+use super::chat::split_topic;
 use super::notice::Notice;
 use super::signature::Signer;
-use crate::config::{Webhook, is_loopback};
+use crate::config::{Webhook, WebhookFormat, is_loopback};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Endpoint {
     config: Webhook,
     tenant: String,
-    signer: Signer,
+    receiver: Receiver,
     client: Client,
     pub(super) gets_cards: bool,
+}
+
+enum Receiver {
+    Own(Signer),
+    Ntfy { topic: String },
+    Slack,
 }
 
 /// Why an attempt failed.
@@ -31,13 +38,32 @@ pub(super) struct DeliveryError {
 
 impl Endpoint {
     /// Reads its secret, so that a mistake stops the start instead of losing the first notice.
-    pub fn load(config: &Webhook, own_tenant: &str) -> Result<Self, Failure> {
+    pub fn load(
+        config: &Webhook,
+        format: WebhookFormat,
+        own_tenant: &str,
+    ) -> Result<Self, Failure> {
         let origin = config.url.origin().ascii_serialization();
         let refuse =
             |why: String| Failure::invalid(format!("The webhook to {origin} is unusable: {why}"));
-        let signer = Signer::parse(&secret(config).map_err(refuse)?).ok_or_else(|| {
-            refuse("its secret is not 24 or more bytes in base64. `openssl rand -base64 32` makes one.".to_owned())
-        })?;
+
+        let mut url = config.url.clone();
+        let receiver = match format {
+            WebhookFormat::Json => {
+                let weak = "its secret is not 24 or more bytes in base64. `openssl rand -base64 32` makes one.";
+                let signer = Signer::parse(&secret(config).map_err(refuse)?);
+                Receiver::Own(signer.ok_or_else(|| refuse(weak.into()))?)
+            }
+            WebhookFormat::Ntfy => {
+                let nameless =
+                    "its `url` must end with a topic of up to 64 letters, digits, - and _.";
+                let (server, topic) = split_topic(&url).ok_or_else(|| refuse(nameless.into()))?;
+                url = server;
+                Receiver::Ntfy { topic }
+            }
+            WebhookFormat::Slack => Receiver::Slack,
+        };
+
         let client = client(config).map_err(|error| {
             let why = root_cause(error.as_ref());
             let advice = "Check `ca_file`, or install the system's CA certificates.";
@@ -45,9 +71,12 @@ impl Endpoint {
         })?;
         let tenant = config.tenant.as_deref().unwrap_or(own_tenant).to_owned();
         Ok(Self {
-            config: config.clone(),
+            config: Webhook {
+                url,
+                ..config.clone()
+            },
             tenant,
-            signer,
+            receiver,
             client,
             gets_cards: false,
         })
@@ -64,17 +93,28 @@ impl Endpoint {
             && profiles.is_none_or(|profiles| profiles.contains(&notice.about.profile))
     }
 
+    pub(super) fn body(&self, notice: &Notice, console_url: Option<&str>) -> String {
+        let message = || notice.message(console_url, self.gets_cards);
+        match &self.receiver {
+            Receiver::Own(_) => notice.body(console_url, self.gets_cards),
+            Receiver::Ntfy { topic } => message().for_ntfy(topic).to_string(),
+            Receiver::Slack => message().for_slack().to_string(),
+        }
+    }
+
     /// Each attempt has its own timestamp and signature, since receivers refuse old ones as
     /// replays.
     pub(super) async fn post(&self, id: &str, body: &str) -> Result<(), DeliveryError> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let timestamp = now.as_secs();
         let request = self.client.post(self.config.url.clone());
-        let request = request
-            .header(header::CONTENT_TYPE, "application/json")
-            .header("webhook-id", id)
-            .header("webhook-timestamp", timestamp)
-            .header("webhook-signature", self.signer.sign(id, timestamp, body));
+        let mut request = request.header(header::CONTENT_TYPE, "application/json");
+        if let Receiver::Own(signer) = &self.receiver {
+            request = request
+                .header("webhook-id", id)
+                .header("webhook-timestamp", timestamp)
+                .header("webhook-signature", signer.sign(id, timestamp, body));
+        }
 
         let sent = request.body(body.to_owned()).send().await;
         let response = sent.map_err(|error| DeliveryError {

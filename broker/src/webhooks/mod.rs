@@ -3,6 +3,7 @@
 //!
 //! The queues are in memory. A start announces again whatever still waits, under the same ids.
 
+mod chat;
 mod endpoint;
 mod notice;
 mod signature;
@@ -40,7 +41,7 @@ struct Queue {
 
 pub fn load(config: &Config, own_tenant: &str) -> Result<Vec<Endpoint>, Failure> {
     let load = |webhook| {
-        let mut endpoint = Endpoint::load(webhook, own_tenant)?;
+        let mut endpoint = Endpoint::load(webhook, config.format_of(webhook), own_tenant)?;
         let mut tables = config.webhook_tables.iter();
         endpoint.gets_cards = tables.any(|table| table.shows_cards_to(webhook));
         Ok(endpoint)
@@ -66,7 +67,7 @@ impl Webhooks {
             let (ledger, endpoint) = (Arc::clone(ledger), Arc::clone(&queue.endpoint));
             let console_url = console_url.cloned();
             let send = move |notice: Notice| {
-                let body = notice.body(console_url.as_ref().map(Url::as_str), endpoint.gets_cards);
+                let body = endpoint.body(&notice, console_url.as_ref().map(Url::as_str));
                 deliver(Arc::clone(&ledger), Arc::clone(&endpoint), notice, body)
             };
             let deliveries = ReceiverStream::new(queued).for_each_concurrent(UNDER_WAY, send);

@@ -13,6 +13,7 @@ use countersign_proto::v1::{AuditEntry, Controller, Owner, Session, SessionState
 use serde::Serialize;
 use serde_json::json;
 
+use super::chat::Message;
 use crate::card::WriteCard;
 use crate::config::WebhookEvent;
 use crate::ledger::{Change, InvocationRecord, Ledger, Unsettled};
@@ -105,18 +106,48 @@ impl Notice {
     }
 
     pub fn body(&self, console_url: Option<&str>, with_card: bool) -> String {
-        let place = match &self.about.action {
-            Some(action) => format!("inbox/{}", action.action_id),
-            None => format!("sessions/{}", self.about.session_id),
-        };
         let text = |time| humantime::format_rfc3339_millis(time).to_string();
         let mut data = json!(self.about);
         data["expire_time"] = json!(text(self.expires));
-        data["console_url"] = json!(console_url.map(|url| format!("{url}#/{place}")));
+        data["console_url"] = json!(self.link(console_url));
         if with_card {
             data["card"] = json!(self.card);
         }
         json!({ "type": self.event, "timestamp": text(self.time), "data": data }).to_string()
+    }
+
+    pub(super) fn message(&self, console_url: Option<&str>, with_card: bool) -> Message {
+        let About { agent, profile, .. } = &self.about;
+        let (need, place) = match &self.about.action {
+            Some(action) => (
+                "approval",
+                format!("On {}, under", printable(&clip(&action.origin, 100))),
+            ),
+            None => ("help", "Under".to_owned()),
+        };
+
+        let until = humantime::format_rfc3339_seconds(self.expires);
+        let mut text = format!("{place} the profile {profile}. It waits until {until}.");
+        if with_card {
+            let title = clip(&self.card.title, LINE_BYTES);
+            text = format!(
+                "{title}\n{}\n{text}",
+                clip(&self.card.text, CARD_BYTES + 100)
+            );
+        }
+        Message {
+            headline: format!("{agent} asks for {need}"),
+            text,
+            link: self.link(console_url),
+        }
+    }
+
+    fn link(&self, console_url: Option<&str>) -> Option<String> {
+        let place = match &self.about.action {
+            Some(action) => format!("inbox/{}", action.action_id),
+            None => format!("sessions/{}", self.about.session_id),
+        };
+        console_url.map(|url| format!("{url}#/{place}"))
     }
 
     fn approval(record: &InvocationRecord) -> Self {

@@ -5,6 +5,7 @@
 mod access;
 mod approvals;
 mod cards;
+mod chats;
 mod control;
 mod delegation;
 mod embedded;

@@ -105,7 +105,10 @@ async fn timeline(approver: &Approver, id: &str, out: &Output) -> Result<()> {
     let rows = timeline.invocations.into_iter().rev().map(|record| {
         let time = humantime::format_rfc3339_seconds(system_time(record.create_time)).to_string();
         let state = lower_name(record.state().as_str_name(), "INVOCATION_STATE_");
-        let approver = record.approval.unwrap_or_default().approver;
+        let approver = match record.approval {
+            Some(approval) if approval.approver.is_empty() => "(a rule)".to_owned(),
+            approval => approval.unwrap_or_default().approver,
+        };
         [time, state, approver, record.summary]
     });
     out.table(["TIME", "STATE", "APPROVER", "ACTION"], rows);

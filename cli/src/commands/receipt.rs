@@ -15,7 +15,6 @@ use serde_json::json;
 use super::Context;
 use crate::card::full_card;
 use crate::output::{Exit, GOOD, Output, styled};
-use crate::terms;
 
 /// Far more than a broker signs.
 const MOST_BYTES: u64 = 32 << 20;
@@ -91,10 +90,6 @@ fn show(content: ReceiptContent, out: &Output) {
     let time = |time| humantime::format_rfc3339_seconds(system_time(time));
     out.lines(full_card(&record));
 
-    for approval in record.endorsements.iter().chain(&record.approval) {
-        let (when, who) = (time(approval.approve_time), terms::approver(approval));
-        out.say(format!("Approved at {when}: {who}"));
-    }
     let state = lower_name(record.state().as_str_name(), "INVOCATION_STATE_");
     out.say(format!("Ended at {}: {state}", time(record.end_time)));
     if let Some(picture) = &record.picture {

@@ -16,6 +16,7 @@ mod damage;
 mod demo;
 mod django;
 mod files;
+mod first_visits;
 mod fleet;
 mod killed_host;
 mod mcp;

@@ -2,6 +2,7 @@
 
 mod access;
 mod deciding;
+mod delegating;
 mod driving;
 mod looking_back;
 mod person;
