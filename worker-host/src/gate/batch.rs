@@ -35,6 +35,8 @@ pub(super) struct Part {
     pub held: HeldRequest,
     pub request: Request,
     pub reason: String,
+    /// It is held only because it opens a page on a new origin.
+    pub visit: bool,
     pub trace: Trace,
     /// For each field, whether the page has sent just that by itself.
     pub unchanged: Vec<bool>,

@@ -61,6 +61,7 @@ pub(super) fn draw(
         let remarks = carried.remarks(&anatomy, &part.request, &part.unchanged, page);
         RequestSummary {
             reason: part.reason.clone(),
+            visit: part.visit,
             shape: Some(shape(&anatomy, &part.request, room, redact)),
             ..summary::summarise(&part.request, &remarks, room, redact)
         }

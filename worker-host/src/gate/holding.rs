@@ -42,6 +42,7 @@ impl Gate {
         held: HeldRequest,
         request: &Request,
         parent: Option<ActionId>,
+        visit: bool,
     ) {
         let driver = &self.parts.driver;
         let tab = driver.page_of(&held.request.frame_id).unwrap_or_default();
@@ -54,7 +55,8 @@ impl Gate {
             })
         });
 
-        let shown = summary::summarise(request, &[], summary::TOTAL_BYTES, &driver.redactor());
+        let mut shown = summary::summarise(request, &[], summary::TOTAL_BYTES, &driver.redactor());
+        shown.visit = visit;
         let binding = Binding {
             request: Some(shown),
             evidence,

@@ -70,7 +70,10 @@ impl Gate {
             return;
         }
         match decision {
-            Decision::Ask(_) => self.hold_alone(self.held(write, &arrival), request, parent),
+            Decision::Ask(ground) => {
+                let (held, visit) = (self.held(write, &arrival), ground == Ground::NewOrigin);
+                self.hold_alone(held, request, parent, visit)
+            }
             Decision::Allow(ground) => {
                 if ground == Ground::Approval {
                     // A person's approval let it go, so no flood of other notes may displace this.
@@ -130,6 +133,7 @@ impl Gate {
                     held: self.held(write, &arrival),
                     request: arrival.request,
                     reason,
+                    visit: decision == Decision::Ask(Ground::NewOrigin),
                 };
                 self.gather(state, part, sender.tab, now.input);
             }
