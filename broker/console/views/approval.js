@@ -28,7 +28,7 @@ export function approvalCard(shown, { identity, signal, decided, next }) {
   const footer = h("footer", "decision");
   const verdict = h("div", { class: "verdict", role: "status" });
   const notice = h("div", { class: "page-change", role: "alert" });
-  const terms = h("div", { class: "terms", role: "status" });
+  const terms = h("div", { class: "asked-because", role: "status" });
   const save = receiptButton(action_id);
   const afterwards = h("div", "tools");
   const onward = button("", "next", "Next", next);

@@ -87,6 +87,9 @@ async fn a_passkey_signs_in_on_the_way_to_a_card_and_signs_its_write_at_either_s
         person.looks_at(&format!("passkey-{width}")).await;
         person.press("Sign in with a passkey").await;
         person.sees("900 is above 100").await;
+        person
+            .until("document.querySelector('.preview canvas')")
+            .await;
         person.looks_at(&format!("escalation-{width}")).await;
 
         person.press("Approve").await;
@@ -108,6 +111,11 @@ async fn a_passkey_signs_in_on_the_way_to_a_card_and_signs_its_write_at_either_s
         for part in ["900", "approver, with a passkey", "The receipt is intact"] {
             assert!(shown.contains(part), "{shown}");
         }
+
+        assert!(
+            shown.contains("Picture: SHA-256") && shown.contains("=> 200"),
+            "{shown}"
+        );
 
         let path = world.work.join(&file);
         std::fs::write(
