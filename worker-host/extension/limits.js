@@ -59,6 +59,7 @@ const COMMANDS = [
 
 /** Where the host keeps its checked copy of an artifact. */
 const UPLOAD = /\/browser-[0-9a-f]{16}\/uploads\/[0-9a-f]{64}\/[\w-]+\/[^/\\]+$/;
+const CREDENTIAL_HEADER = /cookie|auth|token|key|secret|session|[cx]srf/i;
 const [CONTROL, META, SHIFT] = [2, 4, 8];
 
 /** @param {string | undefined} url */
@@ -108,9 +109,16 @@ export function confine(method, parameters) {
  * An event's parameters without the person's cookies and credentials, or null if it holds little else.
  * @param {string} method
  * @param {Parameters} parameters
+ * @param {boolean} forGate The host judges what the page sends, so it sees a paused request's body and other headers.
  * @returns {Parameters | null}
  */
-export function censor(method, parameters) {
+export function censor(method, parameters, forGate) {
+  if (forGate && method === "Fetch.requestPaused") {
+    const { headers } = parameters.request;
+    for (const name of Object.keys(headers)) if (CREDENTIAL_HEADER.test(name)) headers[name] = "";
+    delete parameters.request.postData;
+    return parameters;
+  }
   if (!/^(Network|Fetch)\./.test(method)) return parameters;
   if (/ExtraInfo$|^Network\.webSocket(Frame|WillSend|Handshake)/.test(method)) return null;
   for (const part of [parameters.request, parameters.response, parameters.redirectResponse].filter(Boolean)) {

@@ -45,6 +45,13 @@ export class Tab {
   #parting = false;
   /** The host has asked for a screencast of its own. */
   #watched = false;
+  /** The host holds writes for approval. */
+  #gated = false;
+  /**
+   * The requests that wait for the host, each with its session.
+   * @type {Map<string, string | undefined>}
+   */
+  #paused = new Map();
 
   /**
    * @param {number} id
@@ -76,6 +83,10 @@ export class Tab {
    */
   async run(child, method, asked) {
     const parameters = { ...confine(method, asked) };
+    if (method === "Fetch.enable") this.#gated = parameters.forGate === true;
+    else if (method.startsWith("Fetch.")) this.#paused.delete(parameters.requestId);
+    delete parameters.forGate;
+
     const ours = parameters.worldName === WORLD;
     if (ours) parameters.worldName = this.#world;
     if (parameters.executionContextName === WORLD) parameters.executionContextName = this.#world;
@@ -143,6 +154,8 @@ export class Tab {
       const expression = `countersignAnswer(${personDrives})`;
       this.#tell(child, "Runtime.evaluate", { expression, contextId: parameters.executionContextId });
       return null;
+    } else if (method === "Fetch.requestPaused" && this.#gated) {
+      this.#paused.set(parameters.requestId, child);
     } else if (method === "Page.screencastFrame") {
       if (!this.#watched) return null;
       for (const side of ["deviceWidth", "deviceHeight"]) parameters.metadata[side] /= this.zoom;
@@ -150,7 +163,8 @@ export class Tab {
       // A page from that cache may be older than the guard, and no request for it was checked. It was never a POST.
       this.#tell(undefined, "Page.reload", {});
     }
-    return censor(method, parameters);
+    // What a person sends while they drive, such as a password, is their own business.
+    return censor(method, parameters, this.#gated && !personDrives);
   }
 
   /** @param {boolean} enabled */
@@ -171,6 +185,9 @@ export class Tab {
       );
     };
     await Promise.race([leave(), new Promise((resolve) => setTimeout(resolve, PARTING_MS))]);
+    // The browser would send what still waits.
+    for (const [requestId, child] of this.#paused)
+      this.#tell(child, "Fetch.failRequest", { requestId, errorReason: "Aborted" });
     await chrome.debugger.detach({ tabId: this.id }).catch(() => {});
   }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::driver::Prepared;
 use crate::outbox::Reporter;
-use crate::writes::HeldWrite;
+use crate::writes::{HeldRequest, HeldWrite};
 
 const MOST_ACTIONS: usize = 256;
 const MOST_WRITES: usize = 32;
@@ -111,6 +111,22 @@ impl Pending {
                 maybe_sent: false,
             }));
             false
+        });
+    }
+
+    /// Drops each write of which a request may have left the browser by itself, and tells the
+    /// broker.
+    pub(crate) fn lose(&self, why: &str, has_left: impl Fn(&HeldRequest) -> bool) {
+        self.table.lock().waiting.retain(|id, (subject, _)| {
+            let is_lost = (subject.as_write()).is_some_and(|it| it.requests.iter().any(&has_left));
+            if is_lost {
+                self.reporter.send(Kind::Voided(ActionVoided {
+                    action_id: id.to_string(),
+                    cause: Some(Failure::new(Reason::NotInControl, why)),
+                    maybe_sent: true,
+                }));
+            }
+            !is_lost
         });
     }
 

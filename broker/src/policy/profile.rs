@@ -216,6 +216,11 @@ impl Profile {
         {
             let setting = "`drop_requests` or `background_requests`, which use the request gate,";
             (setting, fails_open)
+        } else if self.websockets == Sockets::Refuse {
+            (
+                "`websockets = \"refuse\"`",
+                "a tab may have opened one before it was shared",
+            )
         } else if self.require_sandbox {
             let why = "a person's own browser runs outside the sandbox";
             ("`require_sandbox`", why)

@@ -192,6 +192,11 @@ impl Site {
         paths
     }
 
+    /// What has arrived on WebSockets to `/socket`, which echo it.
+    pub fn messages(&self) -> Vec<String> {
+        self.shared.state.borrow().messages.clone()
+    }
+
     /// What has arrived under `/record/`, in order.
     pub fn records(&self) -> Vec<String> {
         records(&self.shared.state.borrow().hits)

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{self, Request};
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{self, FromRequestParts, Request};
 use axum::response::Response;
 use tokio::sync::watch;
 
@@ -24,6 +25,7 @@ pub(super) struct State {
     pub routes: HashMap<String, Route>,
     pub folder: Option<PathBuf>,
     pub hits: Vec<Hit>,
+    pub messages: Vec<String>,
     pub held: bool,
     /// What the page is to run next.
     pub script: String,
@@ -38,7 +40,8 @@ pub(super) async fn answer(
     extract::State(site): extract::State<Arc<Shared>>,
     request: Request,
 ) -> Response {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
     let body = axum::body::to_bytes(body, usize::MAX).await;
     let hit = Hit {
         method: head.method,
@@ -46,6 +49,11 @@ pub(super) async fn answer(
         headers: head.headers,
         body: body.unwrap_or_default(),
     };
+
+    if let (Ok(upgrade), "/socket") = (upgrade, hit.path.as_str()) {
+        site.state.send_modify(|state| state.hits.push(hit));
+        return upgrade.on_upgrade(move |socket| site.echo(socket));
+    }
 
     let route = match site.control(&hit.path).await {
         Some(route) => route.uncached(),
@@ -65,6 +73,16 @@ impl Shared {
     pub async fn wait_for(&self, holds: impl Fn(&State) -> bool) {
         let mut changes = self.state.subscribe();
         changes.wait_for(holds).await.map(drop).unwrap();
+    }
+
+    async fn echo(self: Arc<Self>, mut socket: WebSocket) {
+        while let Some(Ok(message)) = socket.recv().await {
+            if let Message::Text(_) | Message::Binary(_) = message {
+                let text = String::from_utf8_lossy(&message.clone().into_data()).into_owned();
+                self.state.send_modify(|state| state.messages.push(text));
+                let _ = socket.send(message).await;
+            }
+        }
     }
 
     /// Answers the paths by which a test steers its page. They stay out of the record.

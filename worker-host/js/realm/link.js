@@ -14,13 +14,9 @@ export const realmId = Math.random().toString(36).slice(2);
 const { stringify } = JSON;
 export const { apply, defineProperty } = Reflect;
 
-/** @type {((message: string) => void) | undefined} */
-const binding = realm[`${NAME}Report`];
-delete realm[`${NAME}Report`];
-
 /** @param {object} message */
 export function tellHost(message) {
-  (binding ?? realm[`${NAME}Report`])(stringify({ realm: realmId, ...message }));
+  realm[`${NAME}Report`](stringify({ realm: realmId, ...message }));
 }
 
 /**

@@ -3,6 +3,7 @@
 import { NAME, defineProperty, realm, realmId, tellHost } from "./link.js";
 import { canSend, decide, deliver } from "./sockets.js";
 import { realTimeout, stopTimers } from "./timers.js";
+import { noteLeaving, noteOrder } from "./watchdog.js";
 
 /** A form that has not left after this long may be waiting for a person. */
 const FORM_WAIT_MS = 500;
@@ -10,12 +11,17 @@ const FORM_WAIT_MS = 500;
 const orders = { stopTimers, canSend, decide, deliver };
 
 /**
- * @param {string} addressee An order for a document that has since been replaced is ignored.
+ * @param {string | null} addressee An order for a document that has since been replaced is ignored.
  * @param {keyof typeof orders} order
  * @param {unknown[]} parameters
  */
-const obey = (addressee, order, ...parameters) =>
-  addressee === realmId ? /** @type {(...given: unknown[]) => unknown} */ (orders[order])(...parameters) : null;
+function obey(addressee, order, ...parameters) {
+  // A worker host that has just come knows no name yet.
+  if (addressee === null) tellHost({ hello: true });
+  if (addressee !== realmId) return null;
+  noteOrder();
+  return /** @type {(...given: unknown[]) => unknown} */ (orders[order])(...parameters);
+}
 
 defineProperty(realm, NAME, { value: obey });
 
@@ -24,6 +30,7 @@ defineProperty(realm, NAME, { value: obey });
 realm.navigation?.addEventListener("navigate", (/** @type {NavigateEvent} */ event) => {
   if (event.destination.sameDocument) return;
   realTimeout(() => {
+    noteLeaving();
     stopTimers(true);
     tellHost({ hello: true });
   }, FORM_WAIT_MS);

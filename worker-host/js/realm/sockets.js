@@ -19,10 +19,13 @@ const closing = new WeakMap();
 let reading;
 let counted = 0;
 let waitingBytes = 0;
+/** The last message that the worker host may have seen. */
+let seen = 0;
+let hostIsGone = false;
 
 wrap(WebSocket.prototype, "send", (original, given, /** @type {WebSocket} */ socket) => {
   // The browser sends nothing then, and knows best what to say.
-  if (given.length === 0 || socket.readyState !== WebSocket.OPEN) return original(...given);
+  if (given.length === 0 || socket.readyState !== WebSocket.OPEN || hostIsGone) return original(...given);
   if (closing.has(socket)) return;
 
   const data = copyOf(given[0]);
@@ -108,4 +111,17 @@ export async function deliver(id) {
     realTimeout(() => resolve("sent"), REPLY_WAIT_MS);
   });
   return fate.finally(() => watch.abort());
+}
+
+export const hasWaiting = () => messages.size > 0;
+
+export function noteHostSawAll() {
+  seen = counted;
+  hostIsGone = false;
+}
+
+/** What the worker host has held was the agent's, and is dropped. What came after it had gone is the person's. */
+export function giveUpOnHost() {
+  hostIsGone = true;
+  for (const id of messages.keys()) decide(id, id > seen);
 }

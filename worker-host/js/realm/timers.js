@@ -22,9 +22,11 @@ const limited = new Map();
 
 const pageNow = () => (stoppedAt ?? realNow()) - stoppedFor;
 
+export const isStopped = () => stoppedAt !== undefined;
+
 /** @param {boolean} stop */
 export function stopTimers(stop) {
-  if (stop === (stoppedAt !== undefined)) return;
+  if (stop === isStopped()) return;
 
   const stood = realNow() - (stoppedAt ?? realNow());
   stoppedAt = stop ? realNow() : undefined;

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -11,6 +11,7 @@ use countersign_proto::origin::Origin;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use url::{Host, Url};
 
@@ -27,7 +28,13 @@ pub(crate) struct Fence {
     egress: Arc<Egress>,
     network: Arc<dyn Network>,
     names: Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>,
+    /// The gate is to see bodies.
+    for_gate: bool,
+    next: OnceLock<Next>,
 }
+
+/// Takes over a request that the fence admits, given the parameters of `Fetch.requestPaused`.
+type Next = Box<dyn Fn(&Session, &RawValue) + Send + Sync>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,11 +60,14 @@ impl Fence {
         connection: &Connection,
         egress: Arc<Egress>,
         network: Arc<dyn Network>,
+        for_gate: bool,
     ) -> Arc<Self> {
         let fence = Arc::new(Self {
             egress,
             network,
             names: Mutex::default(),
+            for_gate,
+            next: OnceLock::new(),
         });
         let (listening, waiting) = (fence.clone(), Arc::new(Semaphore::new(WAITING)));
         connection.listen(move |event| {
@@ -70,7 +80,7 @@ impl Fence {
                     .session
                     .connection()
                     .session(session_id)
-                    .send(command::EnableFetch::default());
+                    .send(listening.interception());
             }
             let paused = (event.method == "Fetch.requestPaused")
                 .then(|| event.parse::<Paused>())
@@ -86,12 +96,28 @@ impl Fence {
             let Ok(place) = waiting.clone().try_acquire_owned() else {
                 return answer(&session, &request_id, Err("Failed"));
             };
+            let whole = event.parse::<Box<RawValue>>();
             tokio::spawn(async move {
-                answer(&session, &request_id, fence.check(&request.url).await);
+                match (fence.check(&request.url).await, fence.next.get().zip(whole)) {
+                    (Ok(()), Some((next, whole))) => next(&session, &whole),
+                    (verdict, _) => answer(&session, &request_id, verdict),
+                }
                 drop(place);
             });
         });
         fence
+    }
+
+    /// Call this before the driver starts.
+    pub(crate) fn hand_on(&self, next: impl Fn(&Session, &RawValue) + Send + Sync + 'static) {
+        let _ = self.next.set(Box::new(next));
+    }
+
+    fn interception(&self) -> command::EnableFetch {
+        command::EnableFetch {
+            patterns: None,
+            for_gate: self.for_gate.then_some(true),
+        }
     }
 
     /// The error is one of CDP's `Network.ErrorReason`.
@@ -146,10 +172,7 @@ impl TargetHook for Fence {
         }
         // A paused target does not answer these, so `confirm` asks again.
         drop(close_detours(session, kind));
-        session
-            .send(command::EnableFetch::default())
-            .await
-            .map(drop)
+        session.send(self.interception()).await.map(drop)
     }
 
     async fn confirm(&self, session: &Session, kind: &str) -> Result<(), cdp::Error> {
@@ -227,6 +250,8 @@ mod tests {
             egress,
             network: names.clone(),
             names: Mutex::default(),
+            for_gate: false,
+            next: OnceLock::new(),
         };
         for (url, verdict) in [
             ("https://shop.example/a", Ok(())),

@@ -67,7 +67,8 @@ commands! {
         width: u32, height: u32, device_scale_factor: u32, mobile: bool
     }
 
-    EnableFetch = "Fetch.enable" { ; patterns: Vec<RequestPattern> }
+    // `for_gate` is the extension's own: it then shows bodies, and aborts what waits as it leaves.
+    EnableFetch = "Fetch.enable" { ; patterns: Vec<RequestPattern>, for_gate: bool }
     ContinueRequest = "Fetch.continueRequest" { request_id: String; intercept_response: bool }
     FailRequest = "Fetch.failRequest" { request_id: String, error_reason: String }
     FulfillRequest = "Fetch.fulfillRequest" {

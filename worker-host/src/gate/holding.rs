@@ -254,7 +254,7 @@ impl Gate {
                     .iter()
                     .find_map(|part| earlier.find(profile, &part.trace)),
                 changes: card.changes,
-                may_escape: false,
+                may_escape: self.parts.attached,
             }),
             artifacts: card::files_in(&requests, &state.files),
             evidence: driver.evidence_of(&scene),

@@ -32,6 +32,7 @@ use countersign_proto::policy::Policy;
 use countersign_proto::v1::{Artifact, Outcome, RequestSummary};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use self::batch::Batch;
 use self::card::Accounts;
@@ -41,7 +42,7 @@ use self::holding::Asked;
 use self::judge::Judge;
 use self::request::{Paused, Request, Responded};
 use self::verdict::{Arrival, Noted};
-use crate::cdp::{self, Event, Session, command};
+use crate::cdp::{self, Event, Session, SessionId, command};
 use crate::driver::{Driver, SocketMessage};
 use crate::egress::Egress;
 use crate::outbox::Reporter;
@@ -83,6 +84,8 @@ pub(crate) struct Parts {
     pub pending: Arc<Pending>,
     pub reporter: Reporter,
     pub key: DigestKey,
+    /// The browser is a person's own, whose requests come by way of [`Gate::on_admitted`].
+    pub attached: bool,
     pub profile: String,
     pub earlier: Arc<EarlierWrites>,
 }
@@ -109,6 +112,24 @@ struct Failed {
     request_id: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Received {
+    request_id: String,
+    response: Response,
+}
+
+#[derive(Deserialize)]
+struct Response {
+    status: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Detached {
+    session_id: SessionId,
+}
+
 impl Gate {
     /// Listens, so that no request is paused unheard. Call [`Gate::intercept`] next.
     pub(crate) fn start(parts: Parts, policy: Policy) -> Arc<Self> {
@@ -117,6 +138,7 @@ impl Gate {
             state: Mutex::default(),
             sealing: Default::default(),
         });
+        gate.parts.writes.set_gated(policy.classifies);
         gate.state.lock().judge.policy = policy;
 
         let listener = gate.clone();
@@ -141,18 +163,20 @@ impl Gate {
         };
         (self.parts.browser).send(command::EnableFetch {
             patterns: Some(patterns),
+            for_gate: None,
         })
     }
 
     pub(crate) fn set_policy(&self, policy: Policy, person_drives: bool) {
         let wanted = reach(&policy);
+        self.parts.writes.set_gated(policy.classifies);
         let before = {
             let judge = &mut self.state.lock().judge;
             judge.person_drives = person_drives;
             std::mem::replace(&mut judge.policy, policy)
         };
 
-        if reach(&before) != wanted {
+        if reach(&before) != wanted && !self.parts.attached {
             self.intercept();
         }
     }
@@ -208,10 +232,12 @@ impl Gate {
         });
         let gathered = self.state.lock().batch.requests();
         let sent = self.parts.writes.unanswered().into_iter();
-        let sent = sent.filter(|request| !request.is_message()).map(|request| {
-            let handle = self.handle(&request.id);
-            (request, handle)
-        });
+        let sent = sent
+            .filter(|request| !request.is_message() && !self.parts.attached)
+            .map(|request| {
+                let handle = self.handle(&request.id);
+                (request, handle)
+            });
 
         let all = held.into_iter().flatten().chain(gathered).chain(sent);
         for (request, handle) in all {
@@ -264,10 +290,47 @@ impl Gate {
                 self.on_paused(event)?;
             }
             "Runtime.bindingCalled" => self.on_message(event)?,
+            "Network.responseReceived" if self.parts.attached => {
+                let Received {
+                    request_id,
+                    response,
+                } = event.parse()?;
+                (response.status < 400).then(|| self.answered(&request_id));
+            }
+            "Target.detachedFromTarget" if self.parts.attached => {
+                self.lose_hold(&event.parse::<Detached>()?.session_id);
+            }
             "Network.loadingFailed" => self.sweep(Some(&event.parse::<Failed>()?.request_id)),
             _ => {}
         }
         Some(())
+    }
+
+    /// A request in a person's own browser that the network policy allows.
+    pub(crate) fn on_admitted(self: &Arc<Self>, session: &Session, paused: &RawValue) {
+        let Ok(mut paused) = serde_json::from_str::<Paused>(paused.get()) else {
+            return;
+        };
+        let handle = Handle::Request {
+            session: session.clone(),
+            id: paused.request_id.clone(),
+        };
+        if !self.classifies() {
+            return handle.pass();
+        }
+
+        // There its answer is known only from the page's events, which use this id.
+        paused.request_id = paused.network_id.clone().unwrap_or(paused.request_id);
+        self.on_request(paused, handle);
+    }
+
+    /// The extension aborts what waits as it leaves a tab, unless the browser throws it out first.
+    fn lose_hold(&self, session: &SessionId) {
+        let why = "The tab went back to the person while the write waited. The browser may have \
+                   sent it, so check the site before you repeat it.";
+        self.parts.pending.lose(why, |held| {
+            matches!(&held.handle, Handle::Request { session: own, .. } if own.id() == session)
+        });
     }
 
     fn on_paused(self: &Arc<Self>, event: &Event<'_>) -> Option<()> {

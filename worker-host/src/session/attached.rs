@@ -75,7 +75,14 @@ impl Session {
                 self.page().iter().for_each(|page| self.sweep(page));
             }
         };
+        let pictures = async {
+            match self.page() {
+                Ok(page) => self.picture_waiting_writes(page).await,
+                Err(_) => std::future::pending().await,
+            }
+        };
         self.end(tokio::select! {
+            never = pictures => match never {},
             () = self.ending.cancelled() => closed(),
             cause = borrowed.lease.ended() => cause.unwrap_or_else(closed),
             () = upkeep => Failure::new(Reason::Expired, "The session reached the end of its lifetime. Open a new one."),
@@ -142,9 +149,15 @@ impl Page {
 
 /// The broker refuses these for a profile. The host's own `dry_run` can only be refused here.
 pub(super) fn check_policy(policy: &SessionPolicy) -> Result<(), Failure> {
-    if policy.attached && (policy.require_sandbox || rules_of(policy).stops_requests()) {
-        let why = "A person's own browser has no sandbox, request gate or dry run, and the profile or [host.policy] \
-                   asks for one. Remove that, or use another profile.";
+    let rules = rules_of(policy);
+    let needs_own_browser = policy.require_sandbox
+        || rules.dry_run
+        || rules.refuses_sockets
+        || (rules.stops_requests() && !rules.classifies);
+    if policy.attached && needs_own_browser {
+        let why = "A person's own browser has no sandbox or dry run, and a request gate only under \
+                   `approval = \"write\"`, and the profile or [host.policy] asks for more. Remove that, or use \
+                   another profile.";
         return Err(Failure::new(Reason::Denied, why));
     }
     Ok(())

@@ -132,7 +132,7 @@ impl Session {
     /// Forgets a prepared action, aborts a held request, or stops a running action.
     pub(super) fn discard(&self, id: &ActionId) {
         let control = self.control.lock();
-        let gate = self.page.get().and_then(|page| page.gate.as_ref());
+        let gate = self.page.get().map(|page| &page.gate);
         // The gate knows of the denial before the page does, whose retry it must recognise.
         if let (Ok(subject), Some(gate)) = (self.pending.claim(id), gate) {
             gate.declined(id);
@@ -161,18 +161,14 @@ impl Session {
             voided.or_else(|| (age > limit).then(|| Failure::new(Reason::Expired, if_expired)))
         });
 
-        if let Some(gate) = &page.gate {
-            gate.sweep(None);
-            gate.pace();
-        }
+        page.gate.sweep(None);
+        page.gate.pace();
         self.reporter.report_dropped_notes(GAP_REPORT_DELAY);
     }
 
     /// Hands the policy to those who enforce it.
     pub(super) fn enforce(&self, page: &Page, control: &Control) -> Result<(), Failure> {
-        if let Some(gate) = &page.gate {
-            gate.set_policy(control.rules(), control.controller == Controller::Human);
-        }
+        (page.gate).set_policy(control.rules(), control.controller == Controller::Human);
         page.egress.set_policy(self.egress_policy(&control.policy)?);
         page.secrets.allow(control.policy.secrets.clone());
         page.driver.set_policy(control.policy.clone());
@@ -229,7 +225,7 @@ impl Session {
 
         if handed_over || revised {
             page.driver.activity().lock().withdraw_approvals();
-            page.gate.iter().for_each(|gate| gate.abandon());
+            page.gate.abandon();
         }
         if handed_over {
             let why = "Control of the session changed, so nothing was done.";
@@ -242,7 +238,7 @@ impl Session {
                 |subject: &Subject, _| subject.as_write().map(|_| Failure::new(Reason::Stale, why));
             self.pending.void(void);
         }
-        page.gate.iter().for_each(|gate| gate.pace());
+        page.gate.pace();
         self.pending.announce_writes();
         Ok(())
     }

@@ -89,7 +89,7 @@ impl Session {
         let page = self.page()?;
         page.require_attached()?;
         // What the page has sent so far is not this action's doing.
-        page.seal().await;
+        page.gate.seal().await;
         let (subject, budget) = self.claim(call, action, id, terms)?;
         page.begin(id, &subject, call.approved);
 
@@ -203,10 +203,8 @@ impl Page {
     fn begin(&self, id: &ActionId, subject: &Subject, approved: bool) {
         let binding = subject.binding();
         self.blocked.recent.lock().clear();
-        if let Some(gate) = &self.gate {
-            gate.bind_files(&binding.artifacts);
-            gate.releasing(id);
-        }
+        self.gate.bind_files(&binding.artifacts);
+        self.gate.releasing(id);
         self.writes.begin();
 
         let (gesture, approved, typed) = match subject {
@@ -221,7 +219,7 @@ impl Page {
         let mut action = Action::new(id.clone(), gesture, approved);
         action.evidence = binding.evidence.clone();
         // What is typed to search with changes nothing, and turns up in all that it finds.
-        let is_query = self.gate.as_ref().is_some_and(|gate| gate.classifies())
+        let is_query = self.gate.classifies()
             && binding.elements.iter().all(gate::is_for_searching)
             && !binding.elements.is_empty();
 
@@ -236,24 +234,16 @@ impl Page {
         record.page_touched();
 
         drop(record);
-        self.gate.iter().for_each(|gate| gate.pace());
+        self.gate.pace();
     }
 
     /// Has the writes that it caused put to a person, and closes its record.
     async fn end(&self, id: &ActionId, outcome: &mut Outcome) {
-        if let Some(gate) = &self.gate {
-            gate.released(id, outcome).await;
-        }
-        self.seal().await;
+        self.gate.released(id, outcome).await;
+        self.gate.seal().await;
 
         self.driver.activity().lock().end(Instant::now());
-        self.gate.iter().for_each(|gate| gate.pace());
-    }
-
-    async fn seal(&self) {
-        if let Some(gate) = &self.gate {
-            gate.seal().await;
-        }
+        self.gate.pace();
     }
 
     async fn act(
@@ -283,9 +273,7 @@ impl Page {
     /// Adds what the proxy and the gate did meanwhile.
     async fn complete(&self, id: &ActionId, outcome: &mut Outcome) {
         outcome.blocked = self.blocked.recent.lock().clone();
-        if let Some(gate) = &self.gate {
-            gate.complete(id, outcome).await;
-        }
+        self.gate.complete(id, outcome).await;
     }
 
     /// To the browser, a refused, mistyped or dead site is only a proxy that failed.

@@ -31,8 +31,7 @@ const ORIGIN_BYTES: usize = 300;
 
 pub(super) struct Page {
     pub driver: Driver,
-    /// Absent in a person's own browser.
-    pub gate: Option<Arc<Gate>>,
+    pub gate: Arc<Gate>,
     pub writes: Arc<Writes>,
     pub egress: Arc<Egress>,
     pub secrets: Arc<PermittedSecrets>,
@@ -109,9 +108,11 @@ impl Session {
             names: Mutex::default(),
         });
         let (key, profile) = (DigestKey::generate(), policy.profile.clone());
-        let hook = policy
-            .attached
-            .then(|| Fence::new(connection, egress.clone(), Arc::new(SystemNetwork)) as _);
+        let fence = policy.attached.then(|| {
+            let network = Arc::new(SystemNetwork);
+            Fence::new(connection, egress.clone(), network, rules.classifies)
+        });
+        let hook = fence.clone().map(|fence| fence as _);
         let options = driver::Options {
             policy,
             downloads: scratch.downloads(),
@@ -131,14 +132,18 @@ impl Session {
             pending: self.pending.clone(),
             reporter: self.reporter.clone(),
             key,
+            attached: !gated,
             profile,
             earlier: self.services.earlier_writes.clone(),
         };
-        let gate = gated.then(|| Gate::start(parts, rules));
+        let gate = Gate::start(parts, rules);
 
         // The gate listens by now: a request that was paused unheard would wait for ever. And no
         // tab is opened before this, so none has a request that is not paused.
-        if let Some(gate) = &gate {
+        if let Some(fence) = fence {
+            let gate = gate.clone();
+            fence.hand_on(move |session, paused| gate.on_admitted(session, paused));
+        } else {
             gate.intercept().await.map_err(unfit)?;
         }
         driver.attach().await?;

@@ -107,9 +107,7 @@ impl Session {
     ) -> Result<Observation, Failure> {
         self.guarded(terms, Use::AgentLooks, async |page, budget| {
             let mut observation = page.driver.observe(options, budget).await?;
-            observation
-                .warnings
-                .extend(page.gate.iter().flat_map(|gate| gate.take_warnings()));
+            observation.warnings.extend(page.gate.take_warnings());
             observation.warnings.extend(page.writes.take_warnings());
             Ok(observation)
         })

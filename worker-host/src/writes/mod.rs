@@ -8,6 +8,7 @@ mod observed;
 mod paused;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use countersign_proto::Failure;
 use countersign_proto::origin::{Origin, without_query};
@@ -36,6 +37,8 @@ pub(crate) struct Writes {
     driver: Driver,
     /// Absent in a person's own browser.
     proxy: Option<Arc<Egress>>,
+    /// There, the gate sees the writes too, and tells of those that it lets go.
+    gated: AtomicBool,
     log: Mutex<Log>,
     changed: Notify,
 }
@@ -56,6 +59,7 @@ impl Writes {
             browser,
             driver,
             proxy,
+            gated: AtomicBool::new(false),
             log: Mutex::default(),
             changed: Notify::new(),
         });
@@ -68,6 +72,10 @@ impl Writes {
             });
         }
         writes
+    }
+
+    pub(crate) fn set_gated(&self, gated: bool) {
+        self.gated.store(gated, Ordering::Relaxed);
     }
 
     /// What is sent from now until [`Self::conclude`] may be the action's.

@@ -1,5 +1,7 @@
 //! Learns of writes from a page's network events, in a browser where the gate does not see them.
 
+use std::sync::atomic::Ordering;
+
 use countersign_proto::policy::changes_state;
 use serde::Deserialize;
 use url::Url;
@@ -57,7 +59,9 @@ impl Writes {
                 if let Some(response) = &details.response {
                     self.end(&details.request_id, End::Answered(response.status));
                 }
-                self.follow_if_write(&details)?;
+                if !self.gated.load(Ordering::Relaxed) {
+                    self.follow_if_write(&details)?;
+                }
             }
             "Network.loadingFailed" => {
                 let details: NetworkEvent = event.parse()?;
@@ -70,7 +74,9 @@ impl Writes {
             "Page.frameNavigated" => {
                 let Navigated { frame } = event.parse()?;
                 for request in self.unanswered() {
-                    if request.frame_id == frame.id && request.kind != Kind::Form {
+                    if request.frame_id == frame.id
+                        && !matches!(request.kind, Kind::Form | Kind::Released)
+                    {
                         self.end(&request.id, End::Aborted);
                     }
                 }

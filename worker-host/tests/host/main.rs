@@ -4,6 +4,7 @@
 mod broker;
 mod containment;
 mod gate;
+mod holding;
 mod interception;
 mod launch;
 mod lossy_site;

@@ -7,6 +7,7 @@ mod origins;
 mod pairing;
 mod person;
 mod setup;
+mod writes;
 
 use countersign_client::v1::{self, Controller, Invocation, Owner};
 use countersign_client::{Agent, Session, Status, Step, action};

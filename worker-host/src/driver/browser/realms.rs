@@ -24,17 +24,15 @@ const MODULES: &[&str] = &[
     include_str!("../../../js/realm/link.js"),
     include_str!("../../../js/realm/timers.js"),
     include_str!("../../../js/realm/sockets.js"),
+    include_str!("../../../js/realm/watchdog.js"),
     include_str!("../../../js/realm/main.js"),
 ];
 
 /// Random, so that no page has a variable of that name.
 static NAME: LazyLock<String> = LazyLock::new(|| format!("_{:x}", fastrand::u64(..)));
 static BINDING: LazyLock<String> = LazyLock::new(|| format!("{}Report", *NAME));
-/// Worklets have no sockets and no timers.
-static SOURCE: LazyLock<String> = LazyLock::new(|| {
-    let script = script::join("", MODULES).replacen("{name}", &NAME, 1);
-    format!("globalThis.WebSocket && !globalThis.{} && {script}", *NAME)
-});
+static SOURCE: LazyLock<String> = LazyLock::new(|| source(""));
+static SOURCE_WHEN_ATTACHED: LazyLock<String> = LazyLock::new(|| source("yes"));
 
 #[derive(Default)]
 pub struct Realms {
@@ -170,6 +168,14 @@ impl Realms {
     }
 }
 
+fn source(attached: &str) -> String {
+    let script = script::join("", MODULES).replacen("{name}", &NAME, 1);
+    let script = script.replacen("{attached}", attached, 1);
+    // Worklets have no sockets and no timers. A tab that is shared again has the script already.
+    let name = NAME.as_str();
+    format!("globalThis.WebSocket && (globalThis.{name} ? {name}(null) : {script})")
+}
+
 /// Sends what `settings` need and `before` did not.
 fn install(has_documents: bool, settings: &Settings, before: &Settings, set_up: &mut SetUp) {
     if settings.refuses_sockets != before.refuses_sockets {
@@ -191,15 +197,19 @@ fn install(has_documents: bool, settings: &Settings, before: &Settings, set_up: 
         execution_context_id: None,
         execution_context_name: None,
     });
+    let source = match settings.attached {
+        true => SOURCE_WHEN_ATTACHED.as_str(),
+        false => SOURCE.as_str(),
+    };
     if has_documents {
         set_up.send(command::AddScript {
-            source: SOURCE.as_str(),
+            source,
             world_name: None,
             run_immediately: true,
         });
     } else {
         set_up.send(command::Evaluate {
-            expression: SOURCE.clone(),
+            expression: source.to_owned(),
             unique_context_id: None,
         });
     }

@@ -14,6 +14,8 @@ pub struct Settings {
     /// `approval = "write"`.
     pub holds_writes: bool,
     pub refuses_sockets: bool,
+    /// The browser is a person's own.
+    pub attached: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,6 +58,7 @@ impl From<v1::SessionPolicy> for Settings {
         let gate = policy.gate.unwrap_or_default();
         Self {
             limits,
+            attached: policy.attached,
             holds_writes: gate.classify,
             refuses_sockets: gate.refuse_sockets,
             viewport: (

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 
 use super::shape::{Anatomy, Field, Role, hash, is_id};
+use super::shown::Shown;
 use super::words::Words;
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(512).unwrap();
@@ -21,9 +22,10 @@ pub(in crate::gate) struct History {
     held: LruCache<u64, ()>,
     /// By a request's identity.
     denied: LruCache<u64, Denial>,
-    /// The input for which a write was last held, and the one after which one was last sent.
+    /// The input after which a write was last held.
     pub(super) held_at: Option<u64>,
-    pub(super) sent_at: Option<u64>,
+    /// The input after which one was last approved, and all that was approved since.
+    approved: Option<(u64, Shown)>,
 }
 
 /// What a held request leaves behind until it is decided.
@@ -33,6 +35,7 @@ pub(in crate::gate) struct Trace {
     pub request_id: String,
     purpose: u64,
     sample: Sample,
+    shown: Shown,
     replaces: bool,
     control: String,
 }
@@ -77,6 +80,11 @@ impl History {
 
     pub(super) fn was_held(&self, anatomy: &Anatomy<'_>) -> bool {
         self.held.contains(&anatomy.purpose())
+    }
+
+    pub(super) fn approved_since(&self, input: u64) -> Option<&Shown> {
+        let (since, shown) = self.approved.as_ref()?;
+        (*since == input).then_some(shown)
     }
 
     pub(super) fn denial(&self, anatomy: &Anatomy<'_>) -> Option<&Denial> {
@@ -138,6 +146,7 @@ impl History {
             request_id: String::new(),
             purpose: anatomy.purpose(),
             sample: Sample::of(anatomy),
+            shown: Shown::of(anatomy),
             replaces: anatomy.request.methods == ["PUT"],
             control: control.to_owned(),
         }
@@ -152,7 +161,9 @@ impl History {
     /// to the old state is a write too.
     pub(in crate::gate) fn release(&mut self, trace: &Trace, input: u64) {
         self.denied.pop(&trace.identity);
-        self.sent_at = Some(input);
+        self.approved.take_if(|(since, _)| *since != input);
+        let (_, shown) = self.approved.get_or_insert((input, Shown::default()));
+        shown.extend(&trace.shown);
 
         let Some(samples) = self.own.get_mut(&trace.purpose) else {
             return;
@@ -295,7 +306,7 @@ impl Default for History {
             held: LruCache::sparse(REMEMBERED),
             denied: LruCache::sparse(REMEMBERED),
             held_at: None,
-            sent_at: None,
+            approved: None,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod graphql;
 mod history;
 mod shape;
+mod shown;
 mod signs;
 #[cfg(test)]
 mod tests;
@@ -149,11 +150,15 @@ fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Op
     {
         return Some(why);
     }
+    if now.stage == Stage::Leaving && anatomy.ends_presence() && !now.carries_input {
+        return Some(Why::Heartbeat);
+    }
     if now.carries_input || anatomy.commits() {
         return None;
     }
 
-    if history.sent_at == Some(now.input) && anatomy.is_bookkeeping() {
+    let approved = history.approved_since(now.input);
+    if approved.is_some_and(|shown| anatomy.is_bookkeeping() || shown.is_restated_by(anatomy)) {
         return Some(Why::Bookkeeping);
     }
     if now.channel == Channel::Socket && anatomy.sets_up_socket() && !expects_write {

@@ -181,6 +181,11 @@ impl<'a> Anatomy<'a> {
         calls.map(|it| Words::of(it.value)).collect()
     }
 
+    /// The origin and the path, ids and all.
+    pub(super) fn place(&self) -> &str {
+        self.request.url[..Position::AfterPath].trim_end_matches('/')
+    }
+
     /// A body that is not made of fields.
     pub(super) fn opaque(&self) -> Option<&[u8]> {
         let Request { fields, body, .. } = self.request;
@@ -197,8 +202,7 @@ impl<'a> Anatomy<'a> {
         let fields = self.fields.iter().filter(|it| it.role != Role::Technical);
         let fields = fields.filter(|it| !it.in_header || it.role == Role::Call);
         let fields: Vec<_> = fields.map(|it| (it.name, it.value)).collect();
-        let address = &self.request.url[..Position::AfterPath];
-        hash((&self.request.methods, address, fields, self.opaque()))
+        hash((&self.request.methods, self.place(), fields, self.opaque()))
     }
 }
 

@@ -125,6 +125,12 @@ impl Anatomy<'_> {
             && self.carried().all(|it| is_plain(it.name, it.value))
     }
 
+    /// It tells the site that the user is no longer there, as by `POST /editing/release`.
+    pub(super) fn ends_presence(&self) -> bool {
+        let is_about_presence = self.path.is_presence() || self.path.is_heartbeat();
+        is_about_presence && self.endpoint.is_farewell() && self.may_be_read() && self.is_bare()
+    }
+
     pub(super) fn names_layout(&self) -> bool {
         let has_layout = || {
             self.carried()

@@ -56,7 +56,7 @@ impl Why {
             Self::NothingNew => "the page sends it by itself, and it carries nothing new",
             Self::Heartbeat => "it is a heartbeat",
             Self::Layout => "it saves the page's layout, as the page did before any input",
-            Self::Bookkeeping => "it tidies up after an approved write, and carries nothing new",
+            Self::Bookkeeping => "it follows an approved write, and carries nothing new",
             Self::Telemetry => "it looks like telemetry, and carries nothing typed",
             Self::Report => "it is the browser's report of a policy violation",
             Self::Parting => "the page sent it while it was being left, with no sign of a change",

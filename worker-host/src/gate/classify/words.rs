@@ -12,9 +12,9 @@ pub(super) struct Words(String);
 
 /// Verbs that change something, wherever in a name they stand.
 const COMMITTING: &str = "accept activate approve archive assign ban buy cancel charge checkout \
-    confirm create deactivate decline delete deploy destroy disable donate enable erase execute \
-    insert invite logout merge pay paid publish purchase purge refund reject remove rename reset \
-    restore revoke save send sent signout signup submit trash unlink unpublish update upload \
+    confirm create deactivate decline delete deploy destroy disable discard donate enable erase execute \
+    insert invite logout merge overwrite pay paid publish purchase purge refund reject remove rename reset \
+    restore revert revoke save send sent signout signup submit trash unlink unpublish update upload \
     upsert withdraw write";
 /// These are nouns as often, so they count only as a name's first word.
 const COMMITTING_FIRST: &str = "bid block book close comment follow like lock order place post \
@@ -35,8 +35,9 @@ const FETCH_LAST: &str = "get list find fetch load count query info";
 const SHOWING: &str = "search find filter go preview";
 
 const HEARTBEAT: &str = "heartbeat keepalive alive ping pong presence typing";
+const FAREWELL: &str = "release leave unlock end exit";
 const SOCKET_SET_UP: &str = "subscribe unsubscribe sub unsub hello connect init auth \
-    authenticate ack handshake info";
+    authenticate ack handshake info history";
 const TELEMETRY: &str = "analytics telemetry rum beacon pageview pageviews vitals";
 /// On the page's own site these may be its business, as in "collect a payment".
 const TELEMETRY_ELSEWHERE: &str = "collect track tracking metrics event events log logs \
@@ -105,6 +106,10 @@ impl Words {
 
     pub(super) fn is_heartbeat(&self) -> bool {
         self.has(HEARTBEAT)
+    }
+
+    pub(super) fn is_farewell(&self) -> bool {
+        listed(FAREWELL, &self.0)
     }
 
     pub(super) fn sets_up_socket(&self) -> bool {
