@@ -23,7 +23,10 @@ let waitingBytes = 0;
 let seen = 0;
 let hostIsGone = false;
 
-wrap(WebSocket.prototype, "send", (original, given, /** @type {WebSocket} */ socket) => {
+// A worker has none where sockets are refused.
+const prototype = realm.WebSocket?.prototype ?? {};
+
+wrap(prototype, "send", (original, given, /** @type {WebSocket} */ socket) => {
   // The browser sends nothing then, and knows best what to say.
   if (given.length === 0 || socket.readyState !== WebSocket.OPEN || hostIsGone) return original(...given);
   if (closing.has(socket)) return;
@@ -47,7 +50,7 @@ wrap(WebSocket.prototype, "send", (original, given, /** @type {WebSocket} */ soc
   reading = done;
 });
 
-wrap(WebSocket.prototype, "close", (original, given, /** @type {WebSocket} */ socket) => {
+wrap(prototype, "close", (original, given, /** @type {WebSocket} */ socket) => {
   if (isWaitedFor(socket)) closing.set(socket, () => original(...given));
   else original(...given);
 });
@@ -101,13 +104,17 @@ export function decide(id, send) {
 export async function deliver(id) {
   const socket = messages.get(id)?.socket;
   if (!socket || !decide(id, true)) return "not_sent";
+  // The page has closed it itself, and hears nothing more on it.
+  if (socket.readyState !== WebSocket.OPEN) return "sent";
 
   const watch = new AbortController();
   const { signal } = watch;
   /** @type {Promise<"sent" | "broken">} */
   const fate = new Promise((resolve) => {
     socket.addEventListener("message", () => resolve("sent"), { signal });
-    socket.addEventListener("close", (event) => resolve(event.wasClean ? "sent" : "broken"), { signal });
+    socket.addEventListener("close", (event) => resolve(event.wasClean || closing.has(socket) ? "sent" : "broken"), {
+      signal,
+    });
     realTimeout(() => resolve("sent"), REPLY_WAIT_MS);
   });
   return fate.finally(() => watch.abort());

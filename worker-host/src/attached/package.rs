@@ -91,6 +91,14 @@ mod tests {
             sent.extend(commands.filter_map(|(name, method)| is_sent(name).then_some(*method)));
         }
         assert!(sent.len() > 10);
+        // The host asks these only of a browser of its own, and the extension refuses them.
+        for method in [
+            "DOMStorage.getDOMStorageItems",
+            "Network.emulateNetworkConditionsByRule",
+            "Storage.getCookies",
+        ] {
+            assert!(sent.remove(method) && !known.contains(method), "{method}");
+        }
         sent.retain(|method| !known.contains(&format!("\"{method}\"")));
         assert_eq!(sent, BTreeSet::new());
     }

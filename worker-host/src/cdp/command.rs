@@ -97,7 +97,7 @@ commands! {
         max_total_buffer_size: u32, max_resource_buffer_size: u32, max_post_data_size: u32
     }
     EmulateNetwork = "Network.emulateNetworkConditionsByRule" {
-        offline: bool, matched_network_conditions: Vec<NetworkConditions>
+        matched_network_conditions: Vec<NetworkConditions>
     }
     BypassServiceWorker = "Network.setBypassServiceWorker" { bypass: bool }
 

@@ -1,7 +1,7 @@
 //! Gathers what the classifier needs to know besides the request itself.
 
 use countersign_proto::v1::action::Kind;
-use countersign_proto::v1::{Binding, Element, FormKind};
+use countersign_proto::v1::{Binding, Element, ElementKind, FormKind};
 
 use super::classify::{Channel, Circumstances, ControlKind, Stage};
 use super::verdict::Arrival;
@@ -25,9 +25,16 @@ pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circums
         let from = |url: &str| referrer == url.split('#').next();
         channel == Channel::Beacon || (from(left) && !from(&sender.frame_url))
     });
-    let stage = if is_from_last_page || (channel == Channel::Beacon && sender.is_navigating) {
+    // A button may send a beacon and then leave, and that beacon is what it was pressed for.
+    let latest = record.latest().map(|it| &it.binding.elements);
+    let is_link = |element: &Element| element.kind() == ElementKind::PlainLink;
+    let by_button = record.is_input_running() && !latest.is_some_and(|it| it.iter().any(is_link));
+    let is_untouched = record.is_untouched(sender.number);
+    let is_parting = channel == Channel::Beacon && sender.is_navigating && !by_button;
+
+    let stage = if (is_from_last_page && is_untouched) || is_parting {
         Stage::Leaving
-    } else if record.is_untouched(sender.number) {
+    } else if is_untouched {
         Stage::Untouched
     } else {
         Stage::InUse

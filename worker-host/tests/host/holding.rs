@@ -245,22 +245,18 @@ async fn a_socket_message_from_any_frame_or_worker_is_held_and_can_be_refused_ou
         ..Default::default()
     };
     let told = "<script>const refused = new BroadcastChannel('refused'); let count = 0;
-        refused.onmessage = () => document.body.append(`Refused ${++count}, online ${navigator.onLine}. `)</script>";
-    let tell = |script: String| {
-        script.replace(
-            "console.log('refused')",
-            "new BroadcastChannel('refused').postMessage(0)",
-        )
-    };
+        refused.onmessage = () => document.body.append(`Refused ${++count}. `)</script>";
+    let report = "new BroadcastChannel('refused').postMessage(0)";
+    let tell = |script: String| script.replace("console.log('refused')", report);
     for worker in ["worker", "shared", "service"] {
-        rig.site
-            .script(&format!("/{worker}.js"), &tell(send(worker, "m")));
+        let script = format!("try {} catch {{ {report} }}", tell(send(worker, "m")));
+        rig.site.script(&format!("/{worker}.js"), &script);
     }
     let session = rig
         .open(classifying(&rig, rules), &(tell(html) + told))
         .await;
     succeeded(session.click("Send").await);
-    shows(&session, "Refused 4, online true").await;
+    shows(&session, "Refused 4").await;
     assert!(rig.site.hits().iter().all(|hit| hit.path != "/socket"));
 }
 

@@ -173,7 +173,7 @@ fn source(attached: &str) -> String {
     let script = script.replacen("{attached}", attached, 1);
     // Worklets have no sockets and no timers. A tab that is shared again has the script already.
     let name = NAME.as_str();
-    format!("globalThis.WebSocket && (globalThis.{name} ? {name}(null) : {script})")
+    format!("globalThis.fetch && (globalThis.{name} ? {name}(null) : {script})")
 }
 
 /// Sends what `settings` need and `before` did not.
@@ -183,8 +183,14 @@ fn install(has_documents: bool, settings: &Settings, before: &Settings, set_up: 
             .into_iter()
             .filter(|_| settings.refuses_sockets);
         set_up.send(command::EmulateNetwork {
-            offline: settings.refuses_sockets,
             matched_network_conditions: patterns.map(command::NetworkConditions::offline).collect(),
+        });
+    }
+    // Chromium applies no such rule to a shared worker.
+    if settings.refuses_sockets && !has_documents {
+        set_up.send(command::Evaluate {
+            expression: "delete self.WebSocket, delete self.WebSocketStream".into(),
+            unique_context_id: None,
         });
     }
     if !settings.holds_writes || before.holds_writes {

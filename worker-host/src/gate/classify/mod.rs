@@ -150,7 +150,7 @@ fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Op
     {
         return Some(why);
     }
-    if now.stage == Stage::Leaving && anatomy.ends_presence() && !now.carries_input {
+    if now.channel != Channel::Navigation && anatomy.ends_presence() && !now.carries_input {
         return Some(Why::Heartbeat);
     }
     if now.carries_input || anatomy.commits() {
@@ -201,7 +201,7 @@ fn pages_own(
 
     let is_heartbeat = anatomy.names_heartbeat()
         && match known {
-            [] => anatomy.is_bare() && !now.means_to_write(),
+            [] => anatomy.is_bare() && (!expects_write || now.channel == Channel::Socket),
             _ => differs_only_in(&[Topic::Presence, Topic::View]),
         };
     let only_view_changed = may_coincide && differs_only_in(&[Topic::View]);

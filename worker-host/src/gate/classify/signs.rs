@@ -127,7 +127,7 @@ impl Anatomy<'_> {
 
     /// It tells the site that the user is no longer there, as by `POST /editing/release`.
     pub(super) fn ends_presence(&self) -> bool {
-        let is_about_presence = self.path.is_presence() || self.path.is_heartbeat();
+        let is_about_presence = self.path.is_about_presence();
         is_about_presence && self.endpoint.is_farewell() && self.may_be_read() && self.is_bare()
     }
 
@@ -141,8 +141,8 @@ impl Anatomy<'_> {
 
     pub(super) fn sets_up_socket(&self) -> bool {
         let calls = self.calls();
-        let is_part = |call: &Words| call.sets_up_socket() || call.is_heartbeat();
-        calls.iter().any(is_part) && calls.iter().all(|call| is_part(call) || !call.may_change())
+        let is_harmless = |call: &Words| call.sets_up_socket() || !call.may_change();
+        calls.iter().any(Words::sets_up_socket) && calls.iter().all(is_harmless)
     }
 
     /// It names a chore, and carries no more than an address to go on to.

@@ -108,6 +108,10 @@ impl Words {
         self.has(HEARTBEAT)
     }
 
+    pub(super) fn is_about_presence(&self) -> bool {
+        self.has("editing presence typing")
+    }
+
     pub(super) fn is_farewell(&self) -> bool {
         listed(FAREWELL, &self.0)
     }
