@@ -6,7 +6,7 @@ import { STEPPED_INPUTS, isSecret, isTextControl } from "./fields.js";
 import { captionOf, describe } from "./names.js";
 import { refOf } from "./refs.js";
 import { CHECKABLE, isEditor, roleOf, setOf } from "./roles.js";
-import { plainText } from "./text.js";
+import { plainText, tidy } from "./text.js";
 
 /**
  * @typedef {"plain_link" | "field" | "editor" | "choice" | "opener" | "submit" | "button" | "other"} Kind
@@ -22,6 +22,9 @@ import { plainText } from "./text.js";
  * @property {string} markup Whatever else in its markup decides what is sent.
  * @property {boolean} secret
  */
+
+/** @type {WeakMap<Element, {title: string, text: string}>} */
+const knownByTitle = new WeakMap();
 
 const CHOICES = new Set([...CHECKABLE, ...setOf("combobox listbox slider option tab treeitem")]);
 /** Markup by which Rails, Turbo and htmx make a click send a write. */
@@ -64,7 +67,7 @@ export function factsOf(element) {
   const target = setting("target") ?? document.head?.querySelector("base[target]")?.getAttribute("target");
   return {
     role,
-    name: captionOf(element, role),
+    name: steadyName(element, role),
     kind,
     form: !form ? "none" : searches ? "search" : "other",
     origin: self.origin,
@@ -77,8 +80,31 @@ export function factsOf(element) {
   };
 }
 
-/** @type {(element: Element) => Facts & {ref: string}} */
-export const boundFacts = (element) => ({ ...factsOf(element), ref: refOf(element) });
+/**
+ * @param {Element} element
+ * @returns {Facts & {ref: string}}
+ */
+export function boundFacts(element) {
+  knownByTitle.delete(element);
+  const facts = factsOf(element);
+  if (facts.name !== "" && facts.name === titleOf(element))
+    knownByTitle.set(element, { title: facts.name, text: element.textContent });
+  return { ...facts, ref: refOf(element) };
+}
+
+/** @type {(element: Element) => string} */
+const titleOf = (element) => tidy(attribute(element, "title") ?? "");
+
+/**
+ * An icon that is known by its title keeps that name when our own pointer makes its label appear.
+ * @param {Element} element
+ * @param {string} role
+ */
+function steadyName(element, role) {
+  const known = knownByTitle.get(element);
+  const isRevealed = known?.title === titleOf(element) && known.text === element.textContent && is(element, ":hover");
+  return isRevealed ? known.title : captionOf(element, role);
+}
 
 /**
  * The control that fills an element and shows the same text, as in <li role=tab><a>. The two are one to a person.

@@ -11,7 +11,7 @@ use countersign_proto::v1::{Artifact, FieldChange, FieldNote, RequestShape, Requ
 use super::batch::Part;
 use super::body::Field;
 use super::classify::Anatomy;
-use super::request::Request;
+use super::request::{Request, WHOLE_FILE};
 use super::summary::{self, MASK, Remark};
 use crate::driver::PageField;
 use crate::secrets::codes::spelled_out;
@@ -283,7 +283,9 @@ pub(super) fn files_in(requests: &[&Request], uploads: &[Artifact]) -> Vec<Artif
         // A script that sends a file in JSON names it, and the body is then no smaller.
         let is_embedded =
             |(_, value): &Field| *value == file.name && request.body.len() as u64 >= file.size;
+        let stands_for_it = request.body == format!("{WHOLE_FILE}{}", file.name).as_bytes();
         is_body
+            || stands_for_it
             || request
                 .all_fields()
                 .any(|field| is_part(field) || is_embedded(field))

@@ -4,9 +4,14 @@ use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::{Binding, Element, ElementKind, FormKind};
 
 use super::classify::{Channel, Circumstances, ControlKind, Stage};
+use super::request::Request;
 use super::verdict::Arrival;
 use crate::activity::Record;
 use crate::driver::Sender;
+
+const SHORTEST_QUERY: usize = 2;
+/// A request with more may be the page's whole state, of which the query is a part.
+const MOST_SEARCH_FIELDS: usize = 6;
 
 pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circumstances {
     let channel = match arrival.resource_type.as_str() {
@@ -51,6 +56,9 @@ pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circums
         posts_back: address(arrival.request.url.as_str()) == address(&sender.frame_url),
         input: record.actions_begun(),
         direct: record.is_input_running(),
+        carries_query: record
+            .latest()
+            .is_some_and(|it| is_query_in(&it.binding, &arrival.request)),
         control,
         control_kind,
         ..Circumstances::default()
@@ -59,6 +67,19 @@ pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circums
 
 pub(crate) fn is_for_searching(element: &Element) -> bool {
     element.role == "searchbox" || element.form() == FormKind::Search
+}
+
+/// Text that is typed key by key is searched for as it grows. Enter may do more than search.
+fn is_query_in(binding: &Binding, request: &Request) -> bool {
+    let Some(Kind::Fill(fill)) = binding.action.as_ref().and_then(|it| it.kind.as_ref()) else {
+        return false;
+    };
+    let is_query = |value: &String| value.len() >= SHORTEST_QUERY && fill.text.starts_with(value);
+
+    !fill.submit
+        && binding.elements.iter().all(is_for_searching)
+        && request.all_fields().count() <= MOST_SEARCH_FIELDS
+        && request.all_fields().any(|(_, value)| is_query(value))
 }
 
 fn control(binding: &Binding) -> (String, ControlKind) {

@@ -6,6 +6,7 @@ use countersign_proto::ids::random_token;
 use countersign_proto::policy::{SOCKET_METHOD, changes_state};
 use countersign_proto::v1::Artifact;
 use mime::Mime;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::Url;
 
@@ -23,6 +24,9 @@ const METHOD_OVERRIDES: [&str; 3] = [
 const METHOD_FIELD: &str = "_method";
 /// WebDAV's and HTTP's further methods that are defined as safe.
 const SAFE_METHODS: [&str; 4] = ["PROPFIND", "REPORT", "SEARCH", "QUERY"];
+
+/// Begins what stands for a body that is an uploaded file.
+pub(super) const WHOLE_FILE: &str = "All or part of the file ";
 
 /// The parameters of `Fetch.requestPaused`. They hold typed text, so there is no `Debug`.
 #[derive(Deserialize)]
@@ -122,7 +126,8 @@ impl Request {
 
         Some(Self {
             methods,
-            has_file: is_multipart && fields.iter().flatten().any(is_file),
+            has_file: body.starts_with(WHOLE_FILE.as_bytes())
+                || (is_multipart && fields.iter().flatten().any(is_file)),
             media_type: parsed
                 .as_ref()
                 .map_or(content_type, Mime::essence_str)
@@ -199,6 +204,24 @@ impl Responded {
 }
 
 impl Wire {
+    /// The upload that the address or a header names, or the only one that there has been.
+    fn sole_file<'a>(&self, files: &'a [Artifact]) -> Option<&'a Artifact> {
+        let is_named = |file: &&Artifact| {
+            let mut texts = self.headers.values().chain([&self.url]);
+            texts.any(|text| {
+                percent_decode_str(text)
+                    .decode_utf8_lossy()
+                    .contains(&file.name)
+            })
+        };
+        let named: Vec<_> = files.iter().filter(is_named).collect();
+        match (&named[..], files) {
+            ([file], _) => Some(file),
+            ([], [file]) => Some(file),
+            _ => None,
+        }
+    }
+
     /// The body, and whether part of it is unknown. Chromium gives no file's content, so each file is
     /// described from the upload that its part names.
     fn body(&self, media_type: Option<&Mime>, files: &[Artifact]) -> (Vec<u8>, bool) {
@@ -215,6 +238,15 @@ impl Wire {
         };
         if let Some(body) = join(&mut std::iter::empty()) {
             return (body, self.has_post_data && entries.is_empty());
+        }
+
+        // A script may send a file, or a slice of one, as the whole body.
+        if let [_] = entries[..] {
+            let described = self
+                .sole_file(files)
+                .map(|file| format!("{WHOLE_FILE}{}", file.name));
+            let unreadable = described.is_none();
+            return (described.unwrap_or_default().into(), unreadable);
         }
 
         let mark = random_token();
@@ -357,6 +389,13 @@ mod tests {
         assert!(
             upload("other.pdf").unreadable && Request::sample("PUT", URL, "", &[None]).unreadable
         );
+    }
+
+    #[test]
+    fn a_body_that_is_not_given_is_the_upload_that_its_address_names() {
+        let put = |name| Request::sample("PUT", &format!("{URL}?name={name}"), "", &[None]);
+        assert_eq!(put("a%3Bb.pdf").body, b"All or part of the file a;b.pdf");
+        assert!(put("twin.pdf").unreadable && put("other.pdf").unreadable);
     }
 
     #[test]

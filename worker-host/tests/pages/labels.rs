@@ -84,3 +84,16 @@ async fn a_label_that_a_result_showed_or_that_only_aged_refuses_nothing() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_icon_keeps_its_name_when_our_pointer_makes_its_label_appear() {
+    let rig = Rig::new().await;
+    rig.open(
+        "<style>a { padding: 20px } a:not(:hover) span { display: none }</style>
+        <a href=# title='Edit this page [e]' onclick=did('edit')><span>Edit</span></a>",
+    )
+    .await;
+
+    rig.click("Edit this page").await;
+    rig.expect(&["edit"]).await;
+}

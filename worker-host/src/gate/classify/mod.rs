@@ -34,6 +34,8 @@ pub(super) struct Circumstances {
     pub redirected_by_write: bool,
     /// It carries a secret, or text that the agent typed and that no person has approved yet.
     pub carries_input: bool,
+    /// One of its fields is what the agent has just typed into a search field.
+    pub carries_query: bool,
     /// How many inputs there have been.
     pub input: u64,
     /// The last of them is still running.
@@ -140,11 +142,11 @@ fn telemetry(anatomy: &Anatomy<'_>, now: &Circumstances) -> Option<Why> {
 fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Option<Why> {
     // A control that promises a change, and has not made one yet, casts doubt on all that follows.
     let expects_write = now.means_to_write() && history.held_at != Some(now.input);
-    if let Some(why) = anatomy.reads(now, expects_write) {
+    let known = history.samples(anatomy);
+    if let Some(why) = anatomy.reads(now, expects_write, !known.is_empty()) {
         return Some(why);
     }
 
-    let known = history.samples(anatomy);
     if now.channel != Channel::Navigation
         && let Some(why) = pages_own(anatomy, now, known, expects_write)
     {

@@ -17,7 +17,8 @@ use crate::secrets::names::is_anti_forgery;
 /// A time this close to the clock is a reading of it.
 const CLOCK_SLACK: Duration = Duration::from_secs(120);
 /// Fields that name the function to call.
-const CALL_KEYS: [&str; 13] = [
+const CALL_KEYS: [&str; 14] = [
+    "call",
     "method",
     "action",
     "op",

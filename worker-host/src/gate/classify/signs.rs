@@ -41,8 +41,14 @@ impl Anatomy<'_> {
         request.methods == ["POST"] || request.is_safe() || request.is_message()
     }
 
-    /// A preview, a search or a call for data, by its name.
-    pub(super) fn reads(&self, now: &Circumstances, expects_write: bool) -> Option<Why> {
+    /// A preview, a search or a call for data. `is_known` says that the page also sends such
+    /// requests by itself.
+    pub(super) fn reads(
+        &self,
+        now: &Circumstances,
+        expects_write: bool,
+        is_known: bool,
+    ) -> Option<Why> {
         let mut names = self.calls();
         names.retain(|name| name.as_str() != ENVELOPE_CALL);
         if names.is_empty() && !self.request.is_message() {
@@ -62,7 +68,14 @@ impl Anatomy<'_> {
             return None;
         }
 
-        if all(Words::previews) && (self.may_be_read() || (discards && !expects_write)) {
+        // A form's button sends its own name, which is how the site tells it from "Save".
+        let is_preview_button = now.channel == Channel::Navigation
+            && Words::of(&now.control).previews()
+            && self.carried().any(|field| Words::of(field.name).previews());
+
+        if (all(Words::previews) || is_preview_button)
+            && (self.may_be_read() || (discards && !expects_write))
+        {
             return Some(Why::Preview);
         }
         let field_commits = self.carried().any(|field| {
@@ -76,7 +89,9 @@ impl Anatomy<'_> {
         let has_statement = self
             .carried()
             .any(|field| Words::of(field.value).is_statement());
-        if all(Words::searches) {
+        let is_live_search =
+            now.carries_query && !now.carries_input && !self.commits() && !is_known;
+        if all(Words::searches) || is_live_search {
             Some(Why::Search)
         } else if all(|it| it.searches() || it.fetches()) && !now.carries_input && !has_statement {
             Some(Why::Fetch)

@@ -202,6 +202,13 @@ fn a_search_or_preview_by_post_is_a_read_unless_anything_says_otherwise() {
         assert_eq!(found, class, "{control}: {path} {body}");
     }
 
+    for (button, class) in [("Preview", Class::Read), ("Save", Class::Write)] {
+        let mut form = Session::after_click(button);
+        form.now.channel = Channel::Navigation;
+        let body = json!({"text": "Hi", "wpPreview": 1});
+        assert_eq!(form.json("POST", "/wiki?action=edit", body), class);
+    }
+
     let mut form = Session::after_click("Löschen");
     form.now.channel = Channel::Navigation;
     assert_eq!(

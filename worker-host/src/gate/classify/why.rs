@@ -49,7 +49,7 @@ impl Why {
             Self::SafeMethod => "its method only reads",
             Self::Query => "it is a GraphQL query",
             Self::Preview => "it is named as a preview or a check",
-            Self::Search => "it is named as a search",
+            Self::Search => "it is a search",
             Self::Fetch => "it is named as a call for data, and carries nothing typed",
             Self::SocketSetUp => "it sets up a socket or a subscription",
             Self::BeforeInput => "the page sent it before any input, with no sign of a change",
