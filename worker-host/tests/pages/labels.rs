@@ -94,6 +94,6 @@ async fn an_icon_keeps_its_name_when_our_pointer_makes_its_label_appear() {
     )
     .await;
 
-    rig.click("Edit this page").await;
-    rig.expect(&["edit"]).await;
+    rig.click("Edit this page").await.unwrap();
+    rig.expect("icon", &["edit"]).await;
 }
