@@ -121,7 +121,7 @@ function searchForm(signal, changed) {
   };
   return h(
     "search",
-    "terms",
+    "",
     field("text", "search", "Text"),
     field("site", "search", "Site"),
     field("person", "search", "Person"),

@@ -68,8 +68,9 @@ export function inboxView({ identity, id, signal }) {
   /** The cards that are like the open one, if it waits. */
   const alike = () => {
     const shown = needs.find((need) => need.id === open?.id)?.action;
-    const kind = shown && kindOf(shown);
-    return needs.flatMap(({ action }) => (action && kindOf(action) === kind ? [action] : []));
+    // What takes a passkey or a second approver is meant to be decided by itself.
+    const kind = shown && !shown.escalation && kindOf(shown);
+    return needs.flatMap(({ action }) => (action && !action.escalation && kindOf(action) === kind ? [action] : []));
   };
   const decideAlike = () => {
     const [first, ...others] = alike();

@@ -81,13 +81,13 @@ function row(action, gist) {
     action.page_change && "Page changed",
     action.escalation && "Escalated",
     binding.write?.repeats && "Repeats an earlier one",
-    warnings(binding).length > 0 && "Has a warning",
+    (action.ask_reason || warnings(binding).length > 0) && "Has a warning",
   ].flatMap((label) => (label ? [badge({ tone: "wary", label })] : []));
   const box = h("input", { type: "checkbox", checked: doubts.length === 0 });
   const fate = h("span");
 
   const text = h("span", "stack", h("bdi", "", gist || action.summary), gist && h("span", "muted", action.summary));
   const whole = h("details", "rest", h("summary", "", h("span", "", "Show the card")));
-  whole.addEventListener("toggle", () => whole.append(evidence(action)), { once: true });
+  whole.addEventListener("toggle", () => whole.append(h("p", "", action.ask_reason), evidence(action)), { once: true });
   return { action, box, fate, element: h("li", "", h("label", "", box, text), h("div", "tools", doubts, fate), whole) };
 }

@@ -219,14 +219,10 @@ fn fate_of(write: &Write) -> &'static str {
 
 fn decision(record: &Invocation) -> String {
     let allowed = record.approval.as_ref().map(|approval| {
-        let how = if approval.standing {
-            "Covered by a grant of"
-        } else {
-            "Approved by"
-        };
-        match approval.person.as_str() {
-            "" => format!("{how} {}.", approval.approver),
-            person => format!("{how} {person} ({}).", approval.approver),
+        let who = crate::terms::approver(approval);
+        match approval.approver.as_str() {
+            "" => who,
+            _ => format!("Approved by {who}."),
         }
     });
     let failure = record.outcome.as_ref().and_then(|it| it.failure.as_ref());
@@ -235,8 +231,7 @@ fn decision(record: &Invocation) -> String {
         (Some(allowed), Some(failure)) => format!("{allowed} {failure}"),
         (Some(allowed), None) => allowed,
         (None, Some(failure)) => failure.message.clone(),
-        (None, None) if record.approval_required => "It waits for a decision.".into(),
-        (None, None) => "A rule of the profile allowed it.".into(),
+        (None, None) => format!("It waits for a decision. {}", record.ask_reason).trim_end().into(),
     }
 }
 
@@ -286,9 +281,12 @@ fn rule_to_allow(method: &str, url: &str) -> Option<String> {
         return None;
     }
 
-    let pattern = |method| format!("{{ method = {}, url = {} }}", json!(method), json!(url));
-    let patterns: Vec<_> = method.split('/').map(pattern).collect();
-    Some(format!("safe_requests = [{}]", patterns.join(", ")))
+    let rule = |method| {
+        let request = format!("{{ method = {}, url = {} }}", json!(method), json!(url));
+        format!("{{ decision = \"allow\", request = {request} }}")
+    };
+    let rules: Vec<_> = method.split('/').map(rule).collect();
+    Some(format!("rules = [{}]", rules.join(", ")))
 }
 
 fn gap(entry: &AuditEntry) -> Option<String> {
