@@ -47,6 +47,7 @@ class Gateways(unittest.TestCase):
         self.home = self.enterContext(tempfile.TemporaryDirectory())
         command = [os.environ["COUNTERSIGN"], "up", "--json", "--listen", "127.0.0.1:0", "--allow", self.url]
         settings = {name: os.environ[name] for name in ("PATH", "COUNTERSIGN_BROWSER") if name in os.environ}
+        command += ["--config", str(HERE / "config.toml")]
         settings |= {"COUNTERSIGN_HOME": self.home, "COUNTERSIGN_LOG": "error"}
         up = self.enterContext(subprocess.Popen(command, env=settings, stdout=subprocess.PIPE))
         self.addCleanup(up.terminate)
@@ -67,7 +68,7 @@ class Gateways(unittest.TestCase):
                     self.assertIn("au lait: $4", ran.stdout)
                     result = json.loads(ran.stdout.splitlines()[-1])
                     self.assertEqual([result["state"], result["dispatch"]], ending)
-                    self.assertEqual(Shop.orders, orders)
+                    self.assertEqual((Shop.orders, result["answers"]), (orders, [200] * len(orders)))
 
 
 if __name__ == "__main__":

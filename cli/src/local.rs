@@ -12,8 +12,16 @@ use countersign_proto::digest::sha256_hex;
 use countersign_proto::files::{private_folder, write_private};
 use countersign_proto::identity::{DEFAULT_TENANT, Role};
 
+use crate::access::Access;
+
 pub fn broker_folder(home: &Home) -> PathBuf {
     home.path().join("broker")
+}
+
+/// A home with an address and no broker's folder was set up for a broker elsewhere.
+pub fn has_own_broker(access: &Access) -> bool {
+    let home = &access.home;
+    access.is_local() && (broker_folder(home).exists() || !home.address_file().exists())
 }
 
 pub fn host_folder(home: &Home) -> PathBuf {

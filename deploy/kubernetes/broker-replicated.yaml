@@ -14,7 +14,7 @@ data:
 
     [profiles.default]
     network = "public"
-    approval = "action"
+    approval = "write"
 ---
 # The CA, the digest key and the artifacts.
 apiVersion: v1

@@ -13,7 +13,7 @@ data:
 
     [profiles.default]
     network = "public"
-    approval = "action"
+    approval = "write"
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

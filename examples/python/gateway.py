@@ -58,7 +58,17 @@ def press(agent: BrowserServiceStub, approver: ApprovalServiceStub, url: str, bu
         if invocation.state == InvocationState.INVOCATION_STATE_PREPARED:
             decide(approver, invocation, person)
         # The request id is the same, so this clicks at most once, however often it is sent.
-        return agent.Act(click).invocation
+        invocation = agent.Act(click).invocation
+        # Under `approval = "write"` the click has asked nobody, and what it would send is held.
+        for write in invocation.outcome.held_action_ids[:]:
+            waiting = agent.GetAction(browser.GetActionRequest(owner=owner, action_id=write)).invocation
+            if waiting.state == InvocationState.INVOCATION_STATE_PREPARED:
+                decide(approver, waiting, person)
+            # Approval sends it. This only waits for the site's answer.
+            invocation = agent.ExecuteAction(browser.ExecuteActionRequest(owner=owner, action_id=write)).invocation
+            if invocation.state != InvocationState.INVOCATION_STATE_SUCCEEDED:
+                break
+        return invocation
     finally:
         agent.CloseSession(browser.CloseSessionRequest(owner=owner, session_id=session))
 
@@ -74,6 +84,7 @@ def main() -> None:
     result = {
         "state": InvocationState.Name(ended.state).removeprefix("INVOCATION_STATE_"),
         "dispatch": Dispatch.Name(ended.outcome.dispatch).removeprefix("DISPATCH_"),
+        "answers": [write.status for write in ended.outcome.writes],
         "problem": ended.outcome.failure.message,
     }
     print(json.dumps(result))

@@ -58,14 +58,24 @@ async function press(sessionId: string): Promise<Invocation | undefined> {
   const { invocation } = await agent.act(click);
   if (invocation?.state === InvocationState.PREPARED) await decide(invocation);
   // The request id is the same, so this clicks at most once, however often it is sent.
-  return (await agent.act(click)).invocation;
+  let ended = (await agent.act(click)).invocation;
+  // Under `approval = "write"` the click has asked nobody, and what it would send is held.
+  for (const actionId of ended?.outcome?.heldActionIds ?? []) {
+    const waiting = (await agent.getAction({ owner, actionId })).invocation;
+    if (waiting?.state === InvocationState.PREPARED) await decide(waiting);
+    // Approval sends it. This only waits for the site's answer.
+    ended = (await agent.executeAction({ owner, actionId })).invocation;
+    if (ended?.state !== InvocationState.SUCCEEDED) break;
+  }
+  return ended;
 }
 
 const sessionId = (await agent.openSession({ owner })).session?.sessionId ?? "";
 try {
   const { state = InvocationState.UNSPECIFIED, outcome } = (await press(sessionId)) ?? {};
   const dispatch = Dispatch[outcome?.dispatch ?? Dispatch.UNSPECIFIED];
-  console.log(JSON.stringify({ state: InvocationState[state], dispatch, problem: outcome?.failure?.message ?? "" }));
+  const [answers, problem] = [outcome?.writes.map((write) => write.status) ?? [], outcome?.failure?.message ?? ""];
+  console.log(JSON.stringify({ state: InvocationState[state], dispatch, answers, problem }));
   process.exitCode = state === InvocationState.SUCCEEDED ? 0 : 1;
 } finally {
   await agent.closeSession({ owner, sessionId });

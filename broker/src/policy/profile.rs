@@ -205,6 +205,15 @@ impl Profile {
         self.storage == Storage::Attached
     }
 
+    /// Whether it asks a person, and not about writes.
+    #[doc(hidden)]
+    pub fn asks_in_an_older_way(&self) -> bool {
+        matches!(
+            self.approval,
+            Approval::Action | Approval::Request | Approval::Both
+        )
+    }
+
     fn check_attached(&self) -> Result<(), Failure> {
         let fails_open = "the browser sends what is held as soon as the extension detaches";
         let (setting, why) = if self.dry_run {

@@ -41,7 +41,8 @@ pub fn suggest_rules(entries: &[AuditEntry]) -> String {
             _ => continue,
         };
         let profile = Value::from(profile);
-        let rule = format!("# {note}.\n[[profiles.{profile}.rules]]\ndecision = \"{decision}\"\n{keys}\n");
+        let rule =
+            format!("# {note}.\n[[profiles.{profile}.rules]]\ndecision = \"{decision}\"\n{keys}\n");
         if Config::parse(&rule).is_ok() {
             draft += &rule;
         }
@@ -88,12 +89,17 @@ fn write_keys(entry: &AuditEntry) -> Option<String> {
         }
     }
 
-    let (method, url) = (Value::from(method), Value::from(address.replace("{id}", "*")));
+    let (method, url) = (
+        Value::from(method),
+        Value::from(address.replace("{id}", "*")),
+    );
     let fields = match fields.is_empty() {
         true => String::new(),
         false => format!(", fields = {}", Value::from(fields)),
     };
-    Some(format!("request = {{ method = {method}, url = {url}{fields} }}\n"))
+    Some(format!(
+        "request = {{ method = {method}, url = {url}{fields} }}\n"
+    ))
 }
 
 /// A page chooses its names: one with a wildcard would match more than was approved, and one that is
@@ -152,7 +158,9 @@ mod tests {
             let entry = AuditEntry {
                 event: "action.approved".into(),
                 profile: "p".into(),
-                details: details.map(|(key, value)| (key.into(), value.into())).into(),
+                details: details
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .into(),
                 ..Default::default()
             };
             vec![entry; ENOUGH]

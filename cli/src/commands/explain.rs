@@ -231,7 +231,9 @@ fn decision(record: &Invocation) -> String {
         (Some(allowed), Some(failure)) => format!("{allowed} {failure}"),
         (Some(allowed), None) => allowed,
         (None, Some(failure)) => failure.message.clone(),
-        (None, None) => format!("It waits for a decision. {}", record.ask_reason).trim_end().into(),
+        (None, None) => format!("It waits for a decision. {}", record.ask_reason)
+            .trim_end()
+            .into(),
     }
 }
 

@@ -13,19 +13,23 @@ use std::time::Duration;
 
 use countersign_client::mcp::{self, Connect};
 use countersign_client::{Agent, Failure, Home, Reason, Result};
-use countersign_proto::files::{private_file, private_folder, unwritable};
+use countersign_proto::files::{private_file, private_folder, unwritable, write_private};
 use countersign_proto::identity::Role;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::OnceCell;
 
 use super::Context;
 use crate::access::Access;
-use crate::local::{ConfigFile, broker_folder};
+use crate::local::{ConfigFile, broker_folder, has_own_broker};
 use crate::output::{Exit, plain};
 use crate::signals::Stop;
 
 const USERS: &str = "mcp.lock";
 const STARTER: &str = "starting.lock";
+const FIRST_CONFIG: &str = r#"[profiles.default]
+# The agent acts freely, and you are asked once for each thing that would change a site.
+approval = "write"
+"#;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,10 +109,7 @@ struct Connector {
 impl Connector {
     async fn connect(&self) -> Result<Agent> {
         let access = &self.access;
-        // A home with an address and no broker of its own was set up for a broker elsewhere.
-        if !access.is_local()
-            || (access.home.address_file().exists() && !broker_folder(&access.home).exists())
-        {
+        if !has_own_broker(access) {
             return access.agent().await;
         }
         self.using
@@ -153,7 +154,12 @@ impl Connector {
         let mut command = tokio::process::Command::new(program);
         command.args(["up", "--json", "--while-used"]);
         command.args(self.allow.iter().map(|origin| format!("--allow={origin}")));
-        let config = ConfigFile::from_environment().for_broker(home)?;
+        let file = ConfigFile::from_environment();
+        // In a file, so that the home behaves the same under `up`, and a person can see why.
+        if file.path(home).is_none() && !broker_folder(home).exists() {
+            write_private(&home.path().join("config.toml"), FIRST_CONFIG.as_bytes())?;
+        }
+        let config = file.for_broker(home)?;
         if config.broker.listen == countersign_broker::Config::default().broker.listen {
             command.arg("--listen=127.0.0.1:0");
         }

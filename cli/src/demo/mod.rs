@@ -1,5 +1,5 @@
-//! `countersign demo`: an order that is approved and runs once, a retry, and an order that changes
-//! after approval.
+//! `countersign demo`: an order that is held, approved and sent once, a retry, and an order that
+//! changes after approval.
 //!
 //! It uses the real broker, host and browser through the SDK, in a temporary home. What it prints
 //! is what they and the shop answered.
@@ -9,13 +9,13 @@ mod shop;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use countersign_client::v1::Invocation;
+use countersign_client::v1::{Invocation, InvocationState};
 use countersign_client::{
     Act, Agent, Approver, Failure, Home, Reason, Result, Session, Status, Step, action, report,
 };
 use serde_json::json;
 
-use self::shop::Shop;
+use self::shop::{REORDER, Shop};
 use crate::card::{card, folded};
 use crate::decision::until_decided;
 use crate::keyboard::{Keyboard, is_yes};
@@ -56,7 +56,13 @@ pub async fn run(args: Args, out: &Output) -> Result<Exit> {
     let home = Home::at(folder.path());
     let shop = Shop::open().await?;
     let origin = &shop.origin;
-    let rules = format!("[profiles.default]\nnetwork = \"origins\"\norigins = [\"{origin}\"]\n");
+    let rules = format!(
+        r#"[profiles.default]
+        network = "origins"
+        origins = ["{origin}"]
+        approval = "write"
+        rules = [{{ decision = "ask", name = "{REORDER}" }}]"#
+    );
     let mut config = countersign_broker::Config::parse(&rules)?;
     local::listen_on(&mut config, ([127, 0, 0, 1], 0).into());
 
@@ -102,12 +108,15 @@ impl Story<'_> {
     async fn tell(mut self) -> Result<Exit> {
         self.chapter("The agent reads the checkout and fills it in")
             .await;
-        let pay = self.fill_in_checkout("order-1", true).await?;
+        let pay = self.fill_in("checkout", "Pay").await?;
 
-        self.chapter("It asks to click Pay. That can commit something, so it waits for you")
+        self.chapter("It clicks Pay. That would change the site, so the order waits for you")
             .await;
-        let approved = self.ask(&pay).await?;
-        let first = pay.clone().await?;
+        let mut first = pay.clone().await?;
+        let approved = self.ask(first.decisive(), "order").await?;
+        first.continued(pay.clone().await?);
+        // Only the click is a stored result. The shop's answer is news.
+        first.replayed = false;
         self.outcome(&first).await;
 
         self.chapter("Suppose the reply was lost, and the agent sends the same request again")
@@ -115,10 +124,12 @@ impl Story<'_> {
         let retry = pay.await?;
         self.outcome(&retry).await;
 
-        self.chapter("A second order. This time the total changes after you approve")
-            .await;
-        let pay = self.fill_in_checkout("order-2", false).await?;
-        self.ask(&pay).await?;
+        self.chapter(
+            "A rule can also ask before a click. This time the total changes after you approve",
+        )
+        .await;
+        let pay = self.fill_in("reorder", REORDER).await?;
+        self.ask(&pay.clone().prepare().await?, "click").await?;
         self.shop.reprice(RAISED_PRICE).await?;
         let raise = format!("raises the total on the open page to ${RAISED_PRICE}.00");
         self.say("shop", styled(WARY, raise)).await;
@@ -156,13 +167,13 @@ impl Story<'_> {
         Ok(Exit::Done)
     }
 
-    /// Returns the click on Pay, not yet sent.
-    async fn fill_in_checkout(&self, request_id: &str, show_page: bool) -> Result<Act> {
-        let url = format!("{}/checkout", self.shop.origin);
+    /// Returns the click on the page's button, not yet sent.
+    async fn fill_in(&self, page: &str, button: &str) -> Result<Act> {
+        let url = format!("{}/{page}", self.shop.origin);
         let session = &self.session;
         let _ = session.act(action::navigate(&url)).await?.succeeded()?;
         self.say("agent", plain(format!("opens {url}"))).await;
-        if show_page {
+        if self.chapter == 1 {
             self.page(&self.session.snapshot().await?.snapshot).await;
         }
 
@@ -173,26 +184,25 @@ impl Story<'_> {
         let typed = typed.styled(FAINT, ", which needs no approval");
         self.say("agent", typed).await;
 
-        let pay = session.locate("button", "Pay").await?;
-        Ok(session.act(action::click(pay)).request_id(request_id))
+        let pay = session.locate("button", button).await?;
+        Ok(session.act(action::click(pay)).request_id(page))
     }
 
-    /// Puts the click up for approval, and returns whether it got it.
-    async fn ask(&mut self, pay: &Act) -> Result<bool> {
-        let record = pay.clone().prepare().await?;
+    /// Shows the card, and returns whether it was approved.
+    async fn ask(&mut self, record: &Invocation, what: &str) -> Result<bool> {
         self.out.blank();
         let indent = |line| plain("   ").then(line);
-        self.out.lines(card(&record).into_iter().map(indent));
+        self.out.lines(card(record).into_iter().map(indent));
         self.out.blank();
 
         let why = "Declined in the demo.";
-        match self.answer(&record).await? {
-            Some(true) => drop(self.approver.approve(&record).await?),
+        match self.answer(record, what).await? {
+            Some(true) => drop(self.approver.approve(record).await?),
             Some(false) => drop(self.approver.deny(&record.action_id, why).await?),
             None => {}
         }
         let record = self.approver.action(&record.action_id).await?;
-        let approved = record.approval.is_some() && record.outcome.is_none();
+        let approved = record.approval.is_some() && record.state() != InvocationState::Canceled;
         let verdict = match (approved, self.keyboard.is_some()) {
             (true, true) => styled(GOOD, "approve"),
             (true, false) => styled(GOOD, "approve").styled(FAINT, " (--yes)"),
@@ -203,7 +213,7 @@ impl Story<'_> {
     }
 
     /// The answer at the terminal, or `None` if the action stopped waiting first.
-    async fn answer(&mut self, record: &Invocation) -> Result<Option<bool>> {
+    async fn answer(&mut self, record: &Invocation, what: &str) -> Result<Option<bool>> {
         let Some(keyboard) = &mut self.keyboard else {
             return Ok(Some(true));
         };
@@ -212,7 +222,7 @@ impl Story<'_> {
             self.out.line(styled(FAINT, offer));
         }
         self.out
-            .prompt(styled(BOLD, "   Approve this click?").plain(" [y/N]"));
+            .prompt(styled(BOLD, format!("   Approve this {what}?")).plain(" [y/N]"));
         let (answer, echoed) = tokio::select! {
             answer = keyboard.answer() => (Some(answer), std::io::stdin().is_terminal()),
             () = until_decided(&self.approver, &record.action_id) => (None, false),
@@ -233,10 +243,14 @@ impl Story<'_> {
         let status = step.status().as_str();
         let line = match step.status() {
             Status::Succeeded if step.replayed => {
-                styled(GOOD, status).plain(": the stored result, and no second click")
+                styled(GOOD, status).plain(": the stored result, and no second order")
             }
             Status::Succeeded => {
-                styled(GOOD, status).plain(": the page was as you saw it, so the click was sent")
+                let answers = step.writes().map(|write| write.status.to_string());
+                let answers = answers.collect::<Vec<_>>().join(", ");
+                styled(GOOD, status).plain(format!(
+                    ": what you saw was sent, and the shop answered {answers}"
+                ))
             }
             Status::Failed if step.failure().map(Failure::reason) == Some(Reason::Stale) => {
                 styled(BAD, "refused").plain(format!(". {}", report::fate(step)))

@@ -13,6 +13,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 const PRICE: u32 = 24;
+/// The button of the second checkout.
+pub const REORDER: &str = "Order again";
 
 pub struct Shop {
     pub origin: String,
@@ -53,7 +55,8 @@ impl Shop {
             include_str!("shop.js"),
         );
         let routes = Router::new()
-            .route("/checkout", get(checkout))
+            .route("/checkout", get(|till| checkout(till, "Pay")))
+            .route("/reorder", get(|till| checkout(till, REORDER)))
             .route("/shop.js", get(script))
             .route("/price/{shown}", get(price))
             .route("/orders", post(order))
@@ -82,10 +85,10 @@ impl Shop {
     }
 }
 
-async fn checkout(State(till): State<Arc<Till>>) -> Html<String> {
+async fn checkout(State(till): State<Arc<Till>>, button: &str) -> Html<String> {
     let price = till.price.borrow().to_string();
     let body = include_str!("checkout.html").replace("{price}", &price);
-    page("Checkout", &body)
+    page("Checkout", &body.replace("{button}", button))
 }
 
 async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String {
@@ -95,7 +98,10 @@ async fn price(State(till): State<Arc<Till>>, Path(shown): Path<u32>) -> String 
 
 async fn order(State(till): State<Arc<Till>>, Form(order): Form<Order>) -> Html<String> {
     till.orders.send_modify(|orders| orders.push(order));
-    let body = format!("<p>Order {} is on its way.</p>", till.orders.borrow().len());
+    let body = format!(
+        "<p role=status>Order {} is on its way.</p>",
+        till.orders.borrow().len()
+    );
     page("Thank you", &body)
 }
 

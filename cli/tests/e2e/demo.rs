@@ -29,8 +29,11 @@ async fn an_approved_order_arrives_once_and_a_changed_one_never() {
     let mut rest = said.as_str();
     for words in [
         "button \"Pay\"",
+        "which writes to",
+        "12 Harbour Road",
         "Total: $24.00",
         "succeeded",
+        "answered 200",
         "stored result",
         "refused",
         "$240.00",

@@ -8,6 +8,7 @@ mod harness;
 mod approvals;
 mod attached;
 mod bad_input;
+mod cards;
 mod chaos;
 mod command_line;
 mod config_mistakes;

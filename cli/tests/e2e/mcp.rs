@@ -647,6 +647,8 @@ async fn servers_share_the_up_that_the_first_starts_and_it_ends_with_the_last() 
     .await;
     let up = descendants(first.pid())[0].0;
     assert!(descendants(second.pid()).is_empty());
+    let config = std::fs::read_to_string(home.path().join("config.toml"));
+    assert!(config.unwrap().contains("approval = \"write\""));
 
     first.hang_up().await;
     assert!(
@@ -665,5 +667,20 @@ async fn servers_share_the_up_that_the_first_starts_and_it_ends_with_the_last() 
             .contains("own folder")
     );
     drop(second);
+    eventually("`up` had ended", async || (!is_running(up)).then_some(())).await;
+
+    // A home that has run without a configuration keeps its behaviour, and is told of the better one.
+    std::fs::remove_file(home.path().join("config.toml")).unwrap();
+    let mut later = start().await;
+    visit(&mut later, &site, CHECKOUT).await;
+    assert!(!home.path().join("config.toml").exists());
+    let advice = crate::harness::run(command(&home, &["doctor"]), "").await;
+    assert!(
+        advice
+            .stdout
+            .contains("Set approval = \"write\" under [profiles.default]")
+    );
+    let up = descendants(later.pid())[0].0;
+    drop(later);
     eventually("`up` had ended", async || (!is_running(up)).then_some(())).await;
 }

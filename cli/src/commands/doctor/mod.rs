@@ -4,6 +4,7 @@ mod storage;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use countersign_client::{Approver, Home, Reason, Result, v1};
 use countersign_proto::identity::Role;
@@ -11,7 +12,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::access::Access;
-use crate::local::ConfigFile;
+use crate::local::{ConfigFile, has_own_broker};
 use crate::output::{BAD, COMMAND, Exit, FAINT, GOOD, Output, counted, plain, styled};
 
 #[derive(clap::Args)]
@@ -75,6 +76,18 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
         (None, None) => passed("configuration", "no file, so the defaults apply"),
     });
 
+    if let Some(config) = broker_config
+        .as_ref()
+        .ok()
+        .filter(|_| has_own_broker(access))
+    {
+        let path = args
+            .config
+            .path(home)
+            .unwrap_or(home.path().join("config.toml"));
+        checks.extend(check_approval(config, &path));
+    }
+
     checks.extend(storage::check_all(home, broker_config.as_ref().ok()).await);
     for found in countersign_host::diagnose(&host_config.unwrap_or_default()).await {
         checks.push(check(found.name, found.ok, found.detail, &found.remedy));
@@ -94,6 +107,26 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
     out.say(verdict);
     out.value(&json!({ "ok": faults == 0, "checks": checks }));
     Ok(exit)
+}
+
+/// The older ways of asking are no fault, and stay as they are until somebody chooses.
+fn check_approval(config: &countersign_broker::Config, path: &Path) -> Option<Check> {
+    let older = config
+        .profiles
+        .iter()
+        .filter(|(_, it)| it.asks_in_an_older_way());
+    let names: Vec<_> = older
+        .map(|(name, _)| format!("[profiles.{name}]"))
+        .collect();
+    if names.is_empty() {
+        return None;
+    }
+
+    let detail = "some profiles ask about clicks or about every request, which makes more cards\n\
+                  than there are writes, and misses some writes";
+    let (names, path) = (names.join(" and "), path.display());
+    let remedy = format!("Set approval = \"write\" under {names} in {path}.");
+    Some(check("approval", true, detail, &remedy))
 }
 
 fn check_home(home: &Home) -> Check {

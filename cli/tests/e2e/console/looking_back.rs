@@ -94,3 +94,60 @@ async fn an_auditor_finds_who_approved_an_order_what_they_saw_and_what_the_site_
     person.looks_at("as-it-was-phone").await;
     person.met_no_fault();
 }
+
+#[tokio::test]
+async fn a_writes_card_shows_its_changes_opens_its_file_as_text_and_ends_with_its_receipt() {
+    let world = Deployment::start("approval = \"write\"").await;
+    let session = world.open("").await;
+    let run = async |action| drop(session.act(action).await.unwrap().succeeded().unwrap());
+    let hostile = "<script>document.title = 'ran'</script>";
+    let file = session
+        .agent()
+        .upload_from("terms.html", hostile.len() as u64, hostile.as_bytes());
+    let file = [file.await.unwrap()];
+    let save = async || {
+        run(action::navigate(crate::cards::settings_page(&world.site))).await;
+        let email = session.locate("textbox", "Billing email").await.unwrap();
+        run(action::fill(email, "new@example.com")).await;
+        run(action::upload(
+            session.locate("button", "Contract").await.unwrap(),
+            &file,
+        ))
+        .await;
+        ask_to_click(&session, "Save").await
+    };
+
+    let first = save().await;
+    let person = Person::signed_in(&world, &[]).await;
+    person.sees("old@example.com → new@example.com").await;
+    person
+        .until("document.querySelector('.preview canvas')")
+        .await;
+    let card = person.text(".evidence").await;
+    assert!(
+        card.contains("gold") && card.contains("1 unchanged field") && !card.contains("csrf"),
+        "{card}"
+    );
+    person.looks_at("write").await;
+    person
+        .evaluate("document.querySelector('.rest').open = true")
+        .await;
+    person.sees("csrf_token").await;
+
+    person.press("Open").await;
+    person.sees(hostile).await;
+    assert_eq!(person.saves_with("Save").await, hostile);
+    person.looks_at("write-file").await;
+    person.press("Close").await;
+    person.press("Approve").await;
+    person.sees("The page then said “Settings saved”").await;
+    person.looks_at("write-receipt").await;
+
+    person.take_phone().await;
+    save().await;
+    person
+        .sees(&format!("This repeats {}, approved", first.action_id))
+        .await;
+    person.looks_at("write-phone").await;
+    person.met_no_fault();
+}
