@@ -81,7 +81,7 @@ impl WriteCard {
         });
         card.row("Files", Fact, files);
 
-        card.requests(&binding.requests().collect::<Vec<_>>(), full);
+        card.requests(binding, full);
         Some(card)
     }
 
@@ -95,7 +95,8 @@ impl WriteCard {
         self.row("Amounts", Weight::Fact, amounts);
     }
 
-    fn requests(&mut self, requests: &[&RequestSummary], full: bool) {
+    fn requests(&mut self, binding: &Binding, full: bool) {
+        let requests: Vec<_> = binding.requests().collect();
         let numbered = |index: usize, text: String| match requests.len() {
             1 => text,
             _ => format!("{}. {text}", index + 1),
@@ -106,6 +107,11 @@ impl WriteCard {
             let body = Some(&request.body).filter(|body| !body.is_empty());
             let values = fields.map(|it| field(it, full)).chain(body.cloned());
             sent.extend(values.map(|value| numbered(index, value)));
+        }
+        // The digest of a file that can be opened means nothing to a reader.
+        for file in binding.artifacts.iter().filter(|_| !full) {
+            let digest = format!(", SHA-256 {}", file.sha256);
+            sent.iter_mut().for_each(|it| *it = it.replace(&digest, ""));
         }
         self.row("Sends", Weight::Content, sent);
 

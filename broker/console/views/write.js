@@ -8,7 +8,7 @@ import { amountList, folded, quote, section, table } from "./fields.js";
 import { fileList } from "./files.js";
 
 /** @import { Child } from "../dom.js" */
-/** @import { Field, FieldChange, Invocation, RequestSummary, WriteDetails } from "../types" */
+/** @import { Artifact, Field, FieldChange, Invocation, RequestSummary, WriteDetails } from "../types" */
 
 const SOCKET = "WEBSOCKET";
 /** A change of a longer text is shown by the part that differs. */
@@ -37,7 +37,10 @@ export function writeEvidence(action, write, cautions) {
     section("Text around it", [context && quote(context)]),
     section("Pinned by the agent", pinned.map(quote)),
     section("Files", [fileList(action)]),
-    section(requests.length > 1 ? `It sends ${requests.length} requests` : "It sends", requests.map(sent)),
+    section(
+      requests.length > 1 ? `It sends ${requests.length} requests` : "It sends",
+      requests.map((request) => sent(request, binding.artifacts)),
+    ),
     rest(requests),
   );
 }
@@ -97,15 +100,16 @@ function row(change) {
   );
 }
 
-/** @param {RequestSummary} request */
-function sent(request) {
-  return h(
-    "div",
-    "sent",
-    table(tellingFields(request)),
-    request.body && h("pre", "", folded(request.body)),
-    to(request),
-  );
+/**
+ * @param {RequestSummary} request
+ * @param {Artifact[]} files
+ */
+function sent(request, files) {
+  // The digest of a file that can be opened means nothing to a reader.
+  const shorten = (/** @type {string} */ text) =>
+    files.reduce((rest, { sha256 }) => rest.replace(`, SHA-256 ${sha256}`, ""), text);
+  const fields = tellingFields(request).map((field) => ({ ...field, value: shorten(field.value) }));
+  return h("div", "sent", table(fields), request.body && h("pre", "", folded(request.body)), to(request));
 }
 
 /** @param {RequestSummary} request */
