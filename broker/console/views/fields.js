@@ -36,6 +36,7 @@ export function amountList(amounts) {
   const items = amounts.map((amount) => h("li", "", amount));
   const rest = items.splice(items.length > AMOUNTS_SHOWN + 1 ? AMOUNTS_SHOWN : items.length);
   const unfold = { class: "unfold", type: "button", onclick: () => more.replaceWith(...rest) };
+  /** @type {HTMLElement} */
   const more = h("li", "more", h("button", unfold, `Show ${rest.length} more`));
   return amounts.length > 0 && h("ul", "amounts", items, rest.length > 0 && more);
 }
