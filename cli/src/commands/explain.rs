@@ -77,6 +77,11 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
         );
     }
 
+    if !holds_requests(&approver, &session.profile).await? {
+        let gap = "The profile holds no requests, so what a page sends by itself may be missing.";
+        gaps.push(gap.into());
+    }
+
     out.value(&json!({
         "session_id": id, "profile": session.profile, "requests": items, "gaps": gaps, "note": UNLISTED,
     }));
@@ -88,6 +93,14 @@ async fn newest(approver: &Approver) -> Result<String> {
     let (mut sessions, _) = approver.survey(true, 1).await?;
     let none = || Failure::new(Reason::NotFound, "There has been no session yet.");
     Ok(sessions.pop().ok_or_else(none)?.session_id)
+}
+
+/// As the profile is now.
+async fn holds_requests(approver: &Approver, name: &str) -> Result<bool> {
+    let (_, targets) = approver.survey(false, 1).await?;
+    let mut profiles = targets.iter().flat_map(|target| &target.profiles);
+    let profile = profiles.find(|profile| profile.name == name);
+    Ok(profile.is_none_or(|it| it.dry_run || !matches!(&*it.approval, "action" | "none")))
 }
 
 async fn timeline(approver: &Approver, id: &str) -> Result<(Session, Vec<Invocation>)> {
@@ -321,7 +334,7 @@ fn print(session: &Session, items: &[Item], gaps: &[String], out: &Output) {
         .iter()
         .map(|(fate, count)| format!("{count} {}", fate.replace('_', " ")));
     match counts.collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => out.say("It made no request but plain reads."),
+        none if none.is_empty() => out.say("No request is on record."),
         counts => out.say(format!("In all: {counts}.")),
     }
     if items.iter().any(|item| item.fate == "withheld") {
