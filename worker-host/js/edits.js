@@ -1,6 +1,6 @@
 // Remembers what the page's fields held before the agent changed them, for a card to show old and new.
 
-import { attribute, is, isConnected, isTag, rootOf } from "./dom.js";
+import { attribute, contains, is, isConnected, isTag, lineage, rootOf } from "./dom.js";
 import { FIELDS, fieldLabel } from "./evidence.js";
 import { formOf } from "./facts.js";
 import { isSecret, valueOf } from "./fields.js";
@@ -19,6 +19,7 @@ const UNCHANGED_CHARACTERS = 4096;
  * @property {string} last As it was when the latest action began, or at the field's last input event.
  * @property {string} [label] From when it was last on show.
  * @property {boolean} [secret]
+ * @property {boolean} [moved] The page has changed it.
  * @property {number} [action] The last action that went to it or changed it.
  *
  * @typedef {object} PageField
@@ -29,6 +30,7 @@ const UNCHANGED_CHARACTERS = 4096;
  * @property {string | null} sent What a form would send for it, if that is not its value.
  * @property {boolean} secret
  * @property {boolean} shown
+ * @property {boolean} steady The page has not changed it since it was first seen.
  * @property {boolean} latest The latest action has changed it.
  * @property {boolean} inForm It belongs to the form of the latest action's element.
  */
@@ -36,6 +38,8 @@ const UNCHANGED_CHARACTERS = 4096;
 /** @type {Map<Element, Tracked>} */
 const tracked = new Map();
 let actions = 0;
+/** @type {Element | undefined} */
+let lastControl;
 
 /** @type {(field: Element) => string | undefined} */
 const currentValue = (field) => valueOf(field, roleOf(field));
@@ -55,13 +59,26 @@ export function trackFields(element) {
     const [value, entry] = [currentValue(field), tracked.get(field)];
     if (value === undefined || (!entry && field !== element && tracked.size >= MOST_FIELDS)) continue;
 
-    // What the page itself has put in a field, as when it shows another record, is no edit.
-    const isPages = entry?.action === undefined || (field === element && value !== entry.last);
-    if (isPages) tracked.set(field, { old: value, last: value });
+    // A stepper or a date picker sets its field with no event.
+    const moved = entry !== undefined && value !== entry.last;
+    if (moved && field !== element && lastControl && belongTogether(field, lastControl)) touch(field, actions - 1);
+
+    // What else the page has put in a field, as when it shows another record, is no edit.
+    const isPages = entry?.action === undefined || (field === element && moved);
+    if (isPages) tracked.set(field, { old: value, last: value, moved: moved || entry?.moved });
     else entry.last = value;
   }
   touch(element);
+  lastControl = element;
 }
+
+/** @type {(field: Element, control: Element) => boolean} */
+const belongTogether = (field, control) =>
+  formOf(field)
+    ? formOf(field) === formOf(control)
+    : lineage(control)
+        .slice(0, 3)
+        .some((at) => contains(at, field));
 
 /** @param {Event} event */
 export function noteEdit(event) {
@@ -71,9 +88,9 @@ export function noteEdit(event) {
 }
 
 /** @param {Element} field */
-function touch(field) {
+function touch(field, action = actions) {
   const entry = tracked.get(field);
-  return entry && Object.assign(entry, { action: actions, label: fieldLabel(field), secret: isSecret(field) });
+  return entry && Object.assign(entry, { action, label: fieldLabel(field), secret: isSecret(field) });
 }
 
 /**
@@ -82,7 +99,7 @@ function touch(field) {
  */
 export function pageFields(control) {
   const form = control && formOf(control);
-  return [...tracked].map(([field, { old, last, label, secret, action }]) => {
+  return [...tracked].map(([field, { old, last, label, secret, action, moved }]) => {
     const now = currentValue(field) ?? "";
     // A page often empties a field as it sends it.
     const value = action !== undefined && (now === "" || now === old) ? last : now;
@@ -95,6 +112,7 @@ export function pageFields(control) {
       sent: sentValue(field),
       secret: Boolean(secret) || isSecret(field),
       shown: action !== undefined || isFieldOnShow(field),
+      steady: !moved,
       latest: action === actions,
       inForm: Boolean(form) && formOf(field) === form,
     };

@@ -54,7 +54,7 @@ export function scene(ignore) {
  * @param {NavigateEvent} event
  */
 function reportScene({ formData, destination }) {
-  if (destination.sameDocument || !(formData || /[?&][^=]*(srf|token|nonce|key|method|crumb)=/i.test(destination.url)))
+  if (destination.sameDocument || !(formData || /[?&][^=]*(srf|tok|nonce|key|method|crumb)=/i.test(destination.url)))
     return;
 
   beginPass();

@@ -9,6 +9,9 @@ const MOST_BYTES = 16 << 20;
 /** How long a message that was sent is watched for the socket to break. */
 const REPLY_WAIT_MS = 300;
 
+/** A page may have put another constructor in the place of `WebSocket`. */
+const OPEN = 1;
+
 /** @typedef {{socket: WebSocket, size: number, send: () => void}} Message */
 
 /** @type {Map<number, Message>} */
@@ -28,7 +31,7 @@ const prototype = realm.WebSocket?.prototype ?? {};
 
 wrap(prototype, "send", (original, given, /** @type {WebSocket} */ socket) => {
   // The browser sends nothing then, and knows best what to say.
-  if (given.length === 0 || socket.readyState !== WebSocket.OPEN || hostIsGone) return original(...given);
+  if (given.length === 0 || socket.readyState !== OPEN || hostIsGone) return original(...given);
   if (closing.has(socket)) return;
 
   const data = copyOf(given[0]);
@@ -75,7 +78,7 @@ function copyOf(data) {
 const isWaitedFor = (socket) => [...messages.values()].some((message) => message.socket === socket);
 
 /** @type {(id: number) => boolean} */
-export const canSend = (id) => messages.get(id)?.socket.readyState === WebSocket.OPEN;
+export const canSend = (id) => messages.get(id)?.socket.readyState === OPEN;
 
 /**
  * Sends or drops a message, once.
@@ -105,7 +108,7 @@ export async function deliver(id) {
   const socket = messages.get(id)?.socket;
   if (!socket || !decide(id, true)) return "not_sent";
   // The page has closed it itself, and hears nothing more on it.
-  if (socket.readyState !== WebSocket.OPEN) return "sent";
+  if (socket.readyState !== OPEN) return "sent";
 
   const watch = new AbortController();
   const { signal } = watch;

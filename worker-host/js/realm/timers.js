@@ -97,7 +97,7 @@ wrap(AbortSignal, "timeout", (original, [delay]) => {
 if (realm.XMLHttpRequest) {
   wrap(XMLHttpRequest.prototype, "send", (original, given, /** @type {XMLHttpRequest} */ request) => {
     original(...given);
-    if (request.timeout === 0 || request.readyState === XMLHttpRequest.DONE) return;
+    if (request.timeout === 0 || request.readyState === request.DONE) return;
 
     limited.set(request, request.timeout);
     request.addEventListener("loadend", () => limited.delete(request), { once: true });

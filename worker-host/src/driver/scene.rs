@@ -39,6 +39,7 @@ pub(crate) struct PageField {
     pub sent: Option<String>,
     pub secret: bool,
     pub shown: bool,
+    pub steady: bool,
     pub latest: bool,
     pub in_form: bool,
 }

@@ -17,6 +17,8 @@ const MOST_UNAPPROVED: u32 = 5;
 #[derive(Default)]
 pub(super) struct Batch {
     open: Option<Gathered>,
+    /// The identities of the requests whose card is being made.
+    sealing: Vec<u64>,
     /// Rises when what was gathered may no longer be put to a person.
     pub epoch: u64,
     /// An input, and how many of the cards since then have not been approved.
@@ -68,7 +70,7 @@ impl Batch {
         self.unapproved.1 = MOST_UNAPPROVED;
         let why = "the page sent more than 256 writes or 64 MiB at once, which is too much for a \
                    person to judge";
-        Added::Refused(self.take().map(|it| it.parts).unwrap_or_default(), why)
+        Added::Refused(self.open.take().map(|it| it.parts).unwrap_or_default(), why)
     }
 
     /// When to stop waiting for more. An action's requests belong together however far apart.
@@ -83,7 +85,18 @@ impl Batch {
     }
 
     pub(super) fn take(&mut self) -> Option<Gathered> {
-        self.open.take().filter(|open| !open.parts.is_empty())
+        let taken = self.open.take().filter(|open| !open.parts.is_empty())?;
+        self.sealing = taken.parts.iter().map(|it| it.trace.identity).collect();
+        Some(taken)
+    }
+
+    pub(super) fn sealed(&mut self) {
+        self.sealing.clear();
+    }
+
+    pub(super) fn has(&self, identity: u64) -> bool {
+        let mut open = self.open.iter().flat_map(|it| &it.parts);
+        self.sealing.contains(&identity) || open.any(|it| it.trace.identity == identity)
     }
 
     pub(super) fn approved(&mut self) {

@@ -62,7 +62,11 @@ pub(super) fn draw(
         RequestSummary {
             reason: part.reason.clone(),
             visit: part.visit,
-            shape: Some(shape(&anatomy, &part.request, room, redact)),
+            // A body without fields could say anything, so no grant may cover its like.
+            shape: anatomy
+                .opaque()
+                .is_none()
+                .then(|| shape(&anatomy, &part.request, room, redact)),
             ..summary::summarise(&part.request, &remarks, room, redact)
         }
     };
@@ -157,7 +161,7 @@ impl Carried {
             self.found.insert(index);
             let note = match field {
                 _ if field.is_changed() => FieldNote::Changed,
-                _ if field.shown || value.is_empty() => FieldNote::Unchanged,
+                _ if (field.shown && field.steady) || value.is_empty() => FieldNote::Unchanged,
                 _ => FieldNote::Unspecified,
             };
             return Remark::about(field, note);

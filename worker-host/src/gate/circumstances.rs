@@ -59,6 +59,10 @@ pub(super) fn of(arrival: &Arrival, sender: &Sender, record: &Record) -> Circums
         carries_query: record
             .latest()
             .is_some_and(|it| is_query_in(&it.binding, &arrival.request)),
+        target: record
+            .latest()
+            .map(|it| target(&it.binding))
+            .unwrap_or_default(),
         control,
         control_kind,
         ..Circumstances::default()
@@ -80,6 +84,11 @@ fn is_query_in(binding: &Binding, request: &Request) -> bool {
         && binding.elements.iter().all(is_for_searching)
         && request.all_fields().count() <= MOST_SEARCH_FIELDS
         && request.all_fields().any(|(_, value)| is_query(value))
+}
+
+fn target(binding: &Binding) -> String {
+    let element = binding.elements.first().map(|it| &it.r#ref);
+    element.unwrap_or(&binding.action_digest).clone()
 }
 
 fn control(binding: &Binding) -> (String, ControlKind) {

@@ -13,8 +13,9 @@ use countersign_proto::v1::{
 use tokio::time::{Instant, sleep_until};
 
 use super::batch::{Added, Gathered, Part};
-use super::classify::Trace;
+use super::classify::{Circumstances, Trace};
 use super::request::Request;
+use super::verdict::note;
 use super::{Gate, Parts, State, card, judge, summary};
 use crate::driver::Scene;
 use crate::pending::Subject;
@@ -70,8 +71,19 @@ impl Gate {
         (self.parts.pending).add(ActionId::generate(), Subject::Write(write.into()));
     }
 
-    pub(super) fn gather(self: &Arc<Self>, state: &mut State, part: Part, tab: Tab, input: u64) {
-        match state.batch.add(part, tab, input, Instant::now()) {
+    pub(super) fn gather(
+        self: &Arc<Self>,
+        state: &mut State,
+        part: Part,
+        tab: Tab,
+        now: &Circumstances,
+    ) {
+        if self.already_waits(state, &part.trace, now) {
+            let reason = "the page sent it again while it waited for approval or for its answer";
+            return (self.parts.reporter).note(note(&part.held.request, "dropped", reason));
+        }
+
+        match state.batch.add(part, tab, now.input, Instant::now()) {
             Added::First => drop(tokio::spawn(self.clone().seal_when_due())),
             Added::Further => {}
             Added::Refused(parts, why) => {
@@ -92,6 +104,7 @@ impl Gate {
         let scene = self.parts.driver.scene(&gathered.tab.tab_id).await;
 
         let mut state = self.state.lock();
+        state.batch.sealed();
         if state.batch.epoch == gathered.epoch {
             let (id, write, asked) = self.make_card(&state, gathered, scene, parent, cause);
             state.asked.insert(id.clone(), asked);
@@ -188,6 +201,24 @@ impl Gate {
             let traces = asked.traces.iter().filter(|it| it.request_id == request_id);
             traces.for_each(|trace| judge.history.taken(trace, input));
         }
+    }
+
+    /// A loop sends its list of changes until it has an answer, and one approval must not send
+    /// each copy. Like requests that come from one click are meant, and all go on its card.
+    fn already_waits(&self, state: &State, trace: &Trace, now: &Circumstances) -> bool {
+        let waiting = self.parts.pending.select(|id, _| Some(id.clone()));
+        let is_open = |(id, asked): &(&ActionId, &Asked)| match trace.in_loop {
+            true => asked.released || waiting.contains(id),
+            false => !now.direct && waiting.contains(id),
+        };
+
+        let mut on_cards = state
+            .asked
+            .iter()
+            .filter(is_open)
+            .flat_map(|(_, it)| &it.traces);
+        on_cards.any(|it| it.identity == trace.identity)
+            || (trace.in_loop && state.batch.has(trace.identity))
     }
 
     async fn seal_when_due(self: Arc<Self>) {

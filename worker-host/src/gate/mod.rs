@@ -53,11 +53,12 @@ const WARNING_LIMIT: usize = 5;
 /// The kinds of request that can have a body.
 const SENDING_KINDS: [&str; 5] = ["Document", "XHR", "Ping", "CSPViolationReport", "Other"];
 /// Any other is paused only if its query may have an anti-forgery token or a method override.
-const TOKEN_PATTERNS: [&str; 12] = [
+const TOKEN_PATTERNS: [&str; 13] = [
     r"*\?*srf*",
     r"*\?*SRF*",
-    r"*\?*oken*",
-    r"*\?*OKEN*",
+    r"*\?*tok*",
+    r"*\?*Tok*",
+    r"*\?*TOK*",
     r"*\?*once*",
     r"*\?*orgery*",
     r"*\?*key=*",
@@ -365,7 +366,8 @@ impl Gate {
         };
         request.opens_page = paused.resource_type == "Document"
             && !self.parts.driver.is_child_frame(&paused.frame_id);
-        if state.judge.policy.classifies {
+        let policy = &state.judge.policy;
+        if policy.classifies || !(policy.write_rules.is_empty() && policy.escalations.is_empty()) {
             request.obey_method_field();
         }
 

@@ -9,7 +9,7 @@ use countersign_proto::v1::{EvidenceField, FieldNote, RequestSummary};
 
 use super::request::Request;
 use crate::secrets::codes::spelled_out;
-use crate::secrets::names::is_credential;
+use crate::secrets::names::{is_credential, mask_credentials_in};
 
 const FIELDS: usize = 200;
 const NAME_BYTES: usize = 200;
@@ -40,7 +40,7 @@ pub(super) fn summarise(
     let mut truncated = false;
     // Masked before it is cut, or the start of a secret could remain.
     let mut shown = |text: &str, limit: usize| {
-        let masked = redact(text);
+        let masked = mask_credentials_in(&redact(text), MASK);
         truncated |= masked.len() > limit;
         clip(&masked, limit)
     };
@@ -141,6 +141,19 @@ mod tests {
             &str::to_owned,
         );
         assert_eq!(routed.fields[0].value, "Delete");
+    }
+
+    #[test]
+    fn a_token_inside_a_value_or_a_text_is_masked_too() {
+        let next = summary(
+            "application/json",
+            r#"{"next":"/x?_wpnonce=9f8e7d6c&a=1","d":"{\"csrf_token\":\"9f8e7d6c\"}"}"#,
+        );
+        let values: Vec<_> = next.fields.iter().skip(1).map(|it| &it.value).collect();
+        assert_eq!(values, ["/x?_wpnonce=••••&a=1", r#"{"csrf_token":"••••"}"#]);
+
+        let xml = summary("text/xml", "<apiKey>9f8e7d6c</apiKey><token>USDC</token>");
+        assert_eq!(xml.body, "<apiKey>••••</apiKey><token>USDC</token>");
     }
 
     #[test]

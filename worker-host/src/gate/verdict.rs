@@ -129,32 +129,33 @@ impl Gate {
             Decision::Ask(_) => {
                 let part = Part {
                     unchanged: history.unchanged_fields(&anatomy),
-                    trace: history.hold(&anatomy, now.input, &now.control),
+                    trace: history.hold(&anatomy, &now),
                     held: self.held(write, &arrival),
                     request: arrival.request,
                     reason,
                     visit: decision == Decision::Ask(Ground::NewOrigin),
                 };
-                self.gather(state, part, sender.tab, now.input);
+                self.gather(state, part, sender.tab, &now);
             }
             Decision::Allow(_) if why.is_write() => {
-                let trace = history.hold(&anatomy, now.input, &now.control);
+                let trace = history.hold(&anatomy, &now);
                 history.release(&trace, now.input);
                 reporter.note(note(&write, "passed", &reason));
                 drop(writes.send(write, &arrival.handle));
             }
             Decision::Allow(_) => {
-                history.passed(&anatomy, &now, why);
+                history.settled(&anatomy, &now, why);
                 if state.noted.is_first(&anatomy, why) {
                     reporter.note(note(&write, "passed", &reason));
                 }
                 arrival.handle.pass();
             }
             Decision::DryRun => {
-                history.hold(&anatomy, now.input, &now.control);
+                history.hold(&anatomy, &now);
                 self.withhold(state, &arrival, &write, &reason);
             }
             Decision::Deny(_) => {
+                history.settled(&anatomy, &now, why);
                 let message = format!("{} was not sent: {reason}.", write.name());
                 if why.is_write() {
                     writes.refuse(&write, Failure::new(Reason::Denied, message.clone()));
@@ -311,7 +312,7 @@ fn advice(write: &Outgoing, why: Why, now: &Circumstances) -> Option<String> {
     })
 }
 
-fn note(write: &Outgoing, verdict: &str, reason: &str) -> Kind {
+pub(super) fn note(write: &Outgoing, verdict: &str, reason: &str) -> Kind {
     Kind::RequestNoted(RequestNoted {
         method: write.method.clone(),
         url: write.url.clone(),

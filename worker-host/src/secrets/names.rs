@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) const LIST: &str = include_str!("../../js/credential-names.json");
@@ -44,6 +44,20 @@ pub(crate) fn is_credential(name: &str, value: &str) -> bool {
         || is_anti_forgery(name)
         || (NAMES.card.0.is_match(&words) && digits >= CARD_DIGITS)
         || (NAMES.ambiguous.0.is_match(&words) && !is_meant_for_people(value))
+}
+
+/// Hides each credential that stands after its name in a text, as in an address, JSON or XML.
+pub(crate) fn mask_credentials_in(text: &str, mask: &str) -> String {
+    #[expect(clippy::expect_used, reason = "the pattern is part of the source")]
+    static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)([\w-]+)(=|": ?"|>)([\w.+/|%~-]{6,})"#).expect("the pattern is valid")
+    });
+
+    let hide = |pair: &Captures<'_>| match is_credential(&pair[1], &pair[3]) {
+        true => [&pair[1], &pair[2], mask].concat(),
+        false => pair[0].to_owned(),
+    };
+    PAIR.replace_all(text, hide).into_owned()
 }
 
 /// Whether a name may announce a credential. This is for logs, where nobody's decision depends on

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use countersign_proto::v1::action::Kind;
 use countersign_proto::v1::*;
-use testkit::{Route, assert_has, assert_lacks};
+use testkit::{Hit, Route, assert_has, assert_lacks};
 
 use crate::gate::{approval, every_route, held};
 use crate::rig::{Remote, Rig, eventually, succeeded};
@@ -321,4 +321,30 @@ async fn what_is_dropped_or_too_much_is_told_to_the_agent_and_asks_nobody() {
     .await;
     assert_eq!(cards(&session).len(), 1);
     assert!(rig.site.writes().is_empty() && rig.partner.writes().is_empty());
+}
+
+#[tokio::test]
+async fn a_change_that_a_loop_sends_until_it_is_answered_is_shown_and_sent_once() {
+    let rig = Rig::start("").await;
+    let html = "<label>Seats <input id=seats name=seats value=1></label>
+        <button onclick=seats.value++>More</button>
+        <button onclick=\"ops = [{seats: seats.value}]; setTimeout(() => {}, 600)\">Save</button>
+        <script>let n = 0, ops = []; setInterval(() => { const sent = ops;
+          fetch('/sync', {method: 'POST', body: JSON.stringify({n: n++, ops})})
+            .then(() => sent.length && (ops = []), () => {}) }, 100)</script>";
+    let session = open(&rig, html).await;
+    assert!(rig.site.wait_for_hits(|hits| hits.len() > 4).await);
+
+    succeeded(session.click("More").await);
+    succeeded(session.click("Save").await);
+    let card = held(&session, "/sync").await;
+    let change = &binding(&card).write.unwrap().changes[0];
+    assert_eq!((&*change.old_value, &*change.new_value), ("1", "2"));
+
+    approve(&session, &card).await;
+    let sent = rig.site.hits().len();
+    assert!(rig.site.wait_for_hits(|hits| hits.len() > sent + 2).await);
+    let has_change = |hit: &Hit| String::from_utf8_lossy(&hit.body).contains("seats");
+    assert_eq!(rig.site.hits().into_iter().filter(has_change).count(), 1);
+    assert_eq!(cards(&session).len(), 1);
 }

@@ -5,6 +5,7 @@ use apollo_parser::cst::{Definition, OperationDefinition};
 use countersign_proto::digest::sha256_hex;
 
 use crate::gate::request::Request;
+use crate::secrets::names::is_anti_forgery;
 
 const MOST_TOKENS: usize = 100_000;
 const DEEPEST: usize = 200;
@@ -39,7 +40,16 @@ pub(super) fn operations(request: &Request) -> Option<Operations> {
 
     // A batch is a list of requests, and a socket wraps one in a payload.
     let mut batch: Vec<(&str, Vec<(&str, &str)>)> = Vec::new();
-    for (name, value) in request.all_fields() {
+    let in_address = request
+        .query
+        .iter()
+        .filter(|(name, _)| is_graphql_key(name));
+    let in_body = request
+        .fields
+        .iter()
+        .flatten()
+        .filter(|(name, _)| !is_anti_forgery(name));
+    for (name, value) in in_address.chain(in_body) {
         let (member, key) = match name.split_once("].").filter(|_| name.starts_with('[')) {
             Some(parts) => parts,
             None => ("", name.strip_prefix("payload.").unwrap_or(name)),
@@ -49,7 +59,7 @@ pub(super) fn operations(request: &Request) -> Option<Operations> {
             None => batch.push((member, vec![(key, value)])),
         }
     }
-    // Parameters in the address of a batch are no member of it.
+    // The name of a batch in its address is no member of it.
     if batch.len() > 1 {
         batch.retain(|(member, fields)| !member.is_empty() || one(fields, false).is_some());
     }
@@ -78,6 +88,12 @@ pub(super) fn operations(request: &Request) -> Option<Operations> {
     } else {
         Some(Operations::Unknown)
     }
+}
+
+/// Any other parameter of the address, such as a language, is for something in front of GraphQL.
+fn is_graphql_key(name: &str) -> bool {
+    ["query", "operationName", "variables", "extensions", "id"].contains(&name)
+        || STORED_DOCUMENT.contains(&name)
 }
 
 fn one(fields: &[(&str, &str)], on_socket: bool) -> Option<Operations> {
@@ -113,7 +129,7 @@ fn one(fields: &[(&str, &str)], on_socket: bool) -> Option<Operations> {
 
     // Any other key could make it something else, such as a query that is saved under a name.
     let is_known = |key: &str| {
-        ["query", "operationName", "opname", "op"].contains(&key)
+        ["query", "operationName"].contains(&key)
             || key.starts_with("variables")
             || key.starts_with("extensions")
             || (on_socket && ["id", "type"].contains(&key))

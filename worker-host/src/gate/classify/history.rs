@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 
+use super::Circumstances;
 use super::shape::{Anatomy, Field, Role, hash, is_id};
 use super::shown::Shown;
 use super::words::Words;
@@ -36,14 +37,20 @@ pub(in crate::gate) struct Trace {
     purpose: u64,
     sample: Sample,
     shown: Shown,
+    /// The page sends such requests again and again by itself.
+    pub in_loop: bool,
     replaces: bool,
     control: String,
+    target: String,
 }
 
 pub(super) struct Denial {
     /// The count of inputs at the time.
     pub input: u64,
     pub control: String,
+    pub target: String,
+    /// The page has sent it again since.
+    pub retried: bool,
 }
 
 #[derive(Clone)]
@@ -62,6 +69,8 @@ pub(super) struct Sample {
 struct Value {
     digest: u64,
     is_id: bool,
+    /// It may differ each time. That it is there at all still counts.
+    is_technical: bool,
     topic: Topic,
 }
 
@@ -88,7 +97,21 @@ impl History {
     }
 
     pub(super) fn denial(&self, anatomy: &Anatomy<'_>) -> Option<&Denial> {
-        self.denied.peek(&anatomy.identity())
+        self.denied.peek(&self.identity(anatomy))
+    }
+
+    pub(super) fn note_retry(&mut self, anatomy: &Anatomy<'_>) {
+        let identity = self.identity(anatomy);
+        self.denied
+            .get_mut(&identity)
+            .into_iter()
+            .for_each(|it| it.retried = true);
+    }
+
+    /// Equal for a request and its repeat, whatever the page's own counters say.
+    fn identity(&self, anatomy: &Anatomy<'_>) -> u64 {
+        let known = self.samples(anatomy);
+        anatomy.identity(|name| known.iter().any(|it| it.varying.contains(&hash(name))))
     }
 
     /// For each of the query's and the body's fields, whether the page has sent just that by itself.
@@ -122,7 +145,7 @@ impl History {
         let changed = known
             .values
             .iter()
-            .filter(|(name, value)| new.values.get(name) != Some(value));
+            .filter(|(name, value)| !new.values.get(name).is_some_and(|it| it.is_like(value)));
         known
             .varying
             .extend(changed.map(|(name, _)| *name).collect::<Vec<_>>());
@@ -133,28 +156,30 @@ impl History {
         samples.push(known);
     }
 
-    pub(in crate::gate) fn hold(
-        &mut self,
-        anatomy: &Anatomy<'_>,
-        input: u64,
-        control: &str,
-    ) -> Trace {
+    pub(in crate::gate) fn hold(&mut self, anatomy: &Anatomy<'_>, now: &Circumstances) -> Trace {
         self.held.put(anatomy.purpose(), ());
-        self.held_at = Some(input);
+        self.held_at = Some(now.input);
         Trace {
-            identity: anatomy.identity(),
+            identity: self.identity(anatomy),
+            in_loop: self.samples(anatomy).iter().any(Sample::was_repeated),
             request_id: String::new(),
             purpose: anatomy.purpose(),
             sample: Sample::of(anatomy),
             shown: Shown::of(anatomy),
             replaces: anatomy.request.methods == ["PUT"],
-            control: control.to_owned(),
+            control: now.control.clone(),
+            target: now.target.clone(),
         }
     }
 
     pub(in crate::gate) fn deny(&mut self, trace: Trace, input: u64) {
-        let control = trace.control;
-        self.denied.put(trace.identity, Denial { input, control });
+        let denial = Denial {
+            input,
+            control: trace.control,
+            target: trace.target,
+            retried: false,
+        };
+        self.denied.put(trace.identity, denial);
     }
 
     /// A person has approved it. If it sets a state that the page also sends by itself, going back
@@ -210,7 +235,7 @@ impl Sample {
                 .and_modify(|it| *it = it.joined(new))
                 .or_insert(new);
         };
-        for field in anatomy.fields.iter().filter(|it| it.role == Role::Data) {
+        for field in anatomy.fields.iter().filter(|it| it.is_content()) {
             add(hash(field.name), Value::of(field));
         }
         if let Some(body) = anatomy.opaque() {
@@ -241,7 +266,11 @@ impl Sample {
     pub(super) fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Topic> + 'a {
         let changed = other.values.iter().filter(|(name, value)| {
             let varies = value.is_id && self.varying.contains(name);
-            !varies && self.values.get(name) != Some(value)
+            !varies
+                && !self
+                    .values
+                    .get(name)
+                    .is_some_and(|known| known.is_like(value))
         });
         let removed = self
             .values
@@ -263,7 +292,7 @@ impl Sample {
             other
                 .values
                 .get(name)
-                .is_some_and(|it| it == value || (it.is_id && value.is_id))
+                .is_some_and(|it| it.is_like(value) || (it.is_id && value.is_id))
         };
         self.has_fields_of(other) && self.values.iter().all(agree)
     }
@@ -272,15 +301,17 @@ impl Sample {
 impl Value {
     fn of(field: &Field<'_>) -> Self {
         let own_name = field.name.rsplit(['.', '[']).next().unwrap_or_default();
+        let is_incidental = field.role == Role::Technical || Words::of(own_name).is_presence();
         let topic = if Words::of(field.name).is_view_state() {
             Topic::View
-        } else if Words::of(own_name).is_presence() && !field.name.contains("].") {
+        } else if is_incidental && !field.name.contains("].") {
             Topic::Presence
         } else {
             Topic::Other
         };
         Self {
             digest: hash((field.name, field.value)),
+            is_technical: field.role == Role::Technical,
             is_id: field.value.len() <= 128 && is_id(field.value),
             topic,
         }
@@ -290,12 +321,20 @@ impl Value {
         Self {
             digest,
             is_id: false,
+            is_technical: false,
             topic: Topic::Other,
         }
     }
 
+    fn is_like(&self, other: &Self) -> bool {
+        self.digest == other.digest || (self.is_technical && other.is_technical)
+    }
+
     fn joined(self, next: Self) -> Self {
-        Self::opaque(hash((self.digest, next.digest)))
+        Self {
+            is_technical: self.is_technical && next.is_technical,
+            ..Self::opaque(hash((self.digest, next.digest)))
+        }
     }
 }
 

@@ -42,6 +42,8 @@ pub(super) struct Circumstances {
     pub direct: bool,
     /// The name of the control that it went to.
     pub control: String,
+    /// What tells that control from others, if it has no name.
+    pub target: String,
     pub control_kind: ControlKind,
 }
 
@@ -99,8 +101,11 @@ pub(super) fn classify(request: &Anatomy<'_>, now: &Circumstances, history: &His
 }
 
 impl History {
-    /// Call this for each request that is sent without a decision.
-    pub(super) fn passed(&mut self, request: &Anatomy<'_>, now: &Circumstances, why: Why) {
+    /// Call this for each request that is sent or dropped without a decision.
+    pub(super) fn settled(&mut self, request: &Anatomy<'_>, now: &Circumstances, why: Why) {
+        if why == Why::DeniedBefore {
+            self.note_retry(request);
+        }
         if matches!(
             why,
             Why::BeforeInput | Why::NothingNew | Why::Heartbeat | Why::Layout
@@ -119,7 +124,7 @@ fn by_content(anatomy: &Anatomy<'_>, now: &Circumstances) -> Option<Why> {
         Some(Why::Report)
     } else if is_mutation && !(request.is_safe() && now.channel == Channel::Navigation) {
         Some(Why::Mutation)
-    } else if request.is_safe() && (!anatomy.has_token() || now.redirected_by_write) {
+    } else if request.is_safe() && (!anatomy.has_token(now) || now.redirected_by_write) {
         Some(Why::SafeMethod)
     } else if request.unreadable {
         Some(Why::NoSign)
@@ -135,6 +140,7 @@ fn telemetry(anatomy: &Anatomy<'_>, now: &Circumstances) -> Option<Why> {
     let is_named = matches!(now.channel, Channel::Script | Channel::Beacon)
         && anatomy.request.methods == ["POST"]
         && anatomy.names_telemetry(now.other_site)
+        && !anatomy.commits()
         && !now.means_to_write();
     (((is_beacon && now.other_site) || is_named) && !now.carries_input).then_some(Why::Telemetry)
 }
@@ -170,7 +176,9 @@ fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Op
         return None;
     }
 
-    let is_stray = now.other_site && !now.direct && anatomy.is_anonymous_post();
+    let may_be_late =
+        history.held_at != Some(now.input) && Words::of(&now.control).may_be_changing();
+    let is_stray = now.other_site && !now.direct && !may_be_late && anatomy.is_anonymous_post();
     match (now.stage, now.channel) {
         (_, Channel::Navigation | Channel::Resource) => None,
         (Stage::Leaving, _) => Some(Why::Parting),
@@ -214,13 +222,17 @@ fn pages_own(
 /// The person is asked again only if the agent has done the same thing again.
 fn is_retry_of_denied(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> bool {
     history.denial(anatomy).is_some_and(|denial| {
-        let may_be_meant = now.control == denial.control || now.direct;
+        let same = |now: &str, then: &str| !now.is_empty() && now == then;
+        // A page that keeps trying would do so during any other action too.
+        let may_be_meant = same(&now.control, &denial.control)
+            || same(&now.target, &denial.target)
+            || (now.direct && !denial.retried);
         !(now.input > denial.input && may_be_meant)
     })
 }
 
 impl Circumstances {
     fn means_to_write(&self) -> bool {
-        self.control_kind == ControlKind::Switch || Words::of(&self.control).commits()
+        self.control_kind == ControlKind::Switch || Words::of(&self.control).promises_change()
     }
 }

@@ -12,7 +12,7 @@ use super::graphql::{self, Operations};
 use super::words::Words;
 use crate::gate::message::FRAME;
 use crate::gate::request::Request;
-use crate::secrets::names::is_anti_forgery;
+use crate::secrets::names::{is_anti_forgery, is_credential};
 
 /// A time this close to the clock is a reading of it.
 const CLOCK_SLACK: Duration = Duration::from_secs(120);
@@ -90,6 +90,14 @@ pub(super) enum Role {
     Data,
 }
 
+impl Field<'_> {
+    /// Whether a request with it says something else than one without.
+    pub(super) fn is_content(&self) -> bool {
+        let is_stamp = self.role == Role::Technical && !self.in_header && !self.value.is_empty();
+        self.role == Role::Data || is_stamp
+    }
+}
+
 impl<'a> Anatomy<'a> {
     pub(in crate::gate) fn of(request: &'a Request, now: SystemTime) -> Self {
         let segments = request.url.path().split('/');
@@ -148,7 +156,9 @@ impl<'a> Anatomy<'a> {
             }
             // Whatever is not a variable tells which document it is.
             Some(Operations::Unknown) => {
-                let keys = self.carried().filter(|it| !it.name.contains("variables"));
+                let keys = self.carried().filter(|it| {
+                    !it.name.contains("variables") && !is_credential(it.name, it.value)
+                });
                 keys.map(|it| format!("{}={}", without_positions(it.name), it.value))
                     .collect()
             }
@@ -188,7 +198,7 @@ impl<'a> Anatomy<'a> {
     }
 
     /// A body that is not made of fields.
-    pub(super) fn opaque(&self) -> Option<&[u8]> {
+    pub(in crate::gate) fn opaque(&self) -> Option<&[u8]> {
         let Request { fields, body, .. } = self.request;
         (fields.is_none() && !body.is_empty()).then_some(body.as_slice())
     }
@@ -198,9 +208,12 @@ impl<'a> Anatomy<'a> {
         hash((&self.request.methods, &self.address, self.operations()))
     }
 
-    /// Equal for a request and its repeat.
-    pub(in crate::gate) fn identity(&self) -> u64 {
-        let fields = self.fields.iter().filter(|it| it.role != Role::Technical);
+    /// Equal for a request and its repeat. `varies` names further fields that may differ.
+    pub(super) fn identity(&self, varies: impl Fn(&str) -> bool) -> u64 {
+        let fields = self
+            .fields
+            .iter()
+            .filter(|it| it.role != Role::Technical && !varies(it.name));
         let fields = fields.filter(|it| !it.in_header || it.role == Role::Call);
         let fields: Vec<_> = fields.map(|it| (it.name, it.value)).collect();
         hash((&self.request.methods, self.place(), fields, self.opaque()))

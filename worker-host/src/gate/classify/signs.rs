@@ -2,7 +2,7 @@
 
 use super::shape::{Anatomy, Role, is_id};
 use super::words::Words;
-use super::{Channel, Circumstances, ControlKind, Why};
+use super::{Channel, Circumstances, ControlKind, Stage, Why};
 use crate::secrets::names::is_anti_forgery;
 
 /// A token is unguessable, so it is no shorter.
@@ -12,12 +12,21 @@ const ENVELOPE_CALL: &str = "call";
 
 impl Anatomy<'_> {
     /// A site asks for an anti-forgery token only where a request changes something.
-    pub(super) fn has_token(&self) -> bool {
-        self.request.query.iter().any(|(name, value)| {
-            // Sign-in protocols have a `nonce` and a `token` too, and these name no action.
-            let is_vague = matches!(Words::of(name).as_str(), "nonce" | "token" | "security");
-            value.len() >= TOKEN_BYTES && (is_anti_forgery(name) || (is_vague && self.commits()))
-        })
+    pub(super) fn has_token(&self, now: &Circumstances) -> bool {
+        // Sign-in protocols and signed links have a `nonce` or a `token` too, and name no action.
+        let names_action = || {
+            let by_control = now.direct && now.means_to_write() && now.channel != Channel::Resource;
+            by_control
+                || self.commits()
+                || self.calls().iter().any(Words::may_change)
+                || self.carried().any(|field| Words::of(field.name).commands())
+        };
+        let is_token = |name: &str| {
+            is_anti_forgery(name) || (Words::of(name).may_name_token() && names_action())
+        };
+
+        let mut query = self.request.query.iter();
+        query.any(|(name, value)| value.len() >= TOKEN_BYTES && is_token(name))
     }
 
     /// It says itself that it changes something.
@@ -82,7 +91,8 @@ impl Anatomy<'_> {
             let words = Words::of(field.name);
             words.commands() && !matches!(field.value, "" | "0" | "false" | "null" | "[]")
         });
-        if !self.may_be_read() || expects_write || field_commits {
+        let is_doubted = expects_write && now.stage != Stage::Untouched;
+        if !self.may_be_read() || is_doubted || field_commits {
             return None;
         }
 
@@ -103,7 +113,9 @@ impl Anatomy<'_> {
     pub(super) fn names_telemetry(&self, on_another_site: bool) -> bool {
         let host = Words::of(self.request.url.host_str().unwrap_or_default());
         if on_another_site {
-            return self.path.is_telemetry(true) || host.is_telemetry(true);
+            let is_named = |vaguely| self.path.is_telemetry(vaguely) || host.is_telemetry(vaguely);
+            // An API has events and logs too, and asks who is calling.
+            return is_named(false) || (is_named(true) && self.is_anonymous_post());
         }
         // A site's settings for analytics are no telemetry.
         let is_sink = self.path.is_telemetry(false) && self.endpoint.is_telemetry(true);

@@ -41,9 +41,9 @@ impl Session {
         let anatomy = Anatomy::of(request, UNIX_EPOCH + Duration::from_secs(self.time));
         let why = classify(&anatomy, &self.now, &self.history);
         if why.is_write() {
-            self.held = Some((self.history).hold(&anatomy, self.now.input, &self.now.control));
+            self.held = Some((self.history).hold(&anatomy, &self.now));
         } else {
-            self.history.passed(&anatomy, &self.now, why);
+            self.history.settled(&anatomy, &self.now, why);
         }
         why
     }
@@ -129,6 +129,12 @@ fn graphql_is_a_read_only_if_all_that_would_run_is_known_to_be() {
         assert_eq!(found, class, "{body}");
     }
 
+    let query = json!({"query": "{ cart }", "_csrf": "4f9a1c22e0"});
+    assert_eq!(
+        Session::after_click("Next").json("POST", "/graphql?locale=en", query),
+        Class::Read
+    );
+
     let by_get = request("GET", "/graphql?query=mutation{pay}", "");
     assert_eq!(Session::loaded().send(&by_get), Why::Mutation);
     let on_socket = |query| {
@@ -150,6 +156,9 @@ fn a_get_is_a_write_if_it_has_a_token_or_an_override_however_it_is_reached() {
         for (path, is_write) in [
             ("/post?id=7&action=trash&_wpnonce=4f9a1c22e0", true),
             ("/rows/7/delete?token=4f9a1c22e0", true),
+            ("/index.php?delete=7&token=4f9a1c22e0", true),
+            ("/admin?action=toggle&id=7&row_nonce=4f9a1c22e0", true),
+            ("/rows?action=edit&page_token=4f9a1c22e0", false),
             ("/rows/7?_method=DELETE", true),
             ("/rows?sort=deleted_at&q=how+to+delete", false),
             ("/authorize?nonce=4f9a1c22e0&state=1", false),
@@ -241,6 +250,25 @@ fn a_write_that_shares_an_address_with_a_heartbeat_or_rides_on_a_loop_is_held() 
 }
 
 #[test]
+fn a_time_stamp_may_change_and_a_new_one_is_a_write() {
+    let mut session = Session::loaded();
+    let mut state = |time: u64, done: bool| {
+        session.time = time;
+        let mut body = json!({"at": time, "opened": 1_800_000_000, "todos": [{"id": 1}]});
+        if done {
+            body["todos"][0]["completed"] = time.into();
+        }
+        let class = session.json("POST", "/state", body);
+        session.click("Done");
+        class
+    };
+
+    assert_eq!(state(1_800_000_000, false), Class::Own);
+    assert_eq!(state(1_800_009_000, false), Class::Own);
+    assert_eq!(state(1_800_009_001, true), Class::Write);
+}
+
+#[test]
 fn going_back_to_the_state_that_the_page_first_sent_is_a_write() {
     for (method, loops) in [("PUT", false), ("POST", false), ("POST", true)] {
         let mut session = Session::loaded();
@@ -277,6 +305,10 @@ fn loading_a_page_excuses_no_sign_of_a_change() {
         assert_eq!(at_load(method, path), Class::Write, "{path}");
     }
 
+    let mut list = Session::after_click("Payments");
+    list.now.stage = Stage::Untouched;
+    assert_eq!(list.json("POST", "/api/bootstrap", json!({})), Class::Own);
+
     let mut after_link = Session::after_click("Confirm the order");
     after_link.now.stage = Stage::Untouched;
     assert_eq!(after_link.json("POST", "/step3", json!({})), Class::Write);
@@ -293,6 +325,9 @@ fn a_denied_write_is_dropped_until_the_agent_asks_for_it_again() {
     // The page is reloaded, and empties its outbox.
     (session.now.input, session.now.stage) = (2, Stage::Untouched);
     session.now.control.clear();
+    assert_eq!(session.json("POST", "/basket", order(3)), Class::Denied);
+
+    session.click("Details");
     assert_eq!(session.json("POST", "/basket", order(3)), Class::Denied);
 
     session.click("Order");
@@ -345,6 +380,7 @@ fn telemetry_is_dropped_unless_it_carries_what_was_typed() {
         (Channel::Beacon, "/x", false, Class::Dispensable),
         (Channel::Script, "/g/collect", false, Class::Dispensable),
         (Channel::Beacon, "/x", true, Class::Write),
+        (Channel::Script, "/events/7/delete", false, Class::Write),
         (Channel::Script, "/api/items", false, Class::Write),
     ] {
         let mut session = Session::after_click("Details");
@@ -365,6 +401,7 @@ fn a_sockets_own_talk_passes_and_its_messages_are_held() {
         (r#"{"type":"ping","ops":[{"star":5}]}"#, true),
         (r#"42["chat",{"text":"hi"}]"#, true),
         (r#"{"type":"auth.delete"}"#, true),
+        (r#"{"type":"clear_history"}"#, true),
         ("5000", true),
         ("\u{1}\u{2}", true),
     ] {

@@ -47,10 +47,11 @@ const LAYOUT: &str = "layout layouts";
 const BOOKKEEPING: &str = "checkpoint checkpoints redirect ack";
 
 const TECHNICAL_FIELDS: &str = "seq sequence nonce timestamp ts rand random cachebuster \
-    idempotency correlation traceparent tick since";
+    idempotency correlation traceparent tick since attempt attempts retry retries";
 const TECHNICAL_IDS: &str = "request req msg trace span call mutation";
 const PRESENCE_FIELDS: &str = "idle active activity visible visibility hidden focus focused \
-    editing typing online away revision elapsed duration interval uptime cursor screen";
+    editing typing online away revision elapsed duration interval uptime cursor screen \
+    n count counter beat t time now page url path route session client tab";
 const VIEW_FIELDS: &str = "layout scroll sidebar collapsed expanded pane panes splitter viewport";
 
 impl Words {
@@ -69,6 +70,19 @@ impl Words {
                 .first()
                 .is_some_and(|it| is_form_of(COMMITTING_FIRST, it))
             || listed(MONEY, &self.0)
+    }
+
+    /// For a control. A noun or a past tense, as in "Payments" or "Sent", names a place to go.
+    pub(super) fn promises_change(&self) -> bool {
+        let is_verb = |word: &str| listed(COMMITTING, word) && !matches!(word, "paid" | "sent");
+        self.all().any(is_verb) || self.first().is_some_and(|it| listed(COMMITTING_FIRST, it))
+    }
+
+    /// For a field's name. It may hold an anti-forgery token, or any other kind.
+    pub(super) fn may_name_token(&self) -> bool {
+        let is_for_reading = self.has("page next continuation sync access id");
+        let last = self.all().last().unwrap_or_default();
+        listed("nonce token tok security", last) && !is_for_reading
     }
 
     /// For a field's name, such as `delete_ids`. A past tense, as in `deleted`, is a filter.
@@ -117,7 +131,9 @@ impl Words {
     }
 
     pub(super) fn sets_up_socket(&self) -> bool {
-        self.has(SOCKET_SET_UP) && !self.all().any(|word| is_form_of(COMMITTING, word))
+        self.has(SOCKET_SET_UP)
+            && !self.has(CHANGING)
+            && !self.all().any(|word| is_form_of(COMMITTING, word))
     }
 
     pub(super) fn is_telemetry(&self, on_another_site: bool) -> bool {
@@ -135,6 +151,10 @@ impl Words {
 
     pub(super) fn is_bookkeeping(&self) -> bool {
         self.all().last().is_some_and(|it| listed(BOOKKEEPING, it)) && !self.may_change()
+    }
+
+    pub(super) fn may_be_changing(&self) -> bool {
+        self.has(CHANGING)
     }
 
     /// For a field's own name: it tells one message from the next, and says nothing else.
