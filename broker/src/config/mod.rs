@@ -25,23 +25,30 @@ use crate::ledger::DatabaseUrl;
 use crate::policy::{ActionQuery, DEFAULT, Explanation, Policy, Pools, Profile};
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "Tables")]
 pub struct Config {
     pub broker: BrokerConfig,
     pub limits: Limits,
     pub profiles: BTreeMap<String, Profile>,
-    #[serde(skip)]
     pub webhooks: Vec<Webhook>,
-    #[serde(rename = "webhooks")]
     pub(crate) webhook_tables: Vec<webhook::WebhookTable>,
     pub(crate) targets: Pools,
-    /// The host reads this table.
-    host: IgnoredAny,
-    #[serde(skip)]
     source: Option<PathBuf>,
     /// From `--allow`; they outlive a reload.
-    #[serde(skip)]
     allowed: Vec<OriginPattern>,
+}
+
+/// The file as it is written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tables {
+    broker: BrokerConfig,
+    limits: Limits,
+    profiles: Option<BTreeMap<String, Profile>>,
+    webhooks: Vec<webhook::WebhookTable>,
+    targets: Pools,
+    #[serde(rename = "host")]
+    _read_by_the_host: IgnoredAny,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -147,13 +154,7 @@ impl Config {
     }
 
     fn from_text(text: &str, source: &str) -> Result<Self, Failure> {
-        let mut parsed = config::parse::<Self>(text, source)?;
-        parsed.webhooks = parsed
-            .webhook_tables
-            .iter()
-            .map(|it| it.webhook())
-            .collect();
-        let parsed = parsed.checked(source)?;
+        let parsed = config::parse::<Self>(text, source)?.checked(source)?;
         profile_names::check(text)
             .map_err(|failure| Failure::invalid(format!("{source}, {failure}")))?;
         Ok(parsed)
@@ -194,21 +195,28 @@ impl Config {
     }
 }
 
-/// A file that names any profile gets only those: an open `default` beside them would be a way
-/// around them.
-impl Default for Config {
-    fn default() -> Self {
+impl From<Tables> for Config {
+    fn from(tables: Tables) -> Self {
+        // A file that names any profile gets only those: an open `default` beside them would be a
+        // way around them.
+        let only_default = || BTreeMap::from([(DEFAULT.to_owned(), Profile::default())]);
+
         Self {
-            broker: BrokerConfig::default(),
-            limits: Limits::default(),
-            profiles: BTreeMap::from([(DEFAULT.to_owned(), Profile::default())]),
-            webhooks: Vec::new(),
-            webhook_tables: Vec::new(),
-            targets: Pools::default(),
-            host: IgnoredAny,
+            broker: tables.broker,
+            limits: tables.limits,
+            profiles: tables.profiles.unwrap_or_else(only_default),
+            webhooks: tables.webhooks.iter().map(|it| it.webhook()).collect(),
+            webhook_tables: tables.webhooks,
+            targets: tables.targets,
             source: None,
             allowed: Vec::new(),
         }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Tables::default().into()
     }
 }
 

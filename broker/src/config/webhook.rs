@@ -129,6 +129,13 @@ mod tests {
     use crate::Config;
 
     #[test]
+    fn a_program_that_deserializes_the_configuration_gets_its_webhooks() {
+        let tables = r#"{"webhooks": [{"url": "https://a.example", "secret_env": "S"}]}"#;
+        let config: Config = serde_json::from_str(tables).unwrap();
+        assert_eq!(config.webhooks[0].url.as_str(), "https://a.example/");
+    }
+
+    #[test]
     fn a_mistaken_webhook_is_refused_by_its_key() {
         for (keys, expected) in [
             (

@@ -5,7 +5,7 @@
 
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::policy::{Decision, Ground, Verdict, visited_origin};
-use countersign_proto::text::{clip, printable};
+use countersign_proto::text::printable;
 use countersign_proto::time::timestamp;
 use countersign_proto::v1::{
     Binding, Grant, GrantOffer, InvocationState, PasskeySignature, RequestShape,
@@ -20,7 +20,9 @@ use crate::ledger::{DelegationRecord, InvocationRecord};
 const MOST_IN_SESSION: usize = 100;
 /// For one agent under one profile.
 const MOST_LASTING: usize = 1000;
-const COVERS_BYTES: usize = 1500;
+const COVERS_BYTES: usize = 4000;
+/// The card lists the others.
+const MOST_NAMED_FIELDS: usize = 12;
 
 /// What an approver adds to an approval.
 #[derive(Clone, Debug, Default)]
@@ -261,23 +263,31 @@ pub(super) fn offer(binding: &Binding, verdict: &Verdict) -> GrantOffer {
             "The profile has a rule for this, which no grant overrides."
         }
         Decision::Ask(Ground::Caller) => "The agent asked for this approval itself.",
+        _ if binding.requests().any(|it| !it.reason.is_empty()) => {
+            "It is not made of fields, so a grant could not say what it covers."
+        }
         _ if is_write => "A grant on a write needs `approval = \"write\"`.",
         _ => "Only a click or key on a named element can be granted.",
     };
+    let refuse = |why: &str| GrantOffer {
+        refusal: why.into(),
+        ..GrantOffer::default()
+    };
     if !refusal.is_empty() {
-        return GrantOffer {
-            refusal: refusal.into(),
-            ..GrantOffer::default()
-        };
+        return refuse(refusal);
     }
 
-    let visits = verdict.scopes.iter().filter_map(|it| visited_origin(it));
+    let mut scopes = verdict.scopes.clone();
+    let mut seen = std::collections::HashSet::new();
+    scopes.retain(|scope| seen.insert(scope.clone()));
+
+    let visits = scopes.iter().filter_map(|it| visited_origin(it));
     let mut parts: Vec<String> = visits.map(|origin| format!("Visits to {origin}")).collect();
     let session_only = !is_write && parts.is_empty();
     if session_only {
         parts.push(action_in_words(binding));
     }
-    for scope in &verdict.scopes {
+    for scope in &scopes {
         let mut shapes = binding.requests().filter_map(|it| it.shape.as_ref());
         parts.extend(
             shapes
@@ -286,9 +296,13 @@ pub(super) fn offer(binding: &Binding, verdict: &Verdict) -> GrantOffer {
         );
     }
 
+    let covers = printable(&parts.join("; "));
+    if covers.len() > COVERS_BYTES {
+        return refuse("A grant would cover more than a card can say.");
+    }
     GrantOffer {
-        covers: clip(&printable(&parts.join("; ")), COVERS_BYTES),
-        scopes: verdict.scopes.clone(),
+        covers,
+        scopes,
         session_only,
         refusal: String::new(),
     }
@@ -321,8 +335,13 @@ fn shape_in_words(shape: &RequestShape) -> String {
     if !shape.operations.is_empty() {
         text += &format!(", with {}", shape.operations.join(" and "));
     }
-    if !shape.fields.is_empty() {
-        text += &format!(", with any value or amount in {}", shape.fields.join(", "));
+
+    let (named, others) = (shape.fields).split_at(shape.fields.len().min(MOST_NAMED_FIELDS));
+    if !named.is_empty() {
+        text += &format!(", with any value or amount in {}", named.join(", "));
+    }
+    if !others.is_empty() {
+        text += &format!(" and the {} other fields of this request", others.len());
     }
     text
 }

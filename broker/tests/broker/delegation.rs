@@ -136,6 +136,12 @@ async fn a_rule_that_asks_is_not_passed_over_because_its_field_is_hidden() {
         mail(&["a@rival.example"]),
         mail(&["a@own.example", "a@rival.example"]),
         mail(&["••••"]),
+        mail(&["A@Rival.example"]),
+        request("POST", "/mail", &[("To[]", "a@rival.example")]),
+        RequestSummary {
+            body: "<to>a@rival.example</to>".into(),
+            ..mail(&[])
+        },
         RequestSummary {
             truncated: true,
             ..mail(&["a@own.example"])
@@ -146,6 +152,19 @@ async fn a_rule_that_asks_is_not_passed_over_because_its_field_is_hidden() {
             "{doubtful:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_rule_for_any_site_sends_nothing_to_a_new_one() {
+    let profile = r#"new_origins = "ask"
+        rules = [
+            { decision = "allow", request = { url = "/order" } },
+            { decision = "allow", request = { url = "https://shop.example/rows/*" } },
+        ]"#;
+    let (rig, agent) = Rig::writing(profile).await;
+
+    assert!(asks(&rig.write(&agent, order("5")).await));
+    assert!(went_unasked(&rig.write(&agent, delete(1)).await));
 }
 
 #[tokio::test]

@@ -51,6 +51,37 @@ async fn a_grant_covers_its_shape_as_often_as_it_says() {
 }
 
 #[tokio::test]
+async fn a_card_of_many_requests_does_not_multiply_a_grants_uses() {
+    let (rig, agent) = Rig::writing("").await;
+    let card = hold(rig.link(), &agent, &[1, 2, 3].map(delete)).await;
+    let grant = rig.grant(&card, |it| it.uses = 3).await.unwrap();
+    assert_eq!(
+        grant.covers,
+        "DELETE https://shop.example/rows/{id} for any id"
+    );
+
+    let write = async |rows: &[u32]| {
+        let requests = Vec::from_iter(rows.iter().copied().map(delete));
+        hold(rig.link(), &agent, &requests).await
+    };
+    assert!(asks(&write(&[4, 5, 6]).await));
+    assert!(went_unasked(&write(&[4, 5]).await));
+}
+
+#[tokio::test]
+async fn a_grant_names_every_address_that_it_covers() {
+    let (rig, agent) = Rig::writing("").await;
+    let names = Vec::from_iter((0..150).map(|it| format!("a_long_name_of_a_field_{it}")));
+    let fields = Vec::from_iter(names.iter().map(|name| (name.as_str(), "")));
+
+    let requests = [request("POST", "/draft", &fields), delete(1)];
+    let card = hold(rig.link(), &agent, &requests).await;
+    let covers = card.grant_offer.unwrap().covers;
+    assert!(covers.contains("and the 138 other fields"), "{covers}");
+    assert!(covers.ends_with("/rows/{id} for any id"), "{covers}");
+}
+
+#[tokio::test]
 async fn a_grant_for_one_person_does_not_serve_another_through_the_same_agent() {
     let (rig, agent) = Rig::writing("").await;
     let card = rig.write(&agent, delete(1)).await;

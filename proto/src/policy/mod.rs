@@ -191,7 +191,7 @@ impl Policy {
         for step in action::steps(kind, binding) {
             let first = |step: &action::Step<'_>| {
                 self.first_rule(
-                    |pattern| matches!(pattern, Pattern::Action(it) if it.matches(step)),
+                    |rule| matches!(&rule.pattern, Pattern::Action(it) if it.matches(step)),
                 )
             };
             matches.push(first(&step));
@@ -225,7 +225,15 @@ impl Policy {
         };
 
         let ground = match decision {
-            Decision::Allow(_) if request.source == Source::Person => return decision,
+            // Whoever has taken over is one person, and only the broker reads amounts.
+            Decision::Allow(_) if request.source == Source::Person => {
+                let is_barred = self.escalations.iter().any(is_escalated);
+                return if is_barred {
+                    Decision::Deny(Ground::Escalation)
+                } else {
+                    decision
+                };
+            }
             Decision::Allow(_) if self.escalations.iter().any(is_escalated) => Ground::Escalation,
             Decision::Allow(_) if request.opens_page && self.is_new_origin(request.url) => {
                 Ground::NewOrigin
@@ -242,9 +250,11 @@ impl Policy {
     fn decide_by_rules(&self, request: &Request<'_>) -> Decision {
         let mut allowing = None;
         let first = |method: &String| {
-            let listed = self.first_rule(
-                |pattern| matches!(pattern, Pattern::Request(it) if request.matches(it, method)),
-            );
+            let listed = self.first_rule(|rule| match (&rule.pattern, rule.ruling) {
+                (Pattern::Request(it), Ruling::Allow) => request.matches(it, method),
+                (Pattern::Request(it), _) => request.matches_any_spelling(it, method),
+                (Pattern::Action(_) | Pattern::Write, _) => false,
+            });
             let mut rules = self.write_rules.iter();
             match (listed, rules.find(|rule| rule.matches(request, method))) {
                 (Some((Ruling::Deny, _)), _) | (_, None) => listed,
@@ -308,9 +318,9 @@ impl Policy {
         }
     }
 
-    fn first_rule(&self, matches: impl Fn(&Pattern) -> bool) -> Option<(Ruling, usize)> {
+    fn first_rule(&self, matches: impl Fn(&Rule) -> bool) -> Option<(Ruling, usize)> {
         let mut rules = self.rules.iter().zip(1..);
-        let (rule, number) = rules.find(|(rule, _)| matches(&rule.pattern))?;
+        let (rule, number) = rules.find(|(rule, _)| matches(rule))?;
         Some((rule.ruling, number))
     }
 

@@ -1,5 +1,6 @@
 //! How a rule matches a request.
 
+use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 use wildmatch::WildMatchPattern;
 
@@ -14,6 +15,8 @@ pub struct Request<'a> {
     pub fields: &'a [&'a (String, String)],
     /// Part of the body is not known.
     pub unreadable: bool,
+    /// It has a body that is not made of fields, such as XML.
+    pub opaque: bool,
     pub source: Source,
     /// What the host's classifier takes it for. Without one, its method tells.
     pub class: Option<Class>,
@@ -68,14 +71,58 @@ impl Request<'_> {
     /// Whether the server might read it in a way that matches, which is enough to hold it back.
     pub(super) fn may_match(&self, pattern: &RequestPattern, method: &str) -> bool {
         let field_matches = |(name, wanted): (&String, &String)| {
-            let mut values = self.fields.iter().filter(|(key, _)| key == name);
-            self.unreadable || values.any(|(_, it)| glob(wanted, it))
+            let mut fields = self.fields.iter();
+            self.unreadable
+                || self.opaque
+                || fields.any(|(key, value)| may_name(name, key) && may_equal(wanted, value))
         };
 
         method_matches(pattern, method)
-            && url_matches(&pattern.url, self.url)
+            && url_may_match(&pattern.url, self.url)
             && pattern.fields.iter().all(field_matches)
     }
+
+    /// As [`Self::matches`], however the address is spelt.
+    pub(super) fn matches_any_spelling(&self, pattern: &RequestPattern, method: &str) -> bool {
+        let anywhere = RequestPattern {
+            url: String::new(),
+            ..pattern.clone()
+        };
+        url_may_match(&pattern.url, self.url) && self.matches(&anywhere, method)
+    }
+}
+
+/// Whether a server might read the field `key` as `name`: in another case, or as an item of a list.
+pub(super) fn may_name(name: &str, key: &str) -> bool {
+    let Some((start, rest)) = key.split_at_checked(name.len()) else {
+        return false;
+    };
+    let is_index = |it: char| it.is_ascii_digit() || "[].".contains(it);
+    start.eq_ignore_ascii_case(name)
+        && (rest.is_empty() || (rest.starts_with(['[', '.']) && rest.chars().all(is_index)))
+}
+
+pub(super) fn may_equal(wanted: &str, value: &str) -> bool {
+    glob(wanted, value) || glob(&wanted.to_lowercase(), &value.trim().to_lowercase())
+}
+
+/// Whether the address matches as it is, or as a lenient server would route it.
+pub(super) fn url_may_match(pattern: &str, url: &Url) -> bool {
+    if url_matches(pattern, url) {
+        return true;
+    }
+
+    let decoded = percent_decode_str(url.path()).decode_utf8_lossy();
+    let segments = decoded.split('/').filter(|it| !it.is_empty());
+    let segments: Vec<_> = segments.flat_map(|it| it.split(';').next()).collect();
+    let path = format!("/{}", segments.join("/")).to_lowercase();
+
+    let pattern = pattern.to_lowercase();
+    [format!("{path}/"), path].iter().any(|path| {
+        let mut routed = url.clone();
+        routed.set_path(path);
+        url_matches(&pattern, &routed)
+    })
 }
 
 pub(super) fn method_matches(pattern: &RequestPattern, method: &str) -> bool {

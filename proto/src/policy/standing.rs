@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::amount::Amount;
 use super::scope::{action_scope, request_scope, visit_scope};
 use super::write_rule::{Budget, EscalationRule, Match, WriteRule, match_summary};
-use super::{Decision, Ground, Pattern, Policy, Ruling};
+use super::{Decision, Ground, Pattern, Policy, Rule, Ruling};
 use crate::subject::Subject;
 use crate::v1::action::Kind;
 use crate::v1::{Binding, Effect, Escalation, Grant, RequestSummary};
@@ -104,6 +104,10 @@ impl Policy {
                 if let Err(why) = verdict.draw(rule, *found, request, standing) {
                     return Verdict::asking(Ground::Rule(rule.number), why);
                 }
+                if self.leads_to_new_origin(rule, request) {
+                    let why = format!("Rule {} names no site, and this one is new.", rule.number);
+                    return Verdict::asking(Ground::Rule(rule.number), why);
+                }
                 allowing.push(rule.number);
             }
         }
@@ -123,6 +127,12 @@ impl Policy {
             Decision::Ask(_) | Decision::DryRun | Decision::Deny(_) => verdict.charges.clear(),
         }
         verdict
+    }
+
+    /// A rule for a path on any site does not make a site a known one.
+    fn leads_to_new_origin(&self, rule: &WriteRule, request: &RequestSummary) -> bool {
+        let url = request.url.parse().ok();
+        !rule.pattern.url.contains("://") && url.is_some_and(|url| self.is_new_origin(&url))
     }
 
     /// For each method that the server may take the request for, the first rule that may match. A
@@ -151,7 +161,7 @@ impl Policy {
     /// The host enforces `drop_requests`, but may have held this before it heard of an entry.
     fn dropped_by(&self, request: &RequestSummary) -> Option<usize> {
         request.method.split('/').find_map(|method| {
-            let is_sure = |pattern: &Pattern| match pattern {
+            let is_sure = |rule: &Rule| match &rule.pattern {
                 Pattern::Request(it) => match_summary(it, request, method) == Match::Yes,
                 Pattern::Action(_) | Pattern::Write => false,
             };
@@ -197,7 +207,7 @@ impl Verdict {
         let number = rule.number;
         if found != Match::Yes {
             return Err(format!(
-                "Rule {number} may apply: what it names is hidden, cut short or repeated."
+                "Rule {number} may apply: what it names is hidden, repeated or spelt in another way."
             ));
         }
         if rule.ruling != Ruling::Allow {
@@ -227,16 +237,15 @@ impl Verdict {
         }
     }
 
-    /// Allows it if the grants cover all of its scopes. One use is as many requests of each shape
-    /// as the grant's own card had.
+    /// Allows it if the grants cover all of its scopes. One use is one request of each of the
+    /// grant's shapes.
     fn under(mut self, grants: &[&Grant]) -> Self {
-        let count = |scopes: &[String], scope| scopes.iter().filter(|it| *it == scope).count();
         let (mut open, mut uses) = (self.scopes.clone(), Vec::new());
 
         // Those without a limit come first, since they cost nothing.
         let (free, counted): (Vec<&Grant>, _) = grants.iter().partition(|it| it.max_uses == 0);
         for grant in free.into_iter().chain(counted) {
-            let needed = |scope| count(&open, scope).div_ceil(count(&grant.scopes, scope));
+            let needed = |scope| open.iter().filter(|it| *it == scope).count();
             let needed = grant.scopes.iter().map(needed).max().unwrap_or(0) as u32;
             let is_enough =
                 grant.max_uses == 0 || grant.uses.saturating_add(needed) <= grant.max_uses;

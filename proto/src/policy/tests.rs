@@ -9,6 +9,7 @@ fn decide(policy: &Policy, methods: &[&str], source: Source) -> Decision {
         url: &"https://shop.test/pay".parse().unwrap(),
         fields: &[],
         unreadable: false,
+        opaque: false,
         source,
         class: None,
         opens_page: false,
@@ -37,6 +38,67 @@ fn a_request_with_two_methods_is_dropped_for_either_and_safe_only_for_both() {
 
     assert_eq!(decide(dropping), Decision::Deny(Ground::Rule(1)));
     assert_eq!(decide(trusting), Decision::Ask(Ground::Mode));
+}
+
+#[test]
+fn a_rule_that_denies_holds_however_the_request_is_spelt() {
+    let pattern = RequestPattern {
+        url: "https://shop.test/admin/users".into(),
+        fields: [("role".to_owned(), "owner".to_owned())].into(),
+        ..Default::default()
+    };
+    let policy = Policy {
+        write_rules: vec![WriteRule {
+            number: 1,
+            ruling: Ruling::Deny,
+            pattern,
+            budget: None,
+        }],
+        ..Policy::default()
+    };
+    let is_denied = |path: &str, (name, value): (&str, &str), opaque| {
+        let decision = policy.decide(Question::Request(&Request {
+            methods: &["POST".into()],
+            url: &format!("https://shop.test{path}").parse().unwrap(),
+            fields: &[&(name.into(), value.into())],
+            unreadable: false,
+            opaque,
+            source: Source::Agent,
+            class: None,
+            opens_page: false,
+        }));
+        decision == Decision::Deny(Ground::Rule(1))
+    };
+
+    for path in [
+        "/admin/users",
+        "/Admin/Users/",
+        "//admin//users",
+        "/%61dmin/users;v=1",
+    ] {
+        assert!(is_denied(path, ("role", "owner"), false), "{path}");
+    }
+    for field in [("Role", "owner"), ("role[]", "Owner "), ("role.0", "owner")] {
+        assert!(is_denied("/admin/users", field, false), "{field:?}");
+    }
+    assert!(is_denied("/admin/users", ("v", "2"), true));
+
+    assert!(!is_denied("/admin/users2", ("role", "owner"), false));
+    assert!(!is_denied("/admin/users", ("role2", "owner"), false));
+    assert!(!is_denied("/admin/users", ("role", "guest"), false));
+}
+
+#[test]
+fn taking_over_is_no_way_round_an_escalation() {
+    let policy = Policy::from(GateRules {
+        escalated_requests: only("POST"),
+        hold: true,
+        ..Default::default()
+    });
+
+    let by_person = |method| decide(&policy, &[method], Source::Person);
+    assert_eq!(by_person("POST"), Decision::Deny(Ground::Escalation));
+    assert_eq!(by_person("PUT"), Decision::Allow(Ground::Mode));
 }
 
 prop_compose! {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::amount::{Amount, AmountField};
-use super::request::{glob, method_matches, url_matches};
+use super::request::{glob, may_equal, may_name, method_matches, url_matches, url_may_match};
 use super::{Request, Ruling, changes_state};
 use crate::v1::{RequestPattern, RequestRule, RequestSummary, RuleDecision};
 
@@ -102,24 +102,31 @@ fn match_url(pattern: &str, request: &RequestSummary) -> Match {
 
     // A summary has the query's parameters, but not as they were spelt.
     let (address, query) = pattern.split_once('?').unzip();
-    match (url_matches(address.unwrap_or(pattern), &url), query) {
-        (false, _) => Match::No,
-        (true, Some(_)) => Match::Maybe,
-        (true, None) => Match::Yes,
+    let address = address.unwrap_or(pattern);
+    if query.is_none() && url_matches(address, &url) {
+        Match::Yes
+    } else if url_may_match(address, &url) {
+        Match::Maybe
+    } else {
+        Match::No
     }
 }
 
 fn match_field(name: &str, wanted: &str, request: &RequestSummary) -> Match {
-    let named = || request.fields.iter().filter(|field| field.label == name);
+    let named = || (request.fields.iter()).filter(|field| may_name(name, &field.label));
     let is_hidden = request.truncated
+        || !request.body.is_empty()
         || request.fields.iter().any(|it| it.label.contains(MASK))
         || named().any(|field| field.value.contains(MASK));
 
-    match named().filter(|field| glob(wanted, &field.value)).count() {
-        _ if is_hidden => Match::Maybe,
-        0 => Match::No,
-        matching if matching == named().count() => Match::Yes,
-        _ => Match::Maybe,
+    if is_hidden {
+        Match::Maybe
+    } else if !named().any(|field| may_equal(wanted, &field.value)) {
+        Match::No
+    } else if named().all(|field| field.label == name && glob(wanted, &field.value)) {
+        Match::Yes
+    } else {
+        Match::Maybe
     }
 }
 

@@ -84,6 +84,7 @@ impl Judge {
             url: &request.url,
             fields: &Vec::from_iter(request.all_fields()),
             unreadable: request.unreadable,
+            opaque: request.fields.is_none() && !request.body.is_empty(),
             source,
             class,
             opens_page: request.opens_page,

@@ -121,6 +121,10 @@ impl Gate {
             Decision::Deny(rule @ (Ground::Rule(_) | Ground::Background)) => {
                 format!("{rule} forbids it")
             }
+            Decision::Deny(Ground::Escalation) => {
+                "an escalation names it, so it needs a card, which a takeover does not make"
+                    .to_owned()
+            }
             Decision::Allow(Ground::Mode) => "a person has the browser".to_owned(),
             _ => why.in_words().to_owned(),
         };
