@@ -302,14 +302,26 @@ async fn a_write_that_an_approval_covered_is_audited_past_the_cap_on_notes() {
     let rig = Rig::new("").await;
     let agent = rig.open("").await.unwrap();
 
-    for verdict in ["passed"; 1001].into_iter().chain(["covered"]) {
+    let note = |verdict: &str| {
         let noted = RequestNoted {
             verdict: verdict.into(),
             ..Default::default()
         };
         let event = session_event::Kind::RequestNoted(noted);
         rig.link().report(&agent.session_id, event);
+    };
+
+    // Each note is a commit, and a slow disk cannot do a thousand within one wait.
+    let before = rig.audit().await.len();
+    for sent in (100..=1000).step_by(100) {
+        (0..100).for_each(|_| note("passed"));
+        until("a hundred more are audited", async || {
+            rig.audit().await.len() >= before + sent
+        })
+        .await;
     }
+    note("passed");
+    note("covered");
 
     until("it is audited", async || {
         let audit = rig.audit().await;
