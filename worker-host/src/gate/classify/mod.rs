@@ -161,7 +161,9 @@ fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Op
     if now.channel != Channel::Navigation && anatomy.ends_presence() && !now.carries_input {
         return Some(Why::Heartbeat);
     }
-    if now.carries_input || anatomy.commits() {
+    // A safe request has come this far only with a token.
+    let is_guarded_change = anatomy.request.is_safe() && anatomy.hints_at_change();
+    if now.carries_input || anatomy.commits() || is_guarded_change {
         return None;
     }
 

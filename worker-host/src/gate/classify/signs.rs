@@ -16,10 +16,7 @@ impl Anatomy<'_> {
         // Sign-in protocols and signed links have a `nonce` or a `token` too, and name no action.
         let names_action = || {
             let by_control = now.direct && now.means_to_write() && now.channel != Channel::Resource;
-            by_control
-                || self.commits()
-                || self.calls().iter().any(Words::may_change)
-                || self.carried().any(|field| Words::of(field.name).commands())
+            by_control || self.commits() || self.hints_at_change()
         };
         let is_token = |name: &str| {
             is_anti_forgery(name) || (Words::of(name).may_name_token() && names_action())
@@ -27,6 +24,12 @@ impl Anatomy<'_> {
 
         let mut query = self.request.query.iter();
         query.any(|(name, value)| value.len() >= TOKEN_BYTES && is_token(name))
+    }
+
+    /// Too weak a sign by itself, and enough beside a token.
+    pub(super) fn hints_at_change(&self) -> bool {
+        self.calls().iter().any(Words::may_change)
+            || self.carried().any(|field| Words::of(field.name).commands())
     }
 
     /// It says itself that it changes something.
