@@ -14,6 +14,9 @@ export const signIns = new EventTarget();
 
 let token = stored((storage) => storage.getItem(STORAGE_KEY)) ?? "";
 
+/** A sign-in link's token, which takes the place of any sign-in on its page. */
+let visit = "";
+
 /** Why the broker ended the last sign-in, if it did. */
 export let ending = "";
 
@@ -56,6 +59,11 @@ export async function identity() {
  */
 export function inspectLink(link) {
   return post("link", { link });
+}
+
+/** @param {string} linkToken */
+export function visitWith(linkToken) {
+  visit = linkToken;
 }
 
 /** @param {string} link */
@@ -111,7 +119,7 @@ export function file(action_id, artifact_id) {
 export function watch(method, request, signal, take) {
   if (signal.aborted) return Promise.resolve();
   return new Promise((resolve, reject) => {
-    const used = token;
+    const used = visit || token;
     const socket = new WebSocket(`${location.origin.replace("http", "ws")}/api/watch/${method}`);
     /** @param {Refusal} [refusal] */
     const end = (refusal) => {
@@ -186,7 +194,7 @@ export function whileInSight(signal, start) {
  * @param {object} body
  */
 export async function post(path, body, timeout = CALL_MS) {
-  const used = token;
+  const used = visit || token;
   const answer = await fetch(`/api/${path}`, {
     method: "POST",
     headers: { authorization: `Bearer ${used}`, "content-type": "application/json" },

@@ -10,6 +10,7 @@ use countersign_proto::identity::Principal;
 
 use crate::audit;
 use crate::ledger::{Change, DelegationRecord, Ledger};
+use crate::ledger_cap::LedgerCap;
 use crate::metrics::{Metrics, Tally};
 use crate::watchers::Watchers;
 use crate::webhooks::Webhooks;
@@ -19,6 +20,7 @@ pub struct ObservedLedger {
     pub store: Arc<dyn Ledger>,
     pub metrics: Arc<Metrics>,
     pub webhooks: Webhooks,
+    pub cap: LedgerCap,
     /// Woken when their tenant's audit log has grown.
     pub followers: Watchers,
 }

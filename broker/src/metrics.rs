@@ -34,7 +34,9 @@ const EVENTS: &str = "action.accepted action.allowed action.approval_requested a
     session.closed session.closing session.expired session.handoff_expired session.help_requested \
     session.interrupted session.lost session.notes_capped session.notes_dropped session.opened \
     session.paused session.reattached session.released session.resumed session.taken_over \
-    session.unpaused tenant.resumed tenant.suspended token.created token.withdrawn";
+    session.unpaused sign_in.created sign_in.deleted sign_in.finished sign_in.link_used \
+    sign_in.linked sign_in.withdrawn tenant.resumed tenant.suspended token.created token.withdrawn \
+    vault.change_asked";
 
 pub type Labels = Vec<(&'static str, String)>;
 type Timings = Family<Labels, Histogram, fn() -> Histogram>;

@@ -115,8 +115,8 @@ async fn end_sessions(ledger: &dyn Ledger) -> Result<(), Failure> {
     ledger.commit(Change::audited(audit)).await
 }
 
-/// A grant may have been used up or revoked since the backup, a passkey removed, and any budget
-/// spent.
+/// A grant may have been used up or revoked since the backup, a passkey removed, a sign-in link
+/// used, and any budget spent.
 async fn end_delegations(ledger: &dyn Ledger, now: SystemTime) -> Result<(), Failure> {
     let known = ledger.tenants().await?.into_iter().map(|it| it.name);
     let tenants: BTreeSet<String> = known.chain([DEFAULT_TENANT.to_owned()]).collect();
@@ -126,6 +126,15 @@ async fn end_delegations(ledger: &dyn Ledger, now: SystemTime) -> Result<(), Fai
     for tenant in &tenants {
         let grants = ledger.delegations(tenant, DelegationRecord::GRANTS).await?;
         next.extend(grants.iter().map(|it| it.ended(now)));
+
+        let sign_ins = ledger
+            .delegations(tenant, DelegationRecord::SIGN_INS)
+            .await?;
+        let linked = sign_ins.iter().filter(|it| it.link.is_some());
+        next.extend(linked.map(|it| DelegationRecord {
+            link: None,
+            ..it.next()
+        }));
 
         let key = DelegationRecord::RESTORED;
         let mark = ledger.delegations(tenant, key).await?.pop();

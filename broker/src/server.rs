@@ -21,6 +21,7 @@ use crate::commits::ObservedLedger;
 use crate::config::{Config, cannot_listen};
 use crate::fleet::{self, Fleet};
 use crate::ledger::{EmbeddedLedger, Ledger, PostgresLedger, Purpose};
+use crate::ledger_cap::LedgerCap;
 use crate::lifecycle::Lifecycle;
 use crate::receipts::{self, ReceiptKey};
 use crate::sessions::{self, Sessions};
@@ -118,6 +119,7 @@ impl Broker {
         let ledger = Arc::new(ObservedLedger {
             webhooks: Webhooks::start(endpoints, &ledger, console_url, &lifecycle),
             store: ledger,
+            cap: LedgerCap::new(config.storage),
             metrics: Arc::default(),
             followers: Default::default(),
         });

@@ -1,4 +1,5 @@
-//! Work that no caller asks for: retention, asking for late receipts, and the health status.
+//! Work that no caller asks for: retention, asking for late receipts, the ledger's size and the
+//! health status.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -55,7 +56,8 @@ pub async fn run(
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     };
-    futures_util::future::join(sweeping, reporting).await;
+    let measuring = sessions.ledger.cap.follow(sessions.ledger.store.as_ref());
+    futures_util::future::join3(sweeping, reporting, measuring).await;
 }
 
 /// Brings the artifact store in line with the ledger.

@@ -11,6 +11,7 @@ mod output;
 mod signals;
 mod telemetry;
 mod terms;
+mod vault;
 
 use std::process::ExitCode;
 

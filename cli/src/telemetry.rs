@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::WithHttpConfig;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::{Level, Metadata};
@@ -61,10 +62,7 @@ impl Drop for Telemetry {
         if let Some(provider) = self.0.take() {
             // A collector that is down must not hold up a short command for the standard ten
             // seconds.
-            let asked = setting("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT")
-                .or_else(|| setting("OTEL_EXPORTER_OTLP_TIMEOUT"));
-            let asked = asked.and_then(|milliseconds| milliseconds.parse().ok());
-            let _ = provider.shutdown_with_timeout(Duration::from_millis(asked.unwrap_or(2000)));
+            let _ = provider.shutdown_with_timeout(timeout().unwrap_or(Duration::from_secs(2)));
         }
     }
 }
@@ -80,8 +78,7 @@ fn is_ours(about: &Metadata<'_>) -> bool {
 }
 
 fn wants_traces() -> bool {
-    let endpoint = setting("OTEL_EXPORTER_OTLP_ENDPOINT")
-        .or_else(|| setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"));
+    let endpoint = exporter_setting("ENDPOINT");
     let chosen = setting("OTEL_TRACES_EXPORTER")
         .map(|names| names.split(',').any(|name| name.trim() == "otlp"));
     let disabled =
@@ -90,16 +87,21 @@ fn wants_traces() -> bool {
 }
 
 fn provider(service: &'static str) -> Result<SdkTracerProvider, String> {
-    let protocol = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
-        .or_else(|| setting("OTEL_EXPORTER_OTLP_PROTOCOL"));
+    let protocol = exporter_setting("PROTOCOL");
     if let Some(protocol) = protocol.filter(|protocol| protocol != "http/protobuf") {
         return Err(format!(
             "the protocol {protocol} is not supported. Use http/protobuf, usually on port 4318."
         ));
     }
     countersign_proto::credentials::install_crypto();
+    // A blocking client cannot be made on a thread that runs async code.
+    let client = std::thread::spawn(client).join();
+    let client = client.map_err(|_| "the HTTP client could not be made.")??;
     let builder = opentelemetry_otlp::SpanExporter::builder().with_http();
-    let exporter = builder.build().map_err(|error| error.to_string())?;
+    let exporter = builder
+        .with_http_client(client)
+        .build()
+        .map_err(|error| error.to_string())?;
 
     let named = setting("OTEL_SERVICE_NAME").is_some()
         || setting("OTEL_RESOURCE_ATTRIBUTES")
@@ -113,6 +115,52 @@ fn provider(service: &'static str) -> Result<SdkTracerProvider, String> {
         .with_resource(resource.build())
         .with_batch_exporter(exporter)
         .build())
+}
+
+/// Trusts the system's authorities, or only those that the settings name, and shows a certificate if
+/// they name one.
+fn client() -> Result<reqwest::blocking::Client, String> {
+    let mut builder = reqwest::blocking::Client::builder();
+    builder = builder.timeout(timeout().unwrap_or(Duration::from_secs(10)));
+
+    if let Some(pem) = pem_file("CERTIFICATE")? {
+        let authorities = reqwest::Certificate::from_pem_bundle(&pem).unwrap_or_default();
+        if authorities.is_empty() {
+            return Err(
+                "the file in OTEL_EXPORTER_OTLP_CERTIFICATE has no PEM certificate.".into(),
+            );
+        }
+        builder = builder.tls_certs_only(authorities);
+    }
+
+    let unfit = "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY must name a PEM certificate and its key.";
+    match (pem_file("CLIENT_CERTIFICATE")?, pem_file("CLIENT_KEY")?) {
+        (Some(certificate), Some(key)) => {
+            let identity = reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'));
+            builder = builder.identity(identity.map_err(|_| unfit)?);
+        }
+        (None, None) => {}
+        _ => return Err(unfit.into()),
+    }
+    builder.build().map_err(|error| format!("{error:?}"))
+}
+
+fn pem_file(name: &str) -> Result<Option<Vec<u8>>, String> {
+    let read = |path: String| {
+        std::fs::read(&path).map_err(|error| format!("cannot read {path}: {error}."))
+    };
+    exporter_setting(name).map(read).transpose()
+}
+
+fn timeout() -> Option<Duration> {
+    let milliseconds = exporter_setting("TIMEOUT")?.parse().ok()?;
+    Some(Duration::from_millis(milliseconds))
+}
+
+/// The setting for traces, or else the one for all signals.
+fn exporter_setting(name: &str) -> Option<String> {
+    setting(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| setting(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 fn setting(name: &str) -> Option<String> {

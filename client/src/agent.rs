@@ -55,6 +55,14 @@ impl Agent {
         }
     }
 
+    /// Ends all of the owner's sessions, or with `every_owner` all of this identity's, and returns
+    /// their ids.
+    pub async fn close_all(&self, every_owner: bool) -> Result<Vec<String>> {
+        let owner = self.owner();
+        let request = v1::CloseAllSessionsRequest { owner, every_owner };
+        Ok(rpc!(self.once, BrowserRpc::close_all_sessions, request)?.session_ids)
+    }
+
     /// The record of an action, as it stands.
     pub async fn action(&self, action_id: &str) -> Result<v1::Invocation> {
         let request = v1::GetActionRequest {

@@ -71,6 +71,24 @@ impl Agent {
         intact(required(stored.artifact)?, &sha256)
     }
 
+    /// The owner's uploads, downloads and screenshots that have not expired, newest first.
+    pub async fn artifacts(&self) -> Result<Vec<Artifact>> {
+        let mut artifacts = Vec::new();
+        let mut request = v1::ListArtifactsRequest {
+            owner: self.owner(),
+            page_size: 1000,
+            ..Default::default()
+        };
+        loop {
+            let page = rpc!(self.repeating, ArtifactRpc::list_artifacts, request.clone())?;
+            artifacts.extend(page.artifacts);
+            if page.next_page_token.is_empty() {
+                return Ok(artifacts);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
     /// Saves an artifact at `path`, in place of any file there. The file appears only once it is
     /// whole and checked.
     pub async fn download(&self, artifact_id: &str, path: &Path) -> Result<Artifact> {

@@ -54,8 +54,10 @@ mod home;
 pub mod mcp;
 pub mod report;
 mod session;
+mod sign_ins;
 mod snapshot;
 mod step;
+mod vault;
 
 pub use act::{Act, Execute, may_have_run};
 pub use admin::Admin;

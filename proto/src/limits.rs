@@ -10,3 +10,6 @@ pub const ID_BYTES: usize = 128;
 pub const LIST_ITEMS: usize = 100;
 /// The longest failure message. Percent-encoded, it still fits in gRPC trailers.
 pub const FAILURE_BYTES: usize = 1500;
+/// A secret or storage state on its way to a host.
+#[doc(hidden)]
+pub const SEALED_BYTES: usize = 1 << 20;

@@ -14,6 +14,10 @@ pub const ACTIONS: &[&str] = crate::verb::NAMES;
 #[doc(hidden)]
 pub const WRITE_FEATURE: &str = "write";
 
+/// Among a host's `features`: it keeps a saved browser for each user of a profile.
+#[doc(hidden)]
+pub const SIGN_INS_FEATURE: &str = "sign-ins";
+
 /// A `labels` table of the configuration.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(try_from = "BTreeMap<String, String>")]

@@ -96,6 +96,8 @@ struct File {
     _limits: IgnoredAny,
     #[serde(rename = "profiles")]
     _profiles: IgnoredAny,
+    #[serde(rename = "storage")]
+    _storage: IgnoredAny,
     #[serde(rename = "targets")]
     _targets: IgnoredAny,
     #[serde(rename = "webhooks")]

@@ -20,6 +20,7 @@ use crate::journal::Journal;
 use crate::link::{Link, Status};
 use crate::outbox::Outbox;
 use crate::profiles::Profiles;
+use crate::remote_vault::RemoteVault;
 use crate::secrets::Secrets;
 use crate::session::{Services, Sessions};
 
@@ -102,7 +103,11 @@ impl Host {
             Some(table) => Some(Attached::start(table, &state_dir, announce).await?),
             None => None,
         };
+        let remote_vault = RemoteVault::open(&state_dir, &config.policy)?;
+        tracing::info!(key = remote_vault.public_key(), "this host's sealing key");
+
         let services = Arc::new(Services {
+            remote_vault,
             attached,
             browsers: Browsers::new(installation, &config, state_dir.join("browsers"))?,
             secrets: Secrets::open(&state_dir)?,

@@ -17,6 +17,7 @@ mod outbox;
 mod pending;
 mod profiles;
 pub mod receipt;
+mod remote_vault;
 mod secrets;
 mod session;
 mod timing;

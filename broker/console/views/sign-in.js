@@ -52,6 +52,6 @@ export function unavailable(refusal) {
  * @param {string} title
  * @param {...Child} content
  */
-function gate(title, ...content) {
+export function gate(title, ...content) {
   return h("main", "gate", h("div", "panel", h("img", { src: "icon.svg", alt: "" }), h("h1", "", title), content));
 }

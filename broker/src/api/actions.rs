@@ -159,6 +159,7 @@ impl Caller {
         }
 
         let handle = found.live()?;
+        ledger.cap.check()?;
         let (record, link) = handle.agent_access()?;
         let generation = record.session.controller_generation;
         if handle.recent().observed_generation != generation && kind.url().is_none() {

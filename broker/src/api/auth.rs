@@ -13,6 +13,7 @@ use tonic::{Code, Status};
 use super::Api;
 use super::routing::{CALLER_HEADER, Forwarded};
 use crate::cluster::named_caller;
+use crate::saved_sign_ins::LINK_AGENT;
 use crate::tls::Presented;
 
 /// The one call that needs no certificate.
@@ -50,6 +51,10 @@ fn certified(api: &Api, request: &mut Request) -> Result<Certified, Failure> {
         .unwrap_or_default();
     let peer = presented.certified()?;
     api.admit(&peer)?;
+    if peer.principal.name == LINK_AGENT {
+        let why = format!("The name {LINK_AGENT} is the broker's own. Use another identity.");
+        return Err(Failure::new(Reason::Denied, why));
+    }
     let Some(named) = request.headers().get(CALLER_HEADER) else {
         return Ok(peer);
     };

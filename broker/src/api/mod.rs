@@ -17,6 +17,8 @@ mod pictures;
 mod rate;
 mod routing;
 mod screens;
+mod sign_ins;
+mod vault;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,6 +35,8 @@ use countersign_proto::v1::delegation_service_server::{self, DelegationServiceSe
 use countersign_proto::v1::enrollment_service_server::{self, EnrollmentServiceServer};
 use countersign_proto::v1::host_service_server::{self, HostServiceServer};
 use countersign_proto::v1::oversight_service_server::{self, OversightServiceServer};
+use countersign_proto::v1::sign_in_service_server::{self, SignInServiceServer};
+use countersign_proto::v1::vault_service_server::{self, VaultServiceServer};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::service::Routes;
@@ -52,7 +56,7 @@ use crate::tls::Tls;
 use crate::{Config, Limits, replicas};
 
 /// The names that the health service knows; the empty one stands for the whole broker.
-pub const SERVICES: [&str; 9] = [
+pub const SERVICES: [&str; 11] = [
     "",
     admin_service_server::SERVICE_NAME,
     approval_service_server::SERVICE_NAME,
@@ -62,6 +66,8 @@ pub const SERVICES: [&str; 9] = [
     enrollment_service_server::SERVICE_NAME,
     host_service_server::SERVICE_NAME,
     oversight_service_server::SERVICE_NAME,
+    sign_in_service_server::SERVICE_NAME,
+    vault_service_server::SERVICE_NAME,
 ];
 
 /// Implements all the services.
@@ -118,6 +124,10 @@ impl Api {
                 )
                 .add_service(
                     OversightServiceServer::new(api.clone()).max_decoding_message_size(most),
+                )
+                .add_service(SignInServiceServer::new(api.clone()).max_decoding_message_size(most))
+                .add_service(
+                    VaultServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES),
                 )
                 .add_service(HostServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
                 .add_service(reflection().build_v1().map_err(malformed)?)

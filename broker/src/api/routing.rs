@@ -27,7 +27,7 @@ use super::artifact::misplaced_header;
 use super::caller::{Caller, unattended};
 use super::{Answer, Feed};
 use crate::cluster::{Cluster, name_caller};
-use crate::ledger::{Holder, Presence};
+use crate::ledger::{Holder, Presence, lease_key};
 
 pub const CALLER_HEADER: &str = "countersign-caller";
 
@@ -41,6 +41,8 @@ pub enum Destination<'a> {
     Action(&'a ActionId),
     /// A host for a session with this profile.
     NewSession(&'a str),
+    /// The link to the host of this name.
+    Host(&'a str),
 }
 
 /// A request that only one replica can answer.
@@ -92,6 +94,18 @@ impl Routed for OpenSessionRequest {
 
     fn destination(profile: &String) -> Destination<'_> {
         Destination::NewSession(profile)
+    }
+}
+
+impl Routed for UpdateVaultRequest {
+    type Key = String;
+
+    fn key(&self) -> Result<String, Failure> {
+        Ok(self.host.clone())
+    }
+
+    fn destination(host: &String) -> Destination<'_> {
+        Destination::Host(host)
     }
 }
 
@@ -205,13 +219,17 @@ impl Caller {
     }
 
     /// The replica that must answer, if that is another. Any can read what has ended.
-    async fn route(&self, destination: Destination<'_>) -> Result<Option<Channel>, Failure> {
+    pub(super) async fn route(
+        &self,
+        destination: Destination<'_>,
+    ) -> Result<Option<Channel>, Failure> {
         let Some(cluster) = self.cluster() else {
             return Ok(None);
         };
 
         let id = match destination {
             Destination::NewSession(profile) => return self.best_placed(cluster, profile).await,
+            Destination::Host(host) => return self.holder(cluster, host).await,
             Destination::Session(id) => id.clone(),
             Destination::Action(id) => match self.invocation(id).await? {
                 record if record.is_final() => return Ok(None),
@@ -228,11 +246,12 @@ impl Caller {
             return Ok(None);
         }
 
-        match cluster
-            .ledger
-            .holder(&session.tenant, &session.host)
-            .await?
-        {
+        self.holder(cluster, &session.host).await
+    }
+
+    /// The replica that has the host's lease, if that is another.
+    async fn holder(&self, cluster: &Cluster, host: &str) -> Result<Option<Channel>, Failure> {
+        match cluster.ledger.holder(&self.principal.tenant, host).await? {
             Holder::Other(address) => self.peer(cluster, &address).map(Some),
             // A read is answered from the ledger; anything else finds no task, and says to call
             // again.
@@ -252,7 +271,9 @@ impl Caller {
         let profile = policy.find(profile, |profile| profile.admits(&self.principal))?;
         let mut pinned = None;
         if profile.is_persistent() {
-            let lease = sessions.ledger.lease(tenant, &profile.name).await?;
+            let sign_in_id = sessions.sign_in_id(tenant, &profile, &self.owner.actor_id);
+            let key = lease_key(&profile.name, &sign_in_id.await?);
+            let lease = sessions.ledger.lease(tenant, &key).await?;
             pinned = lease.map(|it| it.host).filter(|host| !host.is_empty());
         }
 
@@ -261,6 +282,7 @@ impl Caller {
             let info = host.info.as_ref()?;
             let fits = presence.tenant == *tenant
                 && policy.pools.serves(&profile.settings.target, info)
+                && profile.can_be_kept_on(info)
                 && pinned.as_ref().is_none_or(|pinned| *pinned == host.name)
                 && (!profile.is_attached()
                     || person.is_some_and(|browser| browser.person == self.owner.actor_id));

@@ -22,6 +22,7 @@ pub(crate) use self::webhook::WebhookFormat;
 pub use self::webhook::{Webhook, WebhookEvent};
 use crate::Limits;
 use crate::ledger::DatabaseUrl;
+use crate::ledger_cap::Storage;
 use crate::policy::{ActionQuery, DEFAULT, Explanation, Policy, Pools, Profile};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Config {
     pub webhooks: Vec<Webhook>,
     pub(crate) webhook_tables: Vec<webhook::WebhookTable>,
     pub(crate) targets: Pools,
+    pub(crate) storage: Storage,
     source: Option<PathBuf>,
     /// From `--allow`; they outlive a reload.
     allowed: Vec<OriginPattern>,
@@ -47,6 +49,7 @@ struct Tables {
     profiles: Option<BTreeMap<String, Profile>>,
     webhooks: Vec<webhook::WebhookTable>,
     targets: Pools,
+    storage: Storage,
     #[serde(rename = "host")]
     _read_by_the_host: IgnoredAny,
 }
@@ -176,6 +179,7 @@ impl Config {
         for webhook in &self.webhooks {
             within("[webhooks]", webhook.check(self.format_of(webhook)))?;
         }
+        within("storage", self.storage.check())?;
         within("targets", self.targets.check())?;
 
         let lifetimes = Duration::from_secs(4)..=countersign_proto::time::LONGEST;
@@ -208,6 +212,7 @@ impl From<Tables> for Config {
             webhooks: tables.webhooks.iter().map(|it| it.webhook()).collect(),
             webhook_tables: tables.webhooks,
             targets: tables.targets,
+            storage: tables.storage,
             source: None,
             allowed: Vec::new(),
         }

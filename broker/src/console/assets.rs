@@ -50,6 +50,8 @@ const FILES: &[(&str, &str)] = embed![
     "views/timeline.js",
     "views/together.js",
     "views/write.js",
+    "visit.html",
+    "visit.js",
     "waiting.js",
 ];
 

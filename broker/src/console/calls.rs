@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use countersign_proto::certificate::Certified;
 use countersign_proto::text::quoted;
+use countersign_proto::v1::SendInputRequest;
 use countersign_proto::v1::admin_service_server::AdminService;
 use countersign_proto::v1::approval_service_server::ApprovalService;
 use countersign_proto::v1::artifact_service_server::ArtifactService;
@@ -25,6 +26,7 @@ use serde_json::{Value, json};
 use tonic::{Code, Request, Status};
 
 use super::Console;
+use crate::saved_sign_ins::is_link_token;
 use crate::sign_in::Credential;
 
 pub type Answer = Result<Json<Value>, Refusal>;
@@ -47,6 +49,13 @@ pub async fn call(
     Token(token): Token,
     body: Bytes,
 ) -> Answer {
+    if is_link_token(&token) && method == "SendInput" {
+        let (who, session_id) = console.visit(&token).await?;
+        let SendInputRequest { inputs, .. } = json::from_value(parse(&body)?)?;
+        let request = from(&who, SendInputRequest { session_id, inputs });
+        return reply(console.api.send_input(request).await);
+    }
+
     let (api, who) = (&console.api, console.admit(&token).await?.holder);
     let body = parse(&body)?;
     match method.as_str() {
@@ -141,9 +150,13 @@ impl Console {
 
 /// A gRPC request that [`crate::api::Api`] takes to come from `who`.
 pub fn request<M: Name + Default>(who: Certified, body: Value) -> Result<Request<M>, Failure> {
-    let mut request = Request::new(json::from_value(body)?);
-    request.extensions_mut().insert(who);
-    Ok(request)
+    Ok(from(&who, json::from_value(body)?))
+}
+
+pub fn from<M>(who: &Certified, message: M) -> Request<M> {
+    let mut request = Request::new(message);
+    request.extensions_mut().insert(who.clone());
+    request
 }
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {

@@ -11,6 +11,7 @@ mod guard;
 mod listener;
 mod passkeys;
 mod streams;
+mod visits;
 
 use std::sync::Arc;
 
@@ -42,6 +43,10 @@ pub async fn serve(api: Api, sign_ins: Arc<SignIns>, listener: Listener) {
         .route("/api/passkey/sign-in", post(passkeys::sign_in))
         .route("/api/passkey/offer", post(passkeys::offer))
         .route("/api/passkey/add", post(passkeys::add))
+        .route("/api/visit", post(visits::inspect))
+        .route("/api/visit/start", post(visits::start))
+        .route("/api/visit/stay", post(visits::stay))
+        .route("/api/visit/finish", post(visits::finish))
         .route("/api/identity", post(calls::identity))
         .route("/api/call/{method}", post(calls::call))
         .route("/api/file", post(calls::file))

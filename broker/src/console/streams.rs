@@ -27,6 +27,7 @@ use tonic::Status;
 
 use super::Console;
 use super::calls::{Refusal, failure_json, no_such_method, parse, request};
+use crate::saved_sign_ins::is_link_token;
 
 const IN_ALL: usize = 512;
 const PER_IDENTITY: usize = 64;
@@ -87,7 +88,12 @@ impl Console {
             return Err(gone());
         };
         let Greeting { token, request } = parse(greeting.as_bytes())?;
-        let who = self.admit(&token).await?.holder;
+        let (who, request) = if is_link_token(&token) && method == "WatchScreen" {
+            let (who, session_id) = self.visit(&token).await?;
+            (who, json!({ "session_id": session_id }))
+        } else {
+            (self.admit(&token).await?.holder, request)
+        };
         let _permit = self.permits.take(&who.principal)?;
         let mut items = self.open(method, who, request).await?;
 
@@ -128,7 +134,11 @@ impl Console {
 
     /// Fails once the sign-in has ended. Being over the rate limit is no reason to end a stream.
     async fn recheck(&self, token: &str) -> Result<(), Failure> {
-        match self.admit(token).await {
+        let admitted = match is_link_token(token) {
+            true => self.visit(token).await.map(drop),
+            false => self.admit(token).await.map(drop),
+        };
+        match admitted {
             Err(why) if why.reason() != Reason::Busy => Err(why),
             _ => Ok(()),
         }

@@ -1,12 +1,12 @@
-//! The records of what outlasts a session: grants, what budgets have spent, and passkeys. They
-//! share one table. The tags and keys are a released format.
+//! The records of what outlasts a session: grants, what budgets have spent, passkeys and users'
+//! sign-ins. They share one table. The tags and keys are a released format.
 //!
 //! A broker that does not know the table approves nothing by it, so it needs no format of its own.
 
 use std::time::SystemTime;
 
 use countersign_proto::time::timestamp;
-use countersign_proto::v1::{Grant, Passkey};
+use countersign_proto::v1::{Grant, Passkey, SignIn};
 use prost::Message;
 use prost_types::Timestamp;
 
@@ -40,6 +40,29 @@ pub struct DelegationRecord {
     /// When the last challenge that the passkey signed in with was made.
     #[prost(uint64, tag = 10)]
     pub challenge_millis: u64,
+    #[prost(message, optional, tag = 11)]
+    pub sign_in: Option<SignIn>,
+    #[prost(message, optional, tag = 12)]
+    pub link: Option<SignInLink>,
+}
+
+/// The newest link by which a user may fill their sign-in.
+#[derive(Clone, PartialEq, Message)]
+#[non_exhaustive]
+pub struct SignInLink {
+    /// The SHA-256 of its token.
+    #[prost(string, tag = 1)]
+    pub digest: String,
+    #[prost(message, optional, tag = 2)]
+    pub expire_time: Option<Timestamp>,
+    #[prost(string, tag = 3)]
+    pub url: String,
+    /// The approver's certificate.
+    #[prost(string, tag = 4)]
+    pub maker: String,
+    /// Set once it is used. The token is then one that only the user's page has.
+    #[prost(string, tag = 5)]
+    pub session_id: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,6 +80,7 @@ impl DelegationRecord {
     pub(crate) const BUDGETS: &str = "budget/";
     pub(crate) const RESTORED: &str = "budget-restored";
     pub(crate) const PASSKEYS: &str = "passkey/";
+    pub(crate) const SIGN_INS: &str = "sign-in/";
     /// A passkey is looked up before its tenant is known, so all are filed under this one.
     pub(crate) const NO_TENANT: &str = "";
 

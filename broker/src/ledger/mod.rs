@@ -16,12 +16,13 @@ use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
 use prost_types::Timestamp;
 
-pub use self::delegations::{DelegationRecord, Spend};
+pub use self::delegations::{DelegationRecord, SignInLink, Spend};
 pub use self::embedded::EmbeddedLedger;
 pub use self::format::FORMAT;
 pub use self::members::{IdentityRecord, Restrictions, TenantRecord, TokenRecord};
 pub use self::postgres::{DatabaseUrl, PostgresLedger};
 pub(crate) use self::postgres::{Holder, LEASE, Presence, PresenceRecord, Purpose};
+pub(crate) use self::records::lease_key;
 pub use self::records::{
     ArtifactRecord, AuditChain, AuditMark, Grant, InvocationRecord, Lease, SessionRecord,
 };
@@ -232,6 +233,11 @@ pub trait Ledger: Send + Sync {
     /// delegations and unrestricted identities that ended before `cutoff`. An invocation goes only after its
     /// session has ended, so its request id can never run again.
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure>;
+
+    /// Whether the records take up more than this. Room that pruning has freed does not count.
+    async fn holds_more_than(&self, _bytes: u64) -> Result<bool, Failure> {
+        Err(Failure::invalid("This ledger cannot tell its size."))
+    }
 
     /// Writes a consistent copy to a new file.
     async fn backup(&self, path: &Path) -> Result<(), Failure>;

@@ -129,6 +129,10 @@ impl SessionRecord {
         SessionId::from_stored(&self.session.session_id)
     }
 
+    pub(super) fn lease_key(&self) -> String {
+        lease_key(&self.session.profile, &self.session.sign_in_id)
+    }
+
     pub fn asks_for_help(&self) -> bool {
         self.session.state() == SessionState::Ready
             && self.session.controller() == Controller::HumanPending
@@ -150,6 +154,14 @@ impl SessionRecord {
             | SessionState::Lost
             | SessionState::Unspecified => true,
         }
+    }
+}
+
+/// What a lease is filed under. No profile's name has a slash.
+pub(crate) fn lease_key(profile: &str, sign_in_id: &str) -> String {
+    match sign_in_id {
+        "" => profile.to_owned(),
+        _ => format!("{profile}/{sign_in_id}"),
     }
 }
 

@@ -193,6 +193,7 @@ impl Draft<'_> {
         let fitting = self.context.profile.filter(|profile| {
             profile.admits_name(&session.tenant, Role::Agent, &session.agent)
                 && profile.is_persistent() == self.record.persistent
+                && profile.is_per_user() != session.sign_in_id.is_empty()
                 && profile.is_attached() == self.record.attached
                 && profile.settings.target == session.target
         });

@@ -4,6 +4,7 @@ use countersign_proto::Failure;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::network::NetworkPolicy;
 use countersign_proto::origin::{Origin, OriginPattern, page_url};
+use countersign_proto::pool::SIGN_INS_FEATURE;
 use countersign_proto::v1::{self, GateRules, NetworkRules, SessionPolicy};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ use super::rules::{Background, RequestPattern, Rule};
 use super::writes::{Escalation, NewOrigins};
 use super::{DEFAULT, matchable, revision};
 use crate::Limits;
+use crate::saved_sign_ins::LINK_AGENT;
 
 /// `docs/configuration.md` says what each key means.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -59,6 +61,7 @@ pub struct Revised {
 enum Storage {
     Ephemeral,
     Persistent,
+    PerUser,
     Attached,
 }
 
@@ -256,8 +259,20 @@ impl Revised {
         }
     }
 
+    /// Whether a host keeps its browser, or that of each user, between sessions.
     pub fn is_persistent(&self) -> bool {
-        self.settings.storage == Storage::Persistent
+        matches!(
+            self.settings.storage,
+            Storage::Persistent | Storage::PerUser
+        )
+    }
+
+    pub(crate) fn is_per_user(&self) -> bool {
+        self.settings.storage == Storage::PerUser
+    }
+
+    pub(crate) fn can_be_kept_on(&self, host: &v1::HostInfo) -> bool {
+        !self.is_per_user() || host.features.iter().any(|it| it == SIGN_INS_FEATURE)
     }
 
     pub fn is_attached(&self) -> bool {
@@ -274,6 +289,7 @@ impl Revised {
         };
         lists(&self.settings.tenants, tenant)
             && match role {
+                Role::Agent if name == LINK_AGENT => self.is_per_user(),
                 Role::Agent => lists(&self.settings.agents, name),
                 Role::Approver => lists(&self.settings.approvers, name),
                 Role::Admin => true,
@@ -297,7 +313,9 @@ impl Revised {
             profile: self.name.clone(),
             revision: self.revision.clone(),
             network: Some(self.network()),
-            persistent: self.is_persistent(),
+            // Never for each user, or a host that ignored `sign_in_id` would give them all one browser.
+            persistent: settings.storage == Storage::Persistent,
+            sign_in_id: String::new(),
             attached: self.is_attached(),
             start_from: settings.start_from.clone().unwrap_or_default(),
             gate: Some(GateRules::from(&self.rules())),
@@ -320,7 +338,7 @@ impl Revised {
             approval: word(serde_json::json!(self.settings.approval)),
             dry_run: self.settings.dry_run,
             policy_revision: self.revision.clone(),
-            attached: None,
+            ..Default::default()
         }
     }
 

@@ -109,6 +109,7 @@ impl Task {
         let profile = policy.get(&session.profile)?;
         Some(SessionPolicy {
             gate: Some((&profile.rules_in(session)).into()),
+            sign_in_id: session.sign_in_id.clone(),
             ..profile.for_host(&self.sessions.limits)
         })
     }

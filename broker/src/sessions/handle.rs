@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::origin::without_query;
+use countersign_proto::time::timestamp;
 use countersign_proto::v1::{Activity, Invocation, Observation, Session};
 use countersign_proto::{Failure, Reason};
 use parking_lot::{Mutex, MutexGuard};
@@ -161,6 +162,7 @@ impl Handle {
             url: recent.url.clone(),
             title: recent.title.clone(),
             last_failure: recent.failure.clone(),
+            last_use_time: Some(timestamp(recent.used)),
             ..view.running.unwrap_or_default()
         };
         Session {

@@ -6,6 +6,7 @@ mod handle;
 mod late_receipts;
 mod placement;
 mod quota;
+mod readiness;
 mod shared;
 mod task;
 

@@ -1,4 +1,4 @@
-//! Chooses the host for a new session, and says which targets could take one.
+//! Chooses the host for a new session.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use countersign_proto::identity::{Principal, Role};
 use countersign_proto::ids::{SessionId, random_token};
-use countersign_proto::v1::{Host, Owner, Session, Target};
+use countersign_proto::v1::{Host, Owner, Session};
 use countersign_proto::{Failure, Reason};
 use tokio::time::{Instant, timeout_at};
 
@@ -15,11 +15,11 @@ use super::attached;
 use super::handle::Handle;
 use super::task::Task;
 use crate::hosts::Link;
-use crate::ledger::{PresenceRecord, SessionRecord};
+use crate::ledger::{PresenceRecord, SessionRecord, lease_key};
 use crate::machine::{Event, Machine, Revised};
-use crate::policy::Pools;
+use crate::saved_sign_ins::{self, LINK_AGENT};
 
-type Handles = HashMap<SessionId, Arc<Handle>>;
+pub(super) type Handles = HashMap<SessionId, Arc<Handle>>;
 
 impl Sessions {
     /// Records a session on the least loaded host and starts its browser. A full pool is waited for, up
@@ -31,6 +31,10 @@ impl Sessions {
         profile: &Revised,
         request_key: String,
     ) -> Result<Arc<Handle>, Failure> {
+        self.ledger.cap.check()?;
+        let (tenant, actor) = (&agent.tenant, owner.actor_id.clone());
+        let sign_in_id = self.sign_in_id(tenant, profile, &actor).await?;
+
         let session = Session {
             session_id: SessionId::generate().to_string(),
             tenant: agent.tenant.clone(),
@@ -38,6 +42,7 @@ impl Sessions {
             owner: Some(owner),
             profile: profile.name.clone(),
             target: profile.settings.target.clone(),
+            sign_in_id: sign_in_id.clone(),
             ..Default::default()
         };
         let record = SessionRecord {
@@ -53,8 +58,8 @@ impl Sessions {
         let mut queued = None;
         let handle = loop {
             let vacancy = self.vacancy.notified();
-            let pinned = pinned_host(self, &record).await?;
-            if let Some(handle) = place(self, &record, pinned.as_deref())? {
+            let pinned = pinned_host(self, tenant, profile, &sign_in_id).await?;
+            if let Some(handle) = place(self, &record, profile, pinned.as_deref())? {
                 break handle;
             }
             queued.get_or_insert_with(|| {
@@ -69,66 +74,53 @@ impl Sessions {
         drop(queued);
         // The place is taken, so the task must get its first message even if the caller has gone.
         let opening = Arc::clone(&handle);
-        let opened = tokio::spawn(async move { opening.request(Event::Open, None).await }).await;
+        let (sessions, tenant, name) = (Arc::clone(self), tenant.clone(), profile.name.clone());
+        let opened = tokio::spawn(async move {
+            opening.request(Event::Open, None).await?;
+            confirm_sign_in(&sessions, &opening, (&tenant, &name, &actor)).await
+        });
+        let opened = opened.await;
         opened.map_err(|error| {
             Failure::internal(format!("Opening the session broke off: {error}."))
         })??;
         Ok(handle)
     }
 
-    /// The targets that have a host or a profile for the caller. This starts nothing.
-    pub fn targets(&self, caller: &Principal, actor: &str) -> Vec<Target> {
-        let mut targets: BTreeMap<String, Target> = BTreeMap::new();
-        let policy = self.policy();
-        for profile in policy.profiles().filter(|profile| profile.admits(caller)) {
-            let target = targets.entry(profile.settings.target.clone()).or_default();
-            target.profiles.push(profile.describe());
+    /// The id of the actor's sign-in if the profile keeps one for each user, and else empty.
+    pub async fn sign_in_id(
+        &self,
+        tenant: &str,
+        profile: &Revised,
+        actor: &str,
+    ) -> Result<String, Failure> {
+        if !profile.is_per_user() {
+            return Ok(String::new());
         }
+        let saved = saved_sign_ins::usable(&self.ledger, (tenant, &profile.name, actor)).await?;
+        Ok(saved.sign_in.sign_in_id)
+    }
 
-        let (hosts, pools) = (self.hosts(&caller.tenant, []), self.pools());
-        let infos = || hosts.iter().flat_map(|host| &host.info);
-        for name in infos().map(Pools::home_of).chain(pools.names()) {
-            if infos().any(|info| pools.serves(name, info)) {
-                targets.entry(name.to_owned()).or_default();
-            }
+    pub(super) fn check_agent_limit(
+        &self,
+        handles: &Handles,
+        tenant: &str,
+        agent: &str,
+    ) -> Result<(), Failure> {
+        let is_own = |handle: &&Arc<Handle>| handle.tenant == tenant && handle.agent == agent;
+        let most = self.limits.sessions_per_agent;
+        if handles
+            .values()
+            .filter(is_own)
+            .filter(|it| occupies(it))
+            .count()
+            < most
+        {
+            return Ok(());
         }
-
-        let finish = |(name, target): (String, Target)| {
-            let serves = |host: &&Host| {
-                host.info
-                    .as_ref()
-                    .is_some_and(|info| pools.serves(&name, info))
-            };
-            let hosts: Vec<Host> = hosts.iter().filter(serves).cloned().collect();
-            let room = |host: &Host| {
-                !host.draining
-                    && host
-                        .info
-                        .as_ref()
-                        .is_some_and(|info| host.sessions < info.capacity)
-            };
-            let problem = match &hosts {
-            _ if !self.ledger.is_writable() && self.cluster.is_some() => {
-                "The database is away.".to_owned()
-            }
-            _ if !self.ledger.is_writable() => {
-                "The ledger cannot be written: its disk is full, or its file damaged. The broker's log says which.".to_owned()
-            }
-            hosts if hosts.is_empty() => no_host(self, &caller.tenant, &name).message,
-            hosts if !hosts.iter().any(room) => full(&name).message,
-            _ => String::new(),
-        };
-            Target {
-                name,
-                ready: problem.is_empty(),
-                problem,
-                hosts,
-                ..target
-            }
-        };
-        let mut targets: Vec<Target> = targets.into_iter().map(finish).collect();
-        self.add_readiness(&mut targets, caller, actor);
-        targets
+        let why = format!(
+            "This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first."
+        );
+        Err(Failure::new(Reason::Busy, why))
     }
 
     /// The tenant's connected hosts and those named in `also`, by name.
@@ -167,19 +159,23 @@ impl Sessions {
 
 /// The host that keeps a persistent profile, if one does; refuses while another session has the
 /// profile.
-async fn pinned_host(
+pub(super) async fn pinned_host(
     sessions: &Sessions,
-    record: &SessionRecord,
+    tenant: &str,
+    profile: &Revised,
+    sign_in_id: &str,
 ) -> Result<Option<String>, Failure> {
-    let Session {
-        tenant, profile, ..
-    } = &record.session;
-    let lease = if record.persistent {
-        sessions.ledger.lease(tenant, profile).await?
-    } else {
-        None
+    if !profile.is_persistent() {
+        return Ok(None);
+    }
+    let profile = &profile.name;
+    let Some(lease) = sessions
+        .ledger
+        .lease(tenant, &lease_key(profile, sign_in_id))
+        .await?
+    else {
+        return Ok(None);
     };
-    let Some(lease) = lease else { return Ok(None) };
     let Some(holder) = sessions.ledger.session(&lease.session_id).await? else {
         return Ok(Some(lease.host).filter(|host| !host.is_empty()));
     };
@@ -190,19 +186,52 @@ async fn pinned_host(
         ..
     } = holder.session;
     let since = create_time.unwrap_or_default();
-    let why = format!(
-        "The profile {profile} is held by agent {agent} in session {session_id}, since {since}. Wait until that ends, \
-         or use an ephemeral profile with `start_from = \"{profile}\"`."
-    );
+    let why = match sign_in_id {
+        "" => format!(
+            "The profile {profile} is held by agent {agent} in session {session_id}, since {since}. Wait until that ends, \
+             or use an ephemeral profile with `start_from = \"{profile}\"`."
+        ),
+        _ if agent == LINK_AGENT => {
+            format!("The user has been signing in since {since}. Wait until they are done.")
+        }
+        _ => format!(
+            "The user's sign-in is held by agent {agent} in session {session_id}, since {since}. Wait until that ends."
+        ),
+    };
     Err(Failure::new(Reason::Busy, why)
         .with("holder", agent)
         .with("session_id", session_id))
+}
+
+/// Closes a new session whose sign-in was deleted while it opened. A deletion that comes later finds
+/// the session's lease.
+async fn confirm_sign_in(
+    sessions: &Sessions,
+    handle: &Handle,
+    whose: (&str, &str, &str),
+) -> Result<(), Failure> {
+    let opened = handle.view().record.session.sign_in_id.clone();
+    if opened.is_empty() {
+        return Ok(());
+    }
+
+    let failure = match saved_sign_ins::usable(&sessions.ledger, whose).await {
+        Ok(saved) if saved.sign_in.sign_in_id == opened => return Ok(()),
+        Ok(_) => Failure::new(
+            Reason::Conflict,
+            "The user's sign-in was just replaced. Try again.",
+        ),
+        Err(failure) => failure,
+    };
+    handle.request(Event::Close, None).await?;
+    Err(failure)
 }
 
 /// Counts and takes a place under one lock. `None`: the pool is full.
 fn place(
     sessions: &Arc<Sessions>,
     record: &SessionRecord,
+    settings: &Revised,
     pinned: Option<&str>,
 ) -> Result<Option<Arc<Handle>>, Failure> {
     let Session {
@@ -213,16 +242,7 @@ fn place(
         ..
     } = &record.session;
     let mut handles = sessions.handles.lock();
-    let own = handles
-        .values()
-        .filter(|handle| handle.tenant == *tenant && handle.agent == *agent);
-    let most = sessions.limits.sessions_per_agent;
-    if own.filter(|handle| occupies(handle)).count() >= most {
-        let why = format!(
-            "This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first."
-        );
-        return Err(Failure::new(Reason::Busy, why));
-    }
+    sessions.check_agent_limit(&handles, tenant, agent)?;
     let person = attached::actor_of(&record.session);
     let own_browser = record
         .attached
@@ -242,6 +262,15 @@ fn place(
     links.retain(|link| {
         pools.serves(target, &link.info) && pinned.is_none_or(|host| host == link.name)
     });
+    if !links.is_empty() {
+        links.retain(|link| settings.can_be_kept_on(&link.info));
+        if links.is_empty() {
+            let why = format!(
+                "No host of the target {target} keeps a sign-in for each user. Upgrade one."
+            );
+            return Err(Failure::new(Reason::DriverIncompatible, why));
+        }
+    }
     let kept_on = |host: &str, which: &str| {
         Failure::new(
             Reason::HostUnavailable,
@@ -315,7 +344,7 @@ fn links(sessions: &Sessions, tenant: &str) -> Vec<Arc<Link>> {
     links
 }
 
-fn no_host(sessions: &Sessions, tenant: &str, target: &str) -> Failure {
+pub(super) fn no_host(sessions: &Sessions, tenant: &str, target: &str) -> Failure {
     let pools = sessions.pools();
     let nearly = links(sessions, tenant)
         .into_iter()
@@ -334,7 +363,7 @@ fn no_host(sessions: &Sessions, tenant: &str, target: &str) -> Failure {
     Failure::new(Reason::HostUnavailable, why)
 }
 
-fn full(target: &str) -> Failure {
+pub(super) fn full(target: &str) -> Failure {
     Failure::new(
         Reason::Busy,
         format!(

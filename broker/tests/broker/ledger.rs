@@ -25,6 +25,8 @@ macro_rules! conformance {
             the_indexes_follow_the_records,
             a_request_id_stays_taken_among_thousands,
             each_tenant_has_one_unbroken_chain,
+            what_was_pruned_does_not_count_towards_the_size,
+            each_users_sign_in_has_a_lease_of_its_own,
             pruning_spares_what_is_live_and_keeps_the_chain,
             a_delegation_is_spent_with_its_change_or_not_at_all,
             members_advance_one_revision_at_a_time_and_restrictions_outlive_pruning,
@@ -428,6 +430,41 @@ pub async fn each_tenant_has_one_unbroken_chain(ledger: &dyn Ledger) {
         }
     );
     assert_eq!(ledger.audit("a", u64::MAX, 100).await.unwrap(), []);
+}
+
+pub async fn what_was_pruned_does_not_count_towards_the_size(ledger: &dyn Ledger) {
+    let (now, cap) = (SystemTime::now(), 1 << 20);
+    assert!(!ledger.holds_more_than(cap).await.unwrap());
+
+    // Random, since a database may compress.
+    let noise = || {
+        (0..500)
+            .map(|_| countersign_proto::ids::random_token())
+            .collect()
+    };
+    for _ in 0..80 {
+        let mut change = audited("a", now, Change::default());
+        change.audit[0].details.insert("noise".into(), noise());
+        ledger.commit(change).await.unwrap();
+    }
+    assert!(ledger.holds_more_than(cap).await.unwrap());
+
+    let later = now + Duration::from_secs(1);
+    while ledger.prune(later, later).await.unwrap().more {}
+    assert!(!ledger.holds_more_than(cap).await.unwrap());
+}
+
+pub async fn each_users_sign_in_has_a_lease_of_its_own(ledger: &dyn Ledger) {
+    let open = async |sign_in_id: &str| {
+        let mut record = session();
+        (record.persistent, record.session.sign_in_id) = (true, sign_in_id.into());
+        ledger.commit(of_session(&record)).await
+    };
+
+    for own in ["", "ana", "ben"] {
+        open(own).await.unwrap();
+    }
+    assert_eq!(refusal(open("ana").await), Reason::Busy);
 }
 
 pub async fn pruning_spares_what_is_live_and_keeps_the_chain(ledger: &dyn Ledger) {

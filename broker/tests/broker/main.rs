@@ -14,6 +14,7 @@ mod fake_host;
 mod files;
 mod format_1;
 mod grants;
+mod housekeeping;
 mod ledger;
 mod looking_up;
 mod pools;

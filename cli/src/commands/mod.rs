@@ -21,6 +21,7 @@ mod read;
 mod receipt;
 mod serve;
 mod session;
+mod sign_ins;
 mod vault;
 
 use clap::CommandFactory;
@@ -63,7 +64,7 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
             ),
             ("fill, fill-form, select, check, uncheck", "Set fields"),
             (
-                "upload, download, dialog, tabs, wait",
+                "upload, download, artifacts, dialog, tabs, wait",
                 "Handle files, dialogs and tabs; wait for text",
             ),
             (
@@ -86,6 +87,10 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
             (
                 "console, login",
                 "Open the web console; sign a profile in to a site",
+            ),
+            (
+                "sign-ins",
+                "Keep a sign-in for each user, and send them a link",
             ),
             ("sessions, pause, unpause, stop", "See and halt any session"),
             ("explain", "Say why each request was sent, dropped or held"),
@@ -169,6 +174,9 @@ pub enum Command {
     Decide(decide::Command),
     #[command(flatten)]
     Oversee(oversee::Command),
+    /// Keep a sign-in for each user of a profile, and make the links at which they sign in
+    #[command(subcommand)]
+    SignIns(sign_ins::Command),
     /// Say why each request of a session was sent, dropped or held
     Explain(explain::Args),
     #[command(flatten)]
@@ -183,12 +191,10 @@ pub enum Command {
     /// Issue and list certificates
     #[command(subcommand)]
     Identity(identity::Command),
-    /// Keep passwords and one-time codes on this host, for agents to fill by name
-    #[command(subcommand)]
-    Secret(vault::SecretCommand),
-    /// Manage the saved sign-ins on this host
-    #[command(subcommand)]
-    Profile(vault::ProfileCommand),
+    /// Keep passwords and one-time codes on a host, for agents to fill by name
+    Secret(vault::Args<vault::SecretCommand>),
+    /// Manage the saved sign-ins on a host
+    Profile(vault::Args<vault::ProfileCommand>),
     /// Explain, draft and reload policy
     #[command(subcommand)]
     Policy(policy::Command),
@@ -231,14 +237,15 @@ impl Command {
             Self::Drive(command) => command.run(context).await,
             Self::Decide(command) => command.run(context).await,
             Self::Oversee(command) => command.run(context).await,
+            Self::SignIns(command) => command.run(context).await,
             Self::Explain(args) => explain::run(args, context).await,
             Self::Delegate(command) => command.run(context).await,
             Self::Receipt(command) => command.run(context).await,
             Self::Pairing(command) => command.run(context).await,
             Self::Fleet(command) => command.run(context).await,
             Self::Identity(command) => command.run(context),
-            Self::Secret(command) => command.run(context),
-            Self::Profile(command) => command.run(context),
+            Self::Secret(args) => args.run(context).await,
+            Self::Profile(args) => args.run(context).await,
             Self::Policy(command) => command.run(context).await,
             Self::Audit(args) => audit::run(args, context).await,
             Self::Ledger(command) => command.run(context).await,

@@ -89,10 +89,26 @@ async fn list(approver: &Approver, all: bool, limit: usize, out: &Output) -> Res
                 .unwrap_or_default(),
         );
         let state = standing(&session);
-        let (id, page) = (session.session_id, session.activity.unwrap_or_default().url);
-        [id, state, session.agent, session.profile, age, page]
+        let activity = session.activity.unwrap_or_default();
+        let used = activity
+            .last_use_time
+            .filter(|_| session.end_time.is_none());
+        let idle = used.map(|it| roughly(system_time(Some(it)).elapsed().unwrap_or_default()));
+
+        let (id, idle) = (session.session_id, idle.unwrap_or_default());
+        [
+            id,
+            state,
+            session.agent,
+            session.profile,
+            age,
+            idle,
+            activity.url,
+        ]
     });
-    let heading = ["SESSION", "STATE", "AGENT", "PROFILE", "AGE", "PAGE"];
+    let heading = [
+        "SESSION", "STATE", "AGENT", "PROFILE", "AGE", "IDLE", "PAGE",
+    ];
     out.table(heading, rows);
     Ok(())
 }

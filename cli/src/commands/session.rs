@@ -8,12 +8,13 @@ use countersign_client::v1::{self, Controller, SessionState};
 use countersign_client::{Agent, Failure, Reason, Result, Session, action};
 use countersign_proto::files::write_private;
 use countersign_proto::json::to_value;
+use serde_json::json;
 
 use super::Context;
 use super::outcome::{ActArgs, perform};
 use super::read::show_page;
 use crate::access::Access;
-use crate::output::{BOLD, COMMAND, Exit, FAINT, Output, WARY, plain, styled};
+use crate::output::{BOLD, COMMAND, Exit, FAINT, Output, WARY, counted, plain, styled};
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -45,7 +46,15 @@ pub enum Command {
         act: ActArgs,
     },
     /// End the session
-    Close(Which),
+    Close {
+        #[command(flatten)]
+        which: Which,
+        /// End every session of this owner
+        #[arg(long)]
+        all: bool,
+    },
+    /// List the uploads, downloads and screenshots that the broker still keeps
+    Artifacts,
     /// Show the state of the session, without keeping it alive
     Status(Which),
     /// Give the browser to a person, for a sign-in or a CAPTCHA
@@ -105,7 +114,22 @@ impl Command {
                     None => show_page(&session.snapshot().await?, out)?,
                 }
             }
-            Self::Close(which) => {
+            Self::Close { all: true, .. } => {
+                let closed = access.agent().await?.close_all(false).await?;
+                let _ = std::fs::remove_file(access.session_file()?);
+                out.say(format!("Closed {}.", counted(closed.len(), "session")));
+                out.value(&json!({ "session_ids": closed }));
+            }
+            Self::Artifacts => {
+                let artifacts = access.agent().await?.artifacts().await?;
+                out.value(&artifacts.iter().map(to_value).collect::<Result<_>>()?);
+                let row = |it: v1::Artifact| [it.artifact_id, it.size.to_string(), it.name];
+                out.table(
+                    ["ARTIFACT", "BYTES", "NAME"],
+                    artifacts.into_iter().map(row),
+                );
+            }
+            Self::Close { which, .. } => {
                 let session = which.session(context).await?;
                 let record = session.close().await?;
                 if remembered(access).is_ok_and(|id| id.as_deref() == Some(session.id())) {

@@ -4,13 +4,21 @@
 use std::path::PathBuf;
 
 use countersign_client::Result;
-use countersign_host::{Profiles, SecretKind, Secrets};
+use countersign_client::v1::VaultSecret;
 use serde_json::json;
 
 use super::Context;
 use crate::keyboard;
-use crate::local::host_folder;
 use crate::output::Exit;
+use crate::vault::Place;
+
+#[derive(clap::Args)]
+pub struct Args<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    place: Place,
+}
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -40,38 +48,36 @@ pub enum ProfileCommand {
     Remove { name: String },
 }
 
-impl SecretCommand {
-    pub fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
-        let secrets = Secrets::open(host_folder(&access.home))?;
-        match self {
-            Self::Set { name, origin, totp } => {
-                let (kind, prompt) = if totp {
-                    (SecretKind::Totp, "TOTP key")
-                } else {
-                    (SecretKind::Text, "Value")
+impl Args<SecretCommand> {
+    pub async fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
+        let vault = self.place.open(access).await?;
+        match self.command {
+            SecretCommand::Set { name, origin, totp } => {
+                let secret = VaultSecret {
+                    value: keyboard::confidential(if totp { "TOTP key" } else { "Value" })?,
+                    name: name.clone(),
+                    origins: origin.clone(),
+                    totp,
                 };
-                secrets.set(&name, keyboard::confidential(prompt)?.into(), kind, &origin)?;
+                vault.set_secret(secret).await?;
                 let origins = origin.join(" and ");
                 out.say(format!("Stored {name}, for use on {origins}."));
                 out.value(&json!({ "stored": name }));
             }
-            Self::List => {
-                let listed = secrets.list()?;
-                let kind = |kind| match kind {
-                    SecretKind::Text => "text",
-                    SecretKind::Totp => "totp",
-                };
+            SecretCommand::List => {
+                let listed = vault.secrets().await?;
+                let kind = |totp| if totp { "totp" } else { "text" };
                 let values = listed.iter().map(
-                    |it| json!({ "name": it.name, "kind": kind(it.kind), "origins": it.origins }),
+                    |it| json!({ "name": it.name, "kind": kind(it.totp), "origins": it.origins }),
                 );
                 out.value(&values.collect());
                 let rows = listed
                     .into_iter()
-                    .map(|it| [it.name, kind(it.kind).into(), it.origins.join(" ")]);
+                    .map(|it| [it.name, kind(it.totp).into(), it.origins.join(" ")]);
                 out.table(["NAME", "KIND", "ORIGINS"], rows);
             }
-            Self::Remove { name } => {
-                secrets.remove(&name)?;
+            SecretCommand::Remove { name } => {
+                vault.remove_secret(&name).await?;
                 out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }
@@ -80,24 +86,24 @@ impl SecretCommand {
     }
 }
 
-impl ProfileCommand {
-    pub fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
-        let profiles = Profiles::open(host_folder(&access.home))?;
-        match self {
-            Self::Import { name, file } => {
-                profiles.import(&name, &file)?;
+impl Args<ProfileCommand> {
+    pub async fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
+        let vault = self.place.open(access).await?;
+        match self.command {
+            ProfileCommand::Import { name, file } => {
+                vault.import_profile(&name, &file).await?;
                 out.say(format!(
                     "Imported. A profile starts from it with: start_from = \"{name}\""
                 ));
                 out.value(&json!({ "imported": name }));
             }
-            Self::List => {
-                let names = profiles.list()?;
+            ProfileCommand::List => {
+                let names = vault.profiles().await?;
                 out.value(&json!(names));
                 out.table(["NAME"], names.into_iter().map(|name| [name]));
             }
-            Self::Remove { name } => {
-                profiles.remove(&name)?;
+            ProfileCommand::Remove { name } => {
+                vault.remove_profile(&name).await?;
                 out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }

@@ -24,6 +24,7 @@ mod mcp;
 mod mcp_clients;
 mod operations;
 mod recovery;
+mod remote_vault;
 mod replicas;
 mod secrets;
 mod telemetry;

@@ -1,4 +1,4 @@
-//! Browser identities that the host keeps: those of persistent profiles, and imported ones.
+//! Browser identities that the host keeps: those of persistent profiles and of users, and imported ones.
 //!
 //! Each is a folder with Chromium's own data and an encrypted [`SavedState`]. The state holds the
 //! cookies, since Chromium forgets session cookies and writes the others only now and then.
@@ -52,7 +52,26 @@ impl Profiles {
 
     /// Saves the cookies and local storage of a Playwright storage-state file under `name`.
     pub fn import(&self, name: &str, file: &Path) -> Result<(), Failure> {
-        let state = storage_state::read(file)?;
+        self.keep(name, &storage_state::read(file)?)
+    }
+
+    pub(crate) fn import_bytes(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
+        let refuse = |why| Failure::invalid(format!("Cannot import the file: {why}."));
+        self.keep(name, &storage_state::parse(content).map_err(refuse)?)
+    }
+
+    /// The sign-ins of a profile's users, by id. No other profile can start from one.
+    pub(crate) fn of_users(&self, profile: &str) -> Result<Self, Failure> {
+        let all = self.folder.with_file_name("sign-ins");
+        let folder = vault::entry(&all, "profile", profile)?;
+        files::private_folder(&all)?;
+        files::private_folder(&folder)?;
+
+        let vault = self.vault.clone();
+        Ok(Self { folder, vault })
+    }
+
+    fn keep(&self, name: &str, state: &SavedState) -> Result<(), Failure> {
         let lease = self.try_lease(name)?;
         if lease.user_data().exists() {
             let message = format!(
@@ -61,7 +80,7 @@ impl Profiles {
             );
             return Err(Failure::new(Reason::Conflict, message));
         }
-        lease.save(&state)
+        lease.save(state)
     }
 
     pub fn list(&self) -> Result<Vec<String>, Failure> {
@@ -70,8 +89,7 @@ impl Profiles {
 
     pub fn remove(&self, name: &str) -> Result<(), Failure> {
         self.existing(name)?;
-        let lease = self.try_lease(name)?;
-        fs::remove_dir_all(&lease.folder).map_err(|error| files::unwritable(&lease.folder, &error))
+        self.try_lease(name)?.erase()
     }
 
     pub(crate) async fn lease(&self, name: &str) -> Result<Lease, Failure> {
@@ -149,6 +167,10 @@ impl Profiles {
 impl Lease {
     pub(crate) fn user_data(&self) -> PathBuf {
         self.folder.join(CHROMIUM)
+    }
+
+    pub(crate) fn erase(self) -> Result<(), Failure> {
+        fs::remove_dir_all(&self.folder).map_err(|error| files::unwritable(&self.folder, &error))
     }
 
     pub(crate) fn load(&self) -> Result<Option<SavedState>, Failure> {

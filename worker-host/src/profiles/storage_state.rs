@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<SavedState, Failure> {
     parse(&bytes).map_err(refuse)
 }
 
-fn parse(bytes: &[u8]) -> Result<SavedState, String> {
+pub(super) fn parse(bytes: &[u8]) -> Result<SavedState, String> {
     // The parser's own message would quote a value, which may be a credential.
     let file: File = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).map_err(|error| {
         format!(

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use countersign_proto::origin::OriginPattern;
 use countersign_proto::text::quoted;
+use countersign_proto::v1::VaultSecret;
 use countersign_proto::{Failure, Reason, files};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -109,6 +110,28 @@ impl Secrets {
             })
         };
         self.names()?.into_iter().map(describe).collect()
+    }
+
+    /// [`Self::set`], for a secret as it travels.
+    #[doc(hidden)]
+    pub fn store(&self, secret: VaultSecret) -> Result<(), Failure> {
+        let kind = match secret.totp {
+            true => SecretKind::Totp,
+            false => SecretKind::Text,
+        };
+        self.set(&secret.name, secret.value.into(), kind, &secret.origins)
+    }
+
+    /// [`Self::list`], as it travels.
+    #[doc(hidden)]
+    pub fn describe(&self) -> Result<Vec<VaultSecret>, Failure> {
+        let describe = |it: SecretInfo| VaultSecret {
+            totp: it.kind == SecretKind::Totp,
+            name: it.name,
+            origins: it.origins,
+            value: String::new(),
+        };
+        Ok(self.list()?.into_iter().map(describe).collect())
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Failure> {

@@ -89,17 +89,7 @@ pub(super) fn narrow(
     services: &Services,
 ) -> Result<SessionPolicy, Failure> {
     let local = &services.config.policy;
-    if local
-        .profiles
-        .as_ref()
-        .is_some_and(|served| !served.contains(&policy.profile))
-    {
-        let message = format!(
-            "The host does not serve the profile {}. Add it to `profiles` under [host.policy] on the host.",
-            quoted(&policy.profile)
-        );
-        return Err(Failure::new(Reason::Denied, message));
-    }
+    require_served(&policy.profile, services)?;
     if let (true, Err(why)) = (
         policy.require_sandbox,
         &services.browsers.installation.sandbox,
@@ -119,6 +109,18 @@ pub(super) fn narrow(
             .map_or(lifetime, |longest| longest.min(lifetime)),
     ));
     Ok(policy)
+}
+
+pub(super) fn require_served(profile: &String, services: &Services) -> Result<(), Failure> {
+    let served = services.config.policy.profiles.as_ref();
+    if served.is_none_or(|served| served.contains(profile)) {
+        return Ok(());
+    }
+    let message = format!(
+        "The host does not serve the profile {}. Add it to `profiles` under [host.policy] on the host.",
+        quoted(profile)
+    );
+    Err(Failure::new(Reason::Denied, message))
 }
 
 impl Session {

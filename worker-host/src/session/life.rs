@@ -165,8 +165,11 @@ impl Session {
         } = &*self.services;
         let installation = browsers.installation.clone();
 
-        if policy.persistent {
-            let lease = profiles.lease(&policy.profile).await?;
+        if policy.persistent || !policy.sign_in_id.is_empty() {
+            let lease = match policy.sign_in_id.as_str() {
+                "" => profiles.lease(&policy.profile).await?,
+                id => profiles.of_users(&policy.profile)?.lease(id).await?,
+            };
             let saved = lease.load()?;
             let launched = installation.launch(browsers.scratch()?, Some(lease.user_data()));
             return Ok((launched.await?, Some(lease), saved));

@@ -37,6 +37,7 @@ use crate::journal::Journal;
 use crate::outbox::{Answer, Outbox, Reporter, Responder};
 use crate::pending::Pending;
 use crate::profiles::Profiles;
+use crate::remote_vault::RemoteVault;
 use crate::secrets::Secrets;
 use crate::transfer::Transfer;
 
@@ -51,6 +52,7 @@ pub(crate) struct Services {
     pub journal: Journal,
     pub secrets: Secrets,
     pub profiles: Profiles,
+    pub remote_vault: RemoteVault,
     pub outbox: Arc<Outbox>,
     pub transfer: Transfer,
     pub earlier_writes: Arc<EarlierWrites>,
@@ -119,7 +121,10 @@ impl Sessions {
             chromium_sandbox: browsers.installation.chromium_sandbox,
             secrets: secrets.names().unwrap_or_default(),
             labels: config.labels.0.clone(),
-            features: vec![countersign_proto::pool::WRITE_FEATURE.into()],
+            features: vec![
+                countersign_proto::pool::WRITE_FEATURE.into(),
+                countersign_proto::pool::SIGN_INS_FEATURE.into(),
+            ],
             actions: countersign_proto::pool::ACTIONS
                 .iter()
                 .map(ToString::to_string)
@@ -216,6 +221,20 @@ impl Sessions {
                 return answer_later(span, responder, async move {
                     let sites = session?.site_data(&terms).await?;
                     Ok(Some(reply::Result::SiteData(sites)))
+                });
+            }
+            Kind::Vault(change) => {
+                let update = move || services.remote_vault.update(change);
+                return answer_later(span, responder, async move {
+                    Ok(Some(reply::Result::Vault(on_disk(update).await?)))
+                });
+            }
+            Kind::EraseSignIn(call) => {
+                return answer_later(span, responder, async move {
+                    control::require_served(&call.profile, &services)?;
+                    let users = services.profiles.of_users(&call.profile)?;
+                    let lease = users.lease(&call.sign_in_id).await?;
+                    on_disk(move || lease.erase()).await.map(|()| None)
                 });
             }
             Kind::Preview(call) => {
@@ -321,6 +340,13 @@ fn answer_later(
     tokio::spawn(async move { responder.answer(answer.await) }.instrument(span));
 }
 
+async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Failure::internal(error.to_string()))?
+}
+
 fn name(kind: &Kind) -> &'static str {
     match kind {
         Kind::Open(_) => "open",
@@ -337,5 +363,7 @@ fn name(kind: &Kind) -> &'static str {
         Kind::Screencast(_) => "screencast",
         Kind::Input(_) => "input",
         Kind::SiteData(_) => "site_data",
+        Kind::Vault(_) => "vault",
+        Kind::EraseSignIn(_) => "erase_sign_in",
     }
 }

@@ -21,7 +21,8 @@ use countersign_proto::files::private_file;
 use countersign_proto::v1::AuditEntry;
 use redb::backends::FileBackend;
 use redb::{
-    Database, DatabaseError, Key, ReadTransaction, ReadableTable, StorageBackend, TableDefinition,
+    Database, DatabaseError, Key, ReadTransaction, ReadableTable, ReadableTableMetadata,
+    StorageBackend, TableDefinition,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -306,6 +307,23 @@ impl Ledger for EmbeddedLedger {
             create_all(&transaction, Some(view))?;
             transaction.commit()?;
             Ok(copy.close()?)
+        })
+        .await
+    }
+
+    async fn holds_more_than(&self, bytes: u64) -> Result<bool, Failure> {
+        if self.store.file_bytes().is_some_and(|file| file <= bytes) {
+            return Ok(false);
+        }
+
+        // The file seldom shrinks, so only its pages can tell.
+        self.scan(move |view| {
+            let mut used = 0;
+            for table in view.list_tables()? {
+                let stats = view.open_untyped_table(table)?.stats()?;
+                used += stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes();
+            }
+            Ok(used > bytes)
         })
         .await
     }

@@ -142,6 +142,10 @@ impl Store {
         self.database.write().take();
     }
 
+    pub fn file_bytes(&self) -> Option<u64> {
+        self.watch.as_ref()?.length()
+    }
+
     pub fn is_writable(&self) -> bool {
         self.last_fault.read().is_none() && self.check_file().is_ok()
     }

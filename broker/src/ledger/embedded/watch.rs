@@ -51,6 +51,10 @@ impl FileWatch {
         state.damage
     }
 
+    pub fn length(&self) -> Option<u64> {
+        Some(self.path.metadata().ok()?.len())
+    }
+
     /// Call this before redb writes, since it may shorten the file itself.
     pub fn allow_shrinking(&self) {
         self.state.lock().least_bytes = 1;

@@ -199,15 +199,16 @@ impl<'t> BusyTables<'t> {
             ended.insert((stamp_millis(session.end_time), id), ())?;
         }
         if record.persistent {
-            let (key, lease) = ((tenant, session.profile.as_str()), self.lease(record)?);
-            put_record(transaction, LEASES, key, &lease.after(record)?)?;
+            let (key, lease) = (record.lease_key(), self.lease(record)?);
+            put_record(transaction, LEASES, (tenant, &*key), &lease.after(record)?)?;
         }
         Ok(())
     }
 
-    fn lease(&self, SessionRecord { session, .. }: &SessionRecord) -> Result<Lease, Fault> {
+    fn lease(&self, record: &SessionRecord) -> Result<Lease, Fault> {
         let leases = self.transaction.open_table(LEASES)?;
-        Ok(get(&leases, (session.tenant.as_str(), session.profile.as_str()))?.unwrap_or_default())
+        let key = record.lease_key();
+        Ok(get(&leases, (&*record.session.tenant, &*key))?.unwrap_or_default())
     }
 
     fn put_invocation(&mut self, record: &InvocationRecord, bytes: &[u8]) -> Result<(), Fault> {

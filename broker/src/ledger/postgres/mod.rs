@@ -422,6 +422,19 @@ impl Ledger for PostgresLedger {
         ))
     }
 
+    async fn holds_more_than(&self, bytes: u64) -> Result<bool, Failure> {
+        // Tables keep the room of deleted rows, so above the cap only the rows can tell.
+        let sql = "SELECT WHERE CASE
+            WHEN (SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+                  WHERE relnamespace = 'countersign'::regnamespace AND relkind = 'r') <= $1 THEN false
+            ELSE (SELECT sum(size) FROM (
+                  SELECT pg_column_size(record) AS size FROM sessions
+                  UNION ALL SELECT pg_column_size(record) FROM invocations
+                  UNION ALL SELECT pg_column_size(record) FROM audit) AS sizes) > $1 END";
+        let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
+        Ok(!self.rows(sql, &[&bytes]).await?.is_empty())
+    }
+
     fn is_writable(&self) -> bool {
         self.reachable.load(Ordering::Relaxed)
     }

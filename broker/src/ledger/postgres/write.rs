@@ -101,7 +101,7 @@ async fn move_lease(
     transaction: &Transaction<'_>,
     record: &SessionRecord,
 ) -> Result<Result<(), Failure>, Fault> {
-    let (tenant, profile) = (&record.session.tenant, &record.session.profile);
+    let (tenant, profile) = (&record.session.tenant, &record.lease_key());
     let sql = "INSERT INTO profile_leases VALUES ($1, $2, '') \
                ON CONFLICT (tenant, profile) DO UPDATE SET record = profile_leases.record RETURNING record";
     let lease: Option<Lease> = query(transaction, sql, &[tenant, profile]).await?.pop();

@@ -9,6 +9,7 @@ mod person;
 mod phone;
 mod queue;
 mod rescuing;
+mod visiting;
 mod watching;
 mod webhooks;
 

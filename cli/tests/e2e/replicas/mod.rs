@@ -179,3 +179,41 @@ async fn no_fault_of_a_replica_or_the_database_makes_an_order_arrive_twice_or_an
     );
     println!("{}", orders.verdict(&admin).await);
 }
+
+#[tokio::test]
+async fn sign_ins_a_hosts_vault_and_closing_all_work_through_any_replica() {
+    let replicas = Replicas::start().await;
+    let world = &replicas.world;
+    let database = replicas.database.config();
+    world.configure(&format!(
+        "storage = \"per_user\"\n[broker]\nconsole = false\n{database}"
+    ));
+    let owner = countersign_client::v1::Owner {
+        actor_id: "dana".into(),
+        ..Default::default()
+    };
+
+    for broker in &replicas.brokers {
+        let admin =
+            countersign_client::Admin::new(world.connect_through(&broker.address, "admin").await);
+        admin.reload_policy().await.unwrap();
+        assert_eq!(admin.vault("local").await.unwrap().sealing_key.len(), 64);
+
+        let (agent, approver) = replicas.client(&broker.address).await;
+        let agent = agent.for_owner(owner.clone());
+        approver.create_sign_in("default", "dana").await.unwrap();
+        let session = agent.open("default").await.unwrap();
+        assert_eq!(agent.close_all(false).await.unwrap(), [session.id()]);
+
+        agent.open("default").await.unwrap();
+        approver.delete_sign_in("default", "dana").await.unwrap();
+        let saved = std::fs::read_dir(world.host_home.path().join("host/sign-ins/default"));
+        assert_eq!(
+            (
+                saved.unwrap().count(),
+                agent.sessions(false).await.unwrap().len()
+            ),
+            (0, 0)
+        );
+    }
+}
