@@ -1,14 +1,16 @@
 //! The broker's own certificate authority.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use countersign_proto::Failure;
 use countersign_proto::certificate::serial_number;
 use countersign_proto::credentials::{ADDRESS_FILE, Credentials};
-use countersign_proto::files::{create_private, write_private};
+use countersign_proto::files::{create_private, unwritable, write_private};
 use countersign_proto::identity::{DEFAULT_TENANT, Principal, Role};
 use countersign_proto::ids::random_token;
+use countersign_proto::renewal::FIRST_AUTHORITY_FILE;
+use countersign_proto::trust;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
@@ -22,9 +24,18 @@ const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
 const DAY: Duration = Duration::from_hours(24);
 const AUTHORITY_DAYS: u32 = 3650;
 const FILE: &str = "authority.pem";
+/// While the CA is rotated, the one that will replace it.
+const NEXT_FILE: &str = "next-authority.pem";
 const IDENTITY_DAYS: u32 = 365;
 
 pub struct Authority {
+    /// Signs the broker's own certificate, since every identity trusts it.
+    current: Signer,
+    /// If there is one, it signs for everybody else.
+    next: Option<Signer>,
+}
+
+struct Signer {
     issuer: rcgen::Issuer<'static, KeyPair>,
     certificate: String,
 }
@@ -41,7 +52,8 @@ pub struct ServerIdentity {
 
 /// What a broker with its own CA needs to let others join.
 pub struct Issuer {
-    pub authority: Authority,
+    /// The state folder.
+    pub folder: PathBuf,
     pub lifetime: Duration,
     /// Where others may reach the broker, best first.
     pub addresses: Vec<String>,
@@ -58,20 +70,22 @@ impl Authority {
         if !path.exists() {
             create(&path)?;
         }
-        let damaged = |why: &dyn std::fmt::Display| {
-            let path = path.display();
-            let message = format!("Cannot read the CA in {path}: {why}. Restore that file.");
-            Failure::internal(message)
+        Self::read(state_dir)
+    }
+
+    /// Never makes a CA, so that one whose file has gone is not replaced under a running broker.
+    pub(crate) fn read(state_dir: &Path) -> Result<Self, Failure> {
+        // In this order, a rotation that finishes meanwhile shows as one CA twice, and never as the
+        // old one alone.
+        let path = state_dir.join(NEXT_FILE);
+        let next = match Signer::read(&path) {
+            Err(_) if !path.exists() => None,
+            next => Some(next?),
         };
-        let text = std::fs::read_to_string(&path).map_err(|error| damaged(&error))?;
-        let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).unwrap_or_default());
-        let key = KeyPair::from_pem(key).map_err(|error| damaged(&error))?;
-        let issuer =
-            rcgen::Issuer::from_ca_cert_pem(certificate, key).map_err(|error| damaged(&error))?;
-        Ok(Self {
-            issuer,
-            certificate: certificate.to_owned(),
-        })
+        let current = Signer::read(&state_dir.join(FILE))?;
+
+        let next = next.filter(|next| next.certificate != current.certificate);
+        Ok(Self { current, next })
     }
 
     /// Writes a new identity, good for a year, to `folder`.
@@ -108,8 +122,9 @@ impl Authority {
         let _ = std::fs::remove_file(folder.join("cert.pem"));
         // An identity that was here may have joined another broker.
         let _ = std::fs::remove_file(folder.join(ADDRESS_FILE));
+        let _ = std::fs::remove_file(folder.join(FIRST_AUTHORITY_FILE));
         let write = |file: &str, pem: &str| write_private(&folder.join(file), pem.as_bytes());
-        write("ca.pem", &self.certificate)?;
+        write("ca.pem", &self.trusted())?;
         write("key.pem", &key.serialize_pem())?;
         write("cert.pem", &certificate)
     }
@@ -124,7 +139,7 @@ impl Authority {
     ) -> Result<(), Failure> {
         let wanted = Principal::new(TRUST_DOMAIN, tenant, role, name)?;
         if let Ok(held) = Credentials::load(folder)
-            && self.has_issued(&held)
+            && trust::is_current(&held, &self.trusted())
             && *held.principal() == wanted
             && !held.certified().is_due(SystemTime::now())
         {
@@ -134,7 +149,8 @@ impl Authority {
     }
 
     pub fn has_issued(&self, identity: &Credentials) -> bool {
-        identity.authority_pem() == self.certificate.as_bytes()
+        let trusted = trust::fingerprints(self.trusted().as_bytes());
+        trust::issuer(identity).is_some_and(|issuer| trusted.contains(&issuer))
     }
 
     /// A certificate for the given host names and addresses. Its key never leaves memory.
@@ -142,11 +158,10 @@ impl Authority {
         let principal = Principal::new(TRUST_DOMAIN, DEFAULT_TENANT, Role::Broker, "broker")?;
         let (key, now) = (KeyPair::generate().map_err(unmade)?, SystemTime::now());
         let expires = now + DAY * AUTHORITY_DAYS;
-        let leaf = self.sign(&principal, &key, names, now..expires);
+        let leaf = self.current.sign(&principal, &key, names, now..expires);
         // With the CA, in which the holder of a join token looks for the hash that it pins.
-        let chain = leaf.map_err(unmade)? + &self.certificate;
-        let [chain, key, authority] =
-            [chain, key.serialize_pem(), self.certificate.clone()].map(Vec::from);
+        let chain = leaf.map_err(unmade)? + &self.current.certificate;
+        let [chain, key, authority] = [chain, key.serialize_pem(), self.trusted()].map(Vec::from);
         Ok(ServerIdentity {
             principal,
             chain,
@@ -164,16 +179,70 @@ impl Authority {
         issued: SystemTime,
         expires: SystemTime,
     ) -> Result<String, Failure> {
-        self.sign(who, key, Vec::new(), issued..expires)
+        let signer = self.next.as_ref().unwrap_or(&self.current);
+        signer
+            .sign(who, key, Vec::new(), issued..expires)
             .map_err(unmade)
     }
 
-    /// In PEM.
-    pub(crate) fn certificate(&self) -> &str {
-        &self.certificate
+    /// The certificate of each CA that counts, in PEM, the next one last.
+    pub(crate) fn trusted(&self) -> String {
+        let signers = std::iter::once(&self.current).chain(&self.next);
+        signers.map(|it| it.certificate.as_str()).collect()
     }
 
     pub(crate) fn sha256(&self) -> Result<Vec<u8>, Failure> {
+        self.current.sha256()
+    }
+
+    /// In hexadecimal, while a rotation is under way.
+    pub(crate) fn next_sha256(&self) -> Result<Option<String>, Failure> {
+        let next = self.next.as_ref().map(Signer::sha256).transpose()?;
+        Ok(next.map(hex::encode))
+    }
+}
+
+impl Issuer {
+    /// As it is now. Another replica may have rotated it.
+    pub fn authority(&self) -> Result<Authority, Failure> {
+        Authority::read(&self.folder)
+    }
+
+    pub fn begin_rotation(&self) -> Result<(), Failure> {
+        create(&self.folder.join(NEXT_FILE))
+    }
+
+    /// The old key is gone with this.
+    pub fn finish_rotation(&self) -> Result<(), Failure> {
+        let (next, current) = (self.folder.join(NEXT_FILE), self.folder.join(FILE));
+        std::fs::rename(next, &current)
+            .and_then(|()| std::fs::File::open(&self.folder)?.sync_all())
+            .map_err(|error| unwritable(&current, &error))
+    }
+}
+
+impl Signer {
+    fn read(path: &Path) -> Result<Self, Failure> {
+        let damaged = |why: &dyn std::fmt::Display| {
+            let path = path.display();
+            let message = format!("Cannot read the CA in {path}: {why}. Restore that file.");
+            Failure::internal(message)
+        };
+        let text = std::fs::read_to_string(path).map_err(|error| damaged(&error))?;
+        let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).unwrap_or_default());
+        let key = KeyPair::from_pem(key).map_err(|error| damaged(&error))?;
+        let issuer =
+            rcgen::Issuer::from_ca_cert_pem(certificate, key).map_err(|error| damaged(&error))?;
+
+        // An editor may have dropped the last line break, and another certificate may follow.
+        let certificate = format!("{}\n", certificate.trim_end());
+        Ok(Self {
+            issuer,
+            certificate,
+        })
+    }
+
+    fn sha256(&self) -> Result<Vec<u8>, Failure> {
         let der = CertificateDer::from_pem_slice(self.certificate.as_bytes());
         let der = der.map_err(|error| {
             Failure::internal(format!("Cannot read the CA's certificate: {error}."))
@@ -206,7 +275,7 @@ impl Authority {
     }
 }
 
-/// Key and certificate share one file that is never replaced, so two first starts cannot make two
+/// Key and certificate share one file that is made only once, so two first starts cannot make two
 /// CAs.
 fn create(path: &Path) -> Result<(), Failure> {
     let name = format!("Countersign CA {:.8}", random_token());

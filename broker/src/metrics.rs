@@ -28,7 +28,8 @@ const OUTCOMES: [&str; 3] = ["succeeded", "failed", "unknown"];
 const EVENTS: &str = "action.accepted action.allowed action.approval_requested action.approved \
     action.canceled action.endorsed budgets.resumed grant.ended grant.made passkey.added passkey.removed \
     action.denied action.failed action.granted action.late_receipt action.page_changed \
-    action.refused action.succeeded action.unknown connection.blocked console.signed_in console.signed_out \
+    action.refused action.succeeded action.unknown authority.rotated authority.rotation_begun \
+    connection.blocked console.signed_in console.signed_out \
     host.draining host.undrained identity.enrolled identity.reinstated identity.renewed \
     identity.revoked ledger.backed_up navigation.refused policy.reloaded request.noted \
     session.closed session.closing session.expired session.handoff_expired session.help_requested \

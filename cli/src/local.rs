@@ -11,6 +11,7 @@ use countersign_proto::credentials::ADDRESS_FILE;
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::files::{private_folder, write_private};
 use countersign_proto::identity::{DEFAULT_TENANT, Role};
+use countersign_proto::trust::share_authority;
 
 use crate::access::Access;
 
@@ -117,7 +118,7 @@ fn refuse_if_joined(home: &Home) -> Result<()> {
         let folder = home.identity(role.as_str());
         if let (Some(address), Some(issuer)) =
             (read(folder.join(ADDRESS_FILE)), read(folder.join("ca.pem")))
-            && !own.contains(&issuer)
+            && !share_authority(own.as_bytes(), issuer.as_bytes())
         {
             let why = format!(
                 "This home has joined the broker at {} as {role}, so no other starts in it. Join that broker in each \
@@ -152,7 +153,7 @@ fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()>
     }
     authority.ensure(DEFAULT_TENANT, role, name, &folder)?;
     if let [(_, Some(issuer)), ..] = &before
-        && read("ca.pem").as_ref() != Some(issuer)
+        && !share_authority(&read("ca.pem").unwrap_or_default(), issuer)
     {
         let fingerprint: String = sha256_hex(issuer).chars().take(8).collect();
         let aside = home.identity(&format!("{role}-{fingerprint}"));

@@ -1,6 +1,7 @@
 //! The client for the role `agent`.
 
 use crate::connection::{required, rpc};
+use crate::v1::owner_service_client::OwnerServiceClient as OwnerRpc;
 use crate::v1::{self, browser_service_client::BrowserServiceClient as BrowserRpc};
 use crate::{Connection, Result};
 
@@ -60,7 +61,7 @@ impl Agent {
     pub async fn close_all(&self, every_owner: bool) -> Result<Vec<String>> {
         let owner = self.owner();
         let request = v1::CloseAllSessionsRequest { owner, every_owner };
-        Ok(rpc!(self.once, BrowserRpc::close_all_sessions, request)?.session_ids)
+        Ok(rpc!(self.once, OwnerRpc::close_all_sessions, request)?.session_ids)
     }
 
     /// The record of an action, as it stands.

@@ -9,6 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::connection::{required, rpc};
 use crate::v1::artifact_service_client::ArtifactServiceClient as ArtifactRpc;
+use crate::v1::owner_service_client::OwnerServiceClient as OwnerRpc;
 use crate::v1::{
     self, Artifact, download_artifact_response::Part as Received,
     upload_artifact_request::Part as Sent,
@@ -80,7 +81,7 @@ impl Agent {
             ..Default::default()
         };
         loop {
-            let page = rpc!(self.repeating, ArtifactRpc::list_artifacts, request.clone())?;
+            let page = rpc!(self.repeating, OwnerRpc::list_artifacts, request.clone())?;
             artifacts.extend(page.artifacts);
             if page.next_page_token.is_empty() {
                 return Ok(artifacts);

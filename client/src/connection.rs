@@ -1,7 +1,7 @@
 //! A channel to the broker, and the one place that decides whether a call is sent again.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use countersign_proto::{renewal, trace};
@@ -33,10 +33,12 @@ impl Connection {
         let (mut held, mut channel) = (credentials.clone(), credentials.connect(address).await?);
         // Here and now, since a short-lived program would be gone before the task below first
         // looks.
-        if held.certified().is_due(SystemTime::now()) {
+        if renewal::is_due(&held, channel.clone()).await {
             match renewal::renew(&held, channel.clone()).await {
                 Ok(next) if next.principal() == held.principal() => {
-                    (channel, held) = (next.connect(address).await?, next)
+                    (channel, held) = (next.connect(address).await?, next);
+                    // A broker that rotates its CA waits to hear of the new certificate.
+                    renewal::is_due(&held, channel.clone()).await;
                 }
                 Ok(_) => {}
                 // The caller's own call is about to say so.

@@ -2,6 +2,7 @@
 
 use crate::connection::{required, rpc};
 use crate::v1::admin_service_client::AdminServiceClient as AdminRpc;
+use crate::v1::authority_service_client::AuthorityServiceClient as AuthorityRpc;
 use crate::v1::enrollment_service_client::EnrollmentServiceClient as EnrollmentRpc;
 use crate::{Admin, Connection, Result, v1};
 
@@ -20,6 +21,17 @@ impl Admin {
             connection: self.connection.clone(),
             tenant: tenant.to_owned(),
         }
+    }
+
+    /// Takes a step in replacing the broker's CA, or none, and says who has yet to move to the new one.
+    pub async fn rotate_authority(
+        &self,
+        step: v1::RotationStep,
+        force: bool,
+    ) -> Result<v1::RotateAuthorityResponse> {
+        let step = step.into();
+        let request = v1::RotateAuthorityRequest { step, force };
+        rpc!(self.once, AuthorityRpc::rotate_authority, request)
     }
 
     /// The tenants that the broker has seen.

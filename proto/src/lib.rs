@@ -26,6 +26,8 @@ pub mod time;
 pub mod verb;
 mod write;
 
+#[doc(hidden)]
+pub use runtime::trust;
 pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};
 pub use v1::{Failure, Reason};
 

@@ -3,32 +3,53 @@
 const GROUP = /** @type {const} */ ({ title: "Countersign", color: "orange" });
 
 /**
- * By tab id. `group` is -1 where the browser cannot group the tab, as in a popup window.
- * @type {Map<number, {opened: boolean, group: number}>}
+ * @typedef {object} Grant
+ * @property {boolean} opened The session opened it, and may close it.
+ * @property {number} group -1 where the browser cannot group the tab, as in a popup window.
+ * @property {string} session Empty until a session takes it.
+ */
+
+/**
+ * By tab id.
+ * @type {Map<number, Grant>}
  */
 export const grants = new Map();
 
 /** Grants outlive this service worker, and not the browser. */
 export async function restoreGrants() {
-  const { kept = [] } = /** @type {{kept?: [number, {opened: boolean, group: number}][]}} */ (
-    await chrome.storage.session.get("kept")
-  );
+  const { kept = [] } = /** @type {{kept?: [number, Grant][]}} */ (await chrome.storage.session.get("kept"));
   for (const [id, grant] of kept) if (await find(id)) grants.set(id, grant);
 }
 
 /**
  * @param {number} id
- * @param {boolean} opened The session opened it, and may close it.
+ * @param {boolean} opened
+ * @param {string} session
  */
-export async function addGrant(id, opened) {
+export async function addGrant(id, opened, session) {
   const { windowId } = await chrome.tabs.get(id);
   const ours = new Set(Array.from(grants.values(), ({ group }) => group));
   const groupId = (await chrome.tabGroups.query({ windowId })).find((group) => ours.has(group.id))?.id;
   const place = groupId === undefined ? { createProperties: { windowId } } : { groupId };
   const group = await chrome.tabs.group({ tabIds: id, ...place }).catch(() => -1);
   if (group !== -1) await chrome.tabGroups.update(group, GROUP);
-  grants.set(id, { opened, group });
+  grants.set(id, { opened, group, session });
   await save();
+}
+
+/**
+ * Gives the session the tabs that no session has, and returns all that are its own.
+ * @param {string} session
+ */
+export async function takeGrants(session) {
+  for (const grant of grants.values()) grant.session ||= session;
+  await save();
+  return grantsOf(session);
+}
+
+/** @param {string} session */
+export function grantsOf(session) {
+  return Array.from(grants.keys()).filter((id) => grants.get(id)?.session === session);
 }
 
 /** @param {number} id */

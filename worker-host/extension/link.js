@@ -1,4 +1,4 @@
-// The WebSocket to the worker host on this machine. Any program could listen on its port, so the host must show that it
+// The WebSocket to the worker host. Any program could listen at its address, so the host must show that it
 // knows the secret's hash before it gets the secret, or is obeyed.
 
 const PROTOCOL = 1;
@@ -17,8 +17,8 @@ const SILENCE_MS = 30_000;
  *   | {type: "token", token: string}
  *   | {type: "ping"}
  *   | {type: "goodbye", why: string, unpaired: boolean}
- *   | {type: "session", session: SessionView | null}
- *   | {type: "attach", attempt: number}
+ *   | {type: "session", sessions: SessionView[]}
+ *   | {type: "attach", attempt: number, session: string}
  *   | {type: "refuse", target: string, why: string}
  *   | {type: "cdp", attempt: number, message: import("./relay.js").Command}} FromHost
  *
@@ -26,19 +26,20 @@ const SILENCE_MS = 30_000;
  * @property {(message: object) => void} send
  * @property {() => void} close
  *
+ * @typedef {number | string} Place A port on this machine, or the `wss` address of a host on another.
  * @typedef {"absent" | "stranger" | "lost"} Ending
  */
 
 /**
  * Dials once. Nothing reaches `receive` after `ended`, and nothing but a goodbye before the host has proved itself.
- * @param {number} port
+ * @param {Place} place
  * @param {string} secret A pairing code or a token.
  * @param {(message: FromHost) => void} receive
  * @param {(ending: Ending) => void} ended
  * @returns {Link}
  */
-export function dial(port, secret, receive, ended) {
-  const socket = new WebSocket(`ws://127.0.0.1:${port}/`);
+export function dial(place, secret, receive, ended) {
+  const socket = new WebSocket(typeof place === "number" ? `ws://127.0.0.1:${place}/` : place);
   const nonce = crypto.randomUUID();
   let trusted = false;
   let over = false;
@@ -68,7 +69,8 @@ export function dial(port, secret, receive, ended) {
     trusted = true;
     const [, name = "Chrome", major = ""] =
       /(Edg|OPR|Chrome)\/(\d+)(?!.*(?:Edg|OPR)\/)/.exec(navigator.userAgent) ?? [];
-    send({ type: "secret", secret, version: chrome.runtime.getManifest().version, browser: `${name} ${major}` });
+    const { version } = chrome.runtime.getManifest();
+    send({ type: "secret", secret, version, browser: `${name} ${major}`, serves_several: true });
   }
 
   socket.onopen = () => send({ type: "hello", protocol: PROTOCOL, nonce });
@@ -86,13 +88,14 @@ export function dial(port, secret, receive, ended) {
 }
 
 /**
- * Splits a pairing code into the host's port and the secret, whatever its case and spacing.
+ * Splits a pairing code into the host's place and the secret, whatever its case and spacing.
  * @param {string} code
  */
 export function parseCode(code) {
-  const [, port, rest = ""] = /^\s*(\d{1,5})[\s-]+(.*)$/s.exec(code) ?? [];
+  const [, port, url, rest = ""] = /^\s*(?:(\d{1,5})[\s-]+|(wss:[^#]+)#)(.*)$/is.exec(code) ?? [];
   const secret = rest.replace(/[\s-]/g, "").toUpperCase();
-  return Number(port) < 65_536 && /^[A-Z2-7]{16}$/.test(secret) ? { port: Number(port), secret } : null;
+  const place = url ? URL.parse(url.replace(/\s/g, ""))?.href : Number(port) < 65_536 ? Number(port) : undefined;
+  return place !== undefined && /^[A-Z2-7]{16}$/.test(secret) ? { place, secret } : null;
 }
 
 /**

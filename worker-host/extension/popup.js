@@ -4,11 +4,8 @@
 
 /** @type {Record<import("./worker.js").Phase, [string, string]>} */
 const WORDS = {
-  unpaired: [
-    "Not paired",
-    "Pair this browser with Countersign on this machine, then choose the tabs that an agent may use.",
-  ],
-  offline: ["Not connected", "No agent can use this browser until it reaches Countersign on this machine."],
+  unpaired: ["Not paired", "Pair this browser with Countersign, then choose the tabs that an agent may use."],
+  offline: ["Not connected", "No agent can use this browser until it reaches Countersign."],
   suspended: ["Paused", "No agent can use this browser until you resume. Nothing that was under way is repeated."],
   ready: ["Ready", "An agent that acts for you can start a session, and open tabs with your sign-ins."],
   working: ["An agent is at work", "Your own clicks and keys are ignored in granted tabs. Return a tab to use it."],
@@ -34,12 +31,14 @@ function connect() {
 const ask = (wish) => worker.postMessage(wish);
 
 /** @param {View} view */
-function show({ phase, person, notice, session, granted, others }) {
+function show({ phase, person, notice, host, follows, sessions, session, granted, others }) {
   const paired = phase !== "unpaired";
   document.body.dataset.phase = phase;
   [part("headline").textContent, part("explanation").textContent] = WORDS[phase];
   if (phase === "ready") /** @type {HTMLFormElement} */ (part("pairing")).reset();
-  part("person").textContent = person;
+  part("person").textContent = host ? `${person} · ${host}` : person;
+  part("done").onclick = () => ask({ do: "done", session: session?.id ?? "" });
+  /** @type {HTMLInputElement} */ (part("follows")).checked = follows;
   part("prompt").textContent = session?.prompt ?? "";
   part("notice").textContent = notice;
   const visible = {
@@ -49,47 +48,65 @@ function show({ phase, person, notice, session, granted, others }) {
     resume: phase === "suspended",
     done: phase === "asked",
     redial: phase === "offline",
-    stop: paired && (session !== null || granted.length > 0 || phase === "ready"),
+    stop: paired && (sessions.length > 0 || granted.length > 0 || phase === "ready"),
     granted: paired && (phase !== "offline" || granted.length > 0),
     others: paired && phase !== "offline" && others.length > 0,
     forget: paired,
   };
   for (const [id, shown] of Object.entries(visible)) part(id).hidden = !shown;
-  list("granted", granted, "return");
+  list("granted", granted, sessions);
   list(
     "others",
     others.toSorted((a, b) => Number(b.active) - Number(a.active)),
-    "grant",
+    sessions,
   );
 }
 
 /**
- * @param {string} id
+ * @param {"granted" | "others"} id
  * @param {View["granted"]} tabs
- * @param {"grant" | "return"} action
+ * @param {View["sessions"]} sessions
  */
-function list(id, tabs, action) {
+function list(id, tabs, sessions) {
+  // With one session or none there is nothing to tell apart.
+  const names = new Map(sessions.length > 1 ? sessions.map((it, index) => [it.id, `session ${index + 1}`]) : []);
+  const shown = JSON.stringify([tabs, Array.from(names)]);
   const rows = /** @type {HTMLElement} */ (part(id).querySelector("ul"));
   // Rebuilding an unchanged list would take the focus, or a button from under a press.
-  if (rows.dataset.shown === JSON.stringify(tabs)) return;
-  rows.dataset.shown = JSON.stringify(tabs);
+  if (rows.dataset.shown === shown) return;
+  rows.dataset.shown = shown;
   rows.replaceChildren();
   for (const tab of tabs) {
     const row = rows.appendChild(document.createElement("li"));
     const words = row.appendChild(document.createElement("div"));
     const site = URL.canParse(tab.url) ? new URL(tab.url).host : "";
     words.appendChild(document.createElement("b")).textContent = site ? tab.title : "New tab";
-    words.appendChild(document.createElement("small")).textContent = tab.active ? `This tab · ${site}` : site;
-    const button = row.appendChild(document.createElement("button"));
-    button.textContent = action === "grant" ? "Grant" : "Return";
-    button.ariaLabel = `${button.textContent} ${tab.title}`;
-    button.classList.toggle("primary", action === "grant" && tab.active);
-    button.onclick = () => ask({ do: action, tab: tab.id });
+    const about = [tab.active && "This tab", names.get(tab.session), site];
+    words.appendChild(document.createElement("small")).textContent = about.filter(Boolean).join(" · ");
+
+    /** @type {(label: string, wish: import("./worker.js").Wish) => HTMLButtonElement} */
+    const offer = (label, wish) => {
+      const button = row.appendChild(document.createElement("button"));
+      button.textContent = label;
+      button.ariaLabel = `${label} ${tab.title}`;
+      button.onclick = () => ask(wish);
+      return button;
+    };
+    if (id === "granted") {
+      if (!tab.active) offer("Show", { do: "show", tab: tab.id });
+      offer("Return", { do: "return", tab: tab.id });
+    } else if (names.size === 0) {
+      offer("Grant", { do: "grant", tab: tab.id, session: "" }).classList.toggle("primary", tab.active);
+    } else {
+      row.className = "choice";
+      for (const [session, name] of names) offer(`Grant to ${name}`, { do: "grant", tab: tab.id, session });
+    }
   }
 }
 
-for (const wish of /** @type {const} */ (["resume", "stop", "done", "redial", "forget"]))
+for (const wish of /** @type {const} */ (["resume", "stop", "redial", "forget"]))
   part(wish).onclick = () => ask({ do: wish });
+part("follows").onchange = ({ target }) => ask({ do: "follow", on: /** @type {HTMLInputElement} */ (target).checked });
 part("pairing").onsubmit = (event) => {
   event.preventDefault();
   ask({ do: "pair", code: /** @type {HTMLInputElement} */ (part("code")).value });

@@ -1,4 +1,4 @@
-// One attachment: presents the granted tabs to the host as a browser that has no others. Once it has ended it runs
+// One attachment: presents a session's tabs to the host as a browser that has no others. Once it has ended it runs
 // nothing and sends nothing, so a late command or reply goes nowhere.
 
 import { find, grants } from "./grants.js";
@@ -16,6 +16,8 @@ const REFUSED = -32000;
  * @property {() => Promise<Tab>} open
  * @property {(id: number) => Promise<unknown>} close
  * @property {() => boolean} personDrives
+ * @property {() => boolean} follows The person wants to see the tab that the agent works in.
+ * @property {() => boolean} isRemote The host is on another machine.
  * @property {() => void} pressed A granted page has had a press or a key.
  */
 
@@ -121,8 +123,11 @@ export class Relay {
         // The window's size is the person's choice.
         return {};
       case "Page.bringToFront":
-        // An agent works in the background; only a handoff takes the person's attention.
-        return this.#keeper.personDrives() ? bringToFront(tab.id) : {};
+        // Unless the person follows the agent, only a handoff takes their attention.
+        return this.#keeper.personDrives() || this.#keeper.follows() ? bringToFront(tab.id) : {};
+      case "DOM.setFileInputFiles":
+        if (this.#keeper.isRemote()) throw new Error("The extension gives no file to a host on another machine");
+        return tab.run(child, method, parameters);
       case "Page.setInterceptFileChooserDialog":
         return tab.run(child, method, { enabled: parameters.enabled && !this.#keeper.personDrives() });
       case "Page.close":
@@ -178,7 +183,7 @@ export class Relay {
 }
 
 /** @param {number} id */
-async function bringToFront(id) {
+export async function bringToFront(id) {
   const tab = await chrome.tabs.update(id, { active: true });
   if (tab) await chrome.windows.update(tab.windowId, { focused: true });
 }

@@ -1,6 +1,6 @@
-// Which tabs the host may use, and when. The right is withdrawn at once; all slower work waits its turn in one queue.
+// Which tabs each session may use, and when. The right is withdrawn at once; all slower work waits its turn in one queue.
 
-import { addGrant, find, grants, hasLeftGroup, removeGrant, restoreGrants } from "./grants.js";
+import { addGrant, find, grants, grantsOf, hasLeftGroup, removeGrant, restoreGrants, takeGrants } from "./grants.js";
 import { isShareable, isWebPage } from "./limits.js";
 import { Relay } from "./relay.js";
 
@@ -10,14 +10,19 @@ const CLOSING_MS = 3000;
 /**
  * @typedef {object} Owner
  * @property {(message: object) => void} post
- * @property {() => boolean} personDrives
- * @property {() => void} pressed
+ * @property {(session: string) => boolean} personDrives
+ * @property {(session: string) => void} pressed
+ * @property {() => boolean} follows
+ * @property {() => boolean} isRemote
  * @property {(notice?: string) => void} changed
  */
 
 export class Sharing {
-  /** @type {Relay | null} */
-  relay = null;
+  /**
+   * By session.
+   * @type {Map<string, Relay>}
+   */
+  relays = new Map();
   /** @type {Promise<unknown>} */
   #queue;
   #owner;
@@ -35,44 +40,69 @@ export class Sharing {
     return this.#queue;
   }
 
-  /** @param {number} attempt */
-  attach(attempt) {
-    this.detach();
-    const { post, personDrives, pressed } = this.#owner;
+  /**
+   * The attachment that has the tab, if one does.
+   * @param {number} id
+   */
+  relayOf(id) {
+    return this.relays.get(grants.get(id)?.session ?? "");
+  }
+
+  /**
+   * @param {string} session
+   * @param {number} attempt
+   */
+  attach(session, attempt) {
+    this.detach(session);
+    const { post, personDrives, pressed, follows, isRemote } = this.#owner;
     /** @type {Relay} */
     const relay = new Relay(attempt, post, {
-      personDrives,
-      pressed,
-      open: () => this.#inTurn(() => this.#open(relay)),
+      personDrives: () => personDrives(session),
+      pressed: () => pressed(session),
+      follows,
+      isRemote,
+      open: () => this.#inTurn(() => this.#open(session, relay)),
       close: (id) => this.#inTurn(() => this.#close(id)),
     });
-    this.relay = relay;
+    this.relays.set(session, relay);
     this.#inTurn(async () => {
-      for (const id of Array.from(grants.keys())) if (this.relay === relay) await this.#join(relay, id);
-      if (this.relay === relay) post({ type: "attached", attempt });
+      if (!this.#isLive(relay)) return;
+      for (const id of await takeGrants(session)) if (this.#isLive(relay)) await this.#join(relay, id);
+      if (this.#isLive(relay)) post({ type: "attached", attempt });
     });
   }
 
-  /** The grants stay, for the person to resume with. */
-  detach() {
-    const ended = this.relay?.end();
-    this.relay = null;
-    this.#inTurn(async () => ended);
+  /**
+   * The grants stay, for the person to resume with.
+   * @param {string} [session] By default all.
+   */
+  detach(session) {
+    for (const [id, relay] of this.relays) {
+      if (session !== undefined && id !== session) continue;
+      const ended = relay.end();
+      this.relays.delete(id);
+      this.#inTurn(() => ended);
+    }
   }
 
-  returnAll() {
-    this.detach();
+  /** @param {string} [session] By default all, and the tabs that no session has taken. */
+  returnAll(session) {
+    this.detach(session);
     return this.#inTurn(async () => {
-      for (const id of Array.from(grants.keys())) await removeGrant(id);
+      for (const id of session === undefined ? Array.from(grants.keys()) : grantsOf(session)) await removeGrant(id);
     });
   }
 
-  /** @param {number} id */
-  grant(id) {
+  /**
+   * @param {number} id
+   * @param {string} session Empty: the next one that opens.
+   */
+  grant(id, session) {
     return this.#inTurn(async () => {
       if (grants.has(id) || !isWebPage((await find(id))?.url)) return;
-      await addGrant(id, false);
-      if (this.relay) await this.#join(this.relay, id);
+      await addGrant(id, false, session);
+      const relay = this.relayOf(id);
+      if (relay) await this.#join(relay, id);
     });
   }
 
@@ -81,9 +111,9 @@ export class Sharing {
    * @param {string} [notice] Why, if the person did not ask for it.
    */
   giveBack(id, notice) {
-    const returned = this.relay?.remove(id, true);
+    const returned = this.relayOf(id)?.remove(id, true);
     return this.#inTurn(async () => {
-      await Promise.all([returned, this.relay?.remove(id, true)]);
+      await Promise.all([returned, this.relayOf(id)?.remove(id, true)]);
       await removeGrant(id);
       this.#owner.changed(notice);
     });
@@ -95,7 +125,8 @@ export class Sharing {
    * @param {string} why
    */
   refuse(target, why) {
-    const tab = Array.from(this.relay?.tabs.values() ?? []).find((tab) => tab.target.targetId === target);
+    const tabs = Array.from(this.relays.values()).flatMap((relay) => Array.from(relay.tabs.values()));
+    const tab = tabs.find((tab) => tab.target.targetId === target);
     if (tab && grants.get(tab.id)?.opened) this.#inTurn(() => this.#close(tab.id));
     else if (tab) this.giveBack(tab.id, why);
   }
@@ -105,16 +136,16 @@ export class Sharing {
    * @param {{sourceTabId: number, tabId: number, url: string}} details
    */
   adopt({ sourceTabId, tabId, url }) {
-    const { relay } = this;
+    const [relay, session = ""] = [this.relayOf(sourceTabId), grants.get(sourceTabId)?.session];
     const opener = relay?.tabs.get(sourceTabId);
     if (!relay || !opener || !isShareable(url)) return;
     this.#inTurn(async () => {
-      if (this.relay !== relay) return;
+      if (!this.#isLive(relay)) return;
       // Its requests go unchecked until it is attached, so that comes before the slower grouping.
-      grants.set(tabId, { opened: true, group: -1 });
+      grants.set(tabId, { opened: true, group: -1, session });
       await this.#join(relay, tabId, { opener, url });
-      if (!this.#owner.personDrives()) await keepInBackground(tabId, sourceTabId);
-      if (grants.has(tabId)) await addGrant(tabId, true);
+      if (!this.#owner.personDrives(session) && !this.#owner.follows()) await keepInBackground(tabId, sourceTabId);
+      if (grants.has(tabId)) await addGrant(tabId, true, session);
     });
   }
 
@@ -136,7 +167,7 @@ export class Sharing {
    */
   async lose(id) {
     if (!grants.has(id)) return;
-    const { relay } = this;
+    const relay = this.relayOf(id);
     const taken = await outlives(id);
     relay?.remove(id, taken);
     await this.#inTurn(() => removeGrant(id));
@@ -147,10 +178,18 @@ export class Sharing {
   }
 
   /** @param {Relay} relay */
-  async #open(relay) {
-    if (this.relay !== relay) throw new Error("The session has ended");
+  #isLive(relay) {
+    return Array.from(this.relays.values()).includes(relay);
+  }
+
+  /**
+   * @param {string} session
+   * @param {Relay} relay
+   */
+  async #open(session, relay) {
+    if (!this.#isLive(relay)) throw new Error("The session has ended");
     const { id = -1 } = await chrome.tabs.create({ url: "about:blank", active: false });
-    await addGrant(id, true);
+    await addGrant(id, true, session);
     return relay.add(id);
   }
 
@@ -159,9 +198,9 @@ export class Sharing {
    * @param {number} id
    */
   async #close(id) {
-    const opened = grants.get(id)?.opened;
+    const [opened, relay] = [grants.get(id)?.opened, this.relayOf(id)];
     if (opened) await chrome.tabs.remove(id);
-    await this.relay?.remove(id, false);
+    await relay?.remove(id, false);
     await removeGrant(id);
   }
 
@@ -174,7 +213,7 @@ export class Sharing {
     try {
       await relay.add(id, popup);
     } catch (error) {
-      if (this.relay !== relay) return;
+      if (!this.#isLive(relay)) return;
       await removeGrant(id);
       this.#owner.changed(`A tab was returned, because the browser will not share it (${String(error)}).`);
     }

@@ -6,46 +6,62 @@
 import { grantedTabs, grants } from "./grants.js";
 import { isWebPage } from "./limits.js";
 import { dial, parseCode } from "./link.js";
+import { bringToFront } from "./relay.js";
 import { Sharing } from "./sharing.js";
 
 const REDIAL_MS = 1000;
 const LONGEST_REDIAL_MS = 15_000;
 
 /**
- * @typedef {{port: number, token: string, person: string}} Pairing
+ * @typedef {import("./link.js").SessionView} SessionView
+ * @typedef {{port: import("./link.js").Place, token: string, person: string}} Pairing
  * @typedef {"unpaired" | "offline" | "suspended" | "ready" | "working" | "asked" | "remote" | "paused"} Phase
- * @typedef {{id: number, title: string, url: string, active: boolean}} TabView
+ * @typedef {{id: number, title: string, url: string, active: boolean, session: string}} TabView
  *
  * @typedef {object} View What the popup shows.
  * @property {Phase} phase
  * @property {string} person
  * @property {string} notice
- * @property {import("./link.js").SessionView | null} session
+ * @property {string} host Empty if it is on this machine.
+ * @property {boolean} follows
+ * @property {SessionView[]} sessions Oldest first.
+ * @property {SessionView | undefined} session The one that `phase` is about.
  * @property {TabView[]} granted
  * @property {TabView[]} others
  *
  * @typedef {{do: "pair", code: string}
- *   | {do: "grant" | "return", tab: number}
- *   | {do: "resume" | "stop" | "done" | "redial" | "forget"}} Wish
+ *   | {do: "grant", tab: number, session: string}
+ *   | {do: "return" | "show", tab: number}
+ *   | {do: "follow", on: boolean}
+ *   | {do: "done", session: string}
+ *   | {do: "resume" | "stop" | "redial" | "forget"}} Wish
  */
 
 /** @type {Pairing | undefined} */
 let pairing;
 /** @type {import("./link.js").Link | null} */
 let link = null;
-/** @type {import("./link.js").SessionView | null} */
-let session = null;
+/** @type {SessionView[]} */
+let sessions = [];
+let isRemote = false;
+let follows = false;
 let welcomed = false;
 let consent = false;
 /** The host has sent this browser away, so only the person dials again. */
 let dismissed = false;
-/** The person has used a tab since the agent asked for help, so the takeover is theirs and no approver's. */
-let helping = false;
+/**
+ * The sessions in which the person has used a tab since the agent asked, so the takeover is theirs and no approver's.
+ * @type {Set<string>}
+ */
+const helping = new Set();
 let notice = "";
 /** The answer to what the person last did. A redial that fails meanwhile does not replace it. */
 let answer = "";
-/** The session that the person has stopped. The host may have been out of reach then. */
-let stopped = "";
+/**
+ * The sessions that the person has stopped. The host may have been out of reach then.
+ * @type {string[]}
+ */
+let stopped = [];
 let pause = REDIAL_MS;
 let reported = "";
 /** @type {Set<chrome.runtime.Port>} */
@@ -53,12 +69,14 @@ const popups = new Set();
 
 const sharing = new Sharing({
   post: (message) => link?.send(message),
-  personDrives: () => session?.driver !== "agent",
-  pressed: () => {
-    if (session?.driver !== "asked") return;
-    helping = true;
-    link?.send({ type: "helping" });
+  personDrives: (session) => driverOf(session) !== "agent",
+  pressed: (session) => {
+    if (driverOf(session) !== "asked") return;
+    helping.add(session);
+    link?.send({ type: "helping", session });
   },
+  follows: () => follows,
+  isRemote: () => isRemote,
   changed: (why) => {
     if (why) [notice, answer] = [why, ""];
     publish();
@@ -66,12 +84,20 @@ const sharing = new Sharing({
 });
 
 const started = (async () => {
-  ({ pairing } = /** @type {{pairing?: Pairing}} */ (await chrome.storage.local.get("pairing")));
-  ({ session = null } = /** @type {{session?: View["session"]}} */ (await chrome.storage.session.get("session")));
-  ({ stopped = "" } = /** @type {{stopped?: string}} */ (await chrome.storage.session.get("stopped")));
+  ({ pairing, follows = false } = /** @type {{pairing?: Pairing, follows?: boolean}} */ (
+    await chrome.storage.local.get(["pairing", "follows"])
+  ));
+  ({ sessions = [], stopped = [] } = /** @type {{sessions?: SessionView[], stopped?: string[]}} */ (
+    await chrome.storage.session.get(["sessions", "stopped"])
+  ));
   await sharing.settled();
   redial();
 })();
+
+/** @param {string} session */
+function driverOf(session) {
+  return sessions.find(({ id }) => id === session)?.driver;
+}
 
 function redial() {
   if (pairing && !link && !dismissed) connect(pairing.port, pairing.token, false);
@@ -79,18 +105,19 @@ function redial() {
 }
 
 /**
- * @param {number} port
+ * @param {Pairing["port"]} port
  * @param {string} secret
  * @param {boolean} isCode The person has just entered it, which is their consent.
  */
 function connect(port, secret, isCode) {
   link?.close();
+  isRemote = typeof port === "string";
   let person = "";
   /** @param {import("./link.js").FromHost} message */
   const receive = (message) => {
     switch (message.type) {
       case "cdp":
-        if (message.attempt === sharing.relay?.attempt) sharing.relay.run(message.message);
+        for (const relay of sharing.relays.values()) if (relay.attempt === message.attempt) relay.run(message.message);
         return;
       case "welcome":
         [person, welcomed, consent, pause, reported, notice] = [message.person, true, isCode, REDIAL_MS, "", ""];
@@ -101,11 +128,11 @@ function connect(port, secret, isCode) {
         chrome.storage.local.set({ pairing });
         break;
       case "session":
-        follow(message.session);
-        if (message.session?.id === stopped) link?.send({ type: "stop" });
+        follow(message.sessions);
+        if (sessions.some(({ id }) => stopped.includes(id))) link?.send({ type: "stop" });
         break;
       case "attach":
-        if (consent) sharing.attach(message.attempt);
+        if (consent) sharing.attach(message.session, message.attempt);
         break;
       case "refuse":
         sharing.refuse(message.target, message.why);
@@ -125,7 +152,9 @@ function connect(port, secret, isCode) {
       if (isCode) answer = "The host does not know this code. It works once, for five minutes; make a new one.";
       else notice = "The host no longer knows this browser. Pair it again.";
     } else if (ending === "absent" && isCode && !dismissed) {
-      answer = `No host answers on port ${port}. Start it, and try again.`;
+      answer = isRemote
+        ? `No host answers at ${port}. Check the proxy, and that this browser trusts its certificate.`
+        : `No host answers on port ${port}. Start it, and try again.`;
     }
     setTimeout(redial, pause);
     pause = Math.min(2 * pause, LONGEST_REDIAL_MS);
@@ -135,25 +164,28 @@ function connect(port, secret, isCode) {
 
 /**
  * Grants last for one session.
- * @param {View["session"]} next
+ * @param {SessionView[]} next
  */
 function follow(next) {
-  if (session && session.id !== next?.id) sharing.returnAll();
-  session = next;
-  helping &&= session?.driver === "asked" || session?.driver === "person";
-  chrome.storage.session.set({ session });
+  const before = sessions;
+  sessions = next;
+  chrome.storage.session.set({ sessions });
+  for (const { id } of before) if (!driverOf(id)) sharing.returnAll(id);
+  for (const id of helping) if (driverOf(id) !== "asked" && driverOf(id) !== "person") helping.delete(id);
+
   // While the person drives, their file chooser must open as usual.
-  for (const tab of sharing.relay?.tabs.values() ?? []) tab.interceptChooser(session?.driver === "agent");
+  for (const [id, relay] of sharing.relays)
+    for (const tab of relay.tabs.values()) tab.interceptChooser(driverOf(id) === "agent");
 }
 
 /** What was granted under one pairing does not pass to the next. */
 function forgetGrants() {
-  follow(null);
+  follow([]);
   sharing.returnAll();
 }
 
 function stop() {
-  stopped = session?.id ?? "";
+  stopped = sessions.map(({ id }) => id);
   chrome.storage.session.set({ stopped });
   consent = false;
   link?.send({ type: "stop" });
@@ -168,12 +200,23 @@ async function fulfil(wish) {
     case "pair": {
       const code = parseCode(wish.code);
       dismissed = false;
-      if (code) connect(code.port, code.secret, true);
+      if (code) connect(code.place, code.secret, true);
       else answer = "That is not a pairing code. One looks like 40123-ABCD-EFGH-IJKL-MNOP.";
       break;
     }
     case "grant":
-      await sharing.grant(wish.tab);
+      // The popup may not have heard yet that a session has opened or ended.
+      await sharing.grant(
+        wish.tab,
+        driverOf(wish.session) ? wish.session : sessions.length === 1 ? (sessions[0]?.id ?? "") : "",
+      );
+      break;
+    case "show":
+      await bringToFront(wish.tab);
+      break;
+    case "follow":
+      follows = wish.on;
+      await chrome.storage.local.set({ follows });
       break;
     case "return":
       await sharing.giveBack(wish.tab);
@@ -186,7 +229,7 @@ async function fulfil(wish) {
       stop();
       break;
     case "done":
-      link?.send({ type: "done" });
+      link?.send({ type: "done", session: wish.session });
       break;
     case "redial":
       dismissed = false;
@@ -194,7 +237,7 @@ async function fulfil(wish) {
       break;
     case "forget":
       stop();
-      follow(null);
+      follow([]);
       pairing = undefined;
       link?.close();
       await chrome.storage.local.remove("pairing");
@@ -202,14 +245,30 @@ async function fulfil(wish) {
   publish();
 }
 
+/** @type {Phase[]} */
+const URGENCY = ["asked", "remote", "working", "paused"];
+
+/**
+ * @param {SessionView} session
+ * @returns {Phase}
+ */
+function phaseOf({ id, driver }) {
+  if (driver === "person") return helping.has(id) ? "asked" : "remote";
+  return driver === "agent" ? "working" : driver === "asked" ? "asked" : "paused";
+}
+
+/** The session that most needs the person's eye. */
+function foremost() {
+  return sessions.toSorted((a, b) => URGENCY.indexOf(phaseOf(a)) - URGENCY.indexOf(phaseOf(b)))[0];
+}
+
 /** @returns {Phase} */
 function phase() {
   if (!pairing) return "unpaired";
   if (!welcomed) return "offline";
   if (!consent) return "suspended";
-  if (!session) return "ready";
-  if (session.driver === "person") return helping ? "asked" : "remote";
-  return session.driver === "agent" ? "working" : session.driver === "asked" ? "asked" : "paused";
+  const session = foremost();
+  return session ? phaseOf(session) : "ready";
 }
 
 /** @type {Partial<Record<Phase, [string, string]>>} */
@@ -231,7 +290,13 @@ function publish() {
 
 async function report() {
   /** @type {(tab: chrome.tabs.Tab) => TabView} */
-  const brief = ({ id = -1, title = "", url = "", active }) => ({ id, title, url, active });
+  const brief = ({ id = -1, title = "", url = "", active }) => ({
+    id,
+    title,
+    url,
+    active,
+    session: grants.get(id)?.session ?? "",
+  });
   const granted = (await grantedTabs()).map(brief);
   const tabs = granted.map(({ title, url }) => ({ title: title.toWellFormed(), url: url.replace(/[?#].*/s, "") }));
   if (welcomed && JSON.stringify(tabs) !== reported) {
@@ -247,7 +312,10 @@ async function report() {
     phase: phase(),
     person: pairing?.person ?? "",
     notice: answer || notice,
-    session,
+    host: typeof pairing?.port === "string" ? new URL(pairing.port).host : "",
+    follows,
+    sessions,
+    session: foremost(),
     granted,
     others: others.filter(({ id, url }) => isWebPage(url) && !grants.has(id)),
   };
@@ -263,7 +331,7 @@ chrome.runtime.onConnect.addListener((popup) => {
   started.then(redial);
 });
 chrome.debugger.onEvent.addListener((source, method, parameters) =>
-  sharing.relay?.hear(source, method, parameters ?? {}),
+  sharing.relayOf(source.tabId ?? -1)?.hear(source, method, parameters ?? {}),
 );
 chrome.debugger.onDetach.addListener(({ tabId = -1 }, reason) => {
   // Cancel in the browser's own "started debugging" bar.
@@ -276,7 +344,7 @@ chrome.tabs.onUpdated.addListener((id, change) => {
   if (popups.size > 0) publish();
 });
 chrome.tabs.onZoomChange.addListener(({ tabId, newZoomFactor }) => {
-  const tab = sharing.relay?.tabs.get(tabId);
+  const tab = sharing.relayOf(tabId)?.tabs.get(tabId);
   if (tab) tab.zoom = newZoomFactor;
 });
 chrome.webNavigation.onCreatedNavigationTarget.addListener((details) => sharing.adopt(details));

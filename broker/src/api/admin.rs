@@ -296,7 +296,7 @@ impl Api {
     }
 
     /// An admin of the broker's own tenant, for the calls that reach across tenants.
-    fn operator<T>(&self, request: &Request<T>) -> Result<Caller, Failure> {
+    pub(super) fn operator<T>(&self, request: &Request<T>) -> Result<Caller, Failure> {
         let (caller, tenant) = (
             self.caller(request, &[Role::Admin])?,
             &self.0.fleet.principal.tenant,

@@ -1,17 +1,14 @@
 //! `ArtifactService`: files to and from agents and approvers.
 
-use std::time::SystemTime;
-
 use countersign_proto::Failure;
 use countersign_proto::identity::Role;
-use countersign_proto::time::system_time;
 use countersign_proto::v1::artifact_service_server::ArtifactService;
 use countersign_proto::v1::*;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Streaming};
 
 use super::caller::Caller;
-use super::{Answer, Api, Feed, page};
+use super::{Answer, Api, Feed};
 use crate::artifacts;
 use crate::ledger::{ArtifactRecord, Change, InvocationRecord};
 
@@ -92,34 +89,6 @@ impl ArtifactService for Api {
         let chunks = self.0.artifacts.read(&record).await?.map_ok(Part::Chunk);
         let parts = stream::iter([Ok(Part::Artifact(record.artifact))]).chain(chunks);
         caller.feed(parts.map_ok(|part| DownloadArtifactResponse { part: Some(part) }))
-    }
-
-    async fn list_artifacts(
-        &self,
-        request: Request<ListArtifactsRequest>,
-    ) -> Answer<ListArtifactsResponse> {
-        let caller = self.caller(&request, &[Role::Agent])?;
-        let request = request.into_inner();
-        let caller = caller.owning(request.owner)?;
-        let page = page(request.page_size, request.page_token, 1000);
-
-        let now = SystemTime::now();
-        let is_due = |artifact: &Artifact| {
-            let is_older = |last: &String| artifact.artifact_id < *last;
-            system_time(artifact.expire_time) > now && page.before.as_ref().is_none_or(is_older)
-        };
-        let records = self.0.ledger.artifacts().await?.into_iter();
-        let own = records.filter(|it| caller.owns_artifact(it));
-        let mut artifacts: Vec<_> = own.map(|it| it.artifact).filter(is_due).collect();
-        artifacts.sort_by(|a, b| b.artifact_id.cmp(&a.artifact_id));
-
-        let has_more = artifacts.len() > page.limit;
-        artifacts.truncate(page.limit);
-        let last = artifacts.last().filter(|_| has_more);
-        Ok(Response::new(ListArtifactsResponse {
-            next_page_token: last.map(|it| it.artifact_id.clone()).unwrap_or_default(),
-            artifacts,
-        }))
     }
 }
 

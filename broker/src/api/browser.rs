@@ -1,6 +1,5 @@
 //! `BrowserService`: what an agent does.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::action::within;
@@ -11,18 +10,16 @@ use countersign_proto::time::from_wire;
 use countersign_proto::v1::browser_service_server::BrowserService;
 use countersign_proto::v1::*;
 use countersign_proto::{Failure, Reason};
-use futures_util::future::join_all;
 use futures_util::stream;
 use prost::Message;
 use tonic::{Request, Response};
 use tracing::Instrument;
 
 use super::actions::{Intent, checked_observe};
-use super::caller::{Caller, Found, unattended};
+use super::caller::{Caller, unattended};
 use super::routing::{serve, serve_feed};
 use super::{Answer, Api, Feed, page, wrong_reply};
 use crate::machine::{Event, require_agent_control};
-use crate::sessions::Handle;
 
 /// How long a cancellation waits for a running action to stop.
 const CANCEL_WAIT: Duration = Duration::from_secs(3);
@@ -137,19 +134,6 @@ impl BrowserService for Api {
             Ok(Response::new(CloseSessionResponse { session }))
         })
         .await
-    }
-
-    async fn close_all_sessions(
-        &self,
-        request: Request<CloseAllSessionsRequest>,
-    ) -> Answer<CloseAllSessionsResponse> {
-        let (caller, request) = agent!(self, request);
-        let mut session_ids = caller.close_all(request.every_owner).await?;
-        for peer in caller.other_replicas().await? {
-            let closed: CloseAllSessionsResponse = caller.ask(peer, request.clone()).await?;
-            session_ids.extend(closed.session_ids);
-        }
-        Ok(Response::new(CloseAllSessionsResponse { session_ids }))
     }
 
     async fn observe(&self, request: Request<ObserveRequest>) -> Answer<ObserveResponse> {
@@ -397,24 +381,6 @@ impl Caller {
             })
             .map(|()| Session::default()),
         }
-    }
-
-    /// Closes the caller's sessions that run in this broker, each even if another fails.
-    async fn close_all(&self, every_owner: bool) -> Result<Vec<String>, Failure> {
-        let is_own = |handle: &Handle| {
-            let session = &handle.view().record.session;
-            let owner = session.owner.as_ref().filter(|_| !every_owner);
-            let owner = owner.or(Some(&self.owner));
-            session.end_time.is_none() && self.owns(&session.tenant, &session.agent, owner)
-        };
-        let close = |handle: Arc<Handle>| {
-            let (session, handle) = (handle.session(), Some(handle));
-            Found { session, handle }.end(Event::Close)
-        };
-
-        let own = self.services.sessions.matching(is_own);
-        let closed = join_all(own.into_iter().map(close)).await;
-        closed.into_iter().map(|it| Ok(it?.session_id)).collect()
     }
 
     /// Reads from the browser, and withholds the answer if control changed hands meanwhile.

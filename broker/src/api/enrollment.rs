@@ -10,7 +10,7 @@ use super::caller::shutting_down;
 use super::{Answer, Api};
 use crate::fleet::enrollment;
 
-const MEMBER: &[Role] = &[Role::Agent, Role::Approver, Role::Host, Role::Admin];
+pub(super) const MEMBER: &[Role] = &[Role::Agent, Role::Approver, Role::Host, Role::Admin];
 
 #[tonic::async_trait]
 impl EnrollmentService for Api {
@@ -29,8 +29,8 @@ impl EnrollmentService for Api {
             (caller.issued, caller.expires),
             &request.get_ref().certificate_request,
         );
-        let certificate = enrollment::renew(&self.0.fleet, &caller.principal, held, wanted).await?;
-        Ok(Response::new(RenewResponse { certificate }))
+        let renewed = enrollment::renew(&self.0.fleet, &caller.principal, held, wanted).await?;
+        Ok(Response::new(renewed))
     }
 
     async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {

@@ -5,6 +5,7 @@ mod admin;
 mod approval;
 mod artifact;
 mod auth;
+mod authority;
 mod browser;
 mod caller;
 mod delegation;
@@ -13,6 +14,7 @@ mod grants;
 mod host;
 mod host_events;
 mod oversight;
+mod owner;
 mod pictures;
 mod rate;
 mod routing;
@@ -30,11 +32,13 @@ use countersign_proto::limits::MESSAGE_BYTES;
 use countersign_proto::v1::admin_service_server::{self, AdminServiceServer};
 use countersign_proto::v1::approval_service_server::{self, ApprovalServiceServer};
 use countersign_proto::v1::artifact_service_server::{self, ArtifactServiceServer};
+use countersign_proto::v1::authority_service_server::{self, AuthorityServiceServer};
 use countersign_proto::v1::browser_service_server::{self, BrowserServiceServer};
 use countersign_proto::v1::delegation_service_server::{self, DelegationServiceServer};
 use countersign_proto::v1::enrollment_service_server::{self, EnrollmentServiceServer};
 use countersign_proto::v1::host_service_server::{self, HostServiceServer};
 use countersign_proto::v1::oversight_service_server::{self, OversightServiceServer};
+use countersign_proto::v1::owner_service_server::{self, OwnerServiceServer};
 use countersign_proto::v1::sign_in_service_server::{self, SignInServiceServer};
 use countersign_proto::v1::vault_service_server::{self, VaultServiceServer};
 use futures_util::stream::{self, BoxStream};
@@ -56,16 +60,18 @@ use crate::tls::Tls;
 use crate::{Config, Limits, replicas};
 
 /// The names that the health service knows; the empty one stands for the whole broker.
-pub const SERVICES: [&str; 11] = [
+pub const SERVICES: [&str; 13] = [
     "",
     admin_service_server::SERVICE_NAME,
     approval_service_server::SERVICE_NAME,
     artifact_service_server::SERVICE_NAME,
+    authority_service_server::SERVICE_NAME,
     browser_service_server::SERVICE_NAME,
     delegation_service_server::SERVICE_NAME,
     enrollment_service_server::SERVICE_NAME,
     host_service_server::SERVICE_NAME,
     oversight_service_server::SERVICE_NAME,
+    owner_service_server::SERVICE_NAME,
     sign_in_service_server::SERVICE_NAME,
     vault_service_server::SERVICE_NAME,
 ];
@@ -125,6 +131,10 @@ impl Api {
                 .add_service(
                     OversightServiceServer::new(api.clone()).max_decoding_message_size(most),
                 )
+                .add_service(
+                    AuthorityServiceServer::new(api.clone()).max_decoding_message_size(most),
+                )
+                .add_service(OwnerServiceServer::new(api.clone()).max_decoding_message_size(most))
                 .add_service(SignInServiceServer::new(api.clone()).max_decoding_message_size(most))
                 .add_service(
                     VaultServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES),

@@ -6,7 +6,7 @@ use countersign_proto::digest::sha256_hex;
 use countersign_proto::identity::{Principal, check_name};
 use countersign_proto::ids::random_token;
 use countersign_proto::time::{system_time, timestamp};
-use countersign_proto::v1::{EnrollRequest, EnrollResponse};
+use countersign_proto::v1::{EnrollRequest, EnrollResponse, RenewResponse};
 use countersign_proto::{Failure, Reason};
 use rcgen::{CertificateSigningRequestParams, PublicKey};
 
@@ -47,7 +47,7 @@ pub async fn enroll(fleet: &Fleet, request: &EnrollRequest) -> Result<EnrollResp
     });
     Ok(EnrollResponse {
         certificate: certificate.await?,
-        authority: issuer.authority.certificate().to_owned(),
+        authority: issuer.authority()?.trusted(),
     })
 }
 
@@ -57,9 +57,9 @@ pub async fn renew(
     who: &Principal,
     (issued, expires): (SystemTime, SystemTime),
     certificate_request: &str,
-) -> Result<String, Failure> {
+) -> Result<RenewResponse, Failure> {
     let (issuer, key) = (fleet.issuer()?, public_key(certificate_request)?);
-    change(fleet, || async {
+    let certificate = change(fleet, || async {
         // Judged by the record that the commit depends on, so no renewal slips past a revocation.
         let mut record = next_record(fleet, who).await?;
         admit_record(&record, issued)?;
@@ -70,8 +70,11 @@ pub async fn renew(
         change.identity = Some(record);
         fleet.ledger.commit(change).await?;
         Ok(certificate)
+    });
+    Ok(RenewResponse {
+        certificate: certificate.await?,
+        authority: issuer.authority()?.trusted(),
     })
-    .await
 }
 
 async fn usable_token(fleet: &Fleet, hash: &str) -> Result<TokenRecord, Failure> {
@@ -149,7 +152,7 @@ fn issue(
     let expires = (issued + issuer.lifetime).max(not_before_end);
     record.issue_time = Some(timestamp(issued));
     record.expire_time = Some(timestamp(expires.max(system_time(record.expire_time))));
-    issuer.authority.certify(who, key, issued, expires)
+    issuer.authority()?.certify(who, key, issued, expires)
 }
 
 fn public_key(request: &str) -> Result<PublicKey, Failure> {

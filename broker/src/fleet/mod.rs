@@ -4,6 +4,7 @@ mod delegations;
 mod enforce;
 pub mod enrollment;
 pub mod members;
+pub mod rotation;
 pub mod tokens;
 
 use std::sync::Arc;

@@ -75,7 +75,7 @@ pub async fn create(
     let mut change = Change::audited(audit);
     change.token = Some(record);
     fleet.ledger.commit(change).await?;
-    let authority_sha256 = issuer.authority.sha256()?.into();
+    let authority_sha256 = issuer.authority()?.sha256()?.into();
     let token = JoinToken {
         secret: secret.to_vec().into(),
         authority_sha256,

@@ -81,6 +81,8 @@ impl DelegationRecord {
     pub(crate) const RESTORED: &str = "budget-restored";
     pub(crate) const PASSKEYS: &str = "passkey/";
     pub(crate) const SIGN_INS: &str = "sign-in/";
+    /// An identity has a certificate from the next CA.
+    pub(crate) const MOVED: &str = "moved/";
     /// A passkey is looked up before its tenant is known, so all are filed under this one.
     pub(crate) const NO_TENANT: &str = "";
 

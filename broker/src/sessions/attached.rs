@@ -21,10 +21,10 @@ const WEAKER: [&str; 5] = [
     "Downloads stay in the person's download folder, and do not become artifacts.",
 ];
 
-/// The host that has this person's browser, if it is ready and none of `handles` uses it.
+/// The host that has this person's browser, if it is ready and `handles` leave room in it.
 pub(super) fn host_for<'a>(
     sessions: &Sessions,
-    mut handles: impl Iterator<Item = &'a Arc<Handle>>,
+    handles: impl Iterator<Item = &'a Arc<Handle>>,
     (tenant, target): (&str, &str),
     person: &str,
 ) -> Result<String, Failure> {
@@ -48,9 +48,14 @@ pub(super) fn host_for<'a>(
             && occupies(handle)
             && handle.view().record.attached
     };
-    if let Some(Handle { agent, id, .. }) = handles.find(uses).map(Arc::as_ref) {
+    let last = handles
+        .filter(uses)
+        .nth(browser.capacity.saturating_sub(1) as usize);
+    // A browser that is away says nothing of its capacity.
+    let last = last.filter(|_| browser.state() == AttachedState::Ready);
+    if let Some(Handle { agent, id, .. }) = last.map(Arc::as_ref) {
         let why = format!(
-            "The browser of {who} is held by agent {agent} in session {id}. Wait until that ends."
+            "The browser of {who} serves all the sessions that it can, such as {id} of agent {agent}. Wait until one ends."
         );
         return Err(Failure::new(Reason::Busy, why)
             .with("holder", agent)

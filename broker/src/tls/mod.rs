@@ -5,7 +5,7 @@ mod listener;
 mod names;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,13 +23,18 @@ pub use self::names::own_address;
 use crate::authority::{Issuer, ServerIdentity};
 use crate::{Authority, BrokerConfig};
 
-/// How often the operator's files are read again.
+/// How often the files are read again.
 const RELOAD: Duration = Duration::from_secs(1);
 
 pub struct Tls {
     current: RwLock<(ServerIdentity, Arc<ServerConfig>)>,
-    /// The operator's folder, if the certificates are theirs.
-    source: Option<Box<Path>>,
+    source: Source,
+}
+
+enum Source {
+    Operator(PathBuf),
+    /// The state folder with the broker's own CA, and the broker's names.
+    Own(PathBuf, Vec<String>),
 }
 
 impl Tls {
@@ -40,24 +45,27 @@ impl Tls {
         folder: &Path,
         address: SocketAddr,
     ) -> Result<(Self, Option<Issuer>), Failure> {
-        let (identity, issuer) = match &config.identity {
-            Some(operators) => (load(operators)?, None),
+        let (identity, issuer, source) = match &config.identity {
+            Some(operators) => (load(operators)?, None, Source::Operator(operators.clone())),
             None => {
                 let authority = Authority::open(folder)?;
                 let (names, addresses) = names::of(config, address);
-                let identity = authority.server_identity(names)?;
+                let identity = authority.server_identity(names.clone())?;
                 let issuer = Issuer {
-                    authority,
+                    folder: folder.to_owned(),
                     lifetime: config.certificate_lifetime,
                     addresses,
                 };
-                (identity, Some(issuer))
+                (
+                    identity,
+                    Some(issuer),
+                    Source::Own(folder.to_owned(), names),
+                )
             }
         };
 
         let settings = settings(&identity)?;
         let current = (identity, settings).into();
-        let source = config.identity.clone().map(Into::into);
         Ok((Self { current, source }, issuer))
     }
 
@@ -65,8 +73,16 @@ impl Tls {
         self.current.read().0.clone()
     }
 
-    fn reload(&self, folder: &Path) -> Result<(), Failure> {
-        let (next, current) = (load(folder)?, self.identity());
+    pub fn reload(&self) -> Result<(), Failure> {
+        let current = self.identity();
+        let next = match &self.source {
+            Source::Operator(folder) => load(folder)?,
+            Source::Own(folder, names) => match Authority::read(folder)? {
+                authority if authority.trusted().as_bytes() == current.authority => return Ok(()),
+                authority => authority.server_identity(names.clone())?,
+            },
+        };
+
         if next.principal != current.principal {
             let uri = next.principal.uri();
             let why = format!("The new one is for {uri}. That takes a restart.");
@@ -82,16 +98,13 @@ impl Tls {
     }
 }
 
-/// Follows the operator's files, for new connections. Files that do not fit together change
+/// Follows the operator's files or the broker's own CA, for new connections. Files that do not fit together change
 /// nothing, since they may be half-way through being replaced.
 pub async fn keep_reloading(tls: Arc<Tls>) {
-    let Some(folder) = &tls.source else {
-        return;
-    };
     let mut complaint = None;
     loop {
         tokio::time::sleep(RELOAD).await;
-        let problem = tls.reload(folder).err();
+        let problem = tls.reload().err();
         if let Some(failure) = problem.as_ref().filter(|_| problem != complaint) {
             tracing::warn!("The broker keeps the certificate that it has. {failure}");
         }

@@ -98,6 +98,8 @@ const TABLE: &[(&str, &[Role], &str, Stranger)] = &[
     ("ReadAudit", OVERSEERS, "{}", OwnView),
     ("VerifyAudit", &[Admin], "{}", OwnView),
     ("ReloadPolicy", &[Admin], "{}", DENIED),
+    ("RotateAuthority", &[Admin], "{}", DENIED),
+    ("CheckAuthority", MEMBERS, "{}", OwnView),
     ("Backup", &[Admin], "{}", DENIED),
     ("CreateJoinToken", &[Admin], MEMBER, DENIED),
     ("WithdrawJoinToken", &[Admin], TENANT, DENIED),

@@ -2,8 +2,8 @@
 
 use countersign_proto::identity::Role;
 use countersign_proto::time::system_time;
-use countersign_proto::v1::artifact_service_client::ArtifactServiceClient;
 use countersign_proto::v1::browser_service_client::BrowserServiceClient;
+use countersign_proto::v1::owner_service_client::OwnerServiceClient;
 use countersign_proto::v1::*;
 use testkit::until;
 
@@ -86,6 +86,7 @@ async fn closing_all_reaches_one_owner_or_one_agent_and_no_further() {
         ids.push(opened.session.unwrap().session_id);
     }
 
+    let mut client = OwnerServiceClient::new(rig.channel(Role::Agent).await);
     for (every_owner, expected) in [(false, &ids[..2]), (false, &[][..]), (true, &ids[2..])] {
         let owner = owner("ana");
         let closing = client.close_all_sessions(CloseAllSessionsRequest { owner, every_owner });
@@ -114,7 +115,7 @@ async fn an_owner_lists_its_own_files_newest_first_and_page_by_page() {
             page_size: 2,
             page_token,
         };
-        let mut client = ArtifactServiceClient::new(channel.clone());
+        let mut client = OwnerServiceClient::new(channel.clone());
         client.list_artifacts(request).await.unwrap().into_inner()
     };
     let first = list(None, String::new()).await;

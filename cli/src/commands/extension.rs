@@ -2,14 +2,15 @@
 //! home's host.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use countersign_client::report::lower_name;
 use countersign_client::v1::{AttachedBrowser, AttachedReadiness};
 use countersign_client::{Approver, Failure, Reason, Result};
-use countersign_host::attached::{CODE_LIFE, PairedBrowser, Pairing, write_extension};
+use countersign_host::attached::{CODE_LIFE, PairedBrowser, Pairing, Terms, write_extension};
 use countersign_proto::identity::Role;
 use countersign_proto::json::to_value;
+use countersign_proto::time::system_time;
 use serde_json::{Value, json};
 
 use super::Context;
@@ -17,6 +18,8 @@ use super::fleet::date;
 use crate::access::Access;
 use crate::local::host_folder;
 use crate::output::{BOLD, COMMAND, Exit, FAINT, GOOD, Output, WARY, failure_value, plain, styled};
+
+const REMOTE_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +36,15 @@ enum Command {
     Pair {
         /// Only an agent that acts for this name (`--actor`) can use the browser
         person: String,
+        /// Which browser it is, such as "work laptop"
+        #[arg(long, default_value = "", hide_default_value = true)]
+        label: String,
+        /// For a browser on another machine: the wss:// address of a proxy in front of this host's port
+        #[arg(long)]
+        url: Option<String>,
+        /// When the pairing ends [default: 30d with --url, else never]
+        #[arg(long, value_parser = countersign_proto::duration::parse, value_name = "DURATION")]
+        lifetime: Option<Duration>,
     },
     /// Show the pairing, the extension's version, the granted tabs and what is weaker
     Status,
@@ -51,8 +63,21 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
             let why = "`--out` is for `countersign extension` alone. Remove it.";
             return Err(Failure::invalid(why));
         }
-        (Some(Command::Pair { person }), None) => pair(&pairing, &person, out)?,
-        (Some(Command::Status), None) => status(pairing.browser()?, readiness(access).await, out)?,
+        (
+            Some(Command::Pair {
+                person,
+                label,
+                url,
+                lifetime,
+            }),
+            None,
+        ) => {
+            let mut terms = Terms::default();
+            terms.lifetime = lifetime.or(url.as_ref().map(|_| REMOTE_LIFETIME));
+            (terms.label, terms.url) = (label, url);
+            pair(&pairing, &person, &terms, out)?;
+        }
+        (Some(Command::Status), None) => status(&pairing, readiness(access).await, out)?,
         (Some(Command::Rotate), None) => {
             let why = "No browser is paired, so there is no token to replace.";
             let none = || Failure::new(Reason::NotFound, why);
@@ -88,9 +113,9 @@ fn write(folder: PathBuf, out: &Output) -> Result<()> {
     Ok(())
 }
 
-fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
+fn pair(pairing: &Pairing, person: &str, terms: &Terms, out: &Output) -> Result<()> {
     let now = SystemTime::now();
-    let code = pairing.new_code(person, now)?;
+    let code = pairing.new_code_with(person, terms, now)?;
     out.line(styled(BOLD, &code));
     out.value(&json!({ "code": code, "person": person, "expire_time": date(now + CODE_LIFE) }));
     if !out.is_json() {
@@ -98,6 +123,12 @@ fn pair(pairing: &Pairing, person: &str, out: &Output) -> Result<()> {
         out.hint(format!(
             "Enter it in the extension's popup. It works once, within {life}."
         ));
+        if terms.url.is_some() {
+            let port = pairing.port()?;
+            out.hint(format!(
+                "That address must pass WebSockets on to 127.0.0.1:{port} on this machine."
+            ));
+        }
         if let Some(PairedBrowser { person, .. }) = pairing.browser()? {
             let note = format!("Entering it ends the present pairing, of {person}.");
             out.remark(styled(WARY, "note: ").plain(note));
@@ -128,10 +159,11 @@ async fn readiness(access: &Access) -> Result<Vec<(String, AttachedReadiness)>> 
 /// A person's machine may hold no identity that can ask the broker, so the pairing is shown in any
 /// case.
 fn status(
-    paired: Option<PairedBrowser>,
+    pairing: &Pairing,
     asked: Result<Vec<(String, AttachedReadiness)>>,
     out: &Output,
 ) -> Result<()> {
+    let (paired, seen) = (pairing.browser()?, pairing.last_seen()?);
     out.line(match &paired {
         Some(browser) => plain("Paired here: the browser of ")
             .styled(BOLD, &browser.person)
@@ -141,6 +173,23 @@ fn status(
             plain("No browser is paired here. Begin with ").styled(COMMAND, "countersign extension")
         }
     });
+    if let Some(browser) = &paired {
+        let has_expired = browser.has_expired(SystemTime::now());
+        for (label, value) in [
+            (
+                "Label",
+                Some(browser.terms.label.clone()).filter(|it| !it.is_empty()),
+            ),
+            ("Address", browser.terms.url.clone()),
+            ("Last seen", seen.map(date)),
+            (
+                if has_expired { "Expired" } else { "Expires" },
+                browser.expires().map(date),
+            ),
+        ] {
+            out.lines(value.map(|value| styled(FAINT, format!("  {label:11}")).plain(value)));
+        }
+    }
     let profiles = asked.as_deref().unwrap_or_default();
     for (name, readiness) in profiles {
         describe(name, readiness, out);
@@ -162,7 +211,15 @@ fn status(
         Ok(json!({ "name": name, "attached": to_value(readiness)? }))
     };
     out.value(&json!({
-        "paired": paired.map(|it| json!({ "person": it.person, "origin": it.origin, "pair_time": date(it.paired) })),
+        "paired": paired.map(|it| json!({
+            "person": it.person,
+            "origin": it.origin,
+            "pair_time": date(it.paired),
+            "label": it.terms.label,
+            "url": it.terms.url,
+            "expire_time": it.expires().map(date),
+            "last_seen_time": seen.map(date),
+        })),
         "profiles": profiles.iter().map(entry).collect::<Result<Value>>()?,
         "broker_error": asked.as_ref().err().map(failure_value),
     }));
@@ -188,6 +245,12 @@ pub fn describe_browser(browser: &AttachedBrowser, out: &Output) {
     let mut facts = lower_name(browser.state().as_str_name(), "ATTACHED_STATE_");
     if !extension_version.is_empty() {
         facts += &format!(", {name}, extension {extension_version}");
+    }
+    if !browser.label.is_empty() {
+        facts = format!("{}, {facts}", browser.label);
+    }
+    if browser.last_seen_time.is_some() {
+        facts += &format!(", last seen {}", date(system_time(browser.last_seen_time)));
     }
     out.line(styled(BOLD, format!("  Browser of {person}")).plain(format!(": {facts}")));
     for tab in &browser.tabs {

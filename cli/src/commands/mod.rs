@@ -1,6 +1,7 @@
 //! The commands. Each module declares its arguments and does its work.
 
 mod audit;
+mod authority;
 mod card_files;
 mod decide;
 mod delegate;
@@ -116,6 +117,7 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
                 "identities, revoke, tenants, suspend",
                 "See who is admitted, and shut them out",
             ),
+            ("ca", "Replace the broker's CA, with nobody pairing again"),
         ],
     ),
     (
@@ -188,6 +190,8 @@ pub enum Command {
     Pairing(pairing::Command),
     #[command(flatten)]
     Fleet(fleet::Command),
+    /// Show the broker's CA, or replace it
+    Ca(authority::Args),
     /// Issue and list certificates
     #[command(subcommand)]
     Identity(identity::Command),
@@ -243,6 +247,7 @@ impl Command {
             Self::Receipt(command) => command.run(context).await,
             Self::Pairing(command) => command.run(context).await,
             Self::Fleet(command) => command.run(context).await,
+            Self::Ca(args) => authority::run(args, context).await,
             Self::Identity(command) => command.run(context),
             Self::Secret(args) => args.run(context).await,
             Self::Profile(args) => args.run(context).await,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use countersign_client::{Connection, Credentials, Failure, Reason, Result, v1};
 use countersign_proto::identity::{Role, check_name};
 use countersign_proto::json::to_value;
+use countersign_proto::renewal::FIRST_AUTHORITY_FILE;
 use countersign_proto::time::{system_time, to_wire};
 use serde_json::json;
 
@@ -196,9 +197,8 @@ impl JoinArgs {
 
         let remedy = "To replace it, run `countersign join --force TOKEN`";
         let elsewhere = || occupied(&folder, remedy);
-        if folder.join("cert.pem").exists()
-            && !std::fs::read(folder.join("ca.pem")).is_ok_and(|ca| token.pins(&ca))
-        {
+        let pins = |file| std::fs::read(folder.join(file)).is_ok_and(|ca| token.pins(&ca));
+        if folder.join("cert.pem").exists() && !pins("ca.pem") && !pins(FIRST_AUTHORITY_FILE) {
             return Err(elsewhere());
         }
         let (name, unusable) = match Credentials::load(&folder) {

@@ -267,34 +267,11 @@ async fn get(address: &str, path: &str) -> String {
 
 #[tokio::test]
 async fn traces_go_over_mutual_tls_and_only_to_a_collector_that_is_trusted() {
-    use tokio_rustls::rustls::pki_types::pem::PemObject;
-    use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-    use tokio_rustls::rustls::server::WebPkiClientVerifier;
-    use tokio_rustls::rustls::{RootCertStore, ServerConfig};
-
-    countersign_proto::credentials::install_crypto();
-    let crypto = tokio_rustls::rustls::crypto::CryptoProvider::get_default()
-        .unwrap()
-        .clone();
     let (authority, folder) = (
         testkit::TestCa::new("company"),
         tempfile::tempdir().unwrap(),
     );
     authority.write_identity("spiffe://company/sender", folder.path());
-    let (certificate, key) = authority.issue("127.0.0.1");
-    let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
-    let mut roots = RootCertStore::empty();
-    roots.add(der(&authority.pem())).unwrap();
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto.clone());
-    let config = ServerConfig::builder_with_provider(crypto)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_client_cert_verifier(clients.build().unwrap())
-        .with_single_cert(
-            vec![der(&certificate)],
-            PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
-        );
-    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
 
     let receiver = Site::start().await;
     receiver.serve(
@@ -302,17 +279,11 @@ async fn traces_go_over_mutual_tls_and_only_to_a_collector_that_is_trusted() {
         &[("content-type", "application/x-protobuf")],
         "",
     );
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let endpoint = format!("https://{}", listener.local_addr().unwrap());
     let behind = receiver.origin.replace("http://", "");
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            if let Ok(mut stream) = acceptor.accept(stream).await {
-                let mut plain = tokio::net::TcpStream::connect(&behind).await.unwrap();
-                let _ = tokio::io::copy_bidirectional(&mut stream, &mut plain).await;
-            }
-        }
-    });
+    let endpoint = format!(
+        "https://{}",
+        crate::harness::tls_front(&authority, true, behind).await
+    );
 
     let files = [
         ("CLIENT_CERTIFICATE", "cert.pem"),

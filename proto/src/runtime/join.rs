@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 
 use super::credentials::{ADDRESS_FILE, Credentials, tls_endpoint};
 use super::files::{check_writable, write_private};
-use super::renewal::{certificate_request, unusable_key};
+use super::renewal::{FIRST_AUTHORITY_FILE, certificate_request, unusable_key};
 use super::tls::{Pinned, crypto};
 use crate::digest::sha256_hex;
 use crate::failure::from_transport;
@@ -64,6 +64,7 @@ impl JoinToken {
         // The certificate goes last, so that an interrupted write leaves no identity rather than a
         // mismatched one.
         let _ = std::fs::remove_file(folder.join("cert.pem"));
+        let _ = std::fs::remove_file(folder.join(FIRST_AUTHORITY_FILE));
         let files = [
             ("ca.pem", issued.authority),
             ("key.pem", key.serialize_pem()),

@@ -12,3 +12,4 @@ pub mod join;
 pub mod renewal;
 mod tls;
 pub mod trace;
+pub mod trust;

@@ -159,6 +159,7 @@ impl Admission {
             admission,
             version,
             browser,
+            serves_several: shown.serves_several,
             outgoing,
         }))
     }

@@ -1,32 +1,31 @@
-//! The task around the [`Machine`]. All that passes between the extension and a session goes
+//! The task around the [`Machine`]s. All that passes between the extension and a session goes
 //! through it in one order, so nothing is relayed once the right is withdrawn.
 
-use std::future::pending;
+use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
 use axum::extract::ws::Utf8Bytes;
 use countersign_proto::origin::without_query;
 use countersign_proto::text::{clip, quoted};
-use countersign_proto::v1::{
-    AttachedBrowser, AttachedState, AttachmentChange, Controller, GrantedTab, session_event,
-};
+use countersign_proto::time::timestamp;
+use countersign_proto::v1::{AttachedBrowser, AttachedState, AttachmentChange, GrantedTab};
 use countersign_proto::{Failure, Reason};
 use futures_util::StreamExt;
-use serde_json::value::RawValue;
-use tokio::io::{AsyncWriteExt, DuplexStream};
-use tokio::sync::{mpsc, oneshot, watch};
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
-use super::machine::{Dismissal, Effect, Ending, Event, Line, Machine, Refusal};
+use super::machine::{Dismissal, Effect, Event, Line, Machine, Refusal};
 use super::pairing::{Admission, Credential, PairedBrowser, Pairing};
-use super::relay::{ANNOUNCE, Output, Relay};
-use super::wire::{FromExtension, Kind, SessionView, Tab, ToExtension};
-use super::{Claim, Config, Redact, Standing};
+use super::seat::{FromSession, Opening, Seat};
+use super::wire::{FromExtension, Kind, Tab, ToExtension};
+use super::{Claim, Config, Redact};
 
 /// How often the pairing is read again and the extension is pinged.
 const TICK: Duration = Duration::from_secs(1);
 const TABS_LISTED: usize = 64;
+const SESSIONS: u32 = 8;
+const REDACTORS: usize = 64;
 
 pub(super) enum Input {
     Connected(Box<Peer>),
@@ -41,45 +40,33 @@ pub(super) struct Peer {
     pub admission: Admission,
     pub version: String,
     pub browser: String,
+    /// The extension of the first release serves one session at a time.
+    pub serves_several: bool,
     pub outgoing: mpsc::Sender<String>,
-}
-
-pub(super) struct Opening {
-    pub claim: Claim,
-    pub pipe: DuplexStream,
-    pub controls: watch::Receiver<(Controller, String)>,
-    pub standings: watch::Sender<Standing>,
-    pub opened: oneshot::Sender<Result<(), Failure>>,
 }
 
 pub(super) struct Hub {
     config: Config,
     pairing: Pairing,
+    /// Follows the line and the person's consent. Each session has a machine that starts from it.
     machine: Machine,
     paired: Option<PairedBrowser>,
+    last_seen: Option<SystemTime>,
     peer: Option<Peer>,
     tabs: Vec<GrantedTab>,
-    /// The last session's, kept until its tabs have been returned: a page can put what was typed
-    /// into its title.
-    redact: Option<Redact>,
-    session: Option<Session>,
+    /// The latest sessions', kept until their tabs have been returned: a page can put what was
+    /// typed into its title.
+    redactors: VecDeque<Redact>,
+    /// Oldest first.
+    seats: Vec<Seat>,
     announce: Box<dyn Fn(AttachedBrowser) + Send + Sync>,
     announced: AttachedBrowser,
 }
 
-struct Session {
-    claim: Claim,
-    pipe: FramedRead<DuplexStream, AnyDelimiterCodec>,
-    controls: watch::Receiver<(Controller, String)>,
-    standings: watch::Sender<Standing>,
-    opened: Option<oneshot::Sender<Result<(), Failure>>>,
-    relay: Relay,
-}
-
-enum FromSession {
-    Control,
-    Command(bytes::Bytes),
-    Closed,
+impl Peer {
+    pub fn send(&self, message: &ToExtension<'_>) {
+        let _ = self.outgoing.try_send(message.text());
+    }
 }
 
 impl Hub {
@@ -94,10 +81,11 @@ impl Hub {
             pairing,
             machine,
             paired: None,
+            last_seen: None,
             peer: None,
             tabs: Vec::new(),
-            redact: None,
-            session: None,
+            redactors: VecDeque::new(),
+            seats: Vec::new(),
             announce,
             announced,
         }
@@ -110,7 +98,7 @@ impl Hub {
             tokio::select! {
                 _ = ticks.tick() => self.tick().await,
                 Some(input) = inputs.recv() => self.receive(input).await,
-                said = Session::next(self.session.as_mut()) => self.serve(said).await,
+                Some((seat, said)) = next_word(&mut self.seats) => self.serve(seat, said).await,
             }
             // A command that was dropped would leave those after it to run out of order.
             let congested = self.peer.take_if(|peer| peer.outgoing.capacity() == 0);
@@ -151,10 +139,10 @@ impl Hub {
         let (line, consent) = (peer.line, peer.admission.credential == Credential::Code);
         self.apply(Event::Connected { line, consent }).await;
 
-        let welcome = ToExtension::Welcome { person }.text();
-        let _ = self.peer.insert(peer).outgoing.try_send(welcome);
+        peer.send(&ToExtension::Welcome { person });
+        self.peer = Some(peer);
         self.tabs.clear();
-        self.show_session();
+        self.show_sessions();
         self.tick().await;
     }
 
@@ -164,132 +152,83 @@ impl Hub {
             return drop(opening.opened.send(Err(refusal)));
         }
 
-        self.redact = Some(opening.claim.redact.clone());
-        self.session = Some(Session {
-            claim: opening.claim,
-            pipe: FramedRead::new(opening.pipe, AnyDelimiterCodec::new(vec![0], Vec::new())),
-            controls: opening.controls,
-            standings: opening.standings,
-            opened: Some(opening.opened),
-            relay: Relay::default(),
-        });
-        self.show_session();
-        self.apply(Event::Open).await;
+        self.redactors.push_front(opening.claim.redact.clone());
+        self.redactors.truncate(REDACTORS);
+        let is_remote = self
+            .paired
+            .as_ref()
+            .is_some_and(|it| it.terms.url.is_some());
+        let seat = Seat::new(opening, self.machine.for_session(), is_remote);
+
+        self.seats.push(seat);
+        self.show_sessions();
+        if let Some(seat) = self.seats.last_mut() {
+            seat.apply(Event::Open, self.peer.as_ref()).await;
+        }
     }
 
     async fn hear(&mut self, line: Line, message: FromExtension<'_>) {
-        let current = self.machine.granted() == Some(message.attempt);
-        match (message.kind, self.session.as_mut().filter(|_| current)) {
-            (Kind::Attached, _) => self.apply(Event::Attached(line, message.attempt)).await,
-            (Kind::Resume, _) => self.apply(Event::Resumed(line)).await,
-            (Kind::Stop, _) => self.apply(Event::Stopped(line)).await,
-            (Kind::Helping, _) => self.report(AttachmentChange::TakenOver),
-            (Kind::Done, _) => self.report(AttachmentChange::HandedBack),
-            (Kind::Tabs, _) => {
-                let redact = |text: &str| match &self.redact {
-                    Some(redact) => redact(text),
-                    None => text.to_owned(),
-                };
-                let brief = |Tab { url, title }: &Tab| GrantedTab {
-                    url: clip(&without_query(&redact(url)), 500),
-                    title: clip(&redact(title), 300),
-                };
-                self.tabs = message.tabs.iter().take(TABS_LISTED).map(brief).collect();
-                if self.tabs.is_empty() && self.session.is_none() {
-                    self.redact = None;
+        match message.kind {
+            Kind::Attached => self.apply(Event::Attached(line, message.attempt)).await,
+            Kind::Resume => self.apply(Event::Resumed(line)).await,
+            Kind::Stop => self.apply(Event::Stopped(line)).await,
+            Kind::Helping => self.report(message.session, AttachmentChange::TakenOver),
+            Kind::Done => self.report(message.session, AttachmentChange::HandedBack),
+            Kind::Tabs => self.list_tabs(&message.tabs),
+            Kind::Cdp | Kind::Taken | Kind::Overheard => {
+                if let Some(seat) = self.seats.iter_mut().find(|it| it.holds(message.attempt)) {
+                    seat.hear(&message, self.peer.as_ref()).await;
                 }
-                self.publish();
             }
-            (Kind::Cdp, Some(Session { relay, claim, .. })) => {
-                let text = message.message.map_or("", RawValue::get);
-                let output = relay.receive(text, |origin| claim.egress.admit(origin));
-                self.pass(output).await;
-            }
-            (Kind::Taken, Some(session)) => session.relay.tally.cuts += 1,
-            (Kind::Overheard, Some(session)) => session.relay.tally.overheard += 1,
-            (Kind::Cdp | Kind::Taken | Kind::Overheard, None) | (Kind::Pong, _) => {}
+            Kind::Pong => {}
         }
     }
 
-    async fn serve(&mut self, said: FromSession) {
-        let granted = self.machine.granted();
-        let Some(Session { relay, claim, .. }) = &mut self.session else {
+    async fn serve(&mut self, index: usize, said: FromSession) {
+        let Some(seat) = self.seats.get_mut(index) else {
             return;
         };
+        let changes_control = matches!(said, FromSession::Control);
+        seat.serve(said, self.peer.as_ref()).await;
 
-        match said {
-            FromSession::Closed => self.apply(Event::Close).await,
-            FromSession::Control => {
-                // The broker may have missed the last change.
-                claim.report(match granted {
-                    Some(_) => AttachmentChange::Resumed,
-                    None => AttachmentChange::Interrupted,
-                });
-                let output = relay.enforce(|origin| claim.egress.admit(origin));
-                self.pass(output).await;
-                self.show_session();
-            }
-            FromSession::Command(bytes) => {
-                let Ok(message) = serde_json::from_slice::<&RawValue>(&bytes) else {
-                    return;
-                };
-                let refusal = relay.command(message.get(), granted.is_some()).err();
-                let attempt = granted.filter(|_| refusal.is_none());
-
-                // First, so that the tally counts the command before the browser can act on it.
-                self.pass(Output::for_driver(refusal)).await;
-                if let Some(attempt) = attempt {
-                    self.send(&ToExtension::Cdp { attempt, message });
-                }
-            }
+        if changes_control {
+            self.show_sessions();
         }
+        self.drop_ended();
     }
 
     async fn apply(&mut self, event: Event) {
+        for seat in &mut self.seats {
+            seat.apply(event, self.peer.as_ref()).await;
+        }
+        self.drop_ended();
+
         for effect in self.machine.handle(event) {
-            match (effect, &mut self.session) {
-                (Effect::Dismiss(line, dismissal), _) => {
-                    let why = match dismissal {
-                        Dismissal::Replaced => "Another connection has taken this browser's place.",
-                        Dismissal::Unpaired => {
-                            "The pairing has ended. Pair this browser again to use it."
-                        }
-                    };
-                    if let Some(peer) = self.peer.take_if(|peer| peer.line == line) {
-                        let unpaired = dismissal == Dismissal::Unpaired;
-                        let goodbye = ToExtension::Goodbye { why, unpaired };
-                        let _ = peer.outgoing.try_send(goodbye.text());
+            if let Effect::Dismiss(line, dismissal) = effect
+                && let Some(peer) = self.peer.take_if(|peer| peer.line == line)
+            {
+                let why = match dismissal {
+                    Dismissal::Replaced => "Another connection has taken this browser's place.",
+                    Dismissal::Unpaired => {
+                        "The pairing has ended. Pair this browser again to use it."
                     }
-                }
-                (Effect::Attach(attempt), _) => self.send(&ToExtension::Attach { attempt }),
-                (Effect::Grant { first }, Some(session)) => {
-                    session.standings.send_modify(|it| it.granted = true);
-                    session.answer_opening(Ok(()));
-                    if !first
-                        && let Some(attempt) = self.machine.granted()
-                        && let Ok(message) = serde_json::from_str(ANNOUNCE)
-                    {
-                        self.report(AttachmentChange::Resumed);
-                        self.send(&ToExtension::Cdp { attempt, message });
-                    }
-                }
-                (Effect::Withdraw, Some(session)) => {
-                    session.standings.send_modify(|it| it.granted = false);
-                    let output = session.relay.withdraw();
-                    self.pass(output).await;
-                }
-                (Effect::Interrupt, _) => self.report(AttachmentChange::Interrupted),
-                (Effect::End(ending), Some(session)) => {
-                    let cause = cause_of(ending);
-                    session.answer_opening(Err(cause.clone()));
-                    session.standings.send_modify(|it| it.end = Some(cause));
-                    self.session = None;
-                    self.tabs.clear();
-                    self.show_session();
-                }
-                (Effect::Grant { .. } | Effect::Withdraw | Effect::End(_), None) => {}
+                };
+                let unpaired = dismissal == Dismissal::Unpaired;
+                peer.send(&ToExtension::Goodbye { why, unpaired });
             }
         }
+        self.publish();
+    }
+
+    fn drop_ended(&mut self) {
+        if !self.seats.iter().any(Seat::has_ended) {
+            return;
+        }
+        self.seats.retain(|seat| !seat.has_ended());
+        if self.seats.is_empty() {
+            self.tabs.clear();
+        }
+        self.show_sessions();
         self.publish();
     }
 
@@ -301,16 +240,19 @@ impl Hub {
         let (pairing, config) = (self.pairing.clone(), self.config);
         let id = peer.admission.browser.id.clone();
         match spawn_blocking(move || pairing.renew(&id, &config, SystemTime::now())).await {
-            Ok(Ok(Some(token))) => self.send(&ToExtension::Token { token: &token }),
+            Ok(Ok(Some(token))) => peer.send(&ToExtension::Token { token: &token }),
             Ok(Err(failure)) => tracing::debug!(%failure, "the extension's token was not renewed"),
             Ok(Ok(None)) | Err(_) => {}
         }
-        self.send(&ToExtension::Ping);
+        peer.send(&ToExtension::Ping);
     }
 
-    /// A file that cannot be read counts as no pairing.
+    /// A file that cannot be read counts as no pairing, and so does one that has expired.
     async fn follow_pairing(&mut self) {
         let paired = self.pairing.browser().ok().flatten();
+        let paired = paired.filter(|it| !it.has_expired(SystemTime::now()));
+        self.last_seen = self.pairing.last_seen().ok().flatten();
+
         if std::mem::replace(&mut self.paired, paired.clone()) != paired {
             self.tabs.clear();
             self.apply(Event::Unpaired).await;
@@ -325,70 +267,53 @@ impl Hub {
             let why = format!("The host has no browser that belongs to {who}.");
             return Err(Failure::new(Reason::Denied, why));
         }
+        if self.seats.len() >= self.capacity() as usize {
+            let why =
+                format!("The browser of {who} serves all the sessions that it can. Wait for one.");
+            return Err(Failure::new(Reason::Busy, why));
+        }
+        self.machine
+            .refusal()
+            .map_or(Ok(()), |_| Err(super::cut_off()))
+    }
 
-        match self.machine.refusal() {
-            Some(Refusal::InUse) => {
-                let why = format!("Another session has the browser of {who}. Wait for it.");
-                Err(Failure::new(Reason::Busy, why))
-            }
-            Some(Refusal::Disconnected | Refusal::Suspended) => Err(super::cut_off()),
-            None => Ok(()),
+    fn capacity(&self) -> u32 {
+        match &self.peer {
+            Some(peer) if peer.serves_several => SESSIONS,
+            Some(_) | None => 1,
         }
     }
 
-    async fn pass(&mut self, Output { to_driver, refused }: Output) {
-        for (target, why) in refused {
-            let (target, why) = (&target, &format!("A tab was returned. {why}"));
-            self.send(&ToExtension::Refuse { target, why });
-        }
-
-        let Some(session) = &mut self.session else {
-            return;
+    fn list_tabs(&mut self, tabs: &[Tab]) {
+        let redact = |text: &str| {
+            let redactors = self.redactors.iter();
+            redactors.fold(text.to_owned(), |text, redact| redact(&text))
         };
-        session.standings.send_if_modified(|standing| {
-            standing.tally = session.relay.tally;
-            // Nobody waits for the tally to change.
-            false
-        });
+        let brief = |Tab { url, title }: &Tab| GrantedTab {
+            url: clip(&without_query(&redact(url)), 500),
+            title: clip(&redact(title), 300),
+        };
+        self.tabs = tabs.iter().take(TABS_LISTED).map(brief).collect();
 
-        let pipe = session.pipe.get_mut();
-        for text in to_driver {
-            // The driver's reader never blocks, and its end shows as the end of the pipe.
-            let _ = pipe.write_all((text + "\0").as_bytes()).await;
+        if self.tabs.is_empty() && self.seats.is_empty() {
+            self.redactors.clear();
         }
+        self.publish();
     }
 
-    fn show_session(&self) {
-        let session = self.session.as_ref();
-        let control = session.map(|it| (&it.claim, it.controls.borrow().clone()));
-        let session = control.as_ref().map(|(claim, (controller, prompt))| {
-            let driver = match controller {
-                Controller::Agent => "agent",
-                Controller::HumanPending => "asked",
-                Controller::Human => "person",
-                Controller::ResumePending | Controller::Paused | Controller::Unspecified => {
-                    "nobody"
-                }
-            };
-            SessionView {
-                id: claim.session.as_str(),
-                profile: &claim.profile,
-                driver,
-                prompt,
-            }
-        });
-        self.send(&ToExtension::Session { session });
-    }
-
-    fn send(&self, message: &ToExtension<'_>) {
+    fn show_sessions(&self) {
+        let sessions: Vec<_> = self.seats.iter().map(Seat::view).collect();
         if let Some(peer) = &self.peer {
-            let _ = peer.outgoing.try_send(message.text());
+            let (session, sessions) = (sessions.first(), &sessions[..]);
+            peer.send(&ToExtension::Session { session, sessions });
         }
     }
 
-    fn report(&self, change: AttachmentChange) {
-        if let Some(session) = &self.session {
-            session.claim.report(change);
+    /// An extension that names no session serves only one.
+    fn report(&self, session: Option<&str>, change: AttachmentChange) {
+        let is_meant = |seat: &&Seat| session.is_none_or(|id| id == seat.id());
+        if let Some(seat) = self.seats.iter().find(is_meant) {
+            seat.report(change);
         }
     }
 
@@ -407,6 +332,10 @@ impl Hub {
             extension_version: peer.map(|peer| peer.version.clone()).unwrap_or_default(),
             browser: peer.map(|peer| peer.browser.clone()).unwrap_or_default(),
             tabs: peer.map(|_| self.tabs.clone()).unwrap_or_default(),
+            capacity: self.capacity(),
+            label: paired.map(|it| it.terms.label.clone()).unwrap_or_default(),
+            expire_time: paired.and_then(PairedBrowser::expires).map(timestamp),
+            last_seen_time: self.last_seen.filter(|_| peer.is_none()).map(timestamp),
         };
         if browser != self.announced {
             self.announced = browser.clone();
@@ -415,45 +344,9 @@ impl Hub {
     }
 }
 
-impl Session {
-    /// A change of control comes before the commands that follow from it.
-    async fn next(session: Option<&mut Self>) -> FromSession {
-        let Some(Self { controls, pipe, .. }) = session else {
-            return pending().await;
-        };
-        tokio::select! {
-            biased;
-            Ok(()) = controls.changed() => FromSession::Control,
-            command = pipe.next() => command.and_then(Result::ok).map_or(FromSession::Closed, FromSession::Command),
-        }
-    }
-
-    fn answer_opening(&mut self, answer: Result<(), Failure>) {
-        if let Some(opened) = self.opened.take() {
-            let _ = opened.send(answer);
-        }
-    }
-}
-
-impl Claim {
-    fn report(&self, change: AttachmentChange) {
-        let event = session_event::Kind::Attachment(change.into());
-        self.reporter.send(event);
-    }
-}
-
-fn cause_of(ending: Ending) -> Failure {
-    let reason = match ending {
-        Ending::Closed => Reason::SessionEnded,
-        Ending::Stopped => Reason::Canceled,
-        Ending::Unpaired => Reason::Denied,
-        Ending::NeverAttached => Reason::HostUnavailable,
-    };
-    let why = match ending {
-        Ending::Closed => "The session is closed.",
-        Ending::Stopped => "The person pressed Stop in their browser.",
-        Ending::Unpaired => "The pairing of the person's browser has ended.",
-        Ending::NeverAttached => "The person's browser was cut off while the session opened.",
-    };
-    Failure::new(reason, why)
+/// What any session says next, with its index. `None` at once if there is no session.
+async fn next_word(seats: &mut [Seat]) -> Option<(usize, FromSession)> {
+    let words = seats.iter_mut().enumerate();
+    let words = words.map(|(index, seat)| async move { (index, seat.next().await) });
+    words.collect::<FuturesUnordered<_>>().next().await
 }

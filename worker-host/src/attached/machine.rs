@@ -4,6 +4,9 @@
 //! and an attempt is made only with the consent that the person has given on that very line.
 //! Whatever comes from an older line or attempt is ignored.
 
+/// Each one after the first takes a press of Resume.
+const ATTEMPTS_PER_SESSION: u64 = 1 << 20;
+
 /// Numbers the extension's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line(pub u64);
@@ -65,7 +68,7 @@ pub enum Refusal {
     Suspended,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Machine {
     line: Option<Line>,
     consent: bool,
@@ -134,6 +137,13 @@ impl Machine {
             Event::Open => self.attach(Phase::Opening),
             Event::Close => self.end(Ending::Closed),
         }
+    }
+
+    /// A machine on the same line and with the same consent, whose attempts no other will make.
+    pub fn for_session(&mut self) -> Self {
+        let own = self.clone();
+        self.attempt.0 += ATTEMPTS_PER_SESSION;
+        own
     }
 
     /// Why no session can open now.

@@ -1,7 +1,9 @@
-//! A person's own browser, which an extension attaches to this host over a WebSocket on loopback.
+//! A person's own browser, which an extension attaches to this host over a WebSocket on loopback,
+//! directly or through a proxy that speaks TLS.
 //!
 //! - `pairing` keeps the hashes of the code and tokens, and `endpoint` admits a connection by them.
-//! - `machine` decides when a session has the right to act, and `hub` is the task around it.
+//! - `machine` decides when a session has the right to act, `seat` is one session's place, and `hub`
+//!   is the task around them.
 //! - `relay` makes the granted tabs look to the driver like a browser of their own.
 //! - `fence` enforces the origin policy by request interception.
 
@@ -12,6 +14,7 @@ mod machine;
 mod package;
 mod pairing;
 mod relay;
+mod seat;
 mod wire;
 
 use std::path::Path;
@@ -24,11 +27,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use self::fence::Fence;
-use self::hub::{Hub, Input, Opening};
+use self::hub::{Hub, Input};
 pub use self::package::write_extension;
-pub use self::pairing::{CODE_LIFE, PairedBrowser, Pairing};
+pub use self::pairing::{CODE_LIFE, PairedBrowser, Pairing, Terms};
 pub(crate) use self::relay::Doubt;
 use self::relay::Tally;
+use self::seat::Opening;
 use crate::cdp::Connection;
 pub use crate::config::AttachedConfig as Config;
 use crate::egress::Egress;
@@ -68,6 +72,7 @@ pub(crate) struct Lease {
 #[derive(Clone, Default)]
 struct Standing {
     granted: bool,
+    is_remote: bool,
     tally: Tally,
     end: Option<Failure>,
 }
@@ -126,6 +131,11 @@ impl Lease {
     pub(crate) fn require_granted(&self) -> Result<(), Failure> {
         let granted = self.standing.borrow().granted;
         granted.then_some(()).ok_or_else(cut_off)
+    }
+
+    /// Whether the browser is on another machine, and so cannot read the host's files.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.standing.borrow().is_remote
     }
 
     pub(crate) fn mark(&self) -> Mark {

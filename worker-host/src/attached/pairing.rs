@@ -11,12 +11,17 @@ use countersign_proto::{Failure, Reason, files};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
+use url::Url;
 
 use super::Config;
 
 const FORMAT: u32 = 1;
 pub const CODE_LIFE: Duration = Duration::from_secs(300);
-const PERSON_BYTES: usize = 128;
+const NAME_BYTES: usize = 128;
+/// How often a connected browser is noted as seen.
+const SEEN_INTERVAL: Duration = Duration::from_secs(60);
+/// The file's times end with the year 9999.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// The pairing of the host whose state is in one folder.
 #[derive(Clone, Debug)]
@@ -33,6 +38,21 @@ pub struct PairedBrowser {
     pub origin: String,
     #[serde(with = "humantime_serde")]
     pub paired: SystemTime,
+    #[serde(default)]
+    pub terms: Terms,
+}
+
+/// What a pairing is made with, besides the person's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Terms {
+    /// Tells people which browser it is.
+    pub label: String,
+    /// After this the pairing ends, however often its token was replaced.
+    #[serde(with = "humantime_serde")]
+    pub lifetime: Option<Duration>,
+    /// For a browser on another machine: the `wss` address of a proxy in front of the host's port.
+    pub url: Option<String>,
 }
 
 /// A connection that has shown a valid secret.
@@ -56,7 +76,12 @@ struct Record {
     port: u16,
     /// With the person that it is for.
     code: Option<(Secret, String)>,
+    /// Those of the code.
+    #[serde(default)]
+    terms: Terms,
     browser: Option<PairedBrowser>,
+    #[serde(default, with = "humantime_serde")]
+    seen: Option<SystemTime>,
     token: Option<Secret>,
     replaced: Option<Secret>,
 }
@@ -79,12 +104,22 @@ impl Pairing {
     /// Makes a code, in place of any unused one. Whichever browser enters it becomes this person's,
     /// in place of any other.
     pub fn new_code(&self, person: &str, now: SystemTime) -> Result<String, Failure> {
-        let fits = (1..=PERSON_BYTES).contains(&person.len());
-        if !fits || printable(person) != person || person.trim() != person {
+        self.new_code_with(person, &Terms::default(), now)
+    }
+
+    /// The same, on these terms.
+    pub fn new_code_with(
+        &self,
+        person: &str,
+        terms: &Terms,
+        now: SystemTime,
+    ) -> Result<String, Failure> {
+        if person.is_empty() || !is_name(person) {
             return Err(Failure::invalid(format!(
-                "A person's name is 1 to {PERSON_BYTES} bytes of printable text, the same as the agent's `actor_id`."
+                "A person's name is 1 to {NAME_BYTES} bytes of printable text, the same as the agent's `actor_id`."
             )));
         }
+        let terms = terms.checked()?;
 
         let digest = ring::digest::digest(&ring::digest::SHA256, random_token().as_bytes());
         let mut secret = data_encoding::BASE32_NOPAD.encode(digest.as_ref());
@@ -98,12 +133,21 @@ impl Pairing {
             }
             record.code = Some((Secret::new(&secret, now + CODE_LIFE), person.to_owned()));
             let groups = secret.as_bytes().chunks(4).map(String::from_utf8_lossy).collect::<Vec<_>>();
-            Ok(format!("{}-{}", record.port, groups.join("-")))
+            record.terms = terms;
+            Ok(match &record.terms.url {
+                Some(url) => format!("{url}#{}", groups.join("-")),
+                None => format!("{}-{}", record.port, groups.join("-")),
+            })
         })
     }
 
     pub fn browser(&self) -> Result<Option<PairedBrowser>, Failure> {
         Ok(self.read()?.browser)
+    }
+
+    /// When the paired browser was last connected, to the minute.
+    pub fn last_seen(&self) -> Result<Option<SystemTime>, Failure> {
+        Ok(self.read()?.seen)
     }
 
     /// Forgets the browser and any unused code. A running host ends its connection and session
@@ -122,7 +166,8 @@ impl Pairing {
         })
     }
 
-    pub(super) fn port(&self) -> Result<u16, Failure> {
+    /// Where the host listens on 127.0.0.1, or 0 if none has yet.
+    pub fn port(&self) -> Result<u16, Failure> {
         Ok(self.read()?.port)
     }
 
@@ -163,8 +208,9 @@ impl Pairing {
                     person,
                     origin: origin.into(),
                     paired: now,
+                    terms: std::mem::take(&mut record.terms),
                 });
-                (record.token, record.replaced) = (None, None);
+                (record.token, record.replaced, record.seen) = (None, None, None);
             } else if credential == Credential::ReplacedToken && record.is_from(origin) {
                 record.token = None;
             }
@@ -176,7 +222,7 @@ impl Pairing {
         })
     }
 
-    /// A new token for the connected browser, if it has none or one that is due.
+    /// Notes the connected browser as seen, and makes it a new token if it has none or one that is due.
     pub(super) fn renew(
         &self,
         id: &str,
@@ -186,12 +232,14 @@ impl Pairing {
         self.change(|record| {
             let fresh = record.token.as_ref().is_some_and(|token| now < token.until);
             let paired = record.browser.as_ref().is_some_and(|it| it.id == id);
+            if paired && record.seen.is_none_or(|seen| now >= seen + SEEN_INTERVAL) {
+                record.seen = Some(now);
+            }
             if fresh || !paired {
                 return Ok(None);
             }
 
-            // The file's times end with the year 9999.
-            let after = |span: Duration| now + span.min(Duration::from_secs(100 * 365 * 86_400));
+            let after = |span: Duration| now + span.min(LONGEST);
             let token = random_token();
             let secret = Secret::new(&token, after(config.rotate));
             if let Some(old) = record.token.replace(secret) {
@@ -263,12 +311,56 @@ impl Record {
         let replaced = self.replaced.iter();
         let expiring = code.chain(replaced.map(|token| (token, Credential::ReplacedToken)));
         let unexpired = expiring.filter(move |(secret, _)| now < secret.until);
-        unexpired.chain(self.token.iter().map(|token| (token, Credential::Token)))
+        let all = unexpired.chain(self.token.iter().map(|token| (token, Credential::Token)));
+
+        let has_expired = self.browser.as_ref().is_some_and(|it| it.has_expired(now));
+        all.filter(move |(_, credential)| !has_expired || *credential == Credential::Code)
     }
 
     fn is_from(&self, origin: &str) -> bool {
         self.browser.as_ref().is_some_and(|it| it.origin == origin)
     }
+}
+
+impl PairedBrowser {
+    /// When the pairing ends, if it does.
+    pub fn expires(&self) -> Option<SystemTime> {
+        Some(self.paired + self.terms.lifetime?.min(LONGEST))
+    }
+
+    pub fn has_expired(&self, now: SystemTime) -> bool {
+        self.expires().is_some_and(|end| now >= end)
+    }
+}
+
+impl Terms {
+    fn checked(&self) -> Result<Self, Failure> {
+        if !is_name(&self.label) {
+            let why = format!("A label is up to {NAME_BYTES} bytes of printable text.");
+            return Err(Failure::invalid(why));
+        }
+        let url = self.url.as_deref().map(socket_url).transpose()?;
+        Ok(Self {
+            url,
+            ..self.clone()
+        })
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() <= NAME_BYTES && printable(text) == text && text.trim() == text
+}
+
+/// A proxy's address is usually known with `https`.
+fn socket_url(text: &str) -> Result<String, Failure> {
+    let why = "The address must be like wss://host.example/extension. All that the agent sees and types passes over \
+               it, so it needs TLS.";
+    let is_plain = |url: &Url| url.fragment().is_none() && url.username().is_empty();
+    let url = Url::parse(text).ok().filter(is_plain);
+    let url = url.filter(|url| matches!(url.scheme(), "wss" | "https"));
+
+    let url = url.ok_or_else(|| Failure::invalid(why))?;
+    Ok(format!("wss{}", &url[url::Position::AfterScheme..]))
 }
 
 impl Secret {
@@ -335,6 +427,48 @@ mod tests {
         assert_eq!(pairing.revoke().unwrap().unwrap().person, "ann");
         assert_eq!(credential(&pairing, &third, later), None);
         assert_eq!(pairing.renew(&id, &config, later).unwrap(), None);
+    }
+
+    #[test]
+    fn a_pairing_ends_with_its_lifetime_however_new_its_token_is() {
+        let (now, config) = (SystemTime::now(), Config::default());
+        let (_folder, pairing, _) = with_code(now);
+        let terms = |url: &str| Terms {
+            label: "laptop".into(),
+            lifetime: Some(config.rotate * 2),
+            url: Some(url.into()),
+        };
+        for url in [
+            "ws://a.example",
+            "a.example",
+            "wss://a.example/#b",
+            "wss://u@a.example",
+        ] {
+            assert!(
+                pairing.new_code_with("ann", &terms(url), now).is_err(),
+                "{url}"
+            );
+        }
+        let code = pairing
+            .new_code_with("ann", &terms("HTTPS://A.example:443/x"), now)
+            .unwrap();
+        let code = code
+            .strip_prefix("wss://a.example/x#")
+            .unwrap()
+            .replace('-', "");
+        let id = pairing
+            .admit(&code, ORIGIN, now)
+            .unwrap()
+            .unwrap()
+            .browser
+            .id;
+
+        let end = now + config.rotate * 2;
+        let late = end - Duration::from_secs(1);
+        let token = pairing.renew(&id, &config, late).unwrap().unwrap();
+        assert_eq!(pairing.last_seen().unwrap(), Some(late));
+        assert_eq!(credential(&pairing, &token, late), Some(Credential::Token));
+        assert_eq!(credential(&pairing, &token, end), None);
     }
 
     #[test]

@@ -27,13 +27,15 @@ pub enum ToExtension<'a> {
         /// It also returns the tabs.
         unpaired: bool,
     },
-    /// When a session that the extension knows is no longer the one named here, it returns the
-    /// tabs.
+    /// When a session that the extension knows is no longer named here, it returns its tabs.
     Session {
-        session: Option<SessionView<'a>>,
+        sessions: &'a [SessionView<'a>],
+        /// For an extension that serves only one.
+        session: Option<&'a SessionView<'a>>,
     },
     Attach {
         attempt: Attempt,
+        session: &'a str,
     },
     /// The tab shows what the policy does not allow.
     Refuse {
@@ -52,7 +54,7 @@ pub struct SessionView<'a> {
     pub profile: &'a str,
     /// "agent", "asked", "person" or "nobody".
     pub driver: &'static str,
-    pub prompt: &'a str,
+    pub prompt: String,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +69,8 @@ pub struct Introduction {
     pub secret: String,
     pub version: String,
     pub browser: String,
+    #[serde(default)]
+    pub serves_several: bool,
 }
 
 /// Flat, since serde cannot leave a part of a tagged enum unparsed.
@@ -78,6 +82,8 @@ pub struct FromExtension<'a> {
     pub attempt: Attempt,
     #[serde(borrow)]
     pub message: Option<&'a RawValue>,
+    /// The session that the person is helping.
+    pub session: Option<&'a str>,
     #[serde(default)]
     pub tabs: Vec<Tab>,
 }

@@ -164,7 +164,7 @@ pub(super) fn check_policy(policy: &SessionPolicy) -> Result<(), Failure> {
 }
 
 /// Refuses at once what the extension would refuse half-way, or the browser would not report.
-pub(super) fn check_action(kind: &Kind) -> Result<(), Failure> {
+pub(super) fn check_action(kind: &Kind, is_remote: bool) -> Result<(), Failure> {
     let pastes = |chord: Chord| match chord.key {
         Key::Character('v' | 'V') => chord.modifiers & (keys::CONTROL | keys::META) != 0,
         Key::Named("Insert") => chord.modifiers & keys::SHIFT != 0,
@@ -173,6 +173,9 @@ pub(super) fn check_action(kind: &Kind) -> Result<(), Failure> {
     let why = match kind {
         Kind::Download(_) => {
             "a download cannot be collected. Click the link, and the person will have the file"
+        }
+        Kind::Upload(_) if is_remote => {
+            "which is on another machine than its host, no file can be chosen. Ask the person to upload it"
         }
         Kind::Press(press) if press.key.parse().is_ok_and(pastes) => {
             "the clipboard is theirs. Fill the field instead"

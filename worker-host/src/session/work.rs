@@ -175,8 +175,8 @@ impl Session {
         {
             self.page()?.egress.admit(&origin)?;
         }
-        if self.page()?.lease.is_some() {
-            kind.map_or(Ok(()), super::attached::check_action)?;
+        if let Some((lease, kind)) = self.page()?.lease.as_ref().zip(kind) {
+            super::attached::check_action(kind, lease.is_remote())?;
         }
         let mut paths = Vec::new();
         for artifact in &call.artifacts {

@@ -34,10 +34,6 @@ async fn only_its_persons_agent_opens_it_and_the_person_can_help_return_a_tab_an
             []
         );
     }
-    assert_eq!(
-        session.agent().open("default").await.unwrap_err().reason(),
-        Reason::Busy
-    );
 
     let _diary = ann
         .visit(&world.site.page("/diary", &titled("Diary", "")))

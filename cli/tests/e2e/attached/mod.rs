@@ -6,7 +6,9 @@ mod interruption;
 mod origins;
 mod pairing;
 mod person;
+mod remote;
 mod setup;
+mod several;
 mod writes;
 
 use countersign_client::v1::{self, Controller, Invocation, Owner};

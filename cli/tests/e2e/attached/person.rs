@@ -20,6 +20,8 @@ const FLAGS: &[&str] = &[
     "--window-size=1100,800",
     "--no-first-run",
     "--password-store=basic",
+    // For the proxy of a host on another machine, whose CA is the test's own.
+    "--allow-insecure-localhost",
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",
@@ -158,6 +160,19 @@ impl Person {
             ))
             .await;
         serde_json::from_value(titles).unwrap()
+    }
+
+    /// Leaves the extension with no page open, for this long.
+    pub async fn look_away(&self, time: std::time::Duration) {
+        let url = self.popup.eval("location.href").await;
+        call(
+            &self.popup.0,
+            "Page.navigate",
+            json!({ "url": "about:blank" }),
+        )
+        .await;
+        tokio::time::sleep(time).await;
+        call(&self.popup.0, "Page.navigate", json!({ "url": url })).await;
     }
 
     /// Has the browser end the extension's service worker, as it may at any time.

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::harness::{CHECKOUT, Deployment, Ran, Service, command, eventually, run};
 
 impl Deployment {
-    async fn pair(&self, arguments: &[&str]) -> String {
+    pub(super) async fn pair(&self, arguments: &[&str]) -> String {
         self.run(&[&["pair"], arguments].concat())
             .await
             .succeeded()
@@ -19,12 +19,12 @@ impl Deployment {
     }
 
     /// The home of another machine.
-    fn elsewhere(&self, name: &str) -> Home {
+    pub(super) fn elsewhere(&self, name: &str) -> Home {
         Home::at(self.work.join(name))
     }
 }
 
-async fn at(home: &Home, arguments: &[&str]) -> Ran {
+pub(super) async fn at(home: &Home, arguments: &[&str]) -> Ran {
     run(command(home, arguments), "").await
 }
 

@@ -3,3 +3,4 @@
 mod members;
 mod network;
 mod pool;
+mod rotation;

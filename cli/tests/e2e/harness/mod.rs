@@ -6,6 +6,7 @@ mod mcp;
 mod orders;
 mod process;
 mod relay;
+mod tls_front;
 
 use std::path::{Path, PathBuf};
 
@@ -22,6 +23,7 @@ pub use self::process::{
     status_field,
 };
 pub use self::relay::Relay;
+pub use self::tls_front::tls_front;
 
 /// A page whose "Pay" button posts `paid` to the site.
 pub const CHECKOUT: &str = "<h1>Checkout</h1><form method=post action=/record/paid><p id=total>Total: $10</p>\
