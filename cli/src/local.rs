@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use countersign_broker::{Authority, Broker};
 use countersign_client::{Credentials, Failure, Home, Reason, Result};
-use countersign_host::Host;
+use countersign_host::{BrowserCheck, Host, Setup};
 use countersign_proto::credentials::ADDRESS_FILE;
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::files::{private_folder, write_private};
@@ -58,9 +58,9 @@ impl ConfigFile {
         }
     }
 
-    pub fn for_host(&self, home: &Home) -> Result<countersign_host::Config> {
+    pub fn for_host(&self, home: &Home) -> Result<Setup> {
         match self.path(home) {
-            Some(path) => countersign_host::Config::load(&path),
+            Some(path) => Setup::load(&path),
             None => Ok(Default::default()),
         }
     }
@@ -169,11 +169,12 @@ fn ensure_identity(authority: &Authority, role: Role, home: &Home) -> Result<()>
 
 pub async fn start_host(
     home: &Home,
-    config: countersign_host::Config,
+    setup: Setup,
     broker: String,
     identity: &Path,
 ) -> Result<Host> {
-    Host::start(host_options(home, config, broker, identity)?).await
+    let check = BrowserCheck::begin_with(&setup);
+    Host::start_after(check, host_options(home, setup.config, broker, identity)?).await
 }
 
 fn host_options(
@@ -204,12 +205,17 @@ impl Local {
     pub async fn start(
         home: &Home,
         broker: countersign_broker::Config,
-        host: countersign_host::Config,
+        host: Setup,
     ) -> Result<Self> {
-        let check = countersign_host::BrowserCheck::begin(&host);
+        let check = BrowserCheck::begin_with(&host);
         let (broker, address) = start_broker(home, broker).await?;
         let joined = async {
-            let options = host_options(home, host, address.to_string(), &home.identity("host"))?;
+            let options = host_options(
+                home,
+                host.config,
+                address.to_string(),
+                &home.identity("host"),
+            )?;
             let host = Host::start_after(check, options).await?;
             let failure = tokio::select! {
                 _ = host.connected() => None,

@@ -1,6 +1,8 @@
 //! Countersign's gRPC protocol, and the rules that broker and host must compute alike.
 
 pub mod action;
+#[doc(hidden)]
+pub mod browser_settings;
 pub mod certificate;
 pub mod digest;
 mod dispatch;
@@ -26,6 +28,8 @@ pub mod time;
 pub mod verb;
 mod write;
 
+#[doc(hidden)]
+pub use runtime::pem;
 pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};
 pub use v1::{Failure, Reason};
 

@@ -14,6 +14,10 @@ pub const ACTIONS: &[&str] = crate::verb::NAMES;
 #[doc(hidden)]
 pub const WRITE_FEATURE: &str = "write";
 
+/// Among a host's `features`: it starts browsers with a profile's `BrowserSettings`.
+#[doc(hidden)]
+pub const BROWSER_SETTINGS_FEATURE: &str = "browser-settings";
+
 /// A `labels` table of the configuration.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(try_from = "BTreeMap<String, String>")]

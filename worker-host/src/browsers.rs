@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use countersign_proto::v1::{BrowserSettings, SessionPolicy};
 use countersign_proto::{Failure, Reason, files};
 use parking_lot::Mutex;
 use tokio::net::UnixStream;
@@ -14,9 +15,14 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Config, SandboxMode};
 use crate::launch::process::{self, Process};
 use crate::launch::sandbox::{self, Cgroups, Sandbox};
-use crate::launch::{self, Browser, Executable, Launch, chromium_sandbox_possible};
+use crate::launch::{
+    self, Browser, Character, Display, Executable, Launch, chromium_sandbox_possible,
+};
+use crate::obstacles;
+use crate::setup::Setup;
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
+const IS_SNAP: &str = "the browser is a Snap";
 
 /// The browser that is installed, and how it can be run here.
 #[derive(Clone, Debug)]
@@ -27,6 +33,8 @@ pub(crate) struct Installation {
     pub sandbox: Result<Sandbox, String>,
     pub chromium_sandbox: bool,
     webgl: bool,
+    headed: bool,
+    display: Option<Display>,
 }
 
 #[derive(Debug)]
@@ -52,14 +60,19 @@ pub(crate) struct Fresh {
 pub(crate) struct Scratch(PathBuf);
 
 impl Installation {
-    pub(crate) async fn inspect(config: &Config) -> Result<Self, Failure> {
-        let executable = Executable::find(config.browser.as_deref())?;
+    pub(crate) async fn inspect(setup: &Setup) -> Result<Self, Failure> {
+        let (config, headed) = (&setup.config, setup.environment.headed);
+        let executable = Executable::find_for(config.browser.as_deref(), headed)?;
+        let display = headed.then(|| Display::find(setup.environment.display.as_deref()));
+        let display = display.transpose()?.flatten();
+
         let probed = match config.sandbox {
             SandboxMode::Off => Err("it is turned off under [host]".to_owned()),
+            _ if executable.is_snap() => Err(IS_SNAP.to_owned()),
             SandboxMode::Auto | SandboxMode::Required => Sandbox::probe(&executable).await,
         };
         let (sandbox, version) = match probed {
-            Ok((sandbox, version)) => (Ok(sandbox), version),
+            Ok((sandbox, version)) => (Ok(sandbox.sized_for(config.limits)), version),
             Err(why) => (Err(why), version_of(&executable).await?),
         };
         if let (Err(why), SandboxMode::Required) = (&sandbox, config.sandbox) {
@@ -71,7 +84,19 @@ impl Installation {
             sandbox,
             chromium_sandbox: config.chromium_sandbox && chromium_sandbox_possible(),
             webgl: config.webgl,
+            headed,
+            display,
         })
+    }
+
+    pub(crate) fn character(&self, policy: &SessionPolicy) -> Character {
+        let viewport = (policy.viewport_width, policy.viewport_height);
+        Character {
+            settings: policy.browser.clone().unwrap_or_default(),
+            version: self.version.rsplit(' ').next().unwrap_or_default().into(),
+            window: self.headed.then_some(viewport),
+            display: self.display.clone(),
+        }
     }
 
     pub(crate) fn isolation(&self) -> &'static str {
@@ -90,6 +115,7 @@ impl Installation {
         self,
         scratch: Scratch,
         profile: Option<PathBuf>,
+        character: &Character,
     ) -> Result<Fresh, Failure> {
         let launch = Launch {
             executable: self.executable,
@@ -100,7 +126,7 @@ impl Installation {
             chromium_sandbox: self.chromium_sandbox,
             webgl: self.webgl,
         };
-        let (browser, channel) = Browser::launch(&launch).await?;
+        let (browser, channel) = Browser::launch_as(&launch, character).await?;
         Ok(Fresh {
             browser,
             channel,
@@ -110,11 +136,20 @@ impl Installation {
 }
 
 pub(crate) fn no_sandbox(who: &str, why: &str) -> Failure {
-    let message = format!(
-        "{who} asks for the sandbox, which this host lacks: {why}. Install bubblewrap (on Debian: `sudo apt-get \
-         install bubblewrap`) and allow unprivileged user namespaces."
-    );
+    let remedy = sandbox_remedy(why);
+    let message = format!("{who} asks for the sandbox, which this host lacks: {why}. {remedy}");
     Failure::new(Reason::DriverIncompatible, message)
+}
+
+/// `why` is an [`Installation`]'s reason for having no sandbox.
+pub(crate) fn sandbox_remedy(why: &str) -> String {
+    let install = "Install bubblewrap (on Debian: `sudo apt-get install bubblewrap`)";
+    match obstacles::user_namespaces() {
+        _ if why == IS_SNAP => obstacles::SNAP.to_owned(),
+        Some(advice) if why == sandbox::NOT_INSTALLED => format!("{install}.\n{advice}"),
+        Some(advice) => advice,
+        None => format!("{install}, and allow unprivileged user namespaces."),
+    }
 }
 
 impl Browsers {
@@ -136,10 +171,12 @@ impl Browsers {
             }
             sandbox.limited_by(adopted.and_then(Result::ok))
         });
+        // A headed spare would be a stray window.
+        let wants_spare = config.warm_spare && !installation.headed;
         let browsers = Self {
             installation,
             folder,
-            spare: config.warm_spare.then(Mutex::default),
+            spare: wants_spare.then(Mutex::default),
         };
         browsers.replenish();
         Ok(browsers)
@@ -149,16 +186,17 @@ impl Browsers {
         Scratch::create(&self.folder)
     }
 
-    /// A browser with an empty profile: the spare, if there is a live one.
-    pub(crate) async fn blank(&self) -> Result<Fresh, Failure> {
-        if let Some(fresh) = self.take_spare().await
+    /// A browser with an empty profile: the spare, if there is a live one and it fits.
+    pub(crate) async fn blank(&self, character: &Character) -> Result<Fresh, Failure> {
+        if character.settings == BrowserSettings::default()
+            && let Some(fresh) = self.take_spare().await
             && fresh.browser.is_running()
         {
             return Ok(fresh);
         }
 
         let installation = self.installation.clone();
-        installation.launch(self.scratch()?, None).await
+        installation.launch(self.scratch()?, None, character).await
     }
 
     /// Starts a spare, if one is wanted and missing.
@@ -167,7 +205,8 @@ impl Browsers {
             spare.lock().get_or_insert_with(|| {
                 let (installation, scratch) = (self.installation.clone(), self.scratch());
                 AbortOnDropHandle::new(tokio::spawn(async move {
-                    let mut fresh = installation.launch(scratch?, None).await?;
+                    let usual = installation.character(&SessionPolicy::default());
+                    let mut fresh = installation.launch(scratch?, None, &usual).await?;
                     let opened = launch::open_first_tab(&mut fresh.channel).await;
                     opened.map_err(|error| Failure::internal(error.to_string()))?;
                     Ok(fresh)
@@ -228,6 +267,9 @@ async fn version_of(executable: &Executable) -> Result<String, Failure> {
         Err(error) => error.to_string(),
     };
     sandbox::version_in(&said).ok_or_else(|| {
+        if executable.is_snap() {
+            return Failure::new(Reason::DriverIncompatible, obstacles::SNAP);
+        }
         let message = format!(
             "{executable} does not answer like Chromium or Chrome. Name another browser in $COUNTERSIGN_BROWSER. Asked \
              for its version, it said: {}",

@@ -10,6 +10,7 @@ use countersign_proto::pool::Labels;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+/// It lacks the keys for a proxy and a desktop, and refuses them. [`Setup`](crate::Setup) has all.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -49,7 +50,8 @@ pub enum SandboxMode {
     Off,
 }
 
-/// What one sandboxed browser may use, where cgroups are delegated.
+/// What one sandboxed browser may use. Without a delegated cgroup, only `memory_mb` counts, and
+/// only for its temporary files.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResourceLimits {
@@ -88,8 +90,8 @@ pub enum Network {
 /// policy.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
-    host: Config,
+pub(crate) struct File<T: Default> {
+    pub host: T,
     #[serde(rename = "broker")]
     _broker: IgnoredAny,
     #[serde(rename = "limits")]
@@ -118,12 +120,12 @@ pub struct AttachedConfig {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        Ok(countersign_proto::config::read::<File>(path)?.host)
+        Ok(countersign_proto::config::read::<File<Self>>(path)?.host)
     }
 
     /// Reads the text of a whole configuration file.
     pub fn parse(text: &str) -> Result<Self, Failure> {
-        Ok(countersign_proto::config::parse::<File>(text, "the configuration")?.host)
+        Ok(countersign_proto::config::parse::<File<Self>>(text, "the configuration")?.host)
     }
 }
 

@@ -22,6 +22,7 @@ use crate::outbox::Outbox;
 use crate::profiles::Profiles;
 use crate::secrets::Secrets;
 use crate::session::{Services, Sessions};
+use crate::setup::{Environment, Setup};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(5);
 /// A broker may ask about an invocation for a while after it has expired, however short the
@@ -50,13 +51,21 @@ pub struct Host {
 /// The trial run of the browser with which a host starts. It needs no broker, so it can go on while
 /// one starts.
 #[derive(Debug)]
-pub struct BrowserCheck(AbortOnDropHandle<Result<Installation, Failure>>);
+pub struct BrowserCheck(
+    AbortOnDropHandle<Result<Installation, Failure>>,
+    Environment,
+);
 
 impl BrowserCheck {
     pub fn begin(config: &Config) -> Self {
-        let config = config.clone();
-        let inspecting = tokio::spawn(async move { Installation::inspect(&config).await });
-        Self(AbortOnDropHandle::new(inspecting))
+        Self::begin_with(&config.clone().into())
+    }
+
+    /// The host that starts after this check has the setup's proxy and desktop.
+    pub fn begin_with(setup: &Setup) -> Self {
+        let (environment, setup) = (setup.environment.clone(), setup.clone());
+        let inspecting = tokio::spawn(async move { Installation::inspect(&setup).await });
+        Self(AbortOnDropHandle::new(inspecting), environment)
     }
 }
 
@@ -112,6 +121,7 @@ impl Host {
             earlier_writes: Default::default(),
             journal,
             config,
+            environment: check.1,
         });
 
         let (status_sender, status) = watch::channel(Status::Down);

@@ -178,7 +178,8 @@ impl Caller {
         let profile = policy.find(&record.session.profile, |_| true)?;
         let rules = profile.rules();
         let is_missing = |feature: &&str| !link.info.features.iter().any(|it| it == feature);
-        if let Some(feature) = rules.needed_feature().filter(is_missing) {
+        let needed = [rules.needed_feature(), profile.settings.needed_feature()];
+        if let Some(feature) = needed.into_iter().flatten().find(is_missing) {
             let why = format!(
                 "The host {} (version {}) lacks the feature \"{feature}\", which the profile {} needs, so nothing ran. Upgrade the host.",
                 link.name,

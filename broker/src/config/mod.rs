@@ -83,9 +83,12 @@ pub struct BrokerConfig {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        let mut loaded = Self::from_text(&config::read_text(path)?, &path.display().to_string())?;
+        let (text, folder) = (
+            config::read_text(path)?,
+            path.parent().unwrap_or(Path::new("")),
+        );
+        let mut loaded = Self::from_text(&text, &path.display().to_string(), folder)?;
 
-        let folder = path.parent().unwrap_or(Path::new(""));
         let broker = &mut loaded.broker;
         let files = broker.identity.iter_mut().chain(&mut broker.console_key);
         for file in files.chain(&mut broker.console_certificate) {
@@ -99,7 +102,7 @@ impl Config {
     }
 
     pub fn parse(text: &str) -> Result<Self, Failure> {
-        Self::from_text(text, "the configuration")
+        Self::from_text(text, "the configuration", Path::new(""))
     }
 
     /// Adds an origin to the default profile.
@@ -153,8 +156,8 @@ impl Config {
         })
     }
 
-    fn from_text(text: &str, source: &str) -> Result<Self, Failure> {
-        let parsed = config::parse::<Self>(text, source)?.checked(source)?;
+    fn from_text(text: &str, source: &str, folder: &Path) -> Result<Self, Failure> {
+        let parsed = config::parse::<Self>(text, source)?.checked(source, folder)?;
         profile_names::check(text)
             .map_err(|failure| Failure::invalid(format!("{source}, {failure}")))?;
         Ok(parsed)
@@ -167,7 +170,7 @@ impl Config {
         self.allowed.push(origin);
     }
 
-    fn checked(self, source: &str) -> Result<Self, Failure> {
+    fn checked(mut self, source: &str, folder: &Path) -> Result<Self, Failure> {
         let within = |table: &str, checked: Result<(), Failure>| {
             checked.map_err(|failure| Failure::invalid(format!("{source}, [{table}]: {failure}")))
         };
@@ -184,8 +187,12 @@ impl Config {
             within("broker", Err(Failure::invalid(why)))?;
         }
 
-        for (name, profile) in &self.profiles {
+        for (name, profile) in &mut self.profiles {
             within("profiles", check_name("profile", name))?;
+            within(
+                &format!("profiles.{name}"),
+                profile.read_certificates(folder),
+            )?;
             within(&format!("profiles.{name}"), profile.check())?;
             if profile.needs_passkeys() {
                 within(&format!("profiles.{name}"), self.broker.check_passkeys())?;

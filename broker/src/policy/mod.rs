@@ -1,5 +1,6 @@
 //! Profiles, and what each lets an agent do.
 
+mod browser;
 mod explain;
 mod matchable;
 mod pools;

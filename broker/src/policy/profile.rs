@@ -1,5 +1,7 @@
 //! A `[profiles.NAME]` table.
 
+use std::collections::BTreeSet;
+
 use countersign_proto::Failure;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::network::NetworkPolicy;
@@ -44,6 +46,19 @@ pub struct Profile {
     approvers: Option<Vec<String>>,
     pub(crate) max_steps: u64,
     viewport: [u32; 2],
+    /// Files or PEM text as it is written, and one certificate each once it has been read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) ca_certificates: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) locale: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) time_zone: Option<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) permissions: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) geolocation: Option<[f64; 2]>,
 }
 
 /// A profile under its name, with the revision that approvals are bound to.
@@ -113,6 +128,12 @@ impl Default for Profile {
             approvers: None,
             max_steps: 10_000,
             viewport: [1280, 800],
+            ca_certificates: Vec::new(),
+            user_agent: None,
+            locale: None,
+            time_zone: None,
+            permissions: BTreeSet::new(),
+            geolocation: None,
         }
     }
 }
@@ -142,6 +163,7 @@ impl Profile {
             let why = "`viewport` is [width, height], each between 100 and 8192.";
             return Err(Failure::invalid(why));
         }
+        self.check_browser()?;
         self.check_patterns()?;
         self.check_writes()
     }
@@ -307,6 +329,7 @@ impl Revised {
             limits: Some(limits.for_host()),
             viewport_width: settings.viewport[0],
             viewport_height: settings.viewport[1],
+            browser: settings.browser(),
         }
     }
 

@@ -154,6 +154,16 @@ async fn an_action_that_a_host_lacks_is_refused_by_name_and_a_target_can_require
 }
 
 #[tokio::test]
+async fn a_host_that_would_ignore_a_profiles_browser_settings_runs_nothing() {
+    let rig = Rig::new("[profiles.default]\nlocale = \"de\"").await;
+    let agent = rig.open("").await.unwrap();
+
+    let failure = agent.click("1", "link").await.unwrap_err();
+    assert_eq!(failure.reason(), Reason::DriverIncompatible);
+    assert!(failure.message.contains("browser-settings"), "{failure}");
+}
+
+#[tokio::test]
 async fn a_host_of_another_protocol_revision_is_refused_by_name() {
     let rig = Rig::empty("").await;
     let hello = Hello {

@@ -62,7 +62,7 @@ pub async fn up(args: UpArgs, context: &Context<'_>) -> Result<Exit> {
     let broker = args.broker.config(home)?;
     let mut host = args.broker.config.for_host(home)?;
     if broker.profiles.values().any(Profile::is_attached) {
-        host.attached.get_or_insert_default();
+        host.config.attached.get_or_insert_default();
     }
     let local = Local::start(home, broker, host).await?;
     announce(context.out, &local.broker, local.address);

@@ -19,6 +19,7 @@ mod django;
 mod files;
 mod first_visits;
 mod fleet;
+mod intranet;
 mod killed_host;
 mod mcp;
 mod mcp_clients;

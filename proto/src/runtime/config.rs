@@ -64,7 +64,7 @@ fn without_credentials(line: &str) -> String {
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that Windows tools write.
-fn decode(bytes: Vec<u8>) -> Option<String> {
+pub(super) fn decode(bytes: Vec<u8>) -> Option<String> {
     let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,

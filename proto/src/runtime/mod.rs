@@ -9,6 +9,7 @@ pub mod dial;
 pub mod duration;
 pub mod files;
 pub mod join;
+pub mod pem;
 pub mod renewal;
 mod tls;
 pub mod trace;

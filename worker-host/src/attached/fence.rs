@@ -117,6 +117,7 @@ impl Fence {
         command::EnableFetch {
             patterns: None,
             for_gate: self.for_gate.then_some(true),
+            handle_auth_requests: None,
         }
     }
 

@@ -46,6 +46,7 @@ macro_rules! commands {
 
 commands! {
     CloseBrowser = "Browser.close" {}
+    SetPermission = "Browser.setPermission" { permission: Permission, setting: &'static str }
 
     EnableDom = "DOM.enable" {}
     DescribeNode = "DOM.describeNode" {
@@ -66,10 +67,22 @@ commands! {
     SetDeviceMetrics = "Emulation.setDeviceMetricsOverride" {
         width: u32, height: u32, device_scale_factor: u32, mobile: bool
     }
+    SetGeolocation = "Emulation.setGeolocationOverride" {
+        latitude: f64, longitude: f64, accuracy: u32
+    }
+    SetLocale = "Emulation.setLocaleOverride" { locale: String }
+    SetUserAgent = "Emulation.setUserAgentOverride" {
+        user_agent: String, accept_language: String; user_agent_metadata: ClientHints
+    }
 
     // `for_gate` is the extension's own: it then shows bodies, and aborts what waits as it leaves.
-    EnableFetch = "Fetch.enable" { ; patterns: Vec<RequestPattern>, for_gate: bool }
+    EnableFetch = "Fetch.enable" {
+        ; patterns: Vec<RequestPattern>, for_gate: bool, handle_auth_requests: bool
+    }
     ContinueRequest = "Fetch.continueRequest" { request_id: String; intercept_response: bool }
+    ContinueWithAuth = "Fetch.continueWithAuth" {
+        request_id: String, auth_challenge_response: AuthAnswer
+    }
     FailRequest = "Fetch.failRequest" { request_id: String, error_reason: String }
     FulfillRequest = "Fetch.fulfillRequest" {
         request_id: String, response_code: u32, response_headers: Vec<Header>, body: String
@@ -155,6 +168,40 @@ commands! {
     }
 }
 
+#[derive(Clone, Default, Serialize)]
+#[serde(tag = "response")]
+pub enum AuthAnswer {
+    #[default]
+    CancelAuth,
+    ProvideCredentials {
+        username: String,
+        password: String,
+    },
+}
+
+#[derive(Clone, Serialize)]
+pub struct Brand {
+    pub brand: &'static str,
+    pub version: String,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientHints {
+    pub brands: [Brand; 2],
+    pub full_version_list: [Brand; 2],
+    pub platform: &'static str,
+    pub platform_version: &'static str,
+    pub architecture: &'static str,
+    pub model: &'static str,
+    pub mobile: bool,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Permission {
+    pub name: String,
+}
+
 #[derive(Clone, Serialize)]
 pub struct Clip {
     pub x: f64,
@@ -184,6 +231,8 @@ pub struct NetworkConditions {
 #[serde(rename_all = "camelCase")]
 pub enum RequestPattern {
     UrlPattern(&'static str),
+    #[serde(rename = "urlPattern")]
+    OwnUrlPattern(String),
     ResourceType(&'static str),
 }
 

@@ -171,6 +171,11 @@ impl Driver {
         self.mask().apply(text).into_owned()
     }
 
+    /// Masks a secret that the browser is given in another way than by typing.
+    pub(crate) fn keep_masked(&self, secret: &str) -> Result<(), Failure> {
+        self.update(|state| state.redactor.add_filled(secret))
+    }
+
     /// The tab that holds a frame.
     pub fn page_of(&self, frame_id: &str) -> Option<v1::Tab> {
         let mask = self.mask();

@@ -55,9 +55,8 @@ impl Trouble {
                     .to_owned()
             }
             Self::WantsPassword => format!(
-                "{site} asks for a name and password by HTTP authentication. That takes a prompt of \
-                 the browser's own, which the live view cannot show. Use the site's sign-in page if \
-                 it has one, or share a tab of your own browser with the agent."
+                "{site} asks for a name and password by HTTP authentication. Store them on the host \
+                 with `countersign secret set NAME --origin ORIGIN --http-user USER`, and reload."
             ),
             Self::NotLoaded => {
                 let cause = egress

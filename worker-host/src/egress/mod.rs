@@ -1,6 +1,8 @@
 //! A session's only way to the network: a proxy that resolves a name once, requires every answer to
 //! be permitted, and dials those addresses itself.
 
+mod chain;
+mod client_tls;
 mod flights;
 mod network;
 mod policy;
@@ -8,7 +10,9 @@ mod records;
 mod socks;
 #[cfg(test)]
 mod tests;
+mod tls_trouble;
 mod tunnel;
+mod upstream;
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,6 +20,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use client_tls::ClientTls;
 use countersign_proto::origin::Origin;
 use countersign_proto::v1::BlockedConnection;
 use countersign_proto::{Failure, Reason};
@@ -25,24 +30,32 @@ pub use network::{Network, Stream, SystemNetwork};
 use parking_lot::Mutex;
 pub use policy::{Blocked, Policy};
 use socks::{Destination, Reply};
+use tls_trouble::TlsTrouble;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tunnel::Tunnel;
-use url::Host;
+use upstream::Resolver;
+pub(crate) use upstream::Upstream;
 
 const CONNECTIONS: usize = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Where the upstream proxy resolves names, the host's own DNS may never answer.
+const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// For this long, a failure of the proxy's own TLS is taken for the cause of a failed load.
+const TLS_TROUBLE_LIFETIME: Duration = Duration::from_secs(15);
+const TLS_BUFFER_BYTES: usize = 64 << 10;
 const TROUBLES_KEPT: usize = 64;
 /// The first byte of every TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Egress {
     network: Arc<dyn Network>,
+    route: Route,
     policy: watch::Sender<Arc<Policy>>,
     /// The browser learns only that the proxy failed, so the causes are kept here.
     troubles: Mutex<VecDeque<(Destination, Trouble)>>,
@@ -51,10 +64,20 @@ pub struct Egress {
     closing: CancellationToken,
 }
 
+/// What lies between the proxy and a site.
+#[derive(Default)]
+pub(crate) struct Route {
+    pub upstream: Option<Upstream>,
+    pub client_tls: Option<ClientTls>,
+}
+
 #[derive(Clone, Debug)]
 enum Trouble {
     Blocked(Blocked),
     Unreachable(String),
+    /// With its remedy.
+    Upstream(String),
+    Tls(TlsTrouble, Instant),
 }
 
 impl Egress {
@@ -63,8 +86,18 @@ impl Egress {
         policy: Policy,
         on_blocked: impl Fn(BlockedConnection) + Send + Sync + 'static,
     ) -> Arc<Self> {
+        Self::by_route(network, Route::default(), policy, on_blocked)
+    }
+
+    pub(crate) fn by_route(
+        network: Arc<dyn Network>,
+        route: Route,
+        policy: Policy,
+        on_blocked: impl Fn(BlockedConnection) + Send + Sync + 'static,
+    ) -> Arc<Self> {
         Arc::new(Self {
             network,
+            route,
             policy: watch::Sender::new(policy.into()),
             troubles: Mutex::default(),
             flights: Flights::default(),
@@ -139,20 +172,41 @@ impl Egress {
             return Some(policy.explain(blocked, origin));
         }
 
-        let is_origin = |to: &Destination| to.host == origin.host && to.port == origin.port;
-        let troubles = self.troubles.lock();
-        let (_, trouble) = troubles.iter().rfind(|(to, _)| is_origin(to))?.clone();
-        drop(troubles);
+        Some(self.describe(self.last_trouble(origin)?, origin))
+    }
 
-        Some(match trouble {
-            Trouble::Blocked(blocked) => policy.explain(blocked, origin),
-            Trouble::Unreachable(why) => {
-                let message = format!(
-                    "{origin} could not be loaded: {why}. Check the address, or try again later."
-                );
-                Failure::new(Reason::DriverRejected, message).with("origin", origin)
-            }
-        })
+    /// Why a page did not load, given the browser's name for the error. To the browser, a refused,
+    /// mistyped or dead site is only a proxy that failed.
+    pub(crate) fn explain_load(&self, origin: &Origin, error: &str) -> Option<Failure> {
+        let known = self.explain(origin);
+        if error.contains("SOCKS") || known.as_ref().map(Failure::reason) == Some(Reason::Denied) {
+            return known;
+        }
+
+        let trouble = match self.last_trouble(origin) {
+            Some(Trouble::Tls(trouble, at)) if at.elapsed() < TLS_TROUBLE_LIFETIME => trouble,
+            _ => TlsTrouble::of_browser(error)?,
+        };
+        let failure = self.describe(Trouble::Tls(trouble, Instant::now()), origin);
+        Some(failure.with("net_error", error))
+    }
+
+    fn last_trouble(&self, origin: &Origin) -> Option<Trouble> {
+        let (troubles, wanted) = (self.troubles.lock(), destination_of(origin));
+        let (_, trouble) = troubles.iter().rfind(|(to, _)| *to == wanted)?;
+        Some(trouble.clone())
+    }
+
+    fn describe(&self, trouble: Trouble, origin: &Origin) -> Failure {
+        let policy = self.policy();
+        let why = match trouble {
+            Trouble::Blocked(blocked) => return policy.explain(blocked, origin),
+            Trouble::Unreachable(why) => format!("{why}. Check the address, or try again later."),
+            Trouble::Upstream(why) => why,
+            Trouble::Tls(trouble, _) => trouble.explain(origin, &policy.profile),
+        };
+        let message = format!("{origin} could not be loaded: {why}");
+        Failure::new(Reason::DriverRejected, message).with("origin", origin)
     }
 
     async fn relay(&self, client: impl Stream) -> io::Result<()> {
@@ -162,14 +216,23 @@ impl Egress {
         let connected = timeout(CONNECT_TIMEOUT, self.connect(&to)).await;
         let connected = connected.unwrap_or_else(|_| {
             let why = format!("no answer in {} s", CONNECT_TIMEOUT.as_secs());
-            Err(Trouble::Unreachable(why))
+            let upstream = self.route.upstream.as_ref();
+            Err(match upstream.filter(|it| it.carries(&to.host, &[])) {
+                Some(upstream) => Trouble::Upstream(format!(
+                    "{why}, from the site or from {}. Check `url` and `bypass` under [host.proxy] on the host.",
+                    upstream.name()
+                )),
+                None => Trouble::Unreachable(why),
+            })
         });
         let (server, addresses) = match connected {
             Ok(connected) => connected,
             Err(trouble) => {
                 let reply = match trouble {
                     Trouble::Blocked(_) => Reply::NotAllowed,
-                    Trouble::Unreachable(_) => Reply::Unreachable,
+                    Trouble::Unreachable(_) | Trouble::Upstream(_) | Trouble::Tls(..) => {
+                        Reply::Unreachable
+                    }
                 };
                 self.remember(to, trouble);
                 return socks::reply(&mut client, reply).await;
@@ -192,29 +255,86 @@ impl Egress {
                 let _ = policy.changed().await;
             }
         };
-        let tunnel = Tunnel::new(&self.flights, &to, origin.secure);
         tokio::select! {
             biased;
             () = refused => Ok(()),
-            carried = tunnel.run(client, server) => carried,
+            carried = self.carry(&origin, client, server) => carried,
+        }
+    }
+
+    async fn carry(
+        &self,
+        origin: &Origin,
+        browser: impl Stream,
+        site: impl Stream,
+    ) -> io::Result<()> {
+        let to = destination_of(origin);
+        let tunnel = Tunnel::new(&self.flights, &to, origin.secure);
+        let Some(tls) = &self.route.client_tls else {
+            return tunnel.run(browser, site).await;
+        };
+        let Some(certificate) = tls.certificate_for(origin).await else {
+            return tunnel.run(browser, site).await;
+        };
+
+        // The tunnel sees TLS as it does with any site, and so stops resends in the same way.
+        let (near, mut far) = tokio::io::duplex(TLS_BUFFER_BYTES);
+        let presenting = async {
+            let carried = tls.carry(origin, certificate, &mut far, site).await;
+            if let Some(trouble) = carried.err().as_ref().and_then(TlsTrouble::of_proxy) {
+                self.remember(to.clone(), Trouble::Tls(trouble, Instant::now()));
+            }
+            drop(far);
+            std::future::pending().await
+        };
+        tokio::select! {
+            carried = tunnel.run(browser, near) => carried,
+            never = presenting => never,
         }
     }
 
     async fn connect(&self, to: &Destination) -> Result<(Box<dyn Stream>, Vec<IpAddr>), Trouble> {
         // A refused name is not even resolved: the query itself would carry data out.
         self.permit(to, &[])?;
-        let addresses = match &to.host {
-            Host::Ipv4(address) => vec![(*address).into()],
-            Host::Ipv6(address) => vec![(*address).into()],
-            Host::Domain(name) => {
-                let resolved = self.network.resolve(name).await;
-                resolved.map_err(|_| Trouble::Unreachable("its name was not found".into()))?
+        let upstream = self.route.upstream.as_ref();
+        let upstream = upstream.filter(|it| it.carries(&to.host, &[]));
+        let addresses = self.resolve(to, upstream).await?;
+        self.permit(to, &addresses)?;
+
+        let server = match upstream.filter(|it| it.carries(&to.host, &addresses)) {
+            Some(upstream) => {
+                let opened = upstream.connect(&*self.network, to, &addresses).await;
+                opened.map_err(Trouble::Upstream)?
+            }
+            None => {
+                let dialled = network::dial_any(&*self.network, &addresses, to.port).await;
+                dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?
             }
         };
-        self.permit(to, &addresses)?;
-        let dialled = network::dial_any(&*self.network, &addresses, to.port).await;
-        let server = dialled.map_err(|error| Trouble::Unreachable(error.kind().to_string()))?;
         Ok((server, addresses))
+    }
+
+    /// Empty only where the upstream proxy resolves names, and the host cannot.
+    async fn resolve(
+        &self,
+        to: &Destination,
+        upstream: Option<&Upstream>,
+    ) -> Result<Vec<IpAddr>, Trouble> {
+        let lookup = network::addresses_of(&*self.network, &to.host);
+        match upstream.map(|it| it.resolver) {
+            None => {
+                (lookup.await).map_err(|_| Trouble::Unreachable("its name was not found".into()))
+            }
+            Some(Resolver::Host) => lookup.await.map_err(|_| {
+                let why = "its name was not found. If only the proxy knows such names, set \
+                           `resolve = \"proxy\"` under [host.proxy] on the host.";
+                Trouble::Upstream(why.into())
+            }),
+            Some(Resolver::Proxy) => {
+                let found = timeout(OPTIONAL_LOOKUP_TIMEOUT, lookup).await;
+                Ok(found.ok().and_then(Result::ok).unwrap_or_default())
+            }
+        }
     }
 
     /// Lets a destination through if either scheme may use it.

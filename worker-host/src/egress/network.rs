@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use url::Host;
 
 /// How long an address has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -43,6 +44,14 @@ impl Network for SystemNetwork {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         Ok(Box::new(stream))
+    }
+}
+
+pub(super) async fn addresses_of(network: &dyn Network, host: &Host) -> io::Result<Vec<IpAddr>> {
+    match host {
+        Host::Ipv4(address) => Ok(vec![(*address).into()]),
+        Host::Ipv6(address) => Ok(vec![(*address).into()]),
+        Host::Domain(name) => network.resolve(name).await,
     }
 }
 

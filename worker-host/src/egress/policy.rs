@@ -11,7 +11,7 @@ use crate::config::{LocalPolicy, Network};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    profile: String,
+    pub(super) profile: String,
     broker: NetworkPolicy,
     host: NetworkPolicy,
     /// Otherwise only the host's deny list counts.

@@ -9,6 +9,7 @@
 //! request, message ─▶ judge (classify, policy) ─▶ verdict ─▶ batch ─▶ card ─▶ pending
 //! ```
 
+mod authentication;
 mod batch;
 mod body;
 mod card;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 use countersign_proto::digest::DigestKey;
 use countersign_proto::ids::ActionId;
+use countersign_proto::origin::OriginPattern;
 use countersign_proto::policy::Policy;
 use countersign_proto::v1::{Artifact, Outcome, RequestSummary};
 use parking_lot::Mutex;
@@ -47,6 +49,7 @@ use crate::driver::{Driver, SocketMessage};
 use crate::egress::Egress;
 use crate::outbox::Reporter;
 use crate::pending::{Pending, Subject};
+use crate::secrets::PermittedSecrets;
 use crate::writes::{self, End, Handle, Writes};
 
 const WARNING_LIMIT: usize = 5;
@@ -89,6 +92,9 @@ pub(crate) struct Parts {
     pub attached: bool,
     pub profile: String,
     pub earlier: Arc<EarlierWrites>,
+    pub secrets: Arc<PermittedSecrets>,
+    /// The origins that had a secret for HTTP authentication when the session began.
+    pub with_login: Vec<OriginPattern>,
 }
 
 #[derive(Default)]
@@ -99,6 +105,7 @@ struct State {
     asked: HashMap<ActionId, Asked>,
     accounts: Accounts,
     noted: Noted,
+    given: authentication::Given,
     /// The files that uploads have given to the page.
     files: Vec<Artifact>,
     /// For the next outcome.
@@ -160,11 +167,15 @@ impl Gate {
             let kinds = SENDING_KINDS.map(command::RequestPattern::ResourceType);
             let tokens = TOKEN_PATTERNS.map(command::RequestPattern::UrlPattern);
             let tokens = tokens.into_iter().filter(|_| classifies);
-            kinds.into_iter().chain(tokens).collect()
+            // Only a request that was paused can have its challenge answered.
+            let locked = (self.parts.with_login.iter())
+                .map(|origin| command::RequestPattern::OwnUrlPattern(format!("{origin}/*")));
+            kinds.into_iter().chain(tokens).chain(locked).collect()
         };
         (self.parts.browser).send(command::EnableFetch {
             patterns: Some(patterns),
             for_gate: None,
+            handle_auth_requests: Some(true),
         })
     }
 
@@ -289,6 +300,9 @@ impl Gate {
         match event.method {
             "Fetch.requestPaused" if event.session.id() == self.parts.browser.id() => {
                 self.on_paused(event)?;
+            }
+            "Fetch.authRequired" if event.session.id() == self.parts.browser.id() => {
+                self.on_challenge(event.parse()?);
             }
             "Runtime.bindingCalled" => self.on_message(event)?,
             "Network.responseReceived" if self.parts.attached => {

@@ -9,6 +9,7 @@ use countersign_proto::Failure;
 use countersign_proto::v1::Reason;
 
 const VARIABLE: &str = "COUNTERSIGN_BROWSER";
+const SCRIPT_BYTES: u64 = 16 << 10;
 const INSTALL: &str = "Install Chromium (on Debian: `sudo apt-get install chromium`), or set $COUNTERSIGN_BROWSER to \
                        the path of Chromium or Chrome.";
 
@@ -20,6 +21,22 @@ impl Executable {
     /// Takes `$COUNTERSIGN_BROWSER`, else `configured`, else the lighter headless shell, else any
     /// Chromium or Chrome.
     pub fn find(configured: Option<&Path>) -> Result<Self, Failure> {
+        Self::find_for(configured, false)
+    }
+
+    /// The same, but for a headed browser never the headless shell.
+    pub(crate) fn find_for(configured: Option<&Path>, headed: bool) -> Result<Self, Failure> {
+        let found = Self::search(configured, headed)?;
+        if headed && found.is_headless_shell() {
+            let message = format!(
+                "`headed = true` under [host] needs the full browser, and {found} has no window. {INSTALL}"
+            );
+            return Err(Failure::new(Reason::DriverIncompatible, message));
+        }
+        Ok(found)
+    }
+
+    fn search(configured: Option<&Path>, headed: bool) -> Result<Self, Failure> {
         if let Some(named) = std::env::var_os(VARIABLE).filter(|named| !named.is_empty()) {
             return Self::named(Path::new(&named), "$COUNTERSIGN_BROWSER");
         }
@@ -29,6 +46,7 @@ impl Executable {
 
         let found = ["chromium-headless-shell", "chrome-headless-shell"]
             .iter()
+            .filter(|_| !headed)
             .find_map(|name| locate(Path::new(name)))
             .or_else(|| locate(&headless_chrome::browser::default_executable().ok()?));
         found.map(|path| Self(unwrapped(path))).ok_or_else(|| {
@@ -51,6 +69,23 @@ impl Executable {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub(crate) fn is_headless_shell(&self) -> bool {
+        let name = self.0.file_name().unwrap_or_default();
+        name.to_string_lossy().contains("headless")
+    }
+
+    /// Also Ubuntu's `chromium-browser`, a script that starts the Snap.
+    pub(crate) fn is_snap(&self) -> bool {
+        let mut start = Vec::new();
+        let file = std::fs::File::open(&self.0);
+        let _ = file.and_then(|file| file.take(SCRIPT_BYTES).read_to_end(&mut start));
+        let starts_one =
+            start.starts_with(b"#!") && String::from_utf8_lossy(&start).contains("/snap/bin/");
+
+        let is_launcher = self.0.canonicalize().is_ok_and(|it| it.ends_with("snap"));
+        starts_one || is_launcher || self.0.starts_with("/snap")
     }
 
     /// What the program needs in order to run: its folder if Chromium's data is there, else the

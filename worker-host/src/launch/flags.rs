@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::Launch;
+use super::{Character, Launch};
 
 const AUTOMATION: &[&str] = &[
-    "--headless",
     "--remote-debugging-pipe",
     "--no-startup-window",
     "--no-first-run",
@@ -17,7 +16,6 @@ const AUTOMATION: &[&str] = &[
     "--disable-popup-blocking",
     "--deny-permission-prompts",
     "--allow-pre-commit-input",
-    "--hide-scrollbars",
     "--mute-audio",
     "--force-color-profile=srgb",
     // A headless browser has no pointer of its own, and would tell pages that nothing can hover.
@@ -110,12 +108,17 @@ const FENCE: &[&str] = &[
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 ];
 
-pub(super) fn all(launch: &Launch, proxy_port: Option<u16>) -> Vec<OsString> {
+pub(super) fn all(
+    launch: &Launch,
+    character: &Character,
+    proxy_port: Option<u16>,
+) -> Vec<OsString> {
     let mut flags: Vec<OsString> = [AUTOMATION, QUIET, LEAN]
         .concat()
         .into_iter()
         .map(Into::into)
         .collect();
+    flags.extend(character.flags().into_iter().map(Into::into));
     flags.push(format!("--disable-features={}", DISABLED_FEATURES.join(",")).into());
     let mut profile = OsString::from("--user-data-dir=");
     profile.push(&launch.profile);

@@ -1,10 +1,13 @@
 //! Starts one Chromium with CDP on a private channel, and makes sure that it ends.
 
+mod character;
+mod desktop;
 mod executable;
 mod flags;
 pub(crate) mod preferences;
 pub(crate) mod process;
 pub mod sandbox;
+mod trust;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -16,11 +19,14 @@ use countersign_proto::v1::Reason;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+pub(crate) use character::Character;
+pub(crate) use desktop::Display;
 pub use executable::Executable;
 pub(crate) use executable::locate;
 use process::Process;
 
 use self::sandbox::Sandbox;
+use crate::obstacles;
 
 /// The one folder in [`Launch::folder`], besides its home and profile, that a sandboxed browser can
 /// write.
@@ -90,6 +96,13 @@ impl Browser {
     /// Returns once the browser answers. The stream carries CDP messages both ways, each ended by a
     /// NUL.
     pub async fn launch(launch: &Launch) -> Result<(Self, UnixStream), Failure> {
+        Self::launch_as(launch, &Character::default()).await
+    }
+
+    pub(crate) async fn launch_as(
+        launch: &Launch,
+        character: &Character,
+    ) -> Result<(Self, UnixStream), Failure> {
         let cannot_start = |error: std::io::Error| {
             let message = format!(
                 "The browser {} could not be started: {error}. `countersign doctor` on the host says more.",
@@ -97,7 +110,7 @@ impl Browser {
             );
             Failure::new(Reason::DriverIncompatible, message)
         };
-        let (browser, mut channel) = Self::spawn(launch).await.map_err(cannot_start)?;
+        let (browser, mut channel) = Self::spawn(launch, character).await.map_err(cannot_start)?;
         match tokio::time::timeout(START_TIMEOUT, ask(&mut channel, GREETING)).await {
             Ok(Ok(())) => Ok((browser, channel)),
             Ok(Err(_)) => {
@@ -137,7 +150,7 @@ impl Browser {
         self.process.exited().await;
     }
 
-    async fn spawn(launch: &Launch) -> std::io::Result<(Self, UnixStream)> {
+    async fn spawn(launch: &Launch, character: &Character) -> std::io::Result<(Self, UnixStream)> {
         let home = launch.folder.join("home");
         let writable = [&home, &launch.profile, &launch.folder.join(DOWNLOADS)];
         writable.iter().try_for_each(std::fs::create_dir_all)?;
@@ -147,14 +160,20 @@ impl Browser {
             preferences::write(&launch.profile)?;
         }
 
+        if !character.settings.ca_certificates.is_empty() {
+            let (home, certificates) = (home.clone(), character.settings.ca_certificates.clone());
+            tokio::task::spawn_blocking(move || trust::write(&home, &certificates)).await??;
+        }
+
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let channel = vec![theirs.try_clone()?.into(), theirs.into()];
 
         let browser = if let Some(sandbox) = &launch.sandbox {
-            let arguments = flags::all(launch, launch.proxied.then_some(sandbox::PROXY_PORT));
+            let port = launch.proxied.then_some(sandbox::PROXY_PORT);
+            let arguments = flags::all(launch, character, port);
             let (process, listener) = sandbox
-                .spawn(launch, &home, &writable, &arguments, channel)
+                .spawn(launch, character, &home, &writable, &arguments, channel)
                 .await?;
             Self {
                 process,
@@ -167,8 +186,9 @@ impl Browser {
             let port = address.map(|address| address.port());
 
             let mut command = Command::new(launch.executable.path());
-            command.args(flags::all(launch, port));
+            command.args(flags::all(launch, character, port));
             process::scrub_environment(&mut command, &home);
+            character.set_environment(&mut command);
             // A killed Chromium leaves its temporary files, so they go with its folder. The full
             // browser puts a socket there, whose path must be short.
             if cfg!(target_os = "linux") {
@@ -215,7 +235,14 @@ fn exited_early(launch: &Launch, last_words: &str) -> Failure {
 
     let executable = &launch.executable;
     let said = Some(last_words).filter(|words| !words.is_empty());
-    let message = if launch.chromium_sandbox && sandbox_failed {
+    let sandbox_failed = launch.chromium_sandbox && sandbox_failed;
+    let message = if executable.is_snap() {
+        format!("{} It said: {}", obstacles::SNAP, said.unwrap_or("nothing"))
+    } else if let Some(advice) = obstacles::user_namespaces().filter(|_| sandbox_failed) {
+        format!(
+            "The sandbox of {executable} cannot start on this host. {advice}\nIt said: {last_words}"
+        )
+    } else if sandbox_failed {
         format!(
             "The sandbox of {executable} cannot start on this host. Allow unprivileged user namespaces, or install the package \
              chromium-sandbox; inside a container that isolates the host, you may set `chromium_sandbox = false` \

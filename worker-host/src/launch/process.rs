@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
@@ -18,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 use crate::launch::sandbox::Cgroup;
 
 const LAST_WORDS_BYTES: usize = 1500;
+/// As many as Chromium asks for on a desktop.
+const MOST_DESCRIPTORS: u64 = 8192;
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
@@ -48,6 +50,12 @@ pub(crate) fn scrub_environment(command: &mut Command, home: &Path) {
             command.env(name, value);
         }
     }
+}
+
+/// How many files each process of a browser may have open.
+pub(crate) fn descriptor_limit() -> u64 {
+    let own = rustix::process::getrlimit(Resource::Nofile).maximum;
+    own.map_or(MOST_DESCRIPTORS, |own| own.min(MOST_DESCRIPTORS))
 }
 
 impl Process {
@@ -193,6 +201,8 @@ fn prepare_child(
         .iter()
         .map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, 16))
         .collect::<Result<Vec<_>, _>>()?;
+    // A core dump would hold secrets and cookies.
+    let limits = [(Resource::Nofile, descriptor_limit()), (Resource::Core, 0)];
     let in_child = move || {
         if let Some(cgroup) = &cgroup {
             rustix::io::write(cgroup, b"0")?;
@@ -206,6 +216,10 @@ fn prepare_child(
             if unsafe { libc::dup2(source.as_raw_fd(), target) } < 0 {
                 return Err(io::Error::last_os_error());
             }
+        }
+        for (resource, most) in limits {
+            let (current, maximum) = (Some(most), Some(most));
+            rustix::process::setrlimit(resource, Rlimit { current, maximum })?;
         }
         Ok(())
     };

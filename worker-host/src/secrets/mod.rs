@@ -1,8 +1,10 @@
-//! Named secrets that the agent fills without seeing them. Each is encrypted together with the
-//! origins it is for.
+//! Named secrets that the agent fills, or the host presents to a site, without the agent seeing
+//! them. Each is encrypted together with the origins it is for.
 
+mod certificate;
 pub(crate) mod codes;
 pub(crate) mod names;
+mod permitted;
 mod totp;
 
 use std::fmt;
@@ -12,13 +14,17 @@ use std::time::SystemTime;
 use countersign_proto::origin::OriginPattern;
 use countersign_proto::text::quoted;
 use countersign_proto::{Failure, Reason, files};
+pub(crate) use permitted::PermittedSecrets;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use totp::Totp;
+use url::Host;
 
 use crate::vault::{self, Vault};
 
 const VALUE_BYTES: usize = 16 << 10;
+const CERTIFICATE_BYTES: usize = 64 << 10;
+const USER_BYTES: usize = 255;
 
 /// The secrets of one host. Each use reads the file, so a change needs no restart.
 #[derive(Clone, Debug)]
@@ -44,6 +50,25 @@ pub struct SecretInfo {
     pub origins: Vec<String>,
 }
 
+/// All about a secret of any kind but its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SecretEntry {
+    pub name: String,
+    /// "text", "totp", "http" or "certificate".
+    pub kind: &'static str,
+    pub origins: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_user: Option<String>,
+}
+
+/// For HTTP authentication, or a proxy.
+#[derive(Clone, Debug)]
+pub(crate) struct Login {
+    pub user: String,
+    pub password: SecretString,
+}
+
 /// What to type now, and where it may be typed.
 #[derive(Debug)]
 pub(crate) struct Revealed {
@@ -53,9 +78,20 @@ pub(crate) struct Revealed {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    kind: SecretKind,
+    kind: Kind,
     origins: Vec<OriginPattern>,
     value: String,
+    /// With it, a text is also the password for HTTP authentication.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    http_user: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Text,
+    Totp,
+    Certificate,
 }
 
 impl Secrets {
@@ -74,38 +110,83 @@ impl Secrets {
         kind: SecretKind,
         origins: &[String],
     ) -> Result<(), Failure> {
-        let path = self.path(name)?;
-        let origins = origins.iter().map(|origin| origin.parse());
-        let origins = origins.collect::<Result<Vec<_>, _>>()?;
-        if origins.is_empty() {
-            return Err(Failure::invalid(
-                "A secret needs an origin where it may be filled, such as https://example.com.",
-            ));
-        }
-        let value = value.expose_secret().to_owned();
-        if value.is_empty() || value.len() > VALUE_BYTES {
-            let why = format!("A secret must have between 1 and {VALUE_BYTES} bytes.");
+        let kind = match kind {
+            SecretKind::Text => Kind::Text,
+            SecretKind::Totp => Kind::Totp,
+        };
+        self.write(name, &Stored::new(kind, &value, origins)?)
+    }
+
+    /// Stores a password with which the host answers these origins' HTTP authentication.
+    pub fn set_http(
+        &self,
+        name: &str,
+        user: &str,
+        password: SecretString,
+        origins: &[String],
+    ) -> Result<(), Failure> {
+        let is_odd = |c: char| c == ':' || c.is_control();
+        if !(1..=USER_BYTES).contains(&user.len()) || user.contains(is_odd) {
+            let why = format!("An HTTP user name has 1 to {USER_BYTES} bytes, and no colon.");
             return Err(Failure::invalid(why));
-        }
-        if kind == SecretKind::Totp {
-            Totp::parse(&value)?;
         }
 
         let stored = Stored {
-            kind,
-            origins,
-            value,
+            http_user: Some(user.to_owned()),
+            ..Stored::new(Kind::Text, &password, origins)?
         };
-        self.vault.write(&path, &label(name), &stored)
+        self.write(name, &stored)
     }
 
+    /// Stores a client certificate for these origins. `pem` holds it, its key and any intermediates.
+    pub fn set_certificate(
+        &self,
+        name: &str,
+        pem: SecretString,
+        origins: &[String],
+    ) -> Result<(), Failure> {
+        let stored = Stored::new(Kind::Certificate, &pem, origins)?;
+        let mut texts = stored.origins.iter().map(ToString::to_string);
+        if let Some(plain) = texts.find(|origin| !origin.starts_with("https:")) {
+            let why =
+                format!("A client certificate needs TLS, and {plain} has none. Use https://.");
+            return Err(Failure::invalid(why));
+        }
+        self.write(name, &stored)
+    }
+
+    /// The secrets that can be filled.
     pub fn list(&self) -> Result<Vec<SecretInfo>, Failure> {
+        let describe = |entry: SecretEntry| {
+            let kind = match entry.kind {
+                "text" | "http" => SecretKind::Text,
+                "totp" => SecretKind::Totp,
+                _ => return None,
+            };
+            Some(SecretInfo {
+                name: entry.name,
+                kind,
+                origins: entry.origins,
+            })
+        };
+        Ok(self.entries()?.into_iter().filter_map(describe).collect())
+    }
+
+    /// The secrets of every kind.
+    pub fn entries(&self) -> Result<Vec<SecretEntry>, Failure> {
         let describe = |name: String| {
-            let Stored { kind, origins, .. } = self.read(&name)?;
-            Ok(SecretInfo {
+            let stored = self.read(&name)?;
+            let kind = match stored.kind {
+                Kind::Text if stored.is_login() => "http",
+                Kind::Text => "text",
+                Kind::Totp => "totp",
+                Kind::Certificate => "certificate",
+            };
+            Ok(SecretEntry {
                 name,
                 kind,
-                origins: origins.iter().map(ToString::to_string).collect(),
+                origins: stored.origins.iter().map(ToString::to_string).collect(),
+                http_user: stored.http_user,
             })
         };
         self.names()?.into_iter().map(describe).collect()
@@ -126,13 +207,34 @@ impl Secrets {
     pub(crate) fn reveal(&self, name: &str, now: SystemTime) -> Result<Revealed, Failure> {
         let stored = self.read(name)?;
         let text = match stored.kind {
-            SecretKind::Text => stored.value,
-            SecretKind::Totp => Totp::parse(&stored.value)?.code(now),
+            Kind::Text => stored.value,
+            Kind::Totp => Totp::parse(&stored.value)?.code(now),
+            Kind::Certificate => {
+                return Err(Failure::invalid(format!(
+                    "The secret {} is a client certificate. The host presents it by itself, and never types it.",
+                    quoted(name)
+                )));
+            }
         };
         Ok(Revealed {
             text: text.into(),
             origins: stored.origins,
         })
+    }
+
+    pub(crate) fn proxy_login(&self, name: &str, proxy: &Host) -> Result<Login, Failure> {
+        let stored = self.read(name)?;
+        let is_for_proxy = stored.origins.iter().any(|it| it.matches_host(proxy));
+        stored.into_login().filter(|_| is_for_proxy).ok_or_else(|| {
+            Failure::invalid(format!(
+                "The secret {} is no login for {proxy}. Store it with `--origin http://{proxy} --http-user USER`.",
+                quoted(name)
+            ))
+        })
+    }
+
+    fn write(&self, name: &str, stored: &Stored) -> Result<(), Failure> {
+        self.vault.write(&self.path(name)?, &label(name), stored)
     }
 
     fn read(&self, name: &str) -> Result<Stored, Failure> {
@@ -142,6 +244,58 @@ impl Secrets {
 
     fn path(&self, name: &str) -> Result<PathBuf, Failure> {
         vault::entry(&self.folder, "secret", name)
+    }
+}
+
+impl Stored {
+    fn new(kind: Kind, value: &SecretString, origins: &[String]) -> Result<Self, Failure> {
+        let origins = origins.iter().map(|origin| origin.parse());
+        let origins = origins.collect::<Result<Vec<_>, _>>()?;
+        if origins.is_empty() {
+            return Err(Failure::invalid(
+                "A secret needs an origin where it may be filled, such as https://example.com.",
+            ));
+        }
+
+        let value = value.expose_secret().to_owned();
+        let most = match kind {
+            Kind::Text | Kind::Totp => VALUE_BYTES,
+            Kind::Certificate => CERTIFICATE_BYTES,
+        };
+        if value.is_empty() || value.len() > most {
+            let why = format!("A secret must have between 1 and {most} bytes.");
+            return Err(Failure::invalid(why));
+        }
+        match kind {
+            Kind::Text => {}
+            Kind::Totp => Totp::parse(&value).map(drop)?,
+            Kind::Certificate => certificate::parse(&value).map(drop)?,
+        }
+
+        Ok(Self {
+            kind,
+            origins,
+            value,
+            http_user: None,
+        })
+    }
+
+    fn is_login(&self) -> bool {
+        self.http_user.is_some()
+    }
+
+    fn into_login(self) -> Option<Login> {
+        Some(Login {
+            user: self.http_user?,
+            password: self.value.into(),
+        })
+    }
+}
+
+impl Login {
+    /// As Basic authentication joins them.
+    pub(crate) fn pair(&self) -> SecretString {
+        format!("{}:{}", self.user, self.password.expose_secret()).into()
     }
 }
 

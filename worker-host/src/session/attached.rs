@@ -39,7 +39,7 @@ impl Session {
         })?;
         let policy = self.control.lock().policy.clone();
         let (blocked, scratch) = (Arc::<Blocked>::default(), self.services.browsers.scratch()?);
-        let egress = self.make_egress(&policy, blocked.clone())?;
+        let egress = self.make_egress(&policy, Default::default(), blocked.clone())?;
         let masks = blocked.clone();
         let claim = Claim {
             redact: Arc::new(move |text| masks.redact(text)),

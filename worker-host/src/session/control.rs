@@ -7,7 +7,7 @@ use countersign_proto::policy::Policy;
 use countersign_proto::text::quoted;
 use countersign_proto::time::{from_wire, to_wire};
 use countersign_proto::v1::{Controller, SessionLimits, SessionPolicy, SyncCall};
-use countersign_proto::{Failure, Reason};
+use countersign_proto::{Failure, Reason, browser_settings};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::page::Page;
@@ -109,6 +109,14 @@ pub(super) fn narrow(
             why,
         ));
     }
+    if let Some(settings) = &policy.browser {
+        browser_settings::check(settings)?;
+        if services.environment.refuse_ca_certificates && !settings.ca_certificates.is_empty() {
+            let why = "The host takes no CA from a profile. Remove the profile's `ca_certificates`, or \
+                       `refuse_ca_certificates` under [host] on the host.";
+            return Err(Failure::new(Reason::Denied, why));
+        }
+    }
     policy.gate.get_or_insert_default().dry_run |= local.dry_run;
     super::attached::check_policy(&policy)?;
     let limits = policy.limits.get_or_insert_default();
@@ -170,7 +178,7 @@ impl Session {
     pub(super) fn enforce(&self, page: &Page, control: &Control) -> Result<(), Failure> {
         (page.gate).set_policy(control.rules(), control.controller == Controller::Human);
         page.egress.set_policy(self.egress_policy(&control.policy)?);
-        page.secrets.allow(control.policy.secrets.clone());
+        self.secrets.allow(control.policy.secrets.clone());
         page.driver.set_policy(control.policy.clone());
         Ok(())
     }
@@ -192,6 +200,14 @@ impl Session {
         let mut control = self.control.lock();
         if generation < control.generation {
             return Ok(());
+        }
+        if policy
+            .as_ref()
+            .is_some_and(|it| it.browser != control.policy.browser)
+        {
+            let why = "The profile's CAs, user agent, locale, time zone or permissions have changed, and a \
+                       running browser cannot follow. Open a new session.";
+            return Err(Failure::new(Reason::SessionEnded, why));
         }
         let risen = generation > control.generation;
         let handed_over =

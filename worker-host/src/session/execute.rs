@@ -276,14 +276,10 @@ impl Page {
         self.gate.complete(id, outcome).await;
     }
 
-    /// To the browser, a refused, mistyped or dead site is only a proxy that failed.
     fn explain_load(&self, failure: Failure) -> Failure {
         let explained = || {
-            let by_proxy = failure.details.get("net_error")?.contains("SOCKS");
             let origin = Origin::of(&failure.details.get("url")?.parse().ok()?)?;
-            self.egress
-                .explain(&origin)
-                .filter(|cause| by_proxy || cause.reason() == Reason::Denied)
+            (self.egress).explain_load(&origin, failure.details.get("net_error")?)
         };
         explained().unwrap_or(failure)
     }

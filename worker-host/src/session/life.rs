@@ -15,13 +15,14 @@ use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::page::{Blocked, Page};
+use super::emulation::Emulation;
+use super::page::{Blocked, Page, unfit};
 use super::work::{Job, Work};
 use super::{Services, Session, Sessions, Terms};
 use crate::browsers::{Fresh, Scratch};
 use crate::cdp::{Connection, command};
-use crate::egress::Egress;
-use crate::launch::Browser;
+use crate::egress::{ClientTls, Egress, Route};
+use crate::launch::{Browser, Character};
 use crate::outbox::Responder;
 use crate::profiles::{Lease, SavedState};
 use crate::timing;
@@ -56,6 +57,10 @@ pub(super) fn closed() -> Failure {
         Reason::SessionEnded,
         "The session is closed. Open a new one.",
     )
+}
+
+fn broke_off(error: tokio::task::JoinError) -> Failure {
+    Failure::internal(error.to_string())
 }
 
 pub(super) async fn run(
@@ -130,8 +135,14 @@ impl Session {
     async fn open(&self, running: &mut Option<Running>) -> Result<(), Failure> {
         let policy = self.control.lock().policy.clone();
         let blocked = Arc::<Blocked>::default();
-        let egress = self.make_egress(&policy, blocked.clone())?;
-        let (fresh, lease, saved) = self.obtain_browser(&policy).await?;
+        let installation = &self.services.browsers.installation;
+        let mut character = installation.character(&policy);
+        let route = self.find_route(&character).await?;
+        let own_authority = route.client_tls.as_ref().map(ClientTls::authority);
+        character.settings.ca_certificates.extend(own_authority);
+
+        let egress = self.make_egress(&policy, route, blocked.clone())?;
+        let (fresh, lease, saved) = self.obtain_browser(&policy, &character).await?;
         let started = Running::start(fresh, egress.clone(), lease).map_err(|error| {
             let why =
                 format!("The host could not connect to its browser: {error}. Try again later.");
@@ -143,6 +154,9 @@ impl Session {
             ..
         } = running.insert(started?);
 
+        let is_shell = installation.executable.is_headless_shell();
+        let emulation = Emulation::start(connection, character, is_shell).await;
+        let emulation = emulation.map_err(unfit)?;
         let assembled = self.assemble(
             policy,
             connection,
@@ -151,14 +165,32 @@ impl Session {
             (egress, blocked),
         );
         let page = assembled.await?;
+        emulation.check().await?;
+
         // Under the lock, so that a Sync comes either before this or after the page is there.
         let control = self.control.lock();
         self.enforce(self.page.get_or_init(|| page), &control)
     }
 
+    async fn find_route(&self, character: &Character) -> Result<Route, Failure> {
+        let (services, secrets) = (self.services.clone(), self.secrets.clone());
+        let ca_certificates = character.settings.ca_certificates.clone();
+        let finding = spawn_blocking(move || {
+            let upstream = services.environment.proxy.clone();
+            Ok(Route {
+                upstream: upstream
+                    .map(|it| it.signed_in(&services.secrets))
+                    .transpose()?,
+                client_tls: ClientTls::prepare(secrets, &ca_certificates)?,
+            })
+        });
+        finding.await.map_err(broke_off)?
+    }
+
     async fn obtain_browser(
         &self,
         policy: &SessionPolicy,
+        character: &Character,
     ) -> Result<(Fresh, Option<Lease>, Option<SavedState>), Failure> {
         let Services {
             browsers, profiles, ..
@@ -168,20 +200,21 @@ impl Session {
         if policy.persistent {
             let lease = profiles.lease(&policy.profile).await?;
             let saved = lease.load()?;
-            let launched = installation.launch(browsers.scratch()?, Some(lease.user_data()));
+            let launched =
+                installation.launch(browsers.scratch()?, Some(lease.user_data()), character);
             return Ok((launched.await?, Some(lease), saved));
         }
         if policy.start_from.is_empty() {
-            return Ok((browsers.blank().await?, None, None));
+            return Ok((browsers.blank(character).await?, None, None));
         }
 
         let (profiles, name) = (profiles.clone(), policy.start_from.clone());
         let scratch = browsers.scratch()?;
         let copying = spawn_blocking(move || (profiles.copy(&name, &scratch.user_data()), scratch));
-        let broke_off = |error: tokio::task::JoinError| Failure::internal(error.to_string());
         let (saved, scratch) = copying.await.map_err(broke_off)?;
         let saved = saved?;
-        Ok((installation.launch(scratch, None).await?, None, Some(saved)))
+        let fresh = installation.launch(scratch, None, character).await?;
+        Ok((fresh, None, Some(saved)))
     }
 
     /// Returns with the cause of the end.

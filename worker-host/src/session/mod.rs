@@ -5,6 +5,7 @@
 
 mod attached;
 mod control;
+mod emulation;
 mod execute;
 mod life;
 mod page;
@@ -18,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 
 use control::Control;
 use countersign_proto::ids::SessionId;
+use countersign_proto::pool::{BROWSER_SETTINGS_FEATURE, WRITE_FEATURE};
 use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::call::Kind;
 use countersign_proto::v1::{Call, Hello, HostInfo, HostedSession, HumanInput, OpenCall, reply};
@@ -37,7 +39,8 @@ use crate::journal::Journal;
 use crate::outbox::{Answer, Outbox, Reporter, Responder};
 use crate::pending::Pending;
 use crate::profiles::Profiles;
-use crate::secrets::Secrets;
+use crate::secrets::{PermittedSecrets, Secrets};
+use crate::setup::Environment;
 use crate::transfer::Transfer;
 
 const WORK_QUEUE: usize = 64;
@@ -46,6 +49,7 @@ const INPUT_QUEUE: usize = 256;
 /// What all sessions share. None of it is locked across a browser call.
 pub(crate) struct Services {
     pub config: Config,
+    pub environment: Environment,
     pub browsers: Browsers,
     pub attached: Option<crate::attached::Attached>,
     pub journal: Journal,
@@ -67,6 +71,7 @@ struct Session {
     /// The person for whom its agent acts.
     actor: String,
     services: Arc<Services>,
+    secrets: Arc<PermittedSecrets>,
     reporter: Reporter,
     control: Mutex<Control>,
     pending: Arc<Pending>,
@@ -119,7 +124,7 @@ impl Sessions {
             chromium_sandbox: browsers.installation.chromium_sandbox,
             secrets: secrets.names().unwrap_or_default(),
             labels: config.labels.0.clone(),
-            features: vec![countersign_proto::pool::WRITE_FEATURE.into()],
+            features: vec![WRITE_FEATURE.into(), BROWSER_SETTINGS_FEATURE.into()],
             actions: countersign_proto::pool::ACTIONS
                 .iter()
                 .map(ToString::to_string)
@@ -259,11 +264,14 @@ impl Sessions {
             }
             let ending = CancellationToken::new();
             let reporter = self.services.outbox.reporter(id.clone());
+            let secrets =
+                PermittedSecrets::new(self.services.secrets.clone(), policy.secrets.clone());
             let session = Arc::new(Session {
                 id: id.clone(),
                 proof: call.proof,
                 actor: call.actor_id,
                 services: self.services.clone(),
+                secrets: secrets.into(),
                 pending: Pending::new(reporter.clone()).into(),
                 reporter,
                 control: Mutex::new(Control::new(terms.generation, policy, &ending)),

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use countersign_proto::digest::DigestKey;
-use countersign_proto::origin::Origin;
-use countersign_proto::text::{clip, quoted};
+use countersign_proto::text::clip;
 use countersign_proto::v1::session_event::Kind;
 use countersign_proto::v1::{BlockedConnection, SessionPolicy};
 use countersign_proto::{Failure, Reason};
@@ -20,10 +18,10 @@ use crate::attached::{Fence, Lease};
 use crate::browsers::Scratch;
 use crate::cdp::{self, Connection};
 use crate::driver::{self, Driver};
-use crate::egress::{Egress, SystemNetwork};
+use crate::egress::{Egress, Route, SystemNetwork};
 use crate::gate::{self, Gate};
 use crate::profiles::SavedState;
-use crate::secrets::Secrets;
+use crate::secrets::PermittedSecrets;
 use crate::writes::Writes;
 
 const BLOCKED_LIMIT: usize = 20;
@@ -34,7 +32,6 @@ pub(super) struct Page {
     pub gate: Arc<Gate>,
     pub writes: Arc<Writes>,
     pub egress: Arc<Egress>,
-    pub secrets: Arc<PermittedSecrets>,
     pub blocked: Arc<Blocked>,
     pub uploads: Uploads,
     /// Set in a person's own browser.
@@ -58,21 +55,17 @@ pub(super) struct Uploads {
     pub fetched: Mutex<HashMap<PathBuf, u64>>,
 }
 
-/// The host's secrets, as far as this session's profile may use them.
-pub(super) struct PermittedSecrets {
-    store: Secrets,
-    names: Mutex<Vec<String>>,
-}
-
 impl Session {
     pub(super) fn make_egress(
         &self,
         policy: &SessionPolicy,
+        route: Route,
         blocked: Arc<Blocked>,
     ) -> Result<Arc<Egress>, Failure> {
         let reporter = self.reporter.clone();
-        Ok(Egress::new(
+        Ok(Egress::by_route(
             Arc::new(SystemNetwork),
+            route,
             self.egress_policy(policy)?,
             move |mut connection| {
                 connection.origin = clip(&blocked.redact(&connection.origin), ORIGIN_BYTES);
@@ -93,20 +86,11 @@ impl Session {
         saved: Option<&SavedState>,
         (egress, blocked): (Arc<Egress>, Arc<Blocked>),
     ) -> Result<Page, Failure> {
-        let unfit = |error: cdp::Error| {
-            Failure::new(
-                Reason::DriverIncompatible,
-                format!("The session could not be set up: {error}."),
-            )
-        };
         if let Some(saved) = saved {
             saved.restore(connection).await.map_err(unfit)?;
         }
         let (rules, gated) = (rules_of(&policy), !policy.attached);
-        let secrets = Arc::new(PermittedSecrets {
-            store: self.services.secrets.clone(),
-            names: Mutex::default(),
-        });
+        let secrets = self.secrets.clone();
         let (key, profile) = (DigestKey::generate(), policy.profile.clone());
         let fence = policy.attached.then(|| {
             let network = Arc::new(SystemNetwork);
@@ -135,6 +119,8 @@ impl Session {
             attached: !gated,
             profile,
             earlier: self.services.earlier_writes.clone(),
+            with_login: secrets.origins_with_login(),
+            secrets,
         };
         let gate = Gate::start(parts, rules);
 
@@ -157,12 +143,16 @@ impl Session {
             gate,
             writes,
             egress,
-            secrets,
             blocked,
             uploads,
             lease: None,
         })
     }
+}
+
+pub(super) fn unfit(error: cdp::Error) -> Failure {
+    let message = format!("The session could not be set up: {error}.");
+    Failure::new(Reason::DriverIncompatible, message)
 }
 
 impl Blocked {
@@ -173,39 +163,8 @@ impl Blocked {
     }
 }
 
-impl PermittedSecrets {
-    pub(super) fn allow(&self, names: Vec<String>) {
-        *self.names.lock() = names;
-    }
-}
-
 impl driver::Secrets for PermittedSecrets {
     fn reveal(&self, name: &str, origin: &str) -> Result<SecretString, Failure> {
-        let denied = |message: String| Err(Failure::new(Reason::Denied, message));
-        if !self
-            .names
-            .lock()
-            .iter()
-            .any(|allowed| allowed == name || allowed == "*")
-        {
-            return denied(format!(
-                "The profile may not use the secret {}. Add it to the profile's `secrets`.",
-                quoted(name)
-            ));
-        }
-        let secret = self.store.reveal(name, SystemTime::now())?;
-        if origin
-            .parse::<Origin>()
-            .is_ok_and(|origin| secret.origins.iter().any(|bound| bound.matches(&origin)))
-        {
-            return Ok(secret.text);
-        }
-        let bound: Vec<String> = secret.origins.iter().map(ToString::to_string).collect();
-        denied(format!(
-            "The secret {} was not typed: it is for {}, and this field belongs to {}.",
-            quoted(name),
-            bound.join(", "),
-            quoted(origin)
-        ))
+        self.text_for(name, origin)
     }
 }

@@ -114,6 +114,11 @@ impl Writes {
         self.log.lock().has_redirected(network_id)
     }
 
+    /// Whether this request has been let go, and must not be sent again.
+    pub(crate) fn is_following(&self, id: &str) -> bool {
+        self.log.lock().pending().any(|request| request.id == id)
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.log.lock().has_room()
     }

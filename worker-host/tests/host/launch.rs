@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use countersign_host::launch::{Browser, Executable, Launch};
 use countersign_host::sandbox::Sandbox;
+use countersign_host::{Config, diagnose};
 
 /// The live processes whose command line names `folder`.
 pub fn processes_using(folder: &Path) -> Vec<u32> {
@@ -134,4 +135,37 @@ async fn a_chromium_sandbox_that_cannot_start_is_explained_and_never_turned_off(
         failure.message.contains("unprivileged user namespaces"),
         "{failure}"
     );
+}
+
+#[tokio::test]
+async fn a_sandboxed_program_has_limited_descriptors_and_temporary_storage_without_a_cgroup() {
+    let folder = tempfile::tempdir().unwrap();
+    let own = folder.path().join("own");
+    let body = format!(
+        "test $(ulimit -Hn) -le 8192 && echo few; ulimit -Hc; test -w /dev/shm && echo unsized
+        df -m --output=size /tmp {}/profile | tail -n 2",
+        own.display()
+    );
+    let launch = Launch {
+        executable: script(folder.path(), &body),
+        ..sandboxed(&own).await
+    };
+    let said = Browser::launch(&launch).await.unwrap_err().message;
+    assert!(said.ends_with("It said: few 0 1024 1024"), "{said}");
+}
+
+#[tokio::test]
+async fn a_diagnosis_names_the_limits_in_force_and_knows_a_snap() {
+    let findings = diagnose(&Config::parse("[host.limits]\nmemory_mb = 600").unwrap()).await;
+    let limits = findings.iter().find(|it| it.name == "limits").unwrap();
+    assert!(limits.detail.contains("300 MiB"), "{limits:?}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let launcher = "echo 'requires the snap /snap/bin/chromium to be installed'; exit 1";
+    let config = Config {
+        browser: Some(script(folder.path(), launcher).path().into()),
+        ..Config::default()
+    };
+    let finding = &diagnose(&config).await[0];
+    assert!(!finding.ok && finding.detail.contains("is a Snap"));
 }

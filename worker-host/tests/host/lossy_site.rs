@@ -1,15 +1,18 @@
 //! A website that takes a payment and loses the reply, over each protocol that a browser speaks.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::body::Body;
+use countersign_proto::pem;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::server::WebPkiClientVerifier;
+use testkit::TestCa;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Barrier, mpsc};
@@ -17,6 +20,9 @@ use tokio_rustls::TlsAcceptor;
 
 /// The page loads this many images at once, which leaves as many connections idle.
 const IMAGES: usize = 4;
+
+/// Of the sites that are given no other.
+pub static CA: LazyLock<TestCa> = LazyLock::new(|| TestCa::new("shops"));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -47,6 +53,11 @@ pub struct LossySite {
 
 impl LossySite {
     pub async fn start(protocol: Protocol) -> Self {
+        Self::start_under(protocol, &CA, None).await
+    }
+
+    /// With `clients`, it lets in only those who have a certificate from that CA.
+    pub async fn start_under(protocol: Protocol, ca: &TestCa, clients: Option<&TestCa>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let scheme = if protocol == Protocol::Plain {
             "http"
@@ -60,7 +71,7 @@ impl LossySite {
             images: Barrier::new(IMAGES).into(),
         };
 
-        let (serving, tls) = (site.clone(), acceptor(protocol));
+        let (serving, tls) = (site.clone(), acceptor(protocol, ca, clients));
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 tokio::spawn(serving.clone().accept(socket, tls.clone()));
@@ -83,7 +94,11 @@ impl LossySite {
         let loss = if self.protocol == Protocol::Plain {
             self.serve(&mut socket).await?
         } else {
-            let mut stream = tls.accept(&mut socket).await.ok()?;
+            let Ok(mut stream) = tls.accept(&mut socket).await else {
+                // Closing with unread bytes would reset the connection, and lose the alert.
+                let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
+                return None;
+            };
             self.serve(&mut stream).await?
         };
 
@@ -166,21 +181,27 @@ impl LossySite {
     }
 }
 
-fn acceptor(protocol: Protocol) -> TlsAcceptor {
+fn acceptor(protocol: Protocol, ca: &TestCa, clients: Option<&TestCa>) -> TlsAcceptor {
     let (version, alpn) = match protocol {
         Protocol::Tls12 => (&rustls::version::TLS12, "http/1.1"),
         Protocol::Plain | Protocol::Tls13 => (&rustls::version::TLS13, "http/1.1"),
         Protocol::Http2 => (&rustls::version::TLS13, "h2"),
     };
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = issued.signing_key.serialize_der().try_into().unwrap();
+    let (certificate, key) = ca.issue("127.0.0.1");
+    let (chain, key) = (pem::certificates(&certificate), pem::private_key(&key));
 
     let provider = countersign_proto::credentials::crypto();
+    let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(pem::certificates(&ca.pem()).unwrap());
+        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        builder.build().unwrap()
+    });
     let mut config = rustls::ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[version])
         .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![issued.cert.der().clone()], key)
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain.unwrap(), key.unwrap())
         .unwrap();
     config.alpn_protocols = vec![alpn.into()];
     Arc::new(config).into()

@@ -1,7 +1,9 @@
 //! The host's own tests, against real Chromium and a broker that the tests script.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod authentication;
 mod broker;
+mod character;
 mod containment;
 mod gate;
 mod holding;
@@ -12,4 +14,6 @@ mod profiles;
 mod quiet;
 mod rig;
 mod sessions;
+mod tls;
+mod upstream;
 mod writes;

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use countersign_host::{Config, Host, Options};
+use countersign_host::{BrowserCheck, Host, Options, Setup};
 use countersign_proto::credentials::Credentials;
 use countersign_proto::ids::{ActionId, SessionId};
 use countersign_proto::time::{timestamp, to_wire};
 use countersign_proto::v1::*;
-use countersign_proto::{effect, hash};
+use countersign_proto::{effect, hash, pem};
 pub use testkit::eventually;
-use testkit::{Route, Site, SiteOptions, TIMEOUT, ref_near};
+use testkit::{Route, Site, SiteOptions, TIMEOUT, TestCa, ref_near};
 
 use crate::broker::Broker;
 
@@ -34,7 +34,7 @@ pub struct Rig {
     /// Another site that the policy allows.
     pub partner: Site,
     pub host: Option<Host>,
-    config: Config,
+    setup: Setup,
     address: String,
     pub home: tempfile::TempDir,
 }
@@ -44,14 +44,14 @@ impl Rig {
     pub async fn start(config: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let (broker, address) = Broker::start(&home.path().join("identity"));
-        let config = Config::parse(&format!("[host]\n{config}")).unwrap();
+        let setup = Setup::parse(&format!("[host]\n{config}")).unwrap();
         let (site, partner) = (start_site(1).await, start_site(2).await);
         let mut rig = Self {
             broker,
             site,
             partner,
             host: None,
-            config,
+            setup,
             address,
             home,
         };
@@ -62,7 +62,7 @@ impl Rig {
     pub fn options(&self) -> Options {
         let credentials = Credentials::load(&self.home.path().join("identity")).unwrap();
         Options {
-            config: self.config.clone(),
+            config: self.setup.config.clone(),
             state_dir: self.state_dir(),
             broker: self.address.clone(),
             credentials,
@@ -75,8 +75,9 @@ impl Rig {
 
     pub async fn restart(&mut self) {
         self.stop().await;
+        let check = BrowserCheck::begin_with(&self.setup);
         self.host
-            .insert(Host::start(self.options()).await.unwrap())
+            .insert(Host::start_after(check, self.options()).await.unwrap())
             .connected()
             .await;
     }
@@ -108,6 +109,28 @@ impl Rig {
             viewport_width: 800,
             viewport_height: 600,
             ..SessionPolicy::default()
+        }
+    }
+
+    /// A policy that also allows these origins, and every secret.
+    pub fn reaching(&self, origins: &[&str]) -> SessionPolicy {
+        let mut policy = self.policy();
+        let listed = &mut policy.network.as_mut().unwrap().origins;
+        listed.extend(origins.iter().map(ToString::to_string));
+        policy.secrets = vec!["*".into()];
+        policy
+    }
+
+    /// The same, with a CA.
+    pub fn trusting(&self, ca: &TestCa, origins: &[&str]) -> SessionPolicy {
+        let der = pem::certificates(&ca.pem()).unwrap()[0].to_vec();
+        let settings = BrowserSettings {
+            ca_certificates: vec![der.into()],
+            ..Default::default()
+        };
+        SessionPolicy {
+            browser: Some(settings),
+            ..self.reaching(origins)
         }
     }
 
@@ -311,6 +334,11 @@ pub fn succeeded(receipt: Receipt) -> Outcome {
         (&None, Dispatch::Dispatched)
     );
     outcome
+}
+
+#[track_caller]
+pub fn failure_of(receipt: Receipt) -> String {
+    receipt.outcome.unwrap().failure.unwrap().message
 }
 
 #[track_caller]

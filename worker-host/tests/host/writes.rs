@@ -1,38 +1,20 @@
 //! A write reaches its site once, and its action tells what the site answered.
 
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use countersign_host::launch::Executable;
 use countersign_proto::v1::*;
 
 use crate::gate::{approval, every_route, held};
-use crate::lossy_site::{Loss, LossySite, Protocol};
+use crate::lossy_site::{CA, Loss, LossySite, Protocol};
 use crate::rig::{Remote, Rig, not_dispatched, succeeded};
 
-/// A host whose browser takes any certificate, and the folder of the script that starts it so.
-async fn trusting_rig() -> (Rig, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    let (script, browser) = (
-        folder.path().join("browser"),
-        Executable::find(None).unwrap(),
-    );
-    let text = format!("#!/bin/sh\nexec '{browser}' --ignore-certificate-errors \"$@\"\n");
-    std::fs::write(&script, text).unwrap();
-    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
-
-    let config = format!("sandbox = 'off'\nbrowser = {script:?}");
-    (Rig::start(&config).await, folder)
-}
-
 async fn open_on(rig: &Rig, origin: &str, hold: bool) -> Remote {
-    let mut policy = rig.policy();
-    policy.network.as_mut().unwrap().origins.push(origin.into());
+    let mut policy = rig.trusting(&CA, &[origin]);
     policy.gate.get_or_insert_default().hold = hold;
     rig.try_open(policy).await.unwrap()
 }
 
-async fn approved_click(session: &Remote, name: &str) -> Receipt {
+pub async fn approved_click(session: &Remote, name: &str) -> Receipt {
     let call = session.prepare_click(name).await;
     session
         .execute(&ExecuteCall {
@@ -51,7 +33,7 @@ fn writes_of(outcome: &Outcome) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_unanswered(receipt: Receipt, case: &str) {
+pub fn assert_unanswered(receipt: Receipt, case: &str) {
     let outcome = receipt.outcome.unwrap();
     assert!(receipt.unknown, "{case}: {outcome:?}");
     assert_eq!(writes_of(&outcome), ["pay => no answer"], "{case}");
@@ -59,7 +41,7 @@ fn assert_unanswered(receipt: Receipt, case: &str) {
 
 #[tokio::test]
 async fn an_approved_click_whose_reply_is_lost_pays_once_and_is_unknown() {
-    let (rig, _script) = trusting_rig().await;
+    let rig = Rig::start("").await;
     for protocol in [
         Protocol::Plain,
         Protocol::Tls12,
@@ -93,7 +75,7 @@ async fn an_approved_click_whose_reply_is_lost_pays_once_and_is_unknown() {
 
 #[tokio::test]
 async fn a_released_request_whose_reply_is_lost_pays_once_and_is_unknown() {
-    let (rig, _script) = trusting_rig().await;
+    let rig = Rig::start("").await;
     for protocol in [Protocol::Plain, Protocol::Tls13, Protocol::Http2] {
         let site = LossySite::start(protocol).await;
         let session = open_on(&rig, &site.origin, true).await;
@@ -111,7 +93,7 @@ async fn a_released_request_whose_reply_is_lost_pays_once_and_is_unknown() {
 
 #[tokio::test]
 async fn a_write_on_an_http2_connection_that_falls_silent_is_not_sent_on_another() {
-    let (rig, _script) = trusting_rig().await;
+    let rig = Rig::start("").await;
     let site = LossySite::start(Protocol::Http2).await;
     let session = open_on(&rig, &site.origin, false).await;
     succeeded(session.goto(&site.checkout(Loss::Silence)).await);

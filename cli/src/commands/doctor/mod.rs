@@ -89,7 +89,7 @@ pub async fn run(args: Args, Context { out, access }: &Context<'_>) -> Result<Ex
     }
 
     checks.extend(storage::check_all(home, broker_config.as_ref().ok()).await);
-    for found in countersign_host::diagnose(&host_config.unwrap_or_default()).await {
+    for found in countersign_host::diagnose_setup(&host_config.unwrap_or_default()).await {
         checks.push(check(found.name, found.ok, found.detail, &found.remedy));
     }
     for (_, loaded) in super::identity::in_home(home) {

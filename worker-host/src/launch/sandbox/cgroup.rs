@@ -86,6 +86,8 @@ impl Cgroups {
         for (file, value) in &self.settings {
             fs::write(cgroup.0.join(file), value)?;
         }
+        // The file is absent where the kernel does not account for swap.
+        let _ = fs::write(cgroup.0.join("memory.swap.max"), "0");
         Ok(cgroup)
     }
 }
@@ -126,6 +128,7 @@ mod tests {
             "+memory +cpu"
         );
         assert_eq!(read(cgroup.0.join("memory.max")).unwrap(), "2147483648");
+        assert_eq!(read(cgroup.0.join("memory.swap.max")).unwrap(), "0");
         assert_eq!(read(cgroup.0.join("cpu.max")).unwrap(), "200000 100000");
         assert_eq!(read(cgroup.0.join("pids.max")), None);
     }

@@ -4,6 +4,7 @@
 mod cgroup;
 #[cfg(target_os = "linux")]
 mod namespace;
+mod online;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -17,13 +18,18 @@ pub(crate) use cgroup::Cgroup;
 pub use cgroup::Cgroups;
 use tokio::io::AsyncReadExt;
 
+use crate::config::ResourceLimits;
 use crate::launch::process::{self, Process};
-use crate::launch::{Executable, Launch, locate};
+use crate::launch::{Character, Executable, Launch, locate};
 
 /// The proxy's port in the sandbox's own network.
 pub(crate) const PROXY_PORT: u16 = 1080;
 
+pub(crate) const NOT_INSTALLED: &str = "bubblewrap is not installed";
+
 const SETUP_TIMEOUT: Duration = Duration::from_secs(20);
+/// Chromium keeps its shared memory in /tmp, and cannot draw a page with much less.
+const LEAST_TEMPORARY_BYTES: u64 = 128 << 20;
 
 /// All that a browser sees of the machine, read-only.
 const SYSTEM: &[&str] = &[
@@ -55,21 +61,47 @@ pub struct Sandbox {
     /// Folders to cover up, should they lie inside a visible one.
     private: Vec<PathBuf>,
     cgroups: Option<Cgroups>,
+    /// The size of each file system in memory. `None`: this bubblewrap cannot set one.
+    temporary_bytes: Option<u64>,
+    /// `None` where the kernel takes no seccomp filter.
+    filter: Option<Vec<u8>>,
 }
 
 impl Sandbox {
     /// Runs `browser --version` in a sandbox, and gives what it printed. The error says why that
     /// failed.
     pub async fn probe(browser: &Executable) -> Result<(Self, String), String> {
-        let bwrap = locate(Path::new("bwrap")).ok_or("bubblewrap is not installed")?;
-        let sandbox = Self {
+        let bwrap = locate(Path::new("bwrap")).ok_or(NOT_INSTALLED)?;
+        let mut sandbox = Self {
             bwrap,
             private: Vec::new(),
             cgroups: None,
+            temporary_bytes: Some(temporary_bytes(ResourceLimits::default())),
+            filter: online::filter(),
         };
-        let version = tokio::time::timeout(SETUP_TIMEOUT, sandbox.version(browser)).await;
-        let version = version.map_err(|_| "the browser does not answer under bubblewrap")?;
-        Ok((sandbox, version.map_err(|error| error.to_string())?))
+
+        // An older bubblewrap or kernel still confines the browser, without what it lacks.
+        loop {
+            let version = tokio::time::timeout(SETUP_TIMEOUT, sandbox.version(browser)).await;
+            let why = match version.map_err(|_| "the browser does not answer under bubblewrap")? {
+                Ok(version) => return Ok((sandbox, version)),
+                Err(error) => error.to_string(),
+            };
+            let lacks_size = why.contains("--size") && sandbox.temporary_bytes.take().is_some();
+            let lacks_filter = why.contains("SECCOMP") && sandbox.filter.take().is_some();
+            if !lacks_size && !lacks_filter {
+                return Err(why);
+            }
+        }
+    }
+
+    pub(crate) fn sized_for(mut self, limits: ResourceLimits) -> Self {
+        self.temporary_bytes = self.temporary_bytes.map(|_| temporary_bytes(limits));
+        self
+    }
+
+    pub(crate) fn temporary_bytes(&self) -> Option<u64> {
+        self.temporary_bytes
     }
 
     /// Keeps these folders from each browser, wherever they lie.
@@ -92,12 +124,25 @@ impl Sandbox {
     pub(crate) async fn spawn(
         &self,
         launch: &Launch,
+        character: &Character,
         home: &Path,
         writable: &[&PathBuf],
         arguments: &[OsString],
         channel: Vec<OwnedFd>,
     ) -> io::Result<(Process, TcpListener)> {
         let mut command = self.command(&launch.executable, home);
+        character.set_environment(&mut command);
+        if let Some(display) = &character.display {
+            for path in display.authority.iter().chain([&display.socket]) {
+                command.arg("--ro-bind").args([path, path]);
+            }
+            // The X server's cookie is filed under the machine's name.
+            let machine = rustix::system::uname();
+            command
+                .arg("--hostname")
+                .arg(&*machine.nodename().to_string_lossy());
+        }
+
         // Each writable folder is a mount of its own, which the browser cannot swap for a link to
         // the host's files.
         command.arg("--ro-bind").args([&launch.folder; 2]);
@@ -105,7 +150,7 @@ impl Sandbox {
             if **own == launch.profile && launch.has_blank_profile() {
                 // Chromium syncs dozens of new databases before its first page, and none of them is
                 // to be kept.
-                command.arg("--tmpfs").arg(own);
+                self.mount_in_memory(&mut command, own);
                 let file = crate::launch::preferences::FILE;
                 let template = launch.profile_template().join(file);
                 command.arg("--ro-bind").args([template, own.join(file)]);
@@ -140,7 +185,8 @@ impl Sandbox {
         command.args(["--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]);
         command.args(["--hostname", "browser", "--cap-drop", "ALL"]);
         command.args(["--die-with-parent", "--as-pid-1", "--chdir", "/"]);
-        command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
+        command.args(["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]);
+        self.mount_in_memory(&mut command, Path::new("/tmp"));
         for path in SYSTEM {
             match std::fs::read_link(path) {
                 Ok(target) => command.arg("--symlink").arg(target).arg(path),
@@ -154,10 +200,17 @@ impl Sandbox {
         command.arg("--ro-bind").args([installation, installation]);
         for folder in &self.private {
             if visible(folder) && !installation.starts_with(folder) {
-                command.arg("--tmpfs").arg(folder);
+                self.mount_in_memory(&mut command, folder);
             }
         }
         command
+    }
+
+    fn mount_in_memory(&self, command: &mut Command, folder: &Path) {
+        if let Some(bytes) = self.temporary_bytes {
+            command.arg("--size").arg(bytes.to_string());
+        }
+        command.arg("--tmpfs").arg(folder);
     }
 
     async fn start(
@@ -167,6 +220,15 @@ impl Sandbox {
         arguments: &[OsString],
         mut descriptors: Vec<OwnedFd>,
     ) -> io::Result<(Process, TcpListener)> {
+        if let Some(filter) = &self.filter {
+            let (reader, mut writer) = io::pipe()?;
+            writer.write_all(filter)?;
+            command
+                .arg("--seccomp")
+                .arg((3 + descriptors.len()).to_string());
+            descriptors.push(reader.into());
+        }
+
         let (info, info_writer) = io::pipe()?;
         let info_fd = (3 + descriptors.len()).to_string();
         command.args(["--remount-ro", "/", "--info-fd", &info_fd, "--"]);
@@ -188,6 +250,11 @@ impl Sandbox {
             }
         }
     }
+}
+
+/// Half of its memory for /tmp, and half for a profile.
+fn temporary_bytes(limits: ResourceLimits) -> u64 {
+    ((u64::from(limits.memory_mb.get()) << 20) / 2).max(LEAST_TEMPORARY_BYTES)
 }
 
 /// Picks "Chromium 156.0.8078.73" out of what `--version` printed.
