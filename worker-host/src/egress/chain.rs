@@ -112,7 +112,10 @@ impl Upstream {
         let status = response.status();
         let said = format!("status {}", status.as_u16());
         match status {
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED => Err(Refusal::Login),
+            // Tinyproxy gives the second for a wrong password.
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED | StatusCode::UNAUTHORIZED => {
+                Err(Refusal::Login)
+            }
             _ if status.is_server_error() => Err(Refusal::SiteAway(said)),
             _ if !status.is_success() => Err(Refusal::Forbidden(said)),
             _ => {

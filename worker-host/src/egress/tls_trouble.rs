@@ -43,6 +43,7 @@ impl TlsTrouble {
                 NotValidForName | NotValidForNameContext { .. } => Self::WrongName,
                 Expired | ExpiredContext { .. } => Self::OutOfDate,
                 NotValidYet | NotValidYetContext { .. } => Self::OutOfDate,
+                Other(cause) => Self::BadCertificate(cause.to_string()),
                 other => Self::BadCertificate(other.to_string()),
             },
             Error::PeerIncompatible(_)

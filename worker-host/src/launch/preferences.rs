@@ -1,4 +1,4 @@
-//! Turns off the calls to Chromium's maker that no flag reaches.
+//! Turns off what no flag reaches: calls to Chromium's maker, and the way past a bad certificate.
 
 use std::fs;
 use std::io::{self, Write};
@@ -23,6 +23,8 @@ fn quiet() -> Value {
         "spellcheck": {"dictionaries": [], "dictionary": ""},
         // In a build that has the service's key, addresses and downloads would be looked up.
         "safebrowsing": {"enabled": false},
+        // The full browser's warning page would let an agent go on to an impostor, with secrets.
+        "ssl": {"error_override_allowed": false},
     })
 }
 

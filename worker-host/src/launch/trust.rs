@@ -17,6 +17,8 @@ use parking_lot::Mutex;
 const LIBRARY: &str = "libnss3.so";
 /// `CERTDB_VALID_CA | CERTDB_TRUSTED_CA`: it may vouch for servers.
 const TRUSTED_CA: c_uint = 1 << 3 | 1 << 4;
+/// `CERTDB_TERMINAL_RECORD | CERTDB_TRUSTED`: it vouches only for itself.
+const TRUSTED_SERVER: c_uint = 1 | 1 << 1;
 
 /// NSS has one open database in a process. It stays loaded, since it leaves handlers behind.
 static NSS: Mutex<Option<Library>> = Mutex::new(None);
@@ -105,8 +107,15 @@ unsafe fn add(nss: &Library, slot: Handle, der: &[u8], number: u32) -> io::Resul
         data: der.as_ptr(),
         length: der.len().try_into().map_err(io::Error::other)?,
     };
+    // The oldest roots have no extensions, and so do not say that they are CAs.
+    let is_server = x509_parser::parse_x509_certificate(der)
+        .is_ok_and(|(_, it)| !it.is_ca() && !it.extensions().is_empty());
     let trust = Trust {
-        tls: TRUSTED_CA,
+        tls: if is_server {
+            TRUSTED_SERVER
+        } else {
+            TRUSTED_CA
+        },
         email: 0,
         code: 0,
     };

@@ -41,6 +41,22 @@ async fn a_profiles_ca_is_trusted_for_its_own_sessions_and_only_for_the_right_na
 }
 
 #[tokio::test]
+async fn the_full_browsers_warning_page_has_no_way_past_a_bad_certificate() {
+    let rig = Rig::start("browser = 'chromium'").await;
+    let impostor = LossySite::start(Protocol::Tls13).await;
+    let policy = rig.reaching(&[&impostor.origin]);
+    let session = rig.try_open(policy).await.unwrap();
+
+    failure_of(session.goto(&impostor.origin).await);
+    session.click("Advanced").await;
+    let page = session.observe().await.unwrap().snapshot;
+    assert!(
+        page.contains("Hide advanced") && !page.contains("Proceed"),
+        "{page}"
+    );
+}
+
+#[tokio::test]
 async fn a_host_can_refuse_the_cas_of_profiles() {
     let rig = Rig::start("refuse_ca_certificates = true").await;
     let opened = rig.try_open(rig.trusting(&TestCa::new("ours"), &[])).await;
