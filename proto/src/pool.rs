@@ -18,6 +18,10 @@ pub const WRITE_FEATURE: &str = "write";
 #[doc(hidden)]
 pub const BROWSER_SETTINGS_FEATURE: &str = "browser-settings";
 
+/// Among a host's `features`: it keeps a saved browser for each user of a profile.
+#[doc(hidden)]
+pub const SIGN_INS_FEATURE: &str = "sign-ins";
+
 /// A `labels` table of the configuration.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(try_from = "BTreeMap<String, String>")]

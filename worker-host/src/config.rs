@@ -98,6 +98,8 @@ pub(crate) struct File<T: Default> {
     _limits: IgnoredAny,
     #[serde(rename = "profiles")]
     _profiles: IgnoredAny,
+    #[serde(rename = "storage")]
+    _storage: IgnoredAny,
     #[serde(rename = "targets")]
     _targets: IgnoredAny,
     #[serde(rename = "webhooks")]

@@ -3,15 +3,23 @@
 
 use std::path::{Path, PathBuf};
 
+use countersign_client::v1::VaultSecret;
 use countersign_client::{Failure, Result};
-use countersign_host::{Profiles, SecretKind, Secrets};
 use countersign_proto::pem;
 use serde_json::json;
 
 use super::Context;
 use crate::keyboard;
-use crate::local::host_folder;
 use crate::output::Exit;
+use crate::vault::Place;
+
+#[derive(clap::Args)]
+pub struct Args<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    place: Place,
+}
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -50,11 +58,11 @@ pub enum ProfileCommand {
     Remove { name: String },
 }
 
-impl SecretCommand {
-    pub fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
-        let secrets = Secrets::open(host_folder(&access.home))?;
-        match self {
-            Self::Set {
+impl Args<SecretCommand> {
+    pub async fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
+        let vault = self.place.open(access).await?;
+        match self.command {
+            SecretCommand::Set {
                 name,
                 origin,
                 totp,
@@ -62,36 +70,45 @@ impl SecretCommand {
                 client_certificate,
                 client_key,
             } => {
-                if let Some(certificate) = client_certificate {
-                    let files = client_key.iter().chain([&certificate]);
+                let value = if let Some(certificate) = &client_certificate {
+                    let files = client_key.iter().chain([certificate]);
                     let texts: Result<Vec<_>> = files.map(|file| read_pem(file)).collect();
-                    secrets.set_certificate(&name, texts?.join("\n").into(), &origin)?;
-                } else if let Some(user) = http_user {
-                    let password = keyboard::confidential("Password")?;
-                    secrets.set_http(&name, &user, password.into(), &origin)?;
+                    texts?.join("\n")
                 } else {
-                    let (kind, prompt) = if totp {
-                        (SecretKind::Totp, "TOTP key")
-                    } else {
-                        (SecretKind::Text, "Value")
-                    };
-                    secrets.set(&name, keyboard::confidential(prompt)?.into(), kind, &origin)?;
-                }
+                    keyboard::confidential(if totp { "TOTP key" } else { "Value" })?
+                };
+                let secret = VaultSecret {
+                    value,
+                    name: name.clone(),
+                    origins: origin.clone(),
+                    totp,
+                    http_user,
+                    client_certificate: client_certificate.is_some(),
+                };
+                vault.set_secret(secret).await?;
 
                 let origins = origin.join(" and ");
                 out.say(format!("Stored {name}, for use on {origins}."));
                 out.value(&json!({ "stored": name }));
             }
-            Self::List => {
-                let listed = secrets.entries()?;
-                out.value(&json!(listed));
+            SecretCommand::List => {
+                let listed = vault.secrets().await?;
+                let values = listed.iter().map(|it| {
+                    let mut value =
+                        json!({ "name": it.name, "kind": kind_of(it), "origins": it.origins });
+                    if let Some(user) = &it.http_user {
+                        value["http_user"] = json!(user);
+                    }
+                    value
+                });
+                out.value(&values.collect());
                 let rows = listed
-                    .into_iter()
-                    .map(|it| [it.name, it.kind.into(), it.origins.join(" ")]);
+                    .iter()
+                    .map(|it| [it.name.clone(), kind_of(it).into(), it.origins.join(" ")]);
                 out.table(["NAME", "KIND", "ORIGINS"], rows);
             }
-            Self::Remove { name } => {
-                secrets.remove(&name)?;
+            SecretCommand::Remove { name } => {
+                vault.remove_secret(&name).await?;
                 out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }
@@ -104,24 +121,33 @@ fn read_pem(file: &Path) -> Result<String> {
     pem::read(file).map_err(|why| Failure::invalid(format!("{} {why}.", file.display())))
 }
 
-impl ProfileCommand {
-    pub fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
-        let profiles = Profiles::open(host_folder(&access.home))?;
-        match self {
-            Self::Import { name, file } => {
-                profiles.import(&name, &file)?;
+fn kind_of(secret: &VaultSecret) -> &'static str {
+    match secret.http_user {
+        Some(_) => "http",
+        None if secret.client_certificate => "certificate",
+        None if secret.totp => "totp",
+        None => "text",
+    }
+}
+
+impl Args<ProfileCommand> {
+    pub async fn run(self, Context { out, access }: &Context<'_>) -> Result<Exit> {
+        let vault = self.place.open(access).await?;
+        match self.command {
+            ProfileCommand::Import { name, file } => {
+                vault.import_profile(&name, &file).await?;
                 out.say(format!(
                     "Imported. A profile starts from it with: start_from = \"{name}\""
                 ));
                 out.value(&json!({ "imported": name }));
             }
-            Self::List => {
-                let names = profiles.list()?;
+            ProfileCommand::List => {
+                let names = vault.profiles().await?;
                 out.value(&json!(names));
                 out.table(["NAME"], names.into_iter().map(|name| [name]));
             }
-            Self::Remove { name } => {
-                profiles.remove(&name)?;
+            ProfileCommand::Remove { name } => {
+                vault.remove_profile(&name).await?;
                 out.say(format!("Removed {name}."));
                 out.value(&json!({ "removed": name }));
             }

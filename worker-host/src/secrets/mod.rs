@@ -13,6 +13,7 @@ use std::time::SystemTime;
 
 use countersign_proto::origin::OriginPattern;
 use countersign_proto::text::quoted;
+use countersign_proto::v1::VaultSecret;
 use countersign_proto::{Failure, Reason, files};
 pub(crate) use permitted::PermittedSecrets;
 use secrecy::{ExposeSecret, SecretString};
@@ -48,18 +49,6 @@ pub struct SecretInfo {
     pub name: String,
     pub kind: SecretKind,
     pub origins: Vec<String>,
-}
-
-/// All about a secret of any kind but its value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct SecretEntry {
-    pub name: String,
-    /// "text", "totp", "http" or "certificate".
-    pub kind: &'static str,
-    pub origins: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub http_user: Option<String>,
 }
 
 /// For HTTP authentication, or a proxy.
@@ -157,36 +146,49 @@ impl Secrets {
 
     /// The secrets that can be filled.
     pub fn list(&self) -> Result<Vec<SecretInfo>, Failure> {
-        let describe = |entry: SecretEntry| {
-            let kind = match entry.kind {
-                "text" | "http" => SecretKind::Text,
-                "totp" => SecretKind::Totp,
-                _ => return None,
-            };
-            Some(SecretInfo {
-                name: entry.name,
-                kind,
-                origins: entry.origins,
-            })
+        let fillable = self
+            .describe()?
+            .into_iter()
+            .filter(|it| !it.client_certificate);
+        let describe = |it: VaultSecret| SecretInfo {
+            name: it.name,
+            kind: if it.totp {
+                SecretKind::Totp
+            } else {
+                SecretKind::Text
+            },
+            origins: it.origins,
         };
-        Ok(self.entries()?.into_iter().filter_map(describe).collect())
+        Ok(fillable.map(describe).collect())
     }
 
-    /// The secrets of every kind.
-    pub fn entries(&self) -> Result<Vec<SecretEntry>, Failure> {
+    /// Stores a secret of any kind, as it travels.
+    #[doc(hidden)]
+    pub fn store(&self, secret: VaultSecret) -> Result<(), Failure> {
+        let (name, value, origins) = (&secret.name, secret.value.into(), &secret.origins);
+        match (secret.totp, secret.http_user, secret.client_certificate) {
+            (false, None, false) => self.set(name, value, SecretKind::Text, origins),
+            (true, None, false) => self.set(name, value, SecretKind::Totp, origins),
+            (false, Some(user), false) => self.set_http(name, &user, value, origins),
+            (false, None, true) => self.set_certificate(name, value, origins),
+            _ => Err(Failure::invalid(
+                "A secret is at most one of a TOTP key, an HTTP password and a client certificate.",
+            )),
+        }
+    }
+
+    /// The secrets of every kind, as they travel, and without their values.
+    #[doc(hidden)]
+    pub fn describe(&self) -> Result<Vec<VaultSecret>, Failure> {
         let describe = |name: String| {
             let stored = self.read(&name)?;
-            let kind = match stored.kind {
-                Kind::Text if stored.is_login() => "http",
-                Kind::Text => "text",
-                Kind::Totp => "totp",
-                Kind::Certificate => "certificate",
-            };
-            Ok(SecretEntry {
+            Ok(VaultSecret {
                 name,
-                kind,
+                value: String::new(),
                 origins: stored.origins.iter().map(ToString::to_string).collect(),
+                totp: stored.kind == Kind::Totp,
                 http_user: stored.http_user,
+                client_certificate: stored.kind == Kind::Certificate,
             })
         };
         self.names()?.into_iter().map(describe).collect()

@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 
 use control::Control;
 use countersign_proto::ids::SessionId;
-use countersign_proto::pool::{BROWSER_SETTINGS_FEATURE, WRITE_FEATURE};
+use countersign_proto::pool::{BROWSER_SETTINGS_FEATURE, SIGN_INS_FEATURE, WRITE_FEATURE};
 use countersign_proto::time::{from_wire, system_time};
 use countersign_proto::v1::call::Kind;
 use countersign_proto::v1::{Call, Hello, HostInfo, HostedSession, HumanInput, OpenCall, reply};
@@ -39,6 +39,7 @@ use crate::journal::Journal;
 use crate::outbox::{Answer, Outbox, Reporter, Responder};
 use crate::pending::Pending;
 use crate::profiles::Profiles;
+use crate::remote_vault::RemoteVault;
 use crate::secrets::{PermittedSecrets, Secrets};
 use crate::setup::Environment;
 use crate::transfer::Transfer;
@@ -55,6 +56,7 @@ pub(crate) struct Services {
     pub journal: Journal,
     pub secrets: Secrets,
     pub profiles: Profiles,
+    pub remote_vault: RemoteVault,
     pub outbox: Arc<Outbox>,
     pub transfer: Transfer,
     pub earlier_writes: Arc<EarlierWrites>,
@@ -124,7 +126,9 @@ impl Sessions {
             chromium_sandbox: browsers.installation.chromium_sandbox,
             secrets: secrets.names().unwrap_or_default(),
             labels: config.labels.0.clone(),
-            features: vec![WRITE_FEATURE.into(), BROWSER_SETTINGS_FEATURE.into()],
+            features: [WRITE_FEATURE, SIGN_INS_FEATURE, BROWSER_SETTINGS_FEATURE]
+                .map(Into::into)
+                .into(),
             actions: countersign_proto::pool::ACTIONS
                 .iter()
                 .map(ToString::to_string)
@@ -221,6 +225,20 @@ impl Sessions {
                 return answer_later(span, responder, async move {
                     let sites = session?.site_data(&terms).await?;
                     Ok(Some(reply::Result::SiteData(sites)))
+                });
+            }
+            Kind::Vault(change) => {
+                let update = move || services.remote_vault.update(change);
+                return answer_later(span, responder, async move {
+                    Ok(Some(reply::Result::Vault(on_disk(update).await?)))
+                });
+            }
+            Kind::EraseSignIn(call) => {
+                return answer_later(span, responder, async move {
+                    control::require_served(&call.profile, &services)?;
+                    let users = services.profiles.of_users(&call.profile)?;
+                    let lease = users.lease(&call.sign_in_id).await?;
+                    on_disk(move || lease.erase()).await.map(|()| None)
                 });
             }
             Kind::Preview(call) => {
@@ -329,6 +347,13 @@ fn answer_later(
     tokio::spawn(async move { responder.answer(answer.await) }.instrument(span));
 }
 
+async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Failure::internal(error.to_string()))?
+}
+
 fn name(kind: &Kind) -> &'static str {
     match kind {
         Kind::Open(_) => "open",
@@ -345,5 +370,7 @@ fn name(kind: &Kind) -> &'static str {
         Kind::Screencast(_) => "screencast",
         Kind::Input(_) => "input",
         Kind::SiteData(_) => "site_data",
+        Kind::Vault(_) => "vault",
+        Kind::EraseSignIn(_) => "erase_sign_in",
     }
 }
