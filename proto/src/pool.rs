@@ -14,6 +14,10 @@ pub const ACTIONS: &[&str] = crate::verb::NAMES;
 #[doc(hidden)]
 pub const WRITE_FEATURE: &str = "write";
 
+/// Among a host's `features`: it starts browsers with a profile's `BrowserSettings`.
+#[doc(hidden)]
+pub const BROWSER_SETTINGS_FEATURE: &str = "browser-settings";
+
 /// Among a host's `features`: it keeps a saved browser for each user of a profile.
 #[doc(hidden)]
 pub const SIGN_INS_FEATURE: &str = "sign-ins";

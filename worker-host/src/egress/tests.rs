@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use countersign_proto::v1::NetworkRules;
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use url::Host;
 
 use super::*;
 use crate::config::Config;
@@ -72,12 +73,16 @@ fn policy(public: bool, origins: &[&str], host: &str) -> Policy {
 
 impl Bench {
     fn new(policy: Policy) -> Self {
+        Self::by_route(policy, Route::default())
+    }
+
+    fn by_route(policy: Policy, route: Route) -> Self {
         let (network, blocked) = (
             Arc::<Invented>::default(),
             Arc::<Mutex<Vec<String>>>::default(),
         );
         let seen = blocked.clone();
-        let egress = Egress::new(network.clone(), policy, move |blocked| {
+        let egress = Egress::by_route(network.clone(), route, policy, move |blocked| {
             seen.lock().push(blocked.origin)
         });
         Self {
@@ -130,6 +135,31 @@ impl Bench {
 
 async fn echoes(stream: &mut DuplexStream, byte: u8) -> bool {
     stream.write_u8(byte).await.is_ok() && stream.read_u8().await.is_ok()
+}
+
+#[tokio::test]
+async fn an_upstream_proxy_hears_of_no_private_address_and_of_an_unknown_name_only_if_it_resolves()
+{
+    for (resolve, explained) in [
+        ("host", "set `resolve"),
+        ("proxy", "the proxy 10.0.0.13:80"),
+    ] {
+        let table = format!("[host.proxy]\nurl = 'http://10.0.0.13'\nresolve = '{resolve}'");
+        let route = Route {
+            upstream: crate::Setup::parse(&table).unwrap().environment.proxy,
+            client_tls: None,
+        };
+        let bench = Bench::by_route(policy(true, &[], ""), route);
+
+        bench.answer(&[PUBLIC, "10.0.0.1"]);
+        for name in ["rebinding.test", "10.0.0.1", "a.denied.test"] {
+            assert!(!bench.reaches(name, 443).await);
+        }
+        assert!(bench.network.dialled.lock().is_empty());
+
+        assert!(!bench.reaches("outside.test", 443).await);
+        assert!(bench.explain("https://outside.test").contains(explained));
+    }
 }
 
 #[tokio::test]
