@@ -1,5 +1,6 @@
 //! An action in plain words, for the person who decides on it.
 
+use countersign_proto::point::Point;
 use countersign_proto::subject::Subject;
 use countersign_proto::text::{clip, printable, quoted};
 use countersign_proto::v1::action::Kind;
@@ -50,6 +51,10 @@ fn action(kind: &Kind, binding: &Binding) -> String {
         Some(element) => format!("{} {}", element.role, quoted(&element.name)),
         None => "the page".to_owned(),
     };
+    let place = |index: usize, reference: &str| match Point::parse(reference) {
+        Some(point) => format!("{} at {point}", element(index)),
+        None => element(index),
+    };
 
     let again = if binding.resubmits {
         ", which may send a form again"
@@ -69,7 +74,7 @@ fn action(kind: &Kind, binding: &Binding) -> String {
                 (MouseButton::Left | MouseButton::Unspecified, false) => "Click",
             };
             let held = String::from_iter(click.modifiers.iter().map(|key| format!("{key}+")));
-            format!("{held}{verb} {}", element(0))
+            format!("{held}{verb} {}", place(0, &click.r#ref))
         }
         Kind::Fill(fill) => format!("Type {}", typing(fill, &element(0))),
         Kind::Select(select) => format!("Select {} in {}", list(select.values.iter()), element(0)),
@@ -86,7 +91,10 @@ fn action(kind: &Kind, binding: &Binding) -> String {
         Kind::Hover(_) => format!("Hover over {}", element(0)),
         Kind::Check(check) if check.checked => format!("Check {}", element(0)),
         Kind::Check(_) => format!("Uncheck {}", element(0)),
-        Kind::Drag(_) => format!("Drag {} onto {}", element(0), element(1)),
+        Kind::Drag(drag) => {
+            let (from, to) = (place(0, &drag.from_ref), place(1, &drag.to_ref));
+            format!("Drag {from} onto {to}")
+        }
         Kind::FillForm(form) => {
             let fields = form.fields.iter().filter_map(|field| field.kind.as_ref());
             let parts = fields.enumerate().map(|(index, field)| match field {

@@ -22,6 +22,9 @@ use crate::commands::{Cli, Command, Context};
 use crate::output::{Exit, Output};
 
 fn main() -> ExitCode {
+    if let Some(code) = countersign_host::serve_as_pdf_reader() {
+        return code;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return Output::usage(&error).into(),

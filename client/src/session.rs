@@ -134,12 +134,19 @@ impl Session {
 
     /// Takes a picture of the selected tab. Fetch it with [`Agent::download`] or [`Agent::read`].
     pub async fn screenshot(&self, options: v1::ScreenshotOptions) -> Result<v1::Screenshot> {
-        let options = Some(options);
+        let (pdf, options) = (options.pdf, Some(options));
         let answer = session_rpc!(
             self.repeating,
             take_screenshot(TakeScreenshotRequest, options)
         )?;
-        required(answer.screenshot)
+        let taken = required(answer.screenshot)?;
+
+        let is_pdf = |file: &v1::Artifact| file.media_type == "application/pdf";
+        if pdf && !taken.artifact.as_ref().is_some_and(is_pdf) {
+            let why = "The session's broker or host is too old to make a PDF. Upgrade it.";
+            return Err(Failure::new(Reason::DriverIncompatible, why));
+        }
+        Ok(taken)
     }
 
     /// The most recent console messages.

@@ -15,6 +15,8 @@ pub mod limits;
 pub mod network;
 pub mod origin;
 #[doc(hidden)]
+pub mod point;
+#[doc(hidden)]
 pub mod policy;
 pub mod pool;
 mod runtime;

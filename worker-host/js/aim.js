@@ -21,7 +21,9 @@ import { isSuggestion, leaveField } from "./editing.js";
 import { CONTROLS, formOf, soleControl, submits } from "./facts.js";
 import { isTextControl, labelsOf } from "./fields.js";
 import { describe } from "./names.js";
+import { hasMoved } from "./points.js";
 import { isDisabled } from "./roles.js";
+import { isShapeOf, standInOf } from "./surfaces.js";
 
 /**
  * A point, and the size of the viewport that it is in.
@@ -32,6 +34,8 @@ import { isDisabled } from "./roles.js";
  * @property {"press" | "hover" | "drop" | "focus"} purpose
  * @property {number} retries How often a frame above has found the point hidden.
  * @property {boolean} awaitStill Whether there is still time to wait for the element to stop moving.
+ * @property {{x: number, y: number, left: number, top: number} | null} anchor The one point to use, and where the element
+ * was when that was chosen.
  */
 
 /** @type {ScrollLogicalPosition[]} */
@@ -45,7 +49,8 @@ const spotAt = (x, y) => ({ spot: { x, y, width: innerWidth, height: innerHeight
  * @param {Approach} approach
  * @returns {Promise<Aim>}
  */
-export async function aim(element, { purpose, retries, awaitStill }) {
+export async function aim(element, { purpose, retries, awaitStill, anchor }) {
+  if (anchor) return aimAtPoint(element, purpose, anchor);
   if (purpose === "press" && finishTyping(element)) await delay(0);
   if (purpose !== "hover" && isDisabled(element)) return { obstacle: "is disabled" };
   const [surface] = surfacesOf(element);
@@ -60,6 +65,19 @@ export async function aim(element, { purpose, retries, awaitStill }) {
     found = search(element, purpose);
   }
   return found;
+}
+
+/**
+ * Nothing is scrolled, since the point was read from a picture.
+ * @type {(element: Element, purpose: Approach["purpose"], anchor: NonNullable<Approach["anchor"]>) => Aim}
+ */
+function aimAtPoint(element, purpose, anchor) {
+  // What is dragged hangs over the point, and may push the element aside.
+  if (purpose === "drop") return spotAt(anchor.x, anchor.y);
+  if (purpose === "press" && isDisabled(element)) return { obstacle: "is disabled" };
+  const hit = elementAt(anchor.x, anchor.y);
+  if (!hit || hasMoved(element, anchor)) return { obstacle: "has moved from that point" };
+  return reaches(hit, element) ? spotAt(anchor.x, anchor.y) : { obstacle: `is covered by ${describe(hit)}` };
 }
 
 /**
@@ -106,18 +124,8 @@ export function through(frameId, x, y, fractions) {
   return frameIds.get(hit) === frameId ? spotAt(x, y) : { obstacle: `is covered by ${describe(hit)}` };
 }
 
-/** A point at which the wheel turns the page itself and not a panel within it, if the page scrolls at all. */
-export function pageSpot() {
-  const page = document.scrollingElement;
-  const scrolls = page && (page.scrollHeight > innerHeight || page.scrollWidth > innerWidth);
-  /** @type {(at: Element) => boolean} */
-  const takesWheel = (at) =>
-    !is(at, "html, body") && (is(at, "iframe, canvas") || /auto|scroll/.test(getComputedStyle(at).overflow));
-  const points = [...pointsIn(new DOMRect(0, 0, innerWidth, innerHeight), 3)];
-  const free = scrolls ? points.find(([x, y]) => !lineage(elementAt(x, y)).some(takesWheel)) : undefined;
-  const [x, y] = free ?? [innerWidth / 2, innerHeight / 2];
-  return spotAt(x, y);
-}
+/** The middle of the viewport. */
+export const pageSpot = () => spotAt(innerWidth / 2, innerHeight / 2);
 
 /**
  * Whether a press on `hit` is a press on `element`, and on no other control within it.
@@ -127,8 +135,9 @@ export function pageSpot() {
 export function reaches(hit, element) {
   const path = lineage(hit);
   const labels = /** @type {Element[]} */ (labelsOf(element));
-  const end = path.findIndex((at) => at === element || labels.includes(at));
-  if (end < 0) return false;
+  const standIn = standInOf(element);
+  const end = path.findIndex((at) => at === element || at === standIn || labels.includes(at));
+  if (end < 0) return hit !== null && isShapeOf(hit, element);
   const nested = path
     .slice(0, end)
     .filter((at) => is(at, CONTROLS) || (isTag(at, "label") && at.control && at.control !== element));
@@ -143,7 +152,9 @@ function surfacesOf(element) {
   const map = tagOf(element) === "area" ? element.closest("map") : null;
   if (map) return [...rootOf(map).querySelectorAll("img")].filter((image) => image.useMap === `#${map.name}`);
   const labels = is(element, "[type=checkbox], [type=radio], [type=file]") ? labelsOf(element) : [];
-  return [element, ...labels].filter((surface) => isShown(surface) && areasOf(surface).length > 0);
+  return [element, ...labels, standInOf(element) ?? []]
+    .flat()
+    .filter((surface) => isShown(surface) && areasOf(surface).length > 0);
 }
 
 /**

@@ -6,8 +6,9 @@ import { STEPPED_INPUTS, boxesFrom, isFillable, isSecret, isTextControl, placeho
 import { expectLines } from "./lines.js";
 import { describe, nameOf } from "./names.js";
 import { refOf } from "./refs.js";
-import { CHECKABLE, EDITABLE, checkedState, isDisabled, isDropDown, isEditor, roleOf } from "./roles.js";
-import { asShown, quote, tidy } from "./text.js";
+import { CHECKABLE, EDITABLE, checkedState, editContextOf, isDisabled, isDropDown, isEditor, roleOf } from "./roles.js";
+import { standInOf } from "./surfaces.js";
+import { asShown, plainText, quote, tidy } from "./text.js";
 
 /** @typedef {"fill" | "select" | "check" | "press" | "any"} Use */
 
@@ -47,7 +48,7 @@ export function controlFor(element, use) {
   const labelled = isTag(element, "label") ? element.control : null;
   const inner = labelled
     ? [labelled]
-    : findAll(element, `input, select, textarea, [role], ${EDITABLE}`).filter(isShown);
+    : findAll(element, `input, select, textarea, [role], ${EDITABLE}`).filter((it) => isShown(it) || standInOf(it));
   const [only, ...others] = inner.filter(fits);
   if (only && others.length === 0) return only;
   throw new Refusal("invalid", `The ${describe(element)} is not ${noun}. Choose another ref, or another action.`);
@@ -115,7 +116,7 @@ function isSuggestionList(element) {
  * Focuses a field and selects its content, or refuses a text that it could not hold.
  * @param {Element} element
  * @param {string} text
- * @returns {"insert" | "type" | {step: string[]}} How to enter it. The guard turns the keys of a step into the value.
+ * @returns {"insert" | "type" | "select" | {step: string[]}} How to enter it. The guard turns the keys of a step into the value.
  */
 export function beginFill(element, text) {
   const stepped = isTag(element, "input") && STEPPED_INPUTS.has(element.type);
@@ -139,10 +140,31 @@ export function beginFill(element, text) {
     const atTop = element.type === "range" && Number(text) + Number(element.step || 1) > Number(element.max || 100);
     return { step: atTop ? ["ArrowDown", "ArrowUp"] : ["ArrowUp", "ArrowDown"] };
   }
+  if (editContextOf(element)) return "select";
   if (isTextControl(element)) element.select();
   else getSelection()?.selectAllChildren(element);
   expectLines(element, text);
   return boxes > 1 && text.length > 1 ? "type" : "insert";
+}
+
+/**
+ * An editor on an `EditContext` keeps its own selection. Most follow the key that selects all, and the rest follow this.
+ * @param {Element} editor
+ */
+export function selectEditContext(editor) {
+  const context = editContextOf(editor);
+  context?.updateSelection(0, context.text.length);
+}
+
+/**
+ * Whether typing a text again, key by key, would do no harm: the page has not made a tag or a message of it.
+ * @param {Element} field
+ * @param {string} text
+ */
+export function mayRetype(field, text) {
+  const around = lineage(field).slice(0, 5).at(-1) ?? field;
+  const takesKeys = isTag(field, "input") && isTextControl(field) && focused() === field;
+  return takesKeys && !plainText(around).toLowerCase().includes(tidy(text).replace(/[,;]$/, "").toLowerCase());
 }
 
 /**
@@ -181,7 +203,7 @@ export function acceptedValue(input, text) {
  * @param {Element} element
  * @param {string} text
  * @param {string} [read] The value to judge, if it has been read already.
- * @returns {{held: "exactly" | "reformatted" | "no", shown: string, empty: boolean}}
+ * @returns {{held: "exactly" | "reformatted" | "unknown" | "no", shown: string, empty: boolean}}
  */
 export function compareValue(element, text, read) {
   const spread = spreadOver(element, text);
@@ -202,7 +224,9 @@ export function compareValue(element, text, read) {
   const digits = bare(wanted, layout);
   const dialled = /^\d{5,}$/.test(digits) && new RegExp(`^\\+\\d{1,3}${digits}$`).test(bare(value, layout));
   const alike = sameNumber || dialled || (kept && !shifted && bare(value, punctuation) === bare(wanted, punctuation));
-  const held = tidy(value) === tidy(wanted) ? "exactly" : alike ? "reformatted" : "no";
+  // A code editor draws its text elsewhere, and gives its input only the lines around the caret.
+  const partial = editContextOf(element) && standInOf(element) && !is(element, "canvas");
+  const held = tidy(value) === tidy(wanted) ? "exactly" : alike ? "reformatted" : partial ? "unknown" : "no";
   return {
     held,
     empty: value === "",
@@ -236,13 +260,17 @@ function matchOptions(list, options, values) {
   });
 }
 
+/** @type {WeakSet<Element>} */
+let shownUnopened = new WeakSet();
+
 /**
  * How to make `values` the selection: by a key that the guard turns into an index, by clicks, or by opening the list.
  * @param {Element} list
  * @param {string[]} values
- * @returns {{step: number} | {click: {options: string[], toggle: boolean}} | "open"}
+ * @param {boolean} opened It has been clicked.
+ * @returns {{step: number} | {click: {options: string[], toggle: boolean}} | {missing: string} | "open"}
  */
-export function planSelection(list, values) {
+export function planSelection(list, values, opened) {
   if (isTag(list, "select")) {
     if (!list.multiple && values.length !== 1) throw rejection(list, "takes exactly one option");
     const options = [...list.options].filter((option) => getComputedStyle(option).display !== "none");
@@ -264,8 +292,23 @@ export function planSelection(list, values) {
     const shown = findAll(document.documentElement, "[role=listbox]").filter(isShown);
     options.push(...findAll(shown.at(-1) ?? null, "[role=option]").filter(isShown));
   }
+  if (options.length === 0) {
+    // A list that names no popup owns the options that appear when it is clicked.
+    const shown = findAll(document.documentElement, "[role=option]").filter(isShown);
+    if (opened) options.push(...shown.filter((option) => !shownUnopened.has(option)));
+    else shownUnopened = new WeakSet(shown);
+  }
   if (options.length === 0) return "open";
-  const wanted = matchOptions(list, options, values);
+
+  let wanted;
+  try {
+    wanted = matchOptions(list, options, values);
+  } catch (error) {
+    // The options so far may be a placeholder, or only the first to arrive.
+    const loading = opened || popups.some((popup) => is(popup, "[aria-busy=true], [aria-expanded=true]"));
+    if (loading && error instanceof Refusal) return { missing: error.message };
+    throw error;
+  }
   const several = options.some((option) => is(option, "[aria-multiselectable=true] *"));
   if (!several && values.length !== 1) throw rejection(list, "takes exactly one option");
   const clicks = several

@@ -3,7 +3,7 @@
 import { isCodeBox } from "./codes.js";
 import { namesSecret } from "./credentials.js";
 import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
-import { CHECKABLE, TEXT_ROLES, checkedState, isEditor, setOf } from "./roles.js";
+import { CHECKABLE, TEXT_ROLES, checkedState, editContextOf, isEditor, setOf } from "./roles.js";
 import { plainText } from "./text.js";
 
 export const MASK = "[secret]";
@@ -109,7 +109,8 @@ export function valueOf(element, role) {
   if (/^(slider|spinbutton|progressbar|meter)$/.test(role)) {
     return attribute(element, "aria-valuetext") ?? attribute(element, "aria-valuenow") ?? plainText(element);
   }
-  return TEXT_ROLES.has(role) || isEditor(element) ? plainText(element) : undefined;
+  if (!TEXT_ROLES.has(role) && !isEditor(element)) return undefined;
+  return editContextOf(element)?.text || plainText(element);
 }
 
 /**

@@ -28,7 +28,7 @@ import { boxesFrom, isFillable, isSecret, isTextControl, valueOf } from "./field
 import { describe } from "./names.js";
 import { drawPickers } from "./pickers.js";
 import { hasRef } from "./refs.js";
-import { roleOf, statesOf } from "./roles.js";
+import { editContextOf, roleOf, statesOf } from "./roles.js";
 import { editsSecretInPart, noteSecret } from "./secrets.js";
 import { quote } from "./text.js";
 import { selectsSecret } from "./mask.js";
@@ -96,8 +96,19 @@ export function install() {
   const options = { capture: true, signal: retirement.signal };
   for (const type of [...POINTER_EVENTS, ...KEY_EVENTS, ...OTHER_EVENTS, ...ROOT_EVENTS])
     addEventListener(type, inspect, options);
+  addEventListener("countersign-passkey", declinePasskeyPrompt, options);
   globalThis.navigation?.addEventListener("currententrychange", countNavigation, options);
   globalThis.navigation?.addEventListener("navigate", noteNavigation, options);
+}
+
+/**
+ * See `realm/prompts.js`.
+ * @param {Event} event
+ */
+function declinePasskeyPrompt(event) {
+  if (personDrives) return;
+  event.preventDefault();
+  report({ passkey: true });
 }
 
 /** @param {NavigationCurrentEntryChangeEvent} event */
@@ -140,6 +151,7 @@ export function arm(element, order) {
   install();
   const root = rootOf(element);
   if (root !== document) for (const type of ROOT_EVENTS) root.addEventListener(type, inspect, true);
+  editContextOf(element)?.addEventListener("textupdate", noteTextUpdate, { capture: true });
   const typed = order.gesture === "key" || order.gesture === "text" || order.gesture === "step";
   // A key's effect was judged for this element, and not for one within it.
   if (order.gesture === "key" ? focused() !== element : typed && !contains(element, focused()))
@@ -163,6 +175,14 @@ export function arm(element, order) {
   beginAction();
   // An open drop-down or picker keeps keys to itself, so no event will be seen.
   return { ...reading, blind: typed && is(element, ":is(select, input):is(:open)") };
+}
+
+/**
+ * Text that is inserted into an `EditContext` fires no event in the document.
+ * @param {Event} event
+ */
+function noteTextUpdate(event) {
+  if (event.isTrusted && plan?.gesture === "text" && plan.stage === "armed") advance(plan, "done");
 }
 
 /** The element that had the last press or key. */

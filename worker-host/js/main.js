@@ -14,7 +14,9 @@ import {
   focus,
   isSet,
   leaveField,
+  mayRetype,
   planSelection,
+  selectEditContext,
   selectionMismatch,
 } from "./editing.js";
 import { fieldsSent } from "./edits.js";
@@ -23,12 +25,16 @@ import { blockingButton, boundFacts, factsOf } from "./facts.js";
 import { keepSecret } from "./fields.js";
 import { arm, disarm, install, isDragging, read, retirement, yieldToPerson } from "./guard.js";
 import { labelInSnapshot } from "./labels.js";
+import { drawMarks, marksFor } from "./marks.js";
 import { exposure, markSecrets, maskSecrets, unmaskSecrets } from "./mask.js";
+import { atPoint, noteView } from "./points.js";
+import { beginPrint, endPrint } from "./printing.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
 import { currentOutline, forgetOutline } from "./reuse.js";
 import { noteControl, notices, scene } from "./scene.js";
 import { followSpreadSecrets } from "./secrets.js";
 import { readable } from "./snapshot.js";
+import { wheelSpot } from "./wheel.js";
 
 /**
  * Lets a function of an element be called with a ref.
@@ -100,8 +106,13 @@ const methods = {
   aim: byRef(aim),
   through,
   pageSpot,
+  wheelSpot,
+  atPoint,
+  noteView,
   focus: byRef(focus),
   beginFill: byRef(beginFill),
+  selectEditContext: byRef(selectEditContext),
+  mayRetype: byRef(mayRetype),
   compareValue: byRef(compareValue),
   planSelection: byRef(planSelection),
   selectionMismatch: byRef(selectionMismatch),
@@ -139,6 +150,10 @@ const methods = {
   markSecrets,
   maskSecrets,
   unmaskSecrets,
+  marksFor,
+  drawMarks,
+  beginPrint,
+  endPrint,
 };
 
 export const entryPoint = {

@@ -51,8 +51,11 @@ export function maskSecrets(secrets) {
   const exposed = [...fields, ...echoes];
   for (const element of exposed)
     blots.push(Element.prototype.animate.call(element, [BLOT, BLOT], { duration: 120_000 }));
-  return exposed.every((element) => getComputedStyle(element).filter.includes("contrast(0)"));
+  return exposed.every(isBlotted);
 }
+
+/** @type {(element: Element) => boolean} */
+export const isBlotted = (element) => getComputedStyle(element).filter.includes("contrast(0)");
 
 export function unmaskSecrets() {
   pictures = Math.max(0, pictures - 1);

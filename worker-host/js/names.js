@@ -3,7 +3,19 @@
 import { attribute, childrenOf, getter, isBare, isElement, isShown, isTag, isText, styleOf, tagOf } from "./dom.js";
 import { labelsOf, placeholderOf, shownValue } from "./fields.js";
 import { CHECKABLE, TEXT_ROLES, roleOf, setOf } from "./roles.js";
-import { MAX_DEPTH, OPAQUE, UNDRAWN, clip, dataOf, flowsInline, generated, mayGenerate, quote, tidy } from "./text.js";
+import {
+  MAX_DEPTH,
+  OPAQUE,
+  UNDRAWN,
+  clip,
+  dataOf,
+  flowsInline,
+  generated,
+  mayGenerate,
+  quote,
+  tidy,
+  withoutGlyphs,
+} from "./text.js";
 
 export const NAME_LIMIT = 300;
 export const NAMED_BY_CONTENT = new Set([
@@ -47,8 +59,8 @@ export function nameOf(element, role) {
   if (!NAMED_BY_CONTENT.has(role) && isBare(element) && !isLabelable(tag) && !CAPTIONS.has(tag)) return "";
   const walk = { path: [element], referenced: false, hidden: false };
   const name =
-    tidy(givenName(element, walk)) ||
-    (NAMED_BY_CONTENT.has(role) ? tidy(contentOf(element, walk)) : "") ||
+    tidy(withoutGlyphs(givenName(element, walk))) ||
+    (NAMED_BY_CONTENT.has(role) ? tidy(withoutGlyphs(contentOf(element, walk))) : "") ||
     tidy(attribute(element, "title") ?? "") ||
     (TEXT_ROLES.has(role) ? tidy(placeholderOf(element) ?? attribute(element, "aria-placeholder") ?? "") : "");
   return clip(name, NAME_LIMIT);
@@ -62,7 +74,7 @@ export function nameOf(element, role) {
 export function captionOf(element, role) {
   const name = nameOf(element, role);
   if (name || TEXT_ROLES.has(role) || /^(body|html)$/.test(tagOf(element))) return name;
-  return clip(tidy(contentOf(element, { path: [element], referenced: false, hidden: false })), 100);
+  return clip(tidy(withoutGlyphs(contentOf(element, { path: [element], referenced: false, hidden: false }))), 100);
 }
 
 /**

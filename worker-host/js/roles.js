@@ -46,10 +46,18 @@ const ROLES_BY_INPUT_TYPE = table(`button:button submit:button reset:button imag
 export const EDITABLE = '[contenteditable=""], [contenteditable="true" i], [contenteditable="plaintext-only" i]';
 
 /**
+ * @typedef {EventTarget & {text: string, updateSelection: (start: number, end: number) => void}} EditContext
+ * @type {(element: Element & {editContext?: EditContext}) => EditContext | undefined} A form's is a field of that name.
+ */
+export const editContextOf = ({ editContext }) =>
+  editContext && "updateSelection" in editContext ? editContext : undefined;
+
+/**
  * Whether it is the top of a rich-text editor.
  * @param {Element} element
  */
 export function isEditor(element) {
+  if (editContextOf(element)) return true;
   if (attribute(element, "contenteditable") === null) return tagOf(element) === "body" && document.designMode === "on";
   const parent = parentOf(element);
   return is(element, EDITABLE) && !(parent && is(parent, ":read-write"));

@@ -3,6 +3,7 @@
 import { frameIds, listening } from "./discovery.js";
 import {
   attribute,
+  boxOf,
   childrenOf,
   focused,
   getter,
@@ -16,9 +17,11 @@ import {
   tagOf,
 } from "./dom.js";
 import { shownValue } from "./fields.js";
+import { guessName } from "./guesses.js";
 import { NAMED_BY_CONTENT, nameOf } from "./names.js";
 import { refOf } from "./refs.js";
 import { CHECKABLE, WIDGETS, isDropDown, isEditor, roleOf, setOf, statesOf } from "./roles.js";
+import { standInOf } from "./surfaces.js";
 import {
   MAX_DEPTH,
   OPAQUE,
@@ -30,8 +33,10 @@ import {
   generated,
   hidesContent,
   mayGenerate,
+  plainText,
   shownText,
   tidy,
+  withoutGlyphs,
 } from "./text.js";
 
 /**
@@ -39,6 +44,7 @@ import {
  * @property {Element | null} element Absent where there is nothing to act on, and so no ref.
  * @property {string} role
  * @property {string} name
+ * @property {boolean} [guessed] The page gave it no name.
  * @property {string} states
  * @property {string} value
  * @property {boolean} interactive
@@ -55,6 +61,10 @@ const EMBEDS = setOf("object embed");
 const VALUED = setOf("textbox searchbox spinbutton combobox slider progressbar meter");
 const HANDLED = `[onclick], [ondblclick], [onmousedown], [onmouseup], [onpointerdown], [onpointerup], [oncontextmenu],
   [ondrop], [draggable=true], [tabindex]:not([tabindex^="-"]), [aria-haspopup], [aria-expanded], [controls]`;
+const INVITING = "[onclick], [draggable=true], [aria-haspopup], [aria-expanded]";
+const CONTAINERS =
+  setOf(`application banner complementary contentinfo dialog feed form grid list main menu menubar navigation
+  radiogroup region search table tablist tabpanel toolbar tree treegrid`);
 const VALUE_LIMIT = 4000;
 const [scrollHeight, clientHeight] = [
   getter(Element.prototype, "scrollHeight"),
@@ -102,6 +112,8 @@ function collect(element, items, around) {
   const style = styleOf(element);
   const display = style.display;
   const tag = tagOf(element);
+  if (tag === "input" && (display === "none" || style.visibility !== "visible") && standInOf(element))
+    return void items.push(named(entry(element, roleOf(element), true, [])));
   if ((display === "none" && tag !== "area") || UNDRAWN.has(tag) || around.depth > MAX_DEPTH) return;
   if (tag === "br") return void items.push(" ");
   const plain = isBare(element);
@@ -139,7 +151,7 @@ function collect(element, items, around) {
   }
   // A styled label stands in for the input that it hides.
   if (control && visible && is(control, "[type=checkbox], [type=radio], [type=file]") && !isShown(control)) {
-    items.push(entry(control, roleOf(control), true, []));
+    items.push(named(entry(control, roleOf(control), true, [])));
   }
 
   const inline = flowsInline(display);
@@ -168,14 +180,88 @@ function collect(element, items, around) {
   }
 
   const made = entry(element, transparent ? "generic" : role, interactive || scrolls, joinText(children));
-  if (clickable) made.states += " [cursor=pointer]";
+  // Most listeners are on wrappers and containers, and wait for what happens to the controls within.
+  const onlyListens = clickable && (!pointer || around.pointer) && (plain || !is(element, INVITING));
+  const idle = onlyListens && !scrolls && isNoControl(element, made);
+  const needless = transparent || (made.children.length === 0 && !CONTAINERS.has(role));
+  if (idle && needless && isMereWrapper(element, made)) return void items.push(" ", ...made.children, " ");
+  if (idle) made.interactive = false;
+  else if (clickable) made.states += " [cursor=pointer]";
   if (scrolls) made.states += " [scrollable]";
-  if (clickable && muted && !made.name) made.value = clip(tidy(element.textContent), 100);
+  if (clickable && muted && !made.name) made.value = clip(tidy(withoutGlyphs(plainText(element))), 100);
   if (valued) made.value = clip(tidy(shownValue(element, role) ?? ""), VALUE_LIMIT);
+  if (/^(button|link)$/.test(role) && isOnlyItsFace(made)) made.children = [];
   if (valued || (NAMED_BY_CONTENT.has(role) && repeatsName(made))) made.children = controlsIn(made.children);
-  if (made.interactive || made.name || made.value || made.children.length > 0 || KEPT_EMPTY.has(role)) items.push(made);
+  if (interactive || scrolls || made.name || made.value || made.children.length > 0 || KEPT_EMPTY.has(role))
+    items.push(interactive && !idle ? named(made) : made);
   else items.push(" ");
 }
+
+/**
+ * Gives a guessed name to a control that nothing in its lines would tell from another.
+ * @param {Entry} made
+ */
+function named(made) {
+  const { element, role, name, value, children } = made;
+  const isItsText = children.length === 1 && typeof children[0] === "string";
+  if (name || !element || (!VALUED.has(role) && (value || isItsText))) return made;
+  made.name = guessName(element, role);
+  made.guessed = made.name !== "";
+  return made;
+}
+
+/**
+ * Whether an element that has a listener is nothing to press by itself: it has no size, or it holds controls and is
+ * either a part of the page's structure or shows nothing else.
+ * @type {(element: Element, made: Entry) => boolean}
+ */
+function isNoControl(element, { role, children }) {
+  if (children.length === 0) {
+    const decorates = role === "separator" || is(element, "[role=presentation], [role=none]");
+    return decorates || !hasExtent(element) || (CONTAINERS.has(role) && role !== "menu");
+  }
+  if (tagOf(element) === "slot") return true;
+  return holdsControl(children) && (CONTAINERS.has(role) || !showsMore(children));
+}
+
+/**
+ * One with room of its own keeps its line, since it may take a drop or have a context menu.
+ * @type {(element: Element, made: Entry) => boolean}
+ */
+function isMereWrapper(element, { name, children }) {
+  const [only, second] = children;
+  if (!only || tagOf(element) === "slot") return true;
+  if (second || typeof only === "string" || !only.element || (name && name !== only.name)) return false;
+  const [outer, inner] = [boxOf(element), boxOf(only.element)];
+  return outer.width * outer.height <= 2 * inner.width * inner.height;
+}
+
+/**
+ * Whether all that a button shows is one thing with a listener of its own, which a press on the button reaches too.
+ * @param {Entry} made
+ */
+function isOnlyItsFace({ children: [only, second] }) {
+  const face = !second && typeof only === "object" && only.role === "generic" && only.guessed;
+  return face && only.children.length === 0;
+}
+
+/** @type {(element: Element) => boolean} */
+function hasExtent(element) {
+  const { width, height } = boxOf(element);
+  return (width > 0 && height > 0) || childrenOf(element).some((child) => isElement(child) && hasExtent(child));
+}
+
+/** @type {(items: Item[]) => boolean} */
+const holdsControl = (items) =>
+  items.some((item) => typeof item !== "string" && (item.interactive || holdsControl(item.children)));
+
+/** @type {(items: Item[]) => boolean} Whether there are words or pictures outside of controls and of structure. */
+const showsMore = (items) =>
+  items.some((item) =>
+    typeof item === "string"
+      ? /[\p{L}\p{N}]/u.test(item)
+      : !item.interactive && !CONTAINERS.has(item.role) && (item.role === "img" || showsMore(item.children)),
+  );
 
 /**
  * Generated content, unless it is only an icon or a separator.
@@ -207,7 +293,9 @@ function optionEntry(option, folded) {
 
 /** @type {(items: Item[]) => string} */
 const textIn = (items) =>
-  items.map((item) => (typeof item === "string" ? item : item.name || textIn(item.children))).join("");
+  items
+    .map((item) => (typeof item === "string" ? item : (!item.guessed && item.name) || textIn(item.children)))
+    .join("");
 
 /** @param {Entry} made */
 function repeatsName({ name, children, role }) {
@@ -237,7 +325,7 @@ function joinText(items) {
       text += item;
       continue;
     }
-    if (text && (text = tidy(text))) joined.push(text);
+    if (text && (text = tidy(withoutGlyphs(text)))) joined.push(text);
     text = "";
     if (item) joined.push(item);
   }
@@ -259,7 +347,7 @@ function write(items, depth, active, records) {
     const { element, role, name, children } = item;
     const frameId = role === "iframe" && element ? frameIds.get(element) : undefined;
     const onlyText = !item.value && children.length === 1 && typeof children[0] === "string" ? children[0] : "";
-    const states = element === active && !frameId ? `${item.states} [active]` : item.states;
+    const states = `${item.guessed ? " [guessed]" : ""}${item.states}${element === active && !frameId ? " [active]" : ""}`;
     const mark = frameId ? "f" : item.interactive ? "i" : "";
     records.push(
       `${mark}\t${depth}\t${role}\t${name}\t${states}\t${element ? refOf(element) : ""}\t${frameId ?? (item.value || onlyText)}`,

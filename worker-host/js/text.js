@@ -27,6 +27,9 @@ export function tidy(text) {
   return text.replace(/[\s\p{Cc}\u202a-\u202e\u2066-\u2069]+/gu, " ").trim();
 }
 
+/** @type {(text: string) => string} An icon font's glyphs are private code points, which mean nothing as text. */
+export const withoutGlyphs = (text) => text.replace(/\p{Co}/gu, "");
+
 /** The worker host puts a random word in its place, which no page knows. See `cuts.rs`. */
 const CUT = "{cut}";
 const OVERHANG = 256;

@@ -79,6 +79,8 @@ pub const REPLACED_PAGE_TIMEOUT: Duration = millis(500);
 pub const DIFF_TIMEOUT: Duration = millis(200);
 /// The least pause between readings of a page, while an action waits for a text.
 pub const TEXT_POLL_INTERVAL: Duration = millis(50);
+/// For the text of a PDF. The pages that were read by then are given.
+pub const PDF_TIMEOUT: Duration = seconds(8);
 
 // Sending input.
 

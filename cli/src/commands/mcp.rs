@@ -46,6 +46,17 @@ pub struct Args {
     /// If this starts the local broker, let its default profile reach this origin. May be repeated
     #[arg(long, value_name = "ORIGIN")]
     allow: Vec<String>,
+    /// Further tools to offer, separated by commas
+    #[arg(long, value_delimiter = ',', value_name = "CAPABILITY")]
+    caps: Vec<Capability>,
+}
+
+#[derive(clap::ValueEnum, Clone, PartialEq)]
+enum Capability {
+    /// Click, move, drag and scroll by coordinates
+    Vision,
+    /// Save a page as a PDF
+    Pdf,
 }
 
 pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Exit> {
@@ -89,8 +100,12 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
         Box::pin(async move { connector.connect().await })
     });
 
+    let mut capabilities = mcp::Capabilities::default();
+    capabilities.vision = args.caps.contains(&Capability::Vision);
+    capabilities.pdf = args.caps.contains(&Capability::Pdf);
+
     let transport = rmcp::transport::stdio_pipes();
-    mcp::serve_on(transport, options, connect, stop.requested()).await?;
+    mcp::serve_with(transport, options, capabilities, connect, stop.requested()).await?;
     Ok(Exit::Done)
 }
 

@@ -68,7 +68,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct ScreenshotArgs {
-    /// A name that ends in .jpg gives a JPEG [default: screenshot.png, numbered if that exists]
+    /// A name that ends in .jpg gives a JPEG, and one in .pdf the page as it prints [default:
+    /// screenshot.png, numbered if that exists]
     file: Option<PathBuf>,
     /// Only this element
     #[arg(long = "ref", value_name = "REF")]
@@ -76,6 +77,9 @@ pub struct ScreenshotArgs {
     /// The whole page, not only what is in view
     #[arg(long, conflicts_with = "target")]
     full_page: bool,
+    /// Draw each control's ref on the picture
+    #[arg(long)]
+    refs: bool,
     #[command(flatten)]
     which: Which,
 }
@@ -154,11 +158,14 @@ async fn screenshot(args: ScreenshotArgs, context: &Context<'_>) -> Result<Exit>
     let (session, file) = (args.which.session(context).await?, args.file);
     let ending = file.as_ref().and_then(|file| file.extension());
     let ending = ending.map(|ending| ending.to_ascii_lowercase());
+    let pdf = ending.as_ref().is_some_and(|ending| ending == "pdf");
     let jpeg = ending.is_some_and(|ending| ending == "jpg" || ending == "jpeg");
     let options = v1::ScreenshotOptions {
         r#ref: bare_ref(&args.target.unwrap_or_default()),
         full_page: args.full_page,
         jpeg,
+        refs: args.refs,
+        pdf,
     };
     let shot = session.screenshot(options).await?;
     let picture = shot.artifact.unwrap_or_default();

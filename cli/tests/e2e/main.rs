@@ -23,6 +23,7 @@ mod killed_host;
 mod mcp;
 mod mcp_clients;
 mod operations;
+mod pdfs;
 mod recovery;
 mod replicas;
 mod secrets;

@@ -19,6 +19,7 @@ pub(super) const RESULT_BYTES: usize = 24_000;
 impl Turn<'_> {
     pub async fn run(&self) -> Result<Answer> {
         let browser = &self.server.browser;
+        let pointer = super::locked(&self.server.pointer).take_if(|_| self.call.acts());
         let action = match self.call.clone() {
             Call::Navigate(to) => {
                 let action = action::navigate(action::complete_url(&to.url));
@@ -60,6 +61,11 @@ impl Turn<'_> {
                 (None, None, None) => action::scroll("", 0, SCROLL_PIXELS),
                 (target, x, y) => action::scroll(or_none(target), x.unwrap_or(0), y.unwrap_or(0)),
             },
+            Call::ClickAt(arguments) => self.click_at(arguments)?,
+            Call::MoveTo(arguments) => self.move_to(arguments)?,
+            Call::DragBetween(arguments) => self.drag_between(arguments)?,
+            Call::Wheel(arguments) => self.wheel(arguments, pointer)?,
+            Call::SavePdf(arguments) => return self.save_pdf(arguments).await,
             Call::Dialog(dialog) if dialog.accept => action::accept_dialog(dialog.prompt_text),
             Call::Dialog(_) => action::dismiss_dialog(),
             Call::Wait(arguments) => wait(arguments)?,
@@ -258,7 +264,7 @@ fn or_none(target: Option<Ref>) -> String {
     target.unwrap_or_default().0
 }
 
-fn click(click: tools::Click) -> v1::Action {
+pub(super) fn click(click: tools::Click) -> v1::Action {
     let button = match click.button {
         None | Some(Button::Left) => MouseButton::Unspecified,
         Some(Button::Right) => MouseButton::Right,

@@ -7,11 +7,13 @@ mod acting;
 mod answer;
 mod browser;
 mod calls;
+mod capabilities;
 mod card_link;
 mod client_roots;
 mod help;
 mod history;
 mod lenient;
+mod mouse;
 mod pattern;
 mod queue;
 mod roots;
@@ -24,6 +26,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use countersign_proto::point::Point;
 use futures_util::future::BoxFuture;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
@@ -37,6 +40,7 @@ use tracing::Instrument;
 use self::acting::Memory;
 use self::answer::Answer;
 use self::browser::Browser;
+pub use self::capabilities::Capabilities;
 use self::card_link::CardLinks;
 use self::client_roots::ClientRoots;
 use self::history::History;
@@ -99,12 +103,25 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
     connect: Connect,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
+    serve_with(transport, options, Capabilities::default(), connect, stop).await
+}
+
+/// [`serve_on`], with further tools.
+pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
+    transport: impl IntoTransport<RoleServer, E, Adapter>,
+    options: Options,
+    capabilities: Capabilities,
+    connect: Connect,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     // A mistyped root is reported now, not at the first upload.
     roots::Roots::new(&options.roots, &options.forbidden)?;
     let browser = Browser::new(options.profile.clone(), connect);
     let server = Arc::new(Server {
         options,
+        capabilities,
         browser,
+        pointer: Mutex::default(),
         memory: Memory::new(),
         queue: Queue::default(),
         history: Mutex::default(),
@@ -136,7 +153,10 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
 
 struct Server {
     options: Options,
+    capabilities: Capabilities,
     browser: Browser,
+    /// Where the last action left the pointer, if it was given coordinates.
+    pointer: Mutex<Option<Point>>,
     memory: Memory,
     queue: Queue,
     history: Mutex<History>,
@@ -161,7 +181,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::list()))
+        let mut tools = tools::list();
+        tools.retain(|tool| self.capabilities.lacking_for(&tool.name).is_none());
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -177,6 +199,13 @@ impl ServerHandler for Server {
                 format!("There is no tool {name}. List the tools; none of them runs script.");
             return Err(ErrorData::invalid_params(message, None));
         };
+        if let Some(capability) = self.capabilities.lacking_for(&request.name) {
+            let message = format!(
+                "{} is offered only by `countersign mcp --caps {capability}`.",
+                request.name
+            );
+            return Err(ErrorData::invalid_params(message, None));
+        }
         let span = tracing::info_span!("mcp.call", tool = %request.name);
         countersign_proto::trace::adopt(&span, context.meta.get_traceparent().unwrap_or_default());
 

@@ -1,14 +1,14 @@
-//! `browser_take_screenshot`.
+//! `browser_take_screenshot` and `browser_pdf_save`.
 
 use super::answer::{Answer, IMAGE_BYTES};
-use super::tools::{ImageFormat, Screenshot};
+use super::tools::{ImageFormat, SavePdf, Screenshot};
 use super::turn::Turn;
 use crate::v1::{Artifact, ScreenshotOptions};
 use crate::{Failure, Result, Session};
 
 impl Turn<'_> {
     pub async fn screenshot(&self, arguments: Screenshot) -> Result<Answer> {
-        let filename = arguments.filename.as_deref();
+        let filename = arguments.filename.as_deref().filter(|it| !it.is_empty());
         if let Some(name) = filename {
             self.roots().await?.admit_file(name)?;
         }
@@ -20,6 +20,8 @@ impl Turn<'_> {
             jpeg: arguments
                 .format
                 .map_or(named_jpeg, |format| format == ImageFormat::Jpeg),
+            refs: arguments.refs == Some(true),
+            pdf: false,
         };
         let session = self.server.browser.session().await?;
         let mut picture = take(&session, &options).await?;
@@ -51,6 +53,21 @@ impl Turn<'_> {
                 "{too_large}, or give `filename` to save it."
             ))),
         }
+    }
+
+    pub async fn save_pdf(&self, arguments: SavePdf) -> Result<Answer> {
+        let filename = arguments.filename.as_deref().filter(|it| !it.is_empty());
+        let roots = self.roots().await?;
+        roots.admit_file(filename.unwrap_or("downloads/page.pdf"))?;
+
+        let session = self.server.browser.session().await?;
+        let options = ScreenshotOptions {
+            pdf: true,
+            ..Default::default()
+        };
+        let file = take(&session, &options).await?;
+        let path = self.save(session.agent(), &file, filename).await?;
+        Ok(Answer::default().say(format!("Saved as {path}")))
     }
 }
 

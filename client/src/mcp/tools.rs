@@ -66,6 +66,13 @@ tools! {
     "browser_tabs" Tabs(Tabs) Acts "List, open, select or close tabs."
     "browser_wait_for" Wait(Wait) Reads "Wait for text to appear or disappear, or for some time."
     "browser_take_screenshot" Screenshot(Screenshot) Reads "Take a picture of the page. To act, use a snapshot's refs."
+    "browser_mouse_click_xy" ClickAt(ClickAt) Acts
+        "Click at a point of your newest screenshot. Refused if the page has changed there. Prefer a ref if there is one."
+    "browser_mouse_move_xy" MoveTo(At) Acts "Move the pointer to a point of your newest screenshot."
+    "browser_mouse_drag_xy" DragBetween(DragBetween) Acts "Drag from one point of your newest screenshot to another."
+    "browser_mouse_wheel" Wheel(Wheel) Acts
+        "Turn the wheel: at a point of your newest screenshot, where the last mouse tool left the pointer, or over the page."
+    "browser_pdf_save" SavePdf(SavePdf) Reads "Save the page as a PDF."
     "browser_console_messages" Console(Console) Reads "List the page's recent console messages."
     "browser_network_requests" Network(Network) Reads "List the browser's recent requests."
     "browser_continue" Continue(Continue) Acts
@@ -90,7 +97,7 @@ impl Call {
     pub fn names_files(&self) -> bool {
         match self {
             Self::Screenshot(screenshot) => screenshot.filename.is_some(),
-            _ => matches!(self, Self::Upload(_) | Self::Download(_)),
+            _ => matches!(self, Self::Upload(_) | Self::Download(_) | Self::SavePdf(_)),
         }
     }
 }
@@ -311,7 +318,30 @@ arguments! {
         full_page: Option<bool>,
         #[serde(rename = "type")]
         format: Option<ImageFormat>,
+        /// Draw each control's ref on the picture
+        refs: Option<bool>,
         /// Also save it, under the working folder
+        filename: Option<String>,
+    }
+    struct At { x: f64, y: f64 }
+    struct ClickAt {
+        x: f64,
+        y: f64,
+        button: Option<Button>,
+        /// 1 or 2
+        click_count: Option<u32>,
+    }
+    struct DragBetween { start_x: f64, start_y: f64, end_x: f64, end_y: f64 }
+    struct Wheel {
+        /// Pixels to the right
+        delta_x: Option<f64>,
+        /// Pixels down; negative is up
+        delta_y: Option<f64>,
+        x: Option<f64>,
+        y: Option<f64>,
+    }
+    struct SavePdf {
+        /// Where to save it, under the working folder. Default: downloads/page.pdf
         filename: Option<String>,
     }
     enum ImageFormat { Png, Jpeg }

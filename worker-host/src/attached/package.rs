@@ -94,7 +94,10 @@ mod tests {
         // The host asks these only of a browser of its own, and the extension refuses them.
         for method in [
             "DOMStorage.getDOMStorageItems",
+            "IO.close",
+            "IO.read",
             "Network.emulateNetworkConditionsByRule",
+            "Page.printToPDF",
             "Storage.getCookies",
         ] {
             assert!(sent.remove(method) && !known.contains(method), "{method}");

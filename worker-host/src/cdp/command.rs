@@ -12,13 +12,13 @@ use super::protocol::types::Method;
 /// Declares `Type = "Domain.method" { required parameters; optional parameters }`.
 macro_rules! commands {
     ($($name:ident = $method:literal {
-        $($field:ident: $kind:ty),* $(; $($option:ident: $inner:ty),*)?
+        $($(#[$meta:meta])* $field:ident: $kind:ty),* $(; $($option:ident: $inner:ty),*)?
     })*) => {
         $(
             #[derive(Clone, Default, Serialize)]
             #[serde(rename_all = "camelCase")]
             pub struct $name {
-                $(pub $field: $kind,)*
+                $($(#[$meta])* pub $field: $kind,)*
                 $($(
                     #[serde(skip_serializing_if = "Option::is_none")]
                     pub $option: Option<$inner>,
@@ -90,6 +90,9 @@ commands! {
     }
     InsertText = "Input.insertText" { text: String }
 
+    CloseStream = "IO.close" { handle: String }
+    ReadStream = "IO.read" { handle: String, size: u32 }
+
     EnableInspector = "Inspector.enable" {}
     EnableLog = "Log.enable" {}
 
@@ -116,6 +119,11 @@ commands! {
     GetHistory = "Page.getNavigationHistory" {}
     Navigate = "Page.navigate" { url: String }
     GoToEntry = "Page.navigateToHistoryEntry" { entry_id: i64 }
+    PrintToPdf = "Page.printToPDF" {
+        print_background: bool, transfer_mode: &'static str,
+        #[serde(rename = "preferCSSPageSize")] prefer_css_page_size: bool,
+        #[serde(rename = "generateTaggedPDF")] generate_tagged_pdf: bool
+    }
     Reload = "Page.reload" {}
     ResetHistory = "Page.resetNavigationHistory" {}
     AcknowledgeFrame = "Page.screencastFrameAck" { session_id: i64 }

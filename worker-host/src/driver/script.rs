@@ -27,6 +27,8 @@ const MODULES: &[&str] = &[
     include_str!("../../js/motion.js"),
     include_str!("../../js/activity.js"),
     include_str!("../../js/discovery.js"),
+    include_str!("../../js/guesses.js"),
+    include_str!("../../js/surfaces.js"),
     include_str!("../../js/snapshot.js"),
     include_str!("../../js/reuse.js"),
     include_str!("../../js/facts.js"),
@@ -39,6 +41,9 @@ const MODULES: &[&str] = &[
     include_str!("../../js/changes.js"),
     include_str!("../../js/baseline.js"),
     include_str!("../../js/aim.js"),
+    include_str!("../../js/wheel.js"),
+    include_str!("../../js/points.js"),
+    include_str!("../../js/marks.js"),
     include_str!("../../js/codes.js"),
     include_str!("../../js/lines.js"),
     include_str!("../../js/editing.js"),
@@ -47,6 +52,7 @@ const MODULES: &[&str] = &[
     include_str!("../../js/guard.js"),
     include_str!("../../js/chooser.js"),
     include_str!("../../js/mask.js"),
+    include_str!("../../js/printing.js"),
     include_str!("../../js/edits.js"),
     include_str!("../../js/scene.js"),
     include_str!("../../js/main.js"),
@@ -56,6 +62,10 @@ pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let names = ["const credentialNames = ", names::LIST, ";\n"].concat();
     join(&names, MODULES).replacen("{cut}", &super::cuts::MARK, 1)
 });
+
+/// Runs in the page's own world.
+pub static PROMPTS: LazyLock<String> =
+    LazyLock::new(|| join("", &[include_str!("../../js/realm/prompts.js")]));
 
 /// Makes one classic script of modules, since CDP runs nothing else in a new document.
 pub fn join(preamble: &str, modules: &[&str]) -> String {

@@ -23,6 +23,8 @@ fn quiet() -> Value {
         "spellcheck": {"dictionaries": [], "dictionary": ""},
         // In a build that has the service's key, addresses and downloads would be looked up.
         "safebrowsing": {"enabled": false},
+        // A PDF is downloaded, as in the headless shell. Its viewer shows an agent only a toolbar.
+        "plugins": {"always_open_pdf_externally": true},
     })
 }
 

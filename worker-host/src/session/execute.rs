@@ -101,6 +101,7 @@ impl Session {
         let outcome = receipt.outcome.get_or_insert_default();
         page.end(id, outcome).await;
 
+        page.driver.read_pdfs(&downloads).await;
         self.keep_downloads(id, downloads, outcome).await;
         page.complete(id, outcome).await;
         Ok(receipt)

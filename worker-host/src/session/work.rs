@@ -153,9 +153,14 @@ impl Session {
             async |page: &Page, budget: &Budget| page.driver.screenshot(options, budget).await;
         let picture = self.guarded(terms, Use::AgentLooks, shoot).await?;
 
+        let name = match (options.pdf, options.jpeg) {
+            (true, _) => "page.pdf",
+            (false, true) => "screenshot.jpg",
+            (false, false) => "screenshot.png",
+        };
         let header = StoreHeader {
             session_id: self.id.to_string(),
-            name: format!("screenshot.{}", if options.jpeg { "jpg" } else { "png" }),
+            name: name.into(),
             media_type: picture.media_type.into(),
             ..StoreHeader::default()
         };

@@ -58,7 +58,8 @@ async fn in_snapshot(rig: &Rig) -> Elements {
         let name = serde_json::Deserializer::from_str(name)
             .into_iter::<String>()
             .next()
-            .and_then(Result::ok);
+            .and_then(Result::ok)
+            .filter(|_| !head.contains("[guessed]"));
         let reference = rest
             .split_once(']')
             .map(|(reference, _)| reference)
@@ -105,6 +106,8 @@ async fn in_chromium(rig: &Rig) -> Elements {
         let name = node["name"]["value"]
             .as_str()
             .unwrap_or_default()
+            // An icon font's glyph is no part of a name.
+            .replace(|c| ('\u{e000}'..='\u{f8ff}').contains(&c), "")
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");

@@ -53,6 +53,7 @@ async fn a_file_reaches_an_input_however_it_is_dressed() {
         "<label for=f role=button>Attach</label><input id=f type=file hidden onchange=send(this)>",
         "<div style=cursor:pointer onclick=\"setTimeout(() => $('input').click(), 100)\">Attach</div><input type=file hidden onchange=send(this)>",
         "<button onclick=\"const i = document.createElement('input'); i.type = 'file'; i.onchange = () => send(i); i.click()\">Attach</button>",
+        "<button onclick=\"showOpenFilePicker().then(([handle]) => handle.getFile()).then(file => send({files: [file]}))\">Attach</button>",
         &format!("<div><template shadowrootmode=closed>{plain}</template></div>"),
         &format!("<iframe src={frame}></iframe>"),
     ];

@@ -20,6 +20,9 @@ use super::settle::TimerWait;
 use crate::driver::page::{Stop, rejected, stale};
 use crate::timing;
 
+/// A text for a masked field, such as a card number, is no longer than this.
+const RETYPED_BYTES: usize = 64;
+
 /// See `compareValue` in `editing.js`.
 #[derive(Deserialize)]
 struct Comparison {
@@ -33,6 +36,8 @@ struct Comparison {
 enum Held {
     Exactly,
     Reformatted,
+    /// The field does not tell all that it holds.
+    Unknown,
     No,
 }
 
@@ -42,6 +47,8 @@ enum Held {
 enum Entry {
     Insert,
     Type,
+    /// An editor with a selection of its own, which must first be made to cover the text.
+    Select,
     Step(Vec<String>),
 }
 
@@ -50,7 +57,12 @@ enum Entry {
 #[serde(rename_all = "snake_case")]
 enum Selection {
     Step(u32),
-    Click { options: Vec<String>, toggle: bool },
+    Click {
+        options: Vec<String>,
+        toggle: bool,
+    },
+    /// An option is not there yet. These are the words for it if it never comes.
+    Missing(String),
     Open,
 }
 
@@ -113,7 +125,7 @@ impl Run<'_> {
                 .page
                 .call(&target.document, "compareValue", &arguments)
                 .await?;
-            if held == Held::No {
+            if matches!(held, Held::No | Held::Unknown) {
                 return Err(stale(format!("The {} now holds {shown}.", self.name(target))).into());
             }
         }
@@ -215,11 +227,17 @@ impl Run<'_> {
         let typed = self.text_for(target, fill).await?;
         let text = typed.expose_secret();
         let arguments = [json!(target.reference), json!(text)];
-        match self
+        let entry = self
             .page
             .call(&target.document, "beginFill", &arguments)
-            .await?
-        {
+            .await?;
+        if entry == Entry::Select {
+            self.select_all(target).await?;
+        }
+
+        let untouched = self.page.read(|tab| tab.settling.progress()).ok();
+        let inserted = entry == Entry::Insert && !fill.slowly;
+        match entry {
             Entry::Step(keys) => {
                 let strokes: Result<Vec<_>, Failure> =
                     keys.iter().map(|key| key.parse().map(keystroke)).collect();
@@ -234,7 +252,7 @@ impl Run<'_> {
             entry if !text.is_empty() && (fill.slowly || entry == Entry::Type) => {
                 self.type_slowly(target, text).await?;
             }
-            Entry::Insert | Entry::Type => {
+            Entry::Insert | Entry::Type | Entry::Select => {
                 let inputs = match text {
                     "" => named_key("Delete").into(),
                     _ => vec![insertion(text), end_of_typing()],
@@ -261,11 +279,26 @@ impl Run<'_> {
         };
         // A field that sends its content by itself, as one for a code does, may well clear itself
         // afterwards.
-        let sent = at_once.is_some_and(|first| first.held != Held::No)
-            && self.page.read(|tab| tab.settling.progress()).ok() != progress;
+        let now = self.page.read(|tab| tab.settling.progress()).ok();
+        let taken = at_once.is_some_and(|first| first.held != Held::No);
+        let sent = taken && now != progress;
+
+        // A mask may take only keys. They are no repeat if the text was never held or sent.
+        let ignored = inserted && held == Held::No && !taken && now == untouched;
+        if ignored && self.may_retype(target, text).await? {
+            let slowly = Fill {
+                slowly: true,
+                ..fill.clone()
+            };
+            return Box::pin(self.fill(target, &slowly, timer_wait)).await;
+        }
+
         let name = self.name(target);
         match held {
             Held::Exactly => {}
+            Held::Unknown => self.page.note(format!(
+                "The {name} took the text, and does not tell all that it holds. See the page."
+            )),
             Held::No if !sent => {
                 let hint = if fill.slowly {
                     ""
@@ -282,6 +315,24 @@ impl Run<'_> {
                 .note(format!("The {name} changed the text, and holds {shown}.")),
         }
         Ok(typed)
+    }
+
+    async fn may_retype(&self, target: &Target, text: &str) -> Result<bool, Stop> {
+        if !(1..=RETYPED_BYTES).contains(&text.len()) {
+            return Ok(false);
+        }
+        Ok(self.read_back(target, "mayRetype", json!(text)).await? == Some(true))
+    }
+
+    async fn select_all(&mut self, editor: &Target) -> Result<(), Stop> {
+        let chord = keystroke("Control+a".parse()?).into();
+        self.type_into(editor, Gesture::Text, Value::Null, chord)
+            .await?;
+        let (document, reference) = (&editor.document, [json!(editor.reference)]);
+        self.page.call::<()>(document, "awaitDrawing", &[]).await?;
+        self.page
+            .call(document, "selectEditContext", &reference)
+            .await
     }
 
     async fn text_for(&self, target: &Target, fill: &Fill) -> Result<SecretString, Stop> {
@@ -314,7 +365,7 @@ impl Run<'_> {
                 .call_numbering(
                     &target.document,
                     "planSelection",
-                    &[reference.clone(), json!(values)],
+                    &[reference.clone(), json!(values), json!(opened)],
                 )
                 .await?
             {
@@ -330,6 +381,10 @@ impl Run<'_> {
                 Selection::Click { options, toggle } => {
                     break self.click_options(target, &options, toggle).await?;
                 }
+                Selection::Missing(words) if approach.is_over() => {
+                    return Err(rejected(words).into());
+                }
+                Selection::Missing(_) => self.page.pause().await?,
                 Selection::Open if opened => {
                     self.hindered(target, &approach, "shows no options when it is clicked")
                         .await?
@@ -337,7 +392,7 @@ impl Run<'_> {
                 Selection::Open => {
                     self.click(target, Press::default()).await?;
                     self.settle(TimerWait::None).await?;
-                    opened = true;
+                    (opened, approach) = (true, self.page.approach("focus"));
                 }
             }
         }

@@ -56,6 +56,12 @@ pub(super) struct Approach {
     give_up_at: Instant,
 }
 
+impl Approach {
+    pub fn is_over(&self) -> bool {
+        Instant::now() >= self.give_up_at
+    }
+}
+
 impl Run<'_> {
     /// Waits until the element can be reached, and gives the point in the tab's viewport.
     pub(super) async fn aim(
@@ -111,7 +117,7 @@ impl Page {
     async fn aim_once(&self, target: &Target, approach: &mut Approach) -> Result<Aim, Stop> {
         // What never stops moving is aimed at all the same: the guard stops a press that misses.
         let await_still = Instant::now() < approach.hurry_at;
-        let how = json!({"purpose": approach.purpose, "retries": approach.retries, "awaitStill": await_still});
+        let how = json!({"purpose": approach.purpose, "retries": approach.retries, "awaitStill": await_still, "anchor": target.anchor});
         match self
             .call(&target.document, "aim", &[json!(target.reference), how])
             .await?
@@ -132,7 +138,7 @@ impl Page {
         approach: &Approach,
         obstacle: &str,
     ) -> Result<(), Stop> {
-        if Instant::now() >= approach.give_up_at {
+        if approach.is_over() {
             tracing::debug!(tab = %self.tab, approach.purpose, "gave up on reaching an element");
             return Err(rejected(format!(
                 "The {} {obstacle}.",
@@ -262,6 +268,35 @@ impl Page {
         Ok(Aim::Spot(spot))
     }
 
+    /// Where a point of a frame's viewport of this size is in the tab's, unless it is hidden there.
+    pub(in crate::driver) async fn visible_at(
+        &self,
+        document: &Document,
+        (x, y): (f64, f64),
+        (width, height): (f64, f64),
+    ) -> Result<Option<(f64, f64)>, Stop> {
+        let spot = Spot {
+            x,
+            y,
+            width,
+            height,
+        };
+        Ok(match self.lift(document, spot).await? {
+            Aim::Spot(Spot { x, y, .. }) => Some((x, y)),
+            Aim::Obstacle(_) => None,
+        })
+    }
+
+    /// A point of the parent's process, in shares of the child's viewport.
+    pub(super) async fn fractions_in(
+        &self,
+        child: &Document,
+        parent: &Document,
+        point: Point,
+    ) -> Result<Point, Stop> {
+        Ok(self.window_of(child, parent).await?.fractions(point))
+    }
+
     /// Where a frame's viewport lies. That of a frame which is not rendered lies nowhere.
     async fn window_of(&self, child: &Document, parent: &Document) -> Result<Quad, Stop> {
         let owner = self.frame_owner(parent, &child.frame_id).await?;
@@ -311,8 +346,8 @@ impl Quad {
         }
     }
 
-    /// The inverse of [`Quad::at`], exact without perspective. It serves only to look for what
-    /// covers a frame.
+    /// The inverse of [`Quad::at`], exact without perspective. It serves only to look for what is
+    /// at a point.
     fn fractions(self, point: Point) -> Point {
         let [a, b, _, d] = self.corners();
         let (x, y) = (point.x - a.x, point.y - a.y);

@@ -49,6 +49,8 @@ pub struct GuardMessage {
     withheld: Option<Withheld>,
     pub secret: Option<String>,
     pub download: bool,
+    /// The page has asked for a passkey, and was refused.
+    pub passkey: bool,
     pub(in crate::driver) scene: Option<Scene>,
     /// The address that the page is about to take with `replaceState`, while it stays about the
     /// same thing.

@@ -16,6 +16,7 @@ mod guard;
 mod keyboard;
 mod navigation;
 mod pointer;
+mod points;
 mod prepare;
 mod settle;
 mod shown;
@@ -29,6 +30,7 @@ pub(super) use self::card::{Amount, Card};
 use self::evidence::Evidence;
 use self::facts::Facts;
 pub(super) use self::guard::{GuardMessage, GuardReport};
+use self::points::Anchor;
 use super::Download;
 use super::browser::frames::Identity;
 use super::browser::input::Chooser;
@@ -74,6 +76,8 @@ struct Target {
     identity: Identity,
     facts: Facts,
     evidence: Option<Evidence>,
+    /// Set if the action names it by a point.
+    anchor: Option<Anchor>,
 }
 
 /// What the profile takes out of the evidence, and what the caller adds.

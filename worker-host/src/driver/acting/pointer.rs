@@ -3,11 +3,12 @@
 use countersign_proto::Failure;
 use countersign_proto::keys::modifier;
 use countersign_proto::v1::{self, MouseButton};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Target;
 use super::execute::Run;
-use super::geometry::{Aim, Approach, Point};
+use super::geometry::{Approach, Point};
 use super::guard::{Delivery, Gesture, Input};
 use super::settle::Reaction;
 use crate::cdp::protocol::Input::SetInterceptDrags;
@@ -22,6 +23,14 @@ pub(super) struct Press {
     button: MouseButton,
     double: bool,
     modifiers: u8,
+}
+
+/// See `wheel.js`.
+#[derive(Deserialize)]
+struct WheelSpot {
+    #[serde(flatten)]
+    point: Point,
+    frame: Option<String>,
 }
 
 /// Lets go of the mouse however a drag ends.
@@ -153,7 +162,7 @@ impl Run<'_> {
 
     pub(super) async fn drag(&mut self, source: &Target, zone: &Target) -> Result<(), Stop> {
         // A drop zone that cannot be reached is refused before anything is picked up.
-        self.aim(zone, &mut self.page.approach("hover")).await?;
+        let goal = self.aim(zone, &mut self.page.approach("hover")).await?;
         let from = self
             .point_at(source, &mut self.page.approach("press"))
             .await?;
@@ -170,14 +179,20 @@ impl Run<'_> {
         self.page.update(|tab| tab.input.set_dragged(None));
         grip.held_at = Some(from);
         let mut lifted = self.send(vec![left.event("mousePressed", from, 1)]).await;
+        // Between two points the way is straight, since the page may draw it.
+        let length = (goal.x - from.x).hypot(goal.y - from.y).max(12.0);
+        let (across, down) = match source.anchor.and(zone.anchor) {
+            Some(_) => ((goal.x - from.x) / length, (goal.y - from.y) / length),
+            None => (1.0, 1.0),
+        };
         for offset in [3.0, 8.0, 12.0] {
             if lifted.is_ok() {
                 lifted = self
                     .send(vec![left.event(
                         "mouseMoved",
                         Point {
-                            x: from.x + offset,
-                            y: from.y + offset,
+                            x: from.x + offset * across,
+                            y: from.y + offset * down,
                         },
                         0,
                     )])
@@ -249,22 +264,24 @@ impl Run<'_> {
         scroll: &v1::Scroll,
     ) -> Result<(), Stop> {
         self.page.check()?;
-        let document = match target {
+        let mut document = match target {
             Some(target) => target.document.clone(),
             None => self.page.main_document().await?,
         };
         let distance = (scroll.delta_x, scroll.delta_y) != (0, 0);
         let point = match (target, distance) {
             (Some(target), true) => Some(self.aim(target, &mut self.page.approach("hover")).await?),
-            (None, true) => match self.page.call(&document, "pageSpot", &[]).await? {
-                Aim::Spot(spot) => Some(Point {
-                    x: spot.x,
-                    y: spot.y,
-                }),
-                Aim::Obstacle(obstacle) => {
-                    return Err(rejected(format!("The page {obstacle}.")).into());
+            (None, true) => {
+                let across = scroll.delta_x.unsigned_abs() > scroll.delta_y.unsigned_abs();
+                let WheelSpot { point, frame } = self
+                    .page
+                    .call(&document, "wheelSpot", &[across.into()])
+                    .await?;
+                if let Some(frame) = frame {
+                    document = self.page.document(&frame).await?;
                 }
-            },
+                Some(point)
+            }
             (Some(_), false) => None,
             (None, false) => {
                 return Err(Failure::invalid(

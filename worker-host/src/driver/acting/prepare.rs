@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use countersign_proto::origin::{page_url, without_query};
+use countersign_proto::point::Point;
 use countersign_proto::v1::action::Kind as Action;
 use countersign_proto::v1::{self, Fill, PrepareCall, Reason, form_field};
 use countersign_proto::{Failure, effect};
@@ -103,6 +104,10 @@ impl Page {
             .unwrap_or_default();
         for (reference, purpose) in named_elements(action) {
             self.check()?;
+            if let Some(point) = Point::parse(reference) {
+                plan.targets.push(self.bind_point(point, action).await?);
+                continue;
+            }
             let (target, label) = self.bind_labelled(reference, purpose, true).await?;
             let (snapshot_id, sighting) = snapshot.clone()?;
             if !self.read(|tab| sighting.shows(tab, &target.document.frame_id))? {
@@ -166,7 +171,7 @@ impl Page {
 
     /// The label is that of the element which the ref names, and the target may be a control in it.
     /// With `for_action`, the page notes what a write's card may need.
-    async fn bind_labelled(
+    pub(super) async fn bind_labelled(
         &self,
         reference: &str,
         purpose: &str,
@@ -208,6 +213,7 @@ impl Page {
             identity,
             facts,
             evidence: None,
+            anchor: None,
         };
         Ok((target, label))
     }
@@ -391,8 +397,10 @@ impl Page {
             if left {
                 self.driver.activity().lock().field_left();
             }
-            self.call::<bool>(&target.document, "reveal", &[reference])
-                .await?;
+            if target.anchor.is_none() {
+                self.call::<bool>(&target.document, "reveal", &[reference])
+                    .await?;
+            }
             if left {
                 self.call::<Reaction>(&holder, "digest", &[]).await?;
                 self.update(|tab| tab.settling.input_handled());

@@ -88,6 +88,14 @@ fn attached(
         if has_documents {
             set_up_documents(driver, tab, &session, &mut set_up);
         }
+        // In a person's own browser, the prompts are theirs to answer.
+        if has_documents && !state.settings.attached {
+            set_up.send(command::AddScript {
+                source: script::PROMPTS.as_str(),
+                world_name: None,
+                run_immediately: true,
+            });
+        }
         (state.realms).set_up(&session, has_documents, &state.settings, &mut set_up);
     }
 

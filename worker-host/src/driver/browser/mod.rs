@@ -31,6 +31,9 @@ use self::state::State;
 use super::Driver;
 use crate::cdp::Event;
 
+const PASSKEY_WARNING: &str = "The page asked for a passkey or security key. This browser has \
+    none, so the prompt was declined. Look for another way to sign in, or ask a person.";
+
 pub(super) fn on_event(driver: &Driver, event: &Event<'_>) {
     let domain = event.method.split('.').next().unwrap_or_default();
     match domain {
@@ -76,6 +79,8 @@ fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
             let message = script_events::guard_message(&mut state.redactor, event)?;
             if message.scene.is_some() {
                 tab.told_scene = message.scene;
+            } else if message.passkey {
+                state.warnings.add(PASSKEY_WARNING.into());
             } else if message.download {
                 state.downloads.expect(state.settings.limits.element_wait);
             } else {

@@ -9,7 +9,7 @@ use super::realms::Realms;
 use super::refs::Refs;
 use super::settings::Settings;
 use super::tabs::Tabs;
-use crate::driver::reading::Snapshots;
+use crate::driver::reading::{Pdfs, Snapshots};
 use crate::driver::redact::Redactor;
 
 const WARNINGS: usize = 10;
@@ -24,6 +24,7 @@ pub struct State {
     pub refs: Refs,
     pub snapshots: Snapshots,
     pub downloads: Downloads,
+    pub pdfs: Pdfs,
     pub logs: Logs,
     pub redactor: Redactor,
     pub warnings: Warnings,

@@ -22,6 +22,7 @@ pub struct Label {
     role: String,
     name: String,
     text: Option<String>,
+    guess: String,
 }
 
 #[derive(Default)]
@@ -34,6 +35,8 @@ pub struct Seen {
     name: String,
     /// It is clickable and has no name, so `name` is its text.
     by_text: bool,
+    /// The page gave it no name, and `name` is the snapshot's guess.
+    guessed: bool,
     /// The number of the first snapshot that showed it so.
     since: u64,
     last_read: Instant,
@@ -110,9 +113,10 @@ impl Seen {
             return None;
         }
 
+        let guess = Some(&now.guess).filter(|_| self.guessed && now.name.is_empty());
         let (before, after) = (
             mask.apply(&self.name),
-            mask.apply(text.unwrap_or(&now.name)),
+            mask.apply(text.or(guess).unwrap_or(&now.name)),
         );
         // A snapshot and a name may space the same words differently.
         let letters = |name: &str| name.replace(' ', "");
@@ -157,6 +161,7 @@ fn parse(line: &str, since: u64, last_read: Instant) -> Option<(&str, Seen)> {
             role: role.to_owned(),
             name,
             by_text,
+            guessed: head.contains("\" [guessed]"),
             since,
             last_read,
         },
@@ -180,6 +185,7 @@ mod tests {
             role: role.into(),
             name: name.into(),
             text: None,
+            guess: String::new(),
         };
         let seen = labels.as_of("e1", snapshot).unwrap();
         seen.compare(&now, &Mask::default()).is_some()

@@ -4,7 +4,10 @@ mod capture;
 mod discovery;
 mod labels;
 mod lines;
+mod marks;
+mod pdfs;
 mod picture;
+mod printing;
 mod snapshots;
 mod views;
 
@@ -16,6 +19,7 @@ use countersign_proto::v1::{Observation, ObserveOptions, View};
 
 pub(super) use self::labels::Label;
 use self::lines::Line;
+pub use self::pdfs::Pdfs;
 pub use self::picture::Picture;
 pub use self::snapshots::Snapshots;
 use self::snapshots::{Listing, Sighting};
@@ -208,7 +212,7 @@ impl Page {
                 body: Body::None,
             },
         };
-        let (view, text) = match &body {
+        let (view, mut text) = match &body {
             Body::None => (View::Summary, String::new()),
             Body::Text(text) => (View::Text, views::find_in_text(text, &options.find)),
             Body::Outline(lines) => {
@@ -223,6 +227,10 @@ impl Page {
                 })?
             }
         };
+        if view != View::Summary {
+            self.driver
+                .update(|state| state.pdfs.append(&mut text, options));
+        }
         if text.is_empty() && !options.find.is_empty() && view != View::Summary {
             self.note("No line of the page has that text.");
         }

@@ -1,14 +1,17 @@
 //! Screenshots and previews, with secrets blotted out.
 
+use std::collections::HashMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use countersign_proto::Failure;
+use countersign_proto::ids::random_token;
 use countersign_proto::v1::{Preview, Reason, Region, ScreenshotOptions};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::snapshots::Sighting;
+use super::snapshots::{Shot, Sighting};
 use crate::cdp::command;
 use crate::driver::page::{Budget, Page, Stop, rejected, stale};
 use crate::driver::script::World;
@@ -53,7 +56,7 @@ struct Captured {
 }
 
 /// The documents whose secrets are masked. It unmasks them however the picture ends.
-struct Masked(Vec<World>);
+pub(super) struct Masked(Vec<World>);
 
 impl Driver {
     #[tracing::instrument(name = "page.screenshot", skip_all)]
@@ -64,9 +67,11 @@ impl Driver {
     ) -> Result<Picture, Failure> {
         let page = self.selected_page(budget).await?;
         let _camera = budget.limit(self.0.camera.lock()).await?;
-        page.screenshot(options)
-            .await
-            .map_err(|stop| self.masked(stop.into()))
+        let picture = match options.pdf {
+            true => page.print(options).await,
+            false => page.screenshot(options).await,
+        };
+        picture.map_err(|stop| self.masked(stop.into()))
     }
 
     /// A JPEG of the viewport and where the action's element is in it. The viewer draws the mark,
@@ -127,13 +132,35 @@ impl Page {
                 ..Default::default()
             }
         };
-        if let Some((clip, beyond_viewport)) = self.frame_picture(options).await? {
+        let (mut corner, mut beyond) = ((0.0, 0.0), false);
+        if let Some((clip, at, beyond_viewport)) = self.frame_picture(options).await? {
+            (corner, beyond) = (at, beyond_viewport);
             request.clip = Some(clip);
             request.capture_beyond_viewport = Some(beyond_viewport);
         }
         let sighting = self.read(Sighting::of)?;
         let lines = self.outline().await?;
-        let bytes = self.photograph(request).await?;
+        let id = random_token();
+        let scale = self.note_view(&id).await?;
+        let mut bytes = self.photograph(request).await?;
+
+        let media_type = if options.jpeg {
+            "image/jpeg"
+        } else {
+            "image/png"
+        };
+        let shot = Shot {
+            id,
+            sighting: sighting.clone(),
+            left: corner.0,
+            top: corner.1,
+            scale,
+        };
+        if options.refs {
+            bytes = self
+                .draw_refs(bytes, media_type, &lines, &shot, beyond)
+                .await?;
+        }
         if !self.read(|tab| sighting.shows(tab, tab.frames.main_id()))? {
             return Err(stale("The page navigated while its picture was taken.").into());
         }
@@ -148,6 +175,7 @@ impl Page {
             .into());
         }
         let snapshot_id = self.driver.update(|state| {
+            state.snapshots.record_shot(shot);
             let unchanged = state
                 .snapshots
                 .baseline(&sighting)
@@ -159,21 +187,28 @@ impl Page {
         });
         Ok(Picture {
             bytes,
-            media_type: if options.jpeg {
-                "image/jpeg"
-            } else {
-                "image/png"
-            },
+            media_type,
             snapshot_id,
         })
     }
 
-    /// The part of the page to take, unless that is the viewport, and whether it reaches beyond the
-    /// viewport.
+    /// Has each document note what it shows, for the points that will be read from the picture.
+    /// Gives the picture's scale.
+    async fn note_view(&self, id: &str) -> Result<f64, Stop> {
+        let documents = self.read(|tab| tab.frames.documents())?;
+        for child in documents.iter().filter(|it| it.parent_id.is_some()) {
+            child.world.tell("noteView", &[id.into()]);
+        }
+        self.call(&self.main_document().await?, "noteView", &[id.into()])
+            .await
+    }
+
+    /// The part of the page to take, unless that is the viewport; where its corner is in the
+    /// viewport; and whether it reaches beyond.
     async fn frame_picture(
         &self,
         options: &ScreenshotOptions,
-    ) -> Result<Option<(command::Clip, bool)>, Stop> {
+    ) -> Result<Option<(command::Clip, (f64, f64), bool)>, Stop> {
         let bounds = match options.r#ref.as_str() {
             "" if !options.full_page => return Ok(None),
             "" => None,
@@ -210,7 +245,7 @@ impl Page {
             height,
             scale: 1,
         };
-        Ok(Some((clip, beyond)))
+        Ok(Some((clip, (left, top), beyond)))
     }
 
     /// Takes a picture unless a secret might show in it.
@@ -218,7 +253,16 @@ impl Page {
         &self,
         request: command::CaptureScreenshot,
     ) -> Result<Bytes, Stop> {
-        let (mask, exposure) = (self.driver.mask(), self.exposure().await?);
+        let _masked = self.blot_secrets(&self.exposure().await?).await?;
+        decode(self.ask(self.session.call(request)).await?)
+    }
+
+    /// `exposure` is, by frame, the text in which to look for them.
+    pub(super) async fn blot_secrets(
+        &self,
+        exposure: &HashMap<String, String>,
+    ) -> Result<Masked, Stop> {
+        let mask = self.driver.mask();
         let mut masked = Masked(Vec::new());
         for document in self.read(|tab| tab.frames.documents())? {
             let hidden = match exposure.get(&document.frame_id) {
@@ -238,13 +282,17 @@ impl Page {
                 return Err(Failure::new(Reason::Denied, message).into());
             }
         }
-        decode(self.ask(self.session.call(request)).await?)
+        Ok(masked)
     }
 }
 
 fn decode(captured: Captured) -> Result<Bytes, Stop> {
+    from_base64(&captured.data)
+}
+
+pub(super) fn from_base64(data: &str) -> Result<Bytes, Stop> {
     let damaged = |_| Failure::internal("The browser's picture is damaged.");
-    Ok(STANDARD.decode(captured.data).map_err(damaged)?.into())
+    Ok(STANDARD.decode(data).map_err(damaged)?.into())
 }
 
 impl Drop for Masked {

@@ -25,10 +25,22 @@ pub struct Snapshots {
     baselines: HashMap<TabId, Baseline>,
     listings: VecDeque<Arc<Listing>>,
     labels: Labels,
+    shot: Option<Arc<Shot>>,
+}
+
+/// A screenshot, as far as a point that is read from it needs to know.
+pub struct Shot {
+    pub id: String,
+    pub sighting: Sighting,
+    /// Where its corner is in the viewport.
+    pub left: f64,
+    pub top: f64,
+    /// Its pixels for each of the page's.
+    pub scale: f64,
 }
 
 /// The navigation identity of a tab's frames at the time of a snapshot.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Sighting {
     pub tab: TabId,
     pub dialog_id: Option<String>,
@@ -103,6 +115,14 @@ impl Snapshots {
             })
     }
 
+    pub fn record_shot(&mut self, shot: Shot) {
+        self.shot = Some(Arc::new(shot));
+    }
+
+    pub fn newest_shot(&self) -> Option<Arc<Shot>> {
+        self.shot.clone()
+    }
+
     /// Notes what the agent is given of a snapshot.
     pub fn note_read(&mut self, id: &str, view: &str) {
         self.labels.record(number_of(id), view);
@@ -170,6 +190,8 @@ impl Snapshots {
         *self = Self {
             taken: self.taken,
             generation: self.generation,
+            // So that its points are still held to what it showed.
+            shot: self.shot.take(),
             ..Self::default()
         };
     }
