@@ -116,7 +116,7 @@ function isSuggestionList(element) {
  * Focuses a field and selects its content, or refuses a text that it could not hold.
  * @param {Element} element
  * @param {string} text
- * @returns {"insert" | "type" | "select" | {step: string[]}} How to enter it. The guard turns the keys of a step into the value.
+ * @returns {"insert" | "type" | "select" | "paste" | {step: string[]}} How to enter it. The guard turns the keys of a step into the value.
  */
 export function beginFill(element, text) {
   const stepped = isTag(element, "input") && STEPPED_INPUTS.has(element.type);
@@ -140,7 +140,7 @@ export function beginFill(element, text) {
     const atTop = element.type === "range" && Number(text) + Number(element.step || 1) > Number(element.max || 100);
     return { step: atTop ? ["ArrowDown", "ArrowUp"] : ["ArrowUp", "ArrowDown"] };
   }
-  if (editContextOf(element)) return "select";
+  if (editContextOf(element)) return standInOf(element) ? "paste" : "select";
   if (isTextControl(element)) element.select();
   else getSelection()?.selectAllChildren(element);
   expectLines(element, text);
@@ -154,6 +154,19 @@ export function beginFill(element, text) {
 export function selectEditContext(editor) {
   const context = editContextOf(editor);
   context?.updateSelection(0, context.text.length);
+}
+
+/**
+ * A code editor indents and closes brackets in what is typed, and leaves alone what is pasted. No clipboard is used.
+ * @param {Element} editor
+ * @param {string} text
+ * @returns {boolean} Whether it took the text.
+ */
+export function pasteInto(editor, text) {
+  const clipboardData = new DataTransfer();
+  clipboardData.setData("text/plain", text);
+  const event = new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true, composed: true });
+  return !editor.dispatchEvent(event);
 }
 
 /**
@@ -206,10 +219,14 @@ export function acceptedValue(input, text) {
  * @returns {{held: "exactly" | "reformatted" | "unknown" | "no", shown: string, empty: boolean}}
  */
 export function compareValue(element, text, read) {
+  // The hidden input of a code editor has the lines that are selected.
+  const hidden = standInOf(element) && editContextOf(element);
   const spread = spreadOver(element, text);
   const boxes = spread.length === 0 && text.length > 1 ? boxesFrom(element).slice(0, text.length) : spread;
   const value =
-    boxes.length > 0 ? boxes.map((box) => box.value).join("") : (read ?? valueOf(element, roleOf(element)) ?? "");
+    boxes.length > 0
+      ? boxes.map((box) => box.value).join("")
+      : (hidden?.text ?? read ?? valueOf(element, roleOf(element)) ?? "");
   const wanted = isTag(element, "input") && STEPPED_INPUTS.has(element.type) ? acceptedValue(element, text) : text;
   /** @type {(text: string, dropped: RegExp) => string} */
   const bare = (text, dropped) => text.normalize().toLowerCase().replace(dropped, "");
@@ -224,8 +241,7 @@ export function compareValue(element, text, read) {
   const digits = bare(wanted, layout);
   const dialled = /^\d{5,}$/.test(digits) && new RegExp(`^\\+\\d{1,3}${digits}$`).test(bare(value, layout));
   const alike = sameNumber || dialled || (kept && !shifted && bare(value, punctuation) === bare(wanted, punctuation));
-  // A code editor draws its text elsewhere, and gives its input only the lines around the caret.
-  const partial = editContextOf(element) && standInOf(element) && !is(element, "canvas");
+  const partial = hidden && tidy(wanted).includes(tidy(value));
   const held = tidy(value) === tidy(wanted) ? "exactly" : alike ? "reformatted" : partial ? "unknown" : "no";
   return {
     held,

@@ -4,6 +4,7 @@ import { isCodeBox } from "./codes.js";
 import { namesSecret } from "./credentials.js";
 import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
 import { CHECKABLE, TEXT_ROLES, checkedState, editContextOf, isEditor, setOf } from "./roles.js";
+import { standInOf } from "./surfaces.js";
 import { plainText } from "./text.js";
 
 export const MASK = "[secret]";
@@ -110,7 +111,10 @@ export function valueOf(element, role) {
     return attribute(element, "aria-valuetext") ?? attribute(element, "aria-valuenow") ?? plainText(element);
   }
   if (!TEXT_ROLES.has(role) && !isEditor(element)) return undefined;
-  return editContextOf(element)?.text || plainText(element);
+  const context = editContextOf(element);
+  // A code editor draws its text elsewhere, and gives its hidden input only the lines around the caret.
+  const drawn = context && standInOf(element);
+  return drawn ? plainText(drawn) : context?.text || plainText(element);
 }
 
 /**

@@ -58,6 +58,7 @@ const TRANSPARENT = setOf("generic code emphasis strong subscript superscript ma
 /** Roles worth a line even with no name and no content. */
 const KEPT_EMPTY = setOf("cell gridcell columnheader img separator iframe canvas video audio progressbar meter");
 const EMBEDS = setOf("object embed");
+const SHOWS_PDF = '[type="application/pdf" i], [src$=".pdf" i], [data$=".pdf" i]';
 const VALUED = setOf("textbox searchbox spinbutton combobox slider progressbar meter");
 const HANDLED = `[onclick], [ondblclick], [onmousedown], [onmouseup], [onpointerdown], [onpointerup], [oncontextmenu],
   [ondrop], [draggable=true], [tabindex]:not([tabindex^="-"]), [aria-haspopup], [aria-expanded], [controls]`;
@@ -118,6 +119,11 @@ function collect(element, items, around) {
   if (tag === "br") return void items.push(" ");
   const plain = isBare(element);
   if (!plain && (attribute(element, "inert") !== null || hidesContent(element, style))) return;
+
+  if (EMBEDS.has(tag) && !frameIds.has(element) && is(element, SHOWS_PDF)) {
+    const address = shortUrl(tidy(attribute(element, "src") ?? attribute(element, "data") ?? ""));
+    return void items.push({ ...entry(element, "document", false, []), value: `A PDF. Navigate to it: ${address}` });
+  }
 
   const visible = style.visibility === "visible";
   const role = EMBEDS.has(tag) && frameIds.has(element) ? "iframe" : roleOf(element);

@@ -15,7 +15,7 @@ const BOX_PIXELS = 80;
 
 /** The element that is drawn for a hidden checkbox or radio button, or for the hidden input of a code editor. */
 export const standInOf = perPass((/** @type {Element} */ element) => {
-  if (editContextOf(element)) return plainText(element) === "" ? editorAround(element) : undefined;
+  if (editContextOf(element)) return isConcealed(element) ? editorAround(element) : undefined;
   if (!is(element, TOGGLES) || !isConcealed(element) || labelsOf(element).some(isDrawn)) return undefined;
   if (lineage(element).some((at) => at !== element && is(at, PRESSED_FOR_ITSELF))) return undefined;
 
@@ -47,8 +47,8 @@ const isDrawnBox = (element) =>
 
 /** @param {Element} input */
 function isConcealed(input) {
-  const { opacity, pointerEvents, clip, clipPath } = styleOf(input);
-  const clipped = clip !== "auto" || clipPath !== "none";
+  const { opacity, pointerEvents, zIndex, clip, clipPath } = styleOf(input);
+  const clipped = clip !== "auto" || clipPath !== "none" || Number(zIndex) < 0;
   return !isDrawn(input) || opacity === "0" || pointerEvents === "none" || clipped || boxOf(input).right < -scrollX;
 }
 
@@ -61,7 +61,10 @@ const controlsBeside = (input, wrapper) =>
   findAll(wrapper, TOGGLES).length > 1;
 
 /** @type {(input: Element) => Element | undefined} */
-const editorAround = (input) => lineage(input).slice(1, 4).find(isDrawn);
+const editorAround = (input) =>
+  lineage(input)
+    .slice(1, 4)
+    .find((at) => isDrawn(at) && !is(at, "html, body"));
 
 /**
  * Whether `hit` is the shape of a drawing that `label` names. Labels often let the pointer through to their shape, or

@@ -65,8 +65,9 @@ async fn a_linked_pdf_gives_its_file_and_its_masked_text_and_a_bad_one_harms_not
 
     let mut mcp = world.mcp("0s").await;
     let html = "<input type=password aria-label=Word><a href=/invoice.pdf>invoice</a> \
-                <a href=/loop.pdf target=_blank>loop</a> <a href=/torn.pdf>torn</a>";
+                <a href=/loop.pdf target=_blank>loop</a> <a href=/torn.pdf>torn</a><embed src=/torn.pdf>";
     let page = visit(&mut mcp, site, html).await;
+    assert_has(&page.text, "A PDF. Navigate to it: /torn.pdf");
     let typed = json!({ "target": page.ref_of("textbox", "Word"), "text": "tulip93" });
     mcp.ok("browser_type", typed).await;
 

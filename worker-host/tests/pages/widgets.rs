@@ -19,20 +19,36 @@ async fn an_editor_on_an_edit_context_has_its_text_replaced() {
         rig.click("Send").await.unwrap();
         rig.expect(text, &[text]).await;
     }
+}
 
-    // As in Monaco: the input has no size, and the editor keeps the text and the selection.
-    rig.open(
-        "<div style=height:90px><div id=f aria-label=Code style=position:absolute></div><pre>old</pre></div>\
-         <button onclick=did($('pre').textContent)>Send</button><script>let all = false;\
-         const c = f.editContext = new EditContext();\
-         f.onkeydown = e => { if (e.ctrlKey && e.key == 'a') all = true };\
-         c.ontextupdate = e => { $('pre').textContent = (all ? '' : 'old') + e.text; c.updateText(0, 99, '') }</script>",
-    )
-    .await;
-    let seen = rig.fill("textbox \"Code\"", "new").await.unwrap();
-    assert_has(&seen.warnings.concat(), "does not tell all that it holds");
+#[tokio::test]
+async fn a_code_editor_gets_its_text_unformatted_and_is_read_back_whole() {
+    let rig = Rig::new().await;
+    // As in Monaco: the input has no size, and has the whole text only while that is selected.
+    let editor = |pasted: &str| {
+        format!(
+            "<div style=height:90px><div id=f aria-label=Code style=position:absolute></div><pre id=p>old</pre></div>\
+             <button onclick=\"did([p.textContent, all])\">Send</button><script>let all = false;\
+             const c = f.editContext = new EditContext(), tell = text => c.updateText(0, c.text.length, text);\
+             f.onkeydown = e => tell((all = e.ctrlKey && e.key == 'a') ? p.textContent : '');\
+             c.ontextupdate = e => p.textContent = e.text.replace('(', '()');\
+             f.onpaste = e => {{ e.preventDefault(); p.textContent = {pasted}; tell('') }}</script>"
+        )
+    };
+
+    let snapshot = rig.open(&editor("e.clipboardData.getData('text')")).await;
+    assert_has(&snapshot, "textbox \"Code\" [ref=e1]: old");
+    let seen = rig.fill("textbox \"Code\"", "f(\n1)").await.unwrap();
+    assert_eq!(seen.warnings, [""; 0]);
     rig.click("Send").await.unwrap();
-    rig.expect("its own model", &["new"]).await;
+    rig.expect("pasted", &["f(\n1),false"]).await;
+
+    rig.open(&editor("'old'")).await;
+    assert_fails(
+        rig.fill("textbox \"Code\"", "new").await,
+        Reason::DriverRejected,
+        "holds \"old\"",
+    );
 }
 
 #[tokio::test]

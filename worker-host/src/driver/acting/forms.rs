@@ -49,6 +49,8 @@ enum Entry {
     Type,
     /// An editor with a selection of its own, which must first be made to cover the text.
     Select,
+    /// The same, and it tells only the text that is selected.
+    Paste,
     Step(Vec<String>),
 }
 
@@ -231,36 +233,16 @@ impl Run<'_> {
             .page
             .call(&target.document, "beginFill", &arguments)
             .await?;
-        if entry == Entry::Select {
+        let untouched = self.page.read(|tab| tab.settling.progress()).ok();
+        let (inserted, in_code_editor) = (
+            entry == Entry::Insert && !fill.slowly,
+            entry == Entry::Paste,
+        );
+        self.enter(target, entry, text, fill.slowly).await?;
+        if in_code_editor {
             self.select_all(target).await?;
         }
 
-        let untouched = self.page.read(|tab| tab.settling.progress()).ok();
-        let inserted = entry == Entry::Insert && !fill.slowly;
-        match entry {
-            Entry::Step(keys) => {
-                let strokes: Result<Vec<_>, Failure> =
-                    keys.iter().map(|key| key.parse().map(keystroke)).collect();
-                self.type_into(
-                    target,
-                    Gesture::Step,
-                    json!({"value": text, "keys": keys.len()}),
-                    strokes?.concat(),
-                )
-                .await?;
-            }
-            entry if !text.is_empty() && (fill.slowly || entry == Entry::Type) => {
-                self.type_slowly(target, text).await?;
-            }
-            Entry::Insert | Entry::Type | Entry::Select => {
-                let inputs = match text {
-                    "" => named_key("Delete").into(),
-                    _ => vec![insertion(text), end_of_typing()],
-                };
-                self.type_into(target, Gesture::Text, Value::Null, inputs)
-                    .await?;
-            }
-        }
         let progress = self.page.read(|tab| tab.settling.progress()).ok();
         let at_once = self
             .read_back::<Comparison>(target, "compareValue", json!(text))
@@ -282,6 +264,13 @@ impl Run<'_> {
         let now = self.page.read(|tab| tab.settling.progress()).ok();
         let taken = at_once.is_some_and(|first| first.held != Held::No);
         let sent = taken && now != progress;
+
+        if in_code_editor {
+            // The next key must not replace all that was selected for reading.
+            let chord = keystroke("Control+End".parse()?).into();
+            self.type_into(target, Gesture::Text, Value::Null, chord)
+                .await?;
+        }
 
         // A mask may take only keys. They are no repeat if the text was never held or sent.
         let ignored = inserted && held == Held::No && !taken && now == untouched;
@@ -315,6 +304,55 @@ impl Run<'_> {
                 .note(format!("The {name} changed the text, and holds {shown}.")),
         }
         Ok(typed)
+    }
+
+    async fn enter(
+        &mut self,
+        target: &Target,
+        entry: Entry,
+        text: &str,
+        slowly: bool,
+    ) -> Result<(), Stop> {
+        if matches!(entry, Entry::Select | Entry::Paste) {
+            self.select_all(target).await?;
+        }
+        if entry == Entry::Paste && !slowly && !text.is_empty() {
+            self.page.check()?;
+            let arguments = [json!(target.reference), json!(text)];
+            if self
+                .page
+                .call(&target.document, "pasteInto", &arguments)
+                .await?
+            {
+                return Ok(());
+            }
+        }
+
+        match entry {
+            Entry::Step(keys) => {
+                let strokes: Result<Vec<_>, Failure> =
+                    keys.iter().map(|key| key.parse().map(keystroke)).collect();
+                self.type_into(
+                    target,
+                    Gesture::Step,
+                    json!({"value": text, "keys": keys.len()}),
+                    strokes?.concat(),
+                )
+                .await?;
+            }
+            entry if !text.is_empty() && (slowly || entry == Entry::Type) => {
+                self.type_slowly(target, text).await?;
+            }
+            Entry::Insert | Entry::Type | Entry::Select | Entry::Paste => {
+                let inputs = match text {
+                    "" => named_key("Delete").into(),
+                    _ => vec![insertion(text), end_of_typing()],
+                };
+                self.type_into(target, Gesture::Text, Value::Null, inputs)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     async fn may_retype(&self, target: &Target, text: &str) -> Result<bool, Stop> {

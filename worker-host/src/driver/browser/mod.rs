@@ -44,9 +44,8 @@ pub(super) fn on_event(driver: &Driver, event: &Event<'_>) {
                 .downloads
                 .on_event(event, source, limit, &mut state.redactor)
         }),
-        "Page" | "Inspector" | "Input" => {
-            driver.update(|state| page_events::on_event(&mut state.tabs, event))
-        }
+        "Page" | "Inspector" | "Input" => driver
+            .update(|state| page_events::on_event(&mut state.tabs, &mut state.downloads, event)),
         "Runtime" | "Log" => driver.update(|state| on_script_event(state, event)),
         "Network" => driver.update(|state| {
             let State {

@@ -3,12 +3,14 @@
 use countersign_proto::v1;
 use serde::Deserialize;
 
+use super::downloads::Downloads;
 use super::frames::FrameInfo;
 use super::input::Chooser;
 use super::tab::{Dialog, Tab};
 use super::tabs::Tabs;
 use super::traffic::origin_of;
 use crate::cdp::Event;
+use crate::timing;
 
 /// The fields of all the small events of the Page domain.
 #[derive(Default, Deserialize)]
@@ -32,7 +34,7 @@ struct PageEvent {
     backend_node_id: Option<i64>,
 }
 
-pub fn on_event(tabs: &mut Tabs, event: &Event<'_>) -> Option<()> {
+pub fn on_event(tabs: &mut Tabs, downloads: &mut Downloads, event: &Event<'_>) -> Option<()> {
     let tab = tabs.owner_mut(event.session.id())?;
     if event.method == "Page.screencastFrame" {
         tab.pictures.offer(event.parse(), &tab.session);
@@ -60,7 +62,13 @@ pub fn on_event(tabs: &mut Tabs, event: &Event<'_>) -> Option<()> {
             multiple: details.mode == "selectMultiple",
         })),
         "Input.dragIntercepted" => tab.input.set_dragged(details.data),
-        "Page.windowOpen" => tab.settling.expect_popup(&details.url),
+        "Page.windowOpen" => {
+            tab.settling.expect_popup(&details.url);
+            // A file that the page has made, such as a PDF. No request tells that it is coming.
+            if details.url.starts_with("blob:") {
+                downloads.expect(timing::POSSIBLE_DOWNLOAD_TIMEOUT);
+            }
+        }
         "Page.frameRequestedNavigation" if is_for_another_program(&details.url) => {
             tab.settling.asked_for_another_program();
         }
