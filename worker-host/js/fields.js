@@ -3,7 +3,8 @@
 import { isCodeBox } from "./codes.js";
 import { namesSecret } from "./credentials.js";
 import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
-import { CHECKABLE, TEXT_ROLES, checkedState, isEditor, setOf } from "./roles.js";
+import { CHECKABLE, TEXT_ROLES, checkedState, editContextOf, isEditor, setOf } from "./roles.js";
+import { standInOf } from "./surfaces.js";
 import { plainText } from "./text.js";
 
 export const MASK = "[secret]";
@@ -109,7 +110,11 @@ export function valueOf(element, role) {
   if (/^(slider|spinbutton|progressbar|meter)$/.test(role)) {
     return attribute(element, "aria-valuetext") ?? attribute(element, "aria-valuenow") ?? plainText(element);
   }
-  return TEXT_ROLES.has(role) || isEditor(element) ? plainText(element) : undefined;
+  if (!TEXT_ROLES.has(role) && !isEditor(element)) return undefined;
+  const context = editContextOf(element);
+  // A code editor draws its text elsewhere, and gives its hidden input only the lines around the caret.
+  const drawn = context && standInOf(element);
+  return drawn ? plainText(drawn) : context?.text || plainText(element);
 }
 
 /**

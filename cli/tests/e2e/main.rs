@@ -24,6 +24,7 @@ mod killed_host;
 mod mcp;
 mod mcp_clients;
 mod operations;
+mod pdfs;
 mod recovery;
 mod remote_vault;
 mod replicas;

@@ -25,6 +25,8 @@ fn quiet() -> Value {
         "safebrowsing": {"enabled": false},
         // The full browser's warning page would let an agent go on to an impostor, with secrets.
         "ssl": {"error_override_allowed": false},
+        // A PDF is downloaded, as in the headless shell. Its viewer shows an agent only a toolbar.
+        "plugins": {"always_open_pdf_externally": true},
     })
 }
 
