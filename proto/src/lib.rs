@@ -30,9 +30,9 @@ pub mod time;
 pub mod verb;
 mod write;
 
+pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};
 #[doc(hidden)]
 pub use runtime::{pem, trust};
-pub use runtime::{config, credentials, dial, duration, files, join, renewal, trace};
 pub use v1::{Failure, Reason};
 
 /// The messages and services of `countersign.v1`.

@@ -27,7 +27,9 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(refuse("it is larger than 1 MiB"));
     }
-    let text = decode(bytes).ok_or_else(|| refuse("it is not Unicode text. Save it as UTF-8"))?;
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        return Err(refuse("it is not Unicode text. Save it as UTF-8"));
+    };
 
     // An editor or a full disk can leave a file empty, and the defaults allow the whole web.
     if parse::<toml::Table>(&text, &path.display().to_string())?.is_empty() {
@@ -36,7 +38,7 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
             path.display()
         )));
     }
-    Ok(text)
+    Ok(text.into_owned())
 }
 
 /// Parses `text`; an error names `source` and the line.
@@ -61,21 +63,6 @@ fn without_credentials(line: &str) -> String {
         }
         _ => line.to_owned(),
     }
-}
-
-/// UTF-8, or the UTF-16 with a byte order mark that Windows tools write.
-pub(super) fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
 }
 
 #[cfg(test)]

@@ -32,8 +32,7 @@ pub fn read(path: &Path) -> Result<String, String> {
             .or(Err(binary.into()));
     }
     // Comments between the blocks may be in any legacy encoding.
-    let lossy = String::from_utf8_lossy(&bytes).into_owned();
-    Ok(super::config::decode(bytes).unwrap_or(lossy))
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// At least one, in the order of the text.

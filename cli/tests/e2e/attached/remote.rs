@@ -50,10 +50,7 @@ async fn a_browser_pairs_over_tls_with_a_label_and_is_dropped_when_its_time_is_u
         .upload_from("a.txt", 1, &b"a"[..])
         .await
         .unwrap();
-    let refusal = session
-        .act(action::upload(pay, [file.artifact_id]))
-        .await
-        .unwrap_err();
+    let refusal = session.act(action::upload(pay, [&file])).await.unwrap_err();
     assert!(refusal.message.contains("another machine"), "{refusal}");
 
     let here = extension(&desk.world, &["status", "--json"])
