@@ -60,8 +60,8 @@ pub fn approver(approval: &Approval) -> String {
 /// The sentence that follows the making of a grant.
 pub fn granted(grant: &Grant) -> String {
     let times = match grant.max_uses.checked_sub(grant.uses) {
-        Some(left) => format!(" {}", counted(left as usize, "more time")),
-        None => String::new(),
+        Some(left) if grant.max_uses > 0 => counted(left as usize, "more time"),
+        _ => "again".to_owned(),
     };
     let until = match (grant.session_id.is_empty(), grant.max_uses) {
         (false, _) => " in this session",
@@ -69,7 +69,7 @@ pub fn granted(grant: &Grant) -> String {
         (true, _) => "",
     };
     let (who, covers) = (agent(grant), &grant.covers);
-    format!("Unasked, {who} may do this{times}{until}: {covers}.")
+    format!("{who} may do this {times} without asking{until}: {covers}.")
 }
 
 pub fn agent(grant: &Grant) -> String {

@@ -30,6 +30,9 @@ pub const WRITE_ANSWER_TIMEOUT: Duration = seconds(30);
 pub const BATCH_GAP: Duration = millis(100);
 /// However busy the page or slow the action, a person is asked this soon after its first request.
 pub const LONGEST_BATCH: Duration = millis(1500);
+/// For a page to tell how it makes a request whose body is a file or a stream. Without that, it is
+/// taken for a stream.
+pub const REQUEST_KIND_TIMEOUT: Duration = seconds(5);
 /// For a page to tell what it shows. A card does without that rather than wait longer.
 pub const SCENE_TIMEOUT: Duration = seconds(2);
 /// A decision that comes sooner is a rule's or a grant's, and is not made to wait for a picture.

@@ -211,6 +211,17 @@ impl Driver {
         move |text| mask.apply(text).into_owned()
     }
 
+    /// Whether the page says that an `XMLHttpRequest` makes this request. The browser may pause a
+    /// request before the page has told of it.
+    pub(crate) async fn is_xhr(&self, network_id: &str) -> bool {
+        let told = self.until(|state| {
+            let mut tabs = state.tabs.iter();
+            tabs.find_map(|tab| tab.traffic.is_xhr(network_id))
+        });
+        let told = tokio::time::timeout(crate::timing::REQUEST_KIND_TIMEOUT, told);
+        told.await.unwrap_or(false)
+    }
+
     /// Says that a request waits for approval, so that nothing waits for the request.
     pub fn request_held(&self, network_id: &str, url: &str) {
         self.update(|state| state.holds.hold(network_id, url, &state.tabs));

@@ -373,7 +373,21 @@ impl Gate {
         Some(())
     }
 
-    fn on_request(self: &Arc<Self>, paused: Paused, handle: Handle) {
+    fn on_request(self: &Arc<Self>, mut paused: Paused, handle: Handle) {
+        let may_be_upload = paused.request.is_opaque() && !self.state.lock().files.is_empty();
+        if !may_be_upload {
+            return self.read_and_decide(paused, handle);
+        }
+
+        let gate = self.clone();
+        tokio::spawn(async move {
+            let network_id = paused.network_id.as_deref().unwrap_or_default();
+            paused.request.by_xhr = gate.parts.driver.is_xhr(network_id).await;
+            gate.read_and_decide(paused, handle);
+        });
+    }
+
+    fn read_and_decide(self: &Arc<Self>, paused: Paused, handle: Handle) {
         let mut state = self.state.lock();
         let Some(mut request) = Request::read(&paused.request, &state.files) else {
             return handle.abort();

@@ -26,7 +26,7 @@ const METHOD_FIELD: &str = "_method";
 const SAFE_METHODS: [&str; 4] = ["PROPFIND", "REPORT", "SEARCH", "QUERY"];
 
 /// Begins what stands for a body that is an uploaded file.
-pub(super) const WHOLE_FILE: &str = "All or part of the file ";
+pub(super) const WHOLE_FILE: &str = "The content of the file ";
 
 /// The parameters of `Fetch.requestPaused`. They hold typed text, so there is no `Debug`.
 #[derive(Deserialize)]
@@ -75,6 +75,9 @@ pub(super) struct Wire {
     has_post_data: bool,
     #[serde(default)]
     post_data_entries: Vec<WirePart>,
+    /// An `XMLHttpRequest` sends it, which cannot send a stream. The event does not say so.
+    #[serde(skip)]
+    pub by_xhr: bool,
 }
 
 /// Without bytes it stands for a file or a stream.
@@ -204,6 +207,11 @@ impl Responded {
 }
 
 impl Wire {
+    /// Chromium gives nothing of the body, so it is one file or a stream.
+    pub(super) fn is_opaque(&self) -> bool {
+        matches!(self.post_data_entries[..], [WirePart { bytes: None }])
+    }
+
     /// The upload that the address or a header names, or the only one that there has been.
     fn sole_file<'a>(&self, files: &'a [Artifact]) -> Option<&'a Artifact> {
         let is_named = |file: &&Artifact| {
@@ -240,10 +248,11 @@ impl Wire {
             return (body, self.has_post_data && entries.is_empty());
         }
 
-        // A script may send a file, or a slice of one, as the whole body.
-        if let [_] = entries[..] {
+        // A stream looks the same, and a page can fill that with anything after the approval.
+        if self.is_opaque() {
             let described = self
                 .sole_file(files)
+                .filter(|_| self.by_xhr)
                 .map(|file| format!("{WHOLE_FILE}{}", file.name));
             let unreadable = described.is_none();
             return (described.unwrap_or_default().into(), unreadable);
@@ -303,6 +312,7 @@ impl Request {
                     bytes: part.map(|b| BASE64_STANDARD.encode(b)),
                 })
                 .collect(),
+            by_xhr: true,
         };
         let file = |(name, sha256): (&str, &str)| Artifact {
             name: name.into(),
@@ -394,7 +404,7 @@ mod tests {
     #[test]
     fn a_body_that_is_not_given_is_the_upload_that_its_address_names() {
         let put = |name| Request::sample("PUT", &format!("{URL}?name={name}"), "", &[None]);
-        assert_eq!(put("a%3Bb.pdf").body, b"All or part of the file a;b.pdf");
+        assert_eq!(put("a%3Bb.pdf").body, b"The content of the file a;b.pdf");
         assert!(put("twin.pdf").unreadable && put("other.pdf").unreadable);
     }
 

@@ -519,6 +519,7 @@ async fn an_uploaded_file_can_be_approved_however_it_is_sent_and_an_unreadable_b
     let html = "<form method=post action=/did/form enctype=multipart/form-data target=side><input type=file name=f id=f aria-label=File></form>
         <iframe name=side></iframe><button onclick=\"document.forms[0].submit(); did('data', new FormData(document.forms[0]));
           did('raw', f.files[0]); did('blob', new Blob(['in a blob']));
+          const x = new XMLHttpRequest(); x.open('PUT', '/did/xhr'); x.send(f.files[0]);
           fetch('/did/stream', {method: 'POST', duplex: 'half', body: new ReadableStream()})\">Send</button>";
     let session = rig.open(holding(&rig), html).await;
     let artifact = rig.broker.keep("scan.pdf", vec![0xfe; 3 << 20].into());
@@ -536,21 +537,25 @@ async fn an_uploaded_file_can_be_approved_however_it_is_sent_and_an_unreadable_b
             )
             .await,
     );
-    let failure = session.click("Send").await.outcome.unwrap().failure;
+    let outcome = session.click("Send").await.outcome.unwrap();
+    let failure = outcome.failure.clone().unwrap_or_default();
     assert!(
-        failure
-            .unwrap()
-            .message
-            .contains("/did/stream was not sent")
+        failure.message.contains("/did/stream was not sent"),
+        "{outcome:?}"
     );
     assert_eq!(noted(&session, "/did/stream").await, "refused");
     assert_eq!(
         request(&held(&session, "/did/blob").await).body,
         "in a blob"
     );
-    for path in ["/did/form", "/did/data", "/did/raw"] {
+    for (path, shown) in [
+        ("/did/form", artifact.sha256.as_str()),
+        ("/did/data", &artifact.sha256),
+        ("/did/raw", &artifact.sha256),
+        ("/did/xhr", "The content of the file scan.pdf"),
+    ] {
         let held = held(&session, path).await;
-        assert!(format!("{held:?}").contains(&artifact.sha256), "{held:?}");
+        assert!(format!("{held:?}").contains(shown), "{held:?}");
         succeeded(session.execute(&approval(&session, &held)).await);
         assert!(rig.site.hit(path).await.body.len() >= 3 << 20);
     }

@@ -121,7 +121,11 @@ async fn an_outcome_gives_the_status_of_each_write() {
         writes_of(&paid),
         ["beacon => 200", "note => 200", "pay => 402"]
     );
-    assert_eq!(writes_of(&ordered), ["form => 303"]);
+    let site = &rig.site.origin;
+    assert_eq!(
+        Vec::from_iter(ordered.writes.iter().map(Write::to_string)),
+        [format!("POST {site}/did/form => 303 to {site}/thanks")]
+    );
 }
 
 #[tokio::test]

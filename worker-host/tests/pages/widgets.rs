@@ -28,9 +28,9 @@ async fn a_code_editor_gets_its_text_unformatted_and_is_read_back_whole() {
     let editor = |pasted: &str| {
         format!(
             "<div style=height:90px><div id=f aria-label=Code style=position:absolute></div><pre id=p>old</pre></div>\
-             <button onclick=\"did([p.textContent, all])\">Send</button><script>let all = false;\
+             <button onclick=\"did([p.textContent, whole])\">Send</button><script>let whole = false;\
              const c = f.editContext = new EditContext(), tell = text => c.updateText(0, c.text.length, text);\
-             f.onkeydown = e => tell((all = e.ctrlKey && e.key == 'a') ? p.textContent : '');\
+             f.onkeydown = e => tell((whole = e.ctrlKey && e.key == 'a') ? p.textContent : '');\
              c.ontextupdate = e => p.textContent = e.text.replace('(', '()');\
              f.onpaste = e => {{ e.preventDefault(); p.textContent = {pasted}; tell('') }}</script>"
         )

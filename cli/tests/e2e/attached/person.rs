@@ -21,7 +21,7 @@ const FLAGS: &[&str] = &[
     "--no-first-run",
     "--password-store=basic",
     // For the proxy of a host on another machine, whose CA is the test's own.
-    "--allow-insecure-localhost",
+    "--ignore-certificate-errors",
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",

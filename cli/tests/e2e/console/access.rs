@@ -144,7 +144,7 @@ async fn an_expired_link_an_agent_and_a_stranger_are_refused_and_an_admin_cannot
     ] {
         assert_eq!(post(origin, path, &admin, body).await.0, status, "{path}");
     }
-    assert_eq!(world.approver().await.pending().await.unwrap(), [pay]);
+    assert_eq!(waiting(&world).await, [pay.action_id]);
 
     world.configure("[limits]\nconsole_link = \"50ms\"");
     world.restart_broker().await;
@@ -269,7 +269,7 @@ async fn a_page_on_another_port_gets_nothing_from_a_signed_in_browser() {
             .await;
         assert_eq!(response.unwrap().status(), 403);
     }
-    assert_eq!(world.approver().await.pending().await.unwrap(), [pay]);
+    assert_eq!(waiting(&world).await, [pay.action_id]);
 }
 
 #[tokio::test]
@@ -346,4 +346,10 @@ async fn a_second_broker_finds_a_port_for_its_console_unless_one_was_chosen() {
             .console_url(),
         None
     );
+}
+
+/// Only the ids, since a card gains its picture a moment after it is made.
+async fn waiting(world: &Deployment) -> Vec<String> {
+    let pending = world.approver().await.pending().await.unwrap();
+    pending.into_iter().map(|it| it.action_id).collect()
 }

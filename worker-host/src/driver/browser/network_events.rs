@@ -98,10 +98,10 @@ fn started(tab: &mut Tab, session: &SessionId, event: NetworkEvent, log_entry: u
         clip(&event.request.method, 32),
     );
     let page = event.kind == "Document" && event.frame_id == tab.frames.main_id();
+    let xhr = event.kind == "XHR";
     // CDP does not say so, but only a synchronous XHR gets the highest priority.
-    let synchronous = event.kind == "XHR"
-        && event.request.initial_priority == "VeryHigh"
-        && !event.frame_id.is_empty();
+    let synchronous =
+        xhr && event.request.initial_priority == "VeryHigh" && !event.frame_id.is_empty();
 
     let earlier_hop = tab.traffic.remove(&event.request_id).map(|hop| hop.wait);
     let wait = tab
@@ -119,6 +119,7 @@ fn started(tab: &mut Tab, session: &SessionId, event: NetworkEvent, log_entry: u
         method,
         url,
         page,
+        xhr,
         synchronous,
         status: 0,
         log_entry,

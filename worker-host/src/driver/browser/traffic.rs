@@ -31,6 +31,7 @@ pub(super) struct Request {
     pub url: String,
     /// It is for the main frame's document.
     pub page: bool,
+    pub xhr: bool,
     /// Its document runs nothing until it is answered.
     pub synchronous: bool,
     pub status: u32,
@@ -41,6 +42,11 @@ pub(super) struct Request {
 impl Traffic {
     pub fn has_request(&self, network_id: &str) -> bool {
         self.requests.contains_key(network_id)
+    }
+
+    /// `None` until the page has told of the request.
+    pub fn is_xhr(&self, network_id: &str) -> Option<bool> {
+        Some(self.requests.get(network_id)?.xhr)
     }
 
     /// A worker's request has no frame.
