@@ -2,7 +2,7 @@
 
 import { isCodeBox } from "./codes.js";
 import { namesSecret } from "./credentials.js";
-import { attribute, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
+import { attribute, findAll, focused, isShown, isTag, perPass, rootOf, tagOf } from "./dom.js";
 import { CHECKABLE, TEXT_ROLES, checkedState, editContextOf, isEditor, setOf } from "./roles.js";
 import { standInOf } from "./surfaces.js";
 import { plainText } from "./text.js";
@@ -114,7 +114,9 @@ export function valueOf(element, role) {
   const context = editContextOf(element);
   // A code editor draws its text elsewhere, and gives its hidden input only the lines around the caret.
   const drawn = context && standInOf(element);
-  return drawn ? plainText(drawn) : context?.text || plainText(element);
+  if (!drawn) return context?.text || plainText(element);
+  // Monaco draws the lines' numbers beside these.
+  return plainText(findAll(drawn, ".view-lines")[0] ?? drawn);
 }
 
 /**

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::OnceLock;
 
-use pdf_extract::{Document, PlainTextOutput};
+use pdf_extract::{Document, Object, ObjectId, PlainTextOutput};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::io::AsyncReadExt;
@@ -124,6 +124,8 @@ fn read_standard_input() -> io::Result<ExitCode> {
         return Ok(LOCKED.into());
     }
 
+    spell_out_widths(&mut document);
+
     let (pages, mut output) = (document.get_pages(), io::stdout());
     for &number in pages.keys() {
         let text = page_text(&document, number).unwrap_or_else(|| UNREADABLE_PAGE.into());
@@ -141,4 +143,60 @@ fn page_text(document: &Document, number: u32) -> Option<String> {
     });
     catch_unwind(read).ok()?.ok()?;
     Some(text)
+}
+
+/// The parser misreads a range in a font's table of widths, as Chromium writes them, and then puts
+/// spaces within words and numbers.
+fn spell_out_widths(document: &mut Document) {
+    let mut elsewhere = Vec::new();
+    for object in document.objects.values_mut() {
+        spell_out_within(object, &mut elsewhere);
+    }
+
+    for id in elsewhere {
+        if let Ok(Object::Array(table)) = document.get_object_mut(id) {
+            *table = without_ranges(table);
+        }
+    }
+}
+
+/// A table that is an object of its own is only noted.
+fn spell_out_within(object: &mut Object, elsewhere: &mut Vec<ObjectId>) {
+    match object {
+        Object::Dictionary(font) if font.has(b"CIDSystemInfo") => match font.get_mut(b"W") {
+            Ok(Object::Array(table)) => *table = without_ranges(table),
+            Ok(Object::Reference(id)) => elsewhere.push(*id),
+            _ => {}
+        },
+        Object::Dictionary(entries) => {
+            (entries.iter_mut()).for_each(|(_, it)| spell_out_within(it, elsewhere));
+        }
+        Object::Array(items) => (items.iter_mut()).for_each(|it| spell_out_within(it, elsewhere)),
+        _ => {}
+    }
+}
+
+/// Turns each `first last width` into `first [width …]`.
+fn without_ranges(mut table: &[Object]) -> Vec<Object> {
+    let mut listed = Vec::new();
+    loop {
+        table = match table {
+            [
+                Object::Integer(first),
+                Object::Integer(last),
+                width,
+                rest @ ..,
+            ] => {
+                let glyphs = (*first..=*last).take(u16::MAX.into());
+                let widths = glyphs.map(|_| width.clone()).collect();
+                listed.extend([Object::Integer(*first), Object::Array(widths)]);
+                rest
+            }
+            [first, widths, rest @ ..] => {
+                listed.extend([first.clone(), widths.clone()]);
+                rest
+            }
+            _ => return listed,
+        };
+    }
 }

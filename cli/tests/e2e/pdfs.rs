@@ -98,6 +98,22 @@ async fn a_linked_pdf_gives_its_file_and_its_masked_text_and_a_bad_one_harms_not
 }
 
 #[tokio::test]
+async fn a_pdf_that_a_browser_printed_has_its_words_and_numbers_whole() {
+    let world = Deployment::start("approval = \"none\"").await;
+    let mut mcp = Mcp::start(world.command(&["mcp", "--caps", "pdf"])).await;
+    let text = "Page 1: Total 12,345.67, to pay today. Forgot password? 11.11, 22.22";
+    let html = format!("<p style='font: 14px DejaVu Sans'>{text}</p>");
+    visit(&mut mcp, &world.site, &html).await;
+    mcp.ok("browser_pdf_save", json!({})).await;
+
+    let file = std::fs::read(world.work.join("downloads/page.pdf")).unwrap();
+    let printed = Route::new(200, &[("content-type", "application/pdf")], file);
+    world.site.route("/printed.pdf", printed);
+    let url = json!({ "url": format!("{}/printed.pdf", world.site.origin) });
+    assert_has(&mcp.ok("browser_navigate", url).await.text, text);
+}
+
+#[tokio::test]
 async fn coordinates_and_pdfs_are_offered_only_under_caps() {
     let world = Deployment::start("").await;
     let tools = world.mcp("0s").await.request("tools/list", json!({})).await;

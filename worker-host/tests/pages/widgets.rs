@@ -27,7 +27,7 @@ async fn a_code_editor_gets_its_text_unformatted_and_is_read_back_whole() {
     // As in Monaco: the input has no size, and has the whole text only while that is selected.
     let editor = |pasted: &str| {
         format!(
-            "<div style=height:90px><div id=f aria-label=Code style=position:absolute></div><pre id=p>old</pre></div>\
+            "<div style=height:90px><div id=f aria-label=Code style=position:absolute></div><b>1</b><pre id=p class=view-lines>old</pre></div>\
              <button onclick=\"did([p.textContent, whole])\">Send</button><script>let whole = false;\
              const c = f.editContext = new EditContext(), tell = text => c.updateText(0, c.text.length, text);\
              f.onkeydown = e => tell((whole = e.ctrlKey && e.key == 'a') ? p.textContent : '');\
@@ -37,7 +37,7 @@ async fn a_code_editor_gets_its_text_unformatted_and_is_read_back_whole() {
     };
 
     let snapshot = rig.open(&editor("e.clipboardData.getData('text')")).await;
-    assert_has(&snapshot, "textbox \"Code\" [ref=e1]: old");
+    assert_has(&snapshot, "textbox \"Code\" [ref=e2]: old");
     let seen = rig.fill("textbox \"Code\"", "f(\n1)").await.unwrap();
     assert_eq!(seen.warnings, [""; 0]);
     rig.click("Send").await.unwrap();
