@@ -217,6 +217,15 @@ fn page(size: u32, token: String, most: usize) -> Page {
     }
 }
 
+/// Cuts sorted items down to one page, and gives the token of the next, or none after the last.
+fn cut_page<T>(items: &mut Vec<T>, page: &Page, key: impl Fn(&T) -> &str) -> String {
+    let has_more = items.len() > page.limit;
+    items.truncate(page.limit);
+
+    let last = items.last().filter(|_| has_more);
+    last.map(|it| key(it).to_owned()).unwrap_or_default()
+}
+
 /// As many of the items as fit in one message.
 fn fitting<M: prost::Message>(items: impl IntoIterator<Item = M>) -> Vec<M> {
     let mut room = MESSAGE_BYTES * 3 / 4;

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tonic::{Request, Response};
 
 use super::caller::{Caller, Found};
-use super::{Answer, Api, page};
+use super::{Answer, Api, cut_page, page};
 use crate::machine::Event;
 use crate::sessions::Handle;
 
@@ -53,11 +53,8 @@ impl OwnerService for Api {
         let mut artifacts: Vec<_> = own.map(|it| it.artifact).filter(is_due).collect();
         artifacts.sort_by(|a, b| b.artifact_id.cmp(&a.artifact_id));
 
-        let has_more = artifacts.len() > page.limit;
-        artifacts.truncate(page.limit);
-        let last = artifacts.last().filter(|_| has_more);
         Ok(Response::new(ListArtifactsResponse {
-            next_page_token: last.map(|it| it.artifact_id.clone()).unwrap_or_default(),
+            next_page_token: cut_page(&mut artifacts, &page, |it| &it.artifact_id),
             artifacts,
         }))
     }

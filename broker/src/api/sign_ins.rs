@@ -16,7 +16,7 @@ use tonic::{Request, Response};
 
 use super::caller::Caller;
 use super::routing::Destination;
-use super::{Answer, Api, page};
+use super::{Answer, Api, cut_page, page};
 use crate::cluster::name_caller;
 use crate::ledger::{SignInLink, lease_key};
 use crate::policy::Revised;
@@ -99,12 +99,9 @@ impl SignInService for Api {
         let all = saved_sign_ins::all(&self.0.ledger, &caller.principal.tenant, &profile);
         let mut rest = all.await?;
         rest.retain(|it| page.before.as_deref().is_none_or(|last| it.key() > last));
-        let has_more = rest.len() > page.limit;
-        rest.truncate(page.limit);
 
-        let last = rest.last().filter(|_| has_more);
         Ok(Response::new(ListSignInsResponse {
-            next_page_token: last.map(|it| it.key().to_owned()).unwrap_or_default(),
+            next_page_token: cut_page(&mut rest, &page, SavedSignIn::key),
             sign_ins: rest.into_iter().map(|it| it.sign_in).collect(),
         }))
     }

@@ -18,7 +18,7 @@ use tracing::Instrument;
 use super::emulation::Emulation;
 use super::page::{Blocked, Page, unfit};
 use super::work::{Job, Work};
-use super::{Services, Session, Sessions, Terms};
+use super::{Services, Session, Sessions, Terms, on_disk};
 use crate::browsers::{Fresh, Scratch};
 use crate::cdp::{Connection, command};
 use crate::egress::{ClientTls, Egress, Route};
@@ -57,10 +57,6 @@ pub(super) fn closed() -> Failure {
         Reason::SessionEnded,
         "The session is closed. Open a new one.",
     )
-}
-
-fn broke_off(error: tokio::task::JoinError) -> Failure {
-    Failure::internal(error.to_string())
 }
 
 pub(super) async fn run(
@@ -175,7 +171,7 @@ impl Session {
     async fn find_route(&self, character: &Character) -> Result<Route, Failure> {
         let (services, secrets) = (self.services.clone(), self.secrets.clone());
         let ca_certificates = character.settings.ca_certificates.clone();
-        let finding = spawn_blocking(move || {
+        on_disk(move || {
             let upstream = services.environment.proxy.clone();
             Ok(Route {
                 upstream: upstream
@@ -183,8 +179,8 @@ impl Session {
                     .transpose()?,
                 client_tls: ClientTls::prepare(secrets, &ca_certificates)?,
             })
-        });
-        finding.await.map_err(broke_off)?
+        })
+        .await
     }
 
     async fn obtain_browser(
@@ -213,9 +209,8 @@ impl Session {
 
         let (profiles, name) = (profiles.clone(), policy.start_from.clone());
         let scratch = browsers.scratch()?;
-        let copying = spawn_blocking(move || (profiles.copy(&name, &scratch.user_data()), scratch));
-        let (saved, scratch) = copying.await.map_err(broke_off)?;
-        let saved = saved?;
+        let copying = on_disk(move || Ok((profiles.copy(&name, &scratch.user_data())?, scratch)));
+        let (saved, scratch) = copying.await?;
         let fresh = installation.launch(scratch, None, character).await?;
         Ok((fresh, None, Some(saved)))
     }

@@ -12,8 +12,8 @@ use countersign_proto::{Failure, Reason};
 use parking_lot::Mutex;
 use secrecy::SecretString;
 
-use super::Session;
 use super::control::rules_of;
+use super::{Session, on_disk};
 use crate::attached::{Fence, Lease};
 use crate::browsers::Scratch;
 use crate::cdp::{self, Connection};
@@ -90,7 +90,8 @@ impl Session {
             saved.restore(connection).await.map_err(unfit)?;
         }
         let (rules, gated) = (rules_of(&policy), !policy.attached);
-        let secrets = self.secrets.clone();
+        let (secrets, logins) = (self.secrets.clone(), self.secrets.clone());
+        let with_login = on_disk(move || Ok(logins.origins_with_login())).await?;
         let (key, profile) = (DigestKey::generate(), policy.profile.clone());
         let fence = policy.attached.then(|| {
             let network = Arc::new(SystemNetwork);
@@ -119,7 +120,7 @@ impl Session {
             attached: !gated,
             profile,
             earlier: self.services.earlier_writes.clone(),
-            with_login: secrets.origins_with_login(),
+            with_login,
             secrets,
         };
         let gate = Gate::start(parts, rules);
