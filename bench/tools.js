@@ -22,7 +22,7 @@ export const tools = {
   async countersign(folder, origin) {
     const env = { COUNTERSIGN_HOME: join(folder, "home"), COUNTERSIGN_BROWSER: CHROMIUM };
     const config = join(folder, "config.toml");
-    await writeFile(config, `[profiles.default]\nnetwork = "origins"\norigins = ["${origin}"]\napproval = "none"\n`);
+    await writeFile(config, `[profiles.default]\nnetwork = "origins"\norigins = ["${origin}"]\napproval = "write"\n`);
     const up = spawn(COUNTERSIGN, ["up", "--config", config, "--listen", "127.0.0.1:0"], {
       env: { ...process.env, ...env },
       stdio: ["ignore", "pipe", "ignore"],

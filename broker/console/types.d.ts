@@ -84,6 +84,7 @@ export interface Binding {
     click?: object;
     press?: object;
     download?: object;
+    drop?: { items: { media_type: string; text: string }[] };
     fill_form?: { fields: Entry[] };
     dialog?: { accept: boolean; prompt_text?: string };
   };

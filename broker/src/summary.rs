@@ -117,6 +117,15 @@ fn action(kind: &Kind, binding: &Binding) -> String {
             format!("Upload {files} with {}", element(0))
         }
         Kind::Download(_) => format!("Download with {}", element(0)),
+        Kind::Emulate(emulate) if emulate.width > 0 => {
+            format!("Resize the page to {} by {}", emulate.width, emulate.height)
+        }
+        Kind::Emulate(_) => "Change the page's media features".to_owned(),
+        Kind::Drop(drop) => {
+            let files = binding.artifacts.iter().map(|file| &file.name);
+            let dropped = list(files.chain(drop.items.iter().map(|item| &item.text)));
+            format!("Drop {dropped} onto {}", element(0))
+        }
     }
 }
 

@@ -276,6 +276,12 @@ fn entries(binding: &Binding) -> Vec<String> {
         Some(Kind::Fill(fill)) => vec![form_field::Kind::Fill(fill)],
         Some(Kind::Select(select)) => vec![form_field::Kind::Select(select)],
         Some(Kind::FillForm(form)) => form.fields.into_iter().filter_map(|it| it.kind).collect(),
+        Some(Kind::Drop(drop)) => {
+            let items = drop.items.iter();
+            return items
+                .map(|it| format!("{} = {:?}", it.media_type, it.text))
+                .collect();
+        }
         Some(Kind::Dialog(answer)) => {
             let dialog = binding.dialog.as_ref();
             let text = dialog.and_then(|dialog| dialog.answer_of(&answer));

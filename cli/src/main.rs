@@ -8,6 +8,7 @@ mod demo;
 mod keyboard;
 mod local;
 mod output;
+mod playwright;
 mod signals;
 mod telemetry;
 mod terms;

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use countersign_proto::time::to_wire;
 
+use countersign_proto::action::is_ref;
+use countersign_proto::point::Point;
+
 use crate::v1::{self, Action, action::Kind};
 
 /// Loads an http or https URL in the selected tab.
@@ -209,11 +212,15 @@ pub fn complete_url(typed: &str) -> String {
     }
 }
 
-/// Reads `e7` out of the ways in which a ref gets copied: `@e7`, `ref=e7`, `[ref=e7]`.
+/// Reads `e7` out of the ways in which a ref gets copied: `@e7`, `ref=e7`, `[ref=e7]`. A selector
+/// stays as it is.
 pub fn bare_ref(typed: &str) -> String {
-    let inner = typed.trim().trim_start_matches(['[', '@']);
-    let inner = inner.trim_end_matches(']');
-    inner.strip_prefix("ref=").unwrap_or(inner).to_owned()
+    let typed = typed.trim();
+    let inner = typed.trim_start_matches(['[', '@']).trim_end_matches(']');
+    let inner = inner.trim_start_matches("aria-").trim_start_matches("ref=");
+
+    let is_bare = is_ref(inner) || Point::parse(inner).is_some();
+    if is_bare { inner } else { typed }.to_owned()
 }
 
 #[cfg(test)]
@@ -245,6 +252,9 @@ mod tests {
     fn a_ref_is_understood_however_it_was_copied() {
         for typed in ["e7", "@e7", "ref=e7", " [ref=e7] "] {
             assert_eq!(bare_ref(typed), "e7");
+        }
+        for selector in ["[name=q]", "a[href]", "[aria-label=e7]"] {
+            assert_eq!(bare_ref(selector), selector);
         }
     }
 }

@@ -102,23 +102,8 @@ impl Agent {
     /// Saves an artifact at `path` or, if that is taken, under a numbered name beside it. Returns
     /// where it is.
     pub async fn download_new(&self, artifact_id: &str, path: &Path) -> Result<std::path::PathBuf> {
-        let (_, mut partial) = self.download_beside(artifact_id, path).await?;
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let ending = path.extension().map(|ending| ending.to_string_lossy());
-        let ending = ending.map_or_else(String::new, |ending| format!(".{ending}"));
-
-        let mut candidate = path.to_owned();
-        for number in 2.. {
-            match partial.persist_noclobber(&candidate) {
-                Ok(()) => break,
-                Err(refused) if refused.error.kind() == std::io::ErrorKind::AlreadyExists => {
-                    partial = refused.path
-                }
-                Err(refused) => return Err(file_failure("write", &candidate, refused.error)),
-            }
-            candidate.set_file_name(format!("{stem}-{number}{ending}"));
-        }
-        Ok(candidate)
+        let (_, partial) = self.download_beside(artifact_id, path).await?;
+        persist_new(partial, path)
     }
 
     /// Reads a whole artifact into memory.
@@ -220,6 +205,29 @@ pub(crate) fn file_failure(verb: &str, path: &Path, error: std::io::Error) -> Fa
 
 pub(crate) fn not_regular() -> std::io::Error {
     std::io::Error::other("it is not a regular file")
+}
+
+/// Gives a draft the name `path` or, if that is taken, the same with a number.
+pub(crate) fn persist_new(
+    mut partial: tempfile::TempPath,
+    path: &Path,
+) -> Result<std::path::PathBuf> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let ending = path.extension().map(|ending| ending.to_string_lossy());
+    let ending = ending.map_or_else(String::new, |ending| format!(".{ending}"));
+
+    let mut candidate = path.to_owned();
+    for number in 2.. {
+        match partial.persist_noclobber(&candidate) {
+            Ok(()) => break,
+            Err(refused) if refused.error.kind() == std::io::ErrorKind::AlreadyExists => {
+                partial = refused.path
+            }
+            Err(refused) => return Err(file_failure("write", &candidate, refused.error)),
+        }
+        candidate.set_file_name(format!("{stem}-{number}{ending}"));
+    }
+    Ok(candidate)
 }
 
 /// A file that its owner alone can read, and that can later take the place of `path` in one step.

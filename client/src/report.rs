@@ -146,12 +146,24 @@ pub fn fate(step: &Step) -> &'static str {
         (Dispatch::NotDispatched, true) if waits => "The request has not been sent yet.",
         (Dispatch::NotDispatched, false) => "The action did not run.",
         (Dispatch::NotDispatched, true) => "The request was not sent.",
+        (Dispatch::Dispatched, false) if loads_page(step.decisive()) => {
+            "The browser did try to load the page."
+        }
         (Dispatch::Dispatched, false) => "Its input did reach the page.",
         (Dispatch::Dispatched, true) => "The request was sent.",
         (Dispatch::MaybeDispatched | Dispatch::Unspecified, _) => {
             "It may have taken effect. Do not repeat it before you have checked."
         }
     }
+}
+
+fn loads_page(invocation: &v1::Invocation) -> bool {
+    let binding = invocation
+        .prepared
+        .as_ref()
+        .and_then(|it| it.binding.as_ref());
+    let kind = binding.and_then(|it| it.action.as_ref()?.kind.as_ref());
+    kind.is_some_and(|kind| kind.url().is_some())
 }
 
 /// Why a step did not succeed, without the sentence that [`fate`] gives.

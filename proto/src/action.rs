@@ -6,7 +6,11 @@ use crate::keys::{Chord, modifier};
 use crate::limits::{ID_BYTES, LIST_ITEMS};
 use crate::origin::page_url;
 use crate::v1::action::Kind;
-use crate::v1::{Action, Fill, MouseButton, Select, form_field};
+use crate::v1::{self, Action, Emulate, Fill, MouseButton, Select, form_field};
+
+/// What each side of a viewport may measure, in CSS pixels.
+#[doc(hidden)]
+pub const VIEWPORT_SIDE: std::ops::RangeInclusive<u32> = 100..=8192;
 
 /// The configurable bounds on an action.
 #[derive(Clone, Copy, Debug)]
@@ -16,14 +20,61 @@ pub struct Bounds {
 }
 
 impl Kind {
-    /// The URL that the action asks for, if it names one.
+    /// The URL that the action asks a site for, if it names one. A blank page is on no site.
     pub fn url(&self) -> Option<&str> {
+        let url = match self {
+            Self::Navigate(navigate) => &navigate.url,
+            Self::OpenTab(tab) if !tab.url.is_empty() => &tab.url,
+            _ => return None,
+        };
+        (url != "about:blank").then_some(url)
+    }
+
+    /// The files that the action gives to the page.
+    #[doc(hidden)]
+    pub fn artifact_ids(&self) -> &[String] {
         match self {
-            Self::Navigate(navigate) => Some(&navigate.url),
-            Self::OpenTab(tab) if !tab.url.is_empty() => Some(&tab.url),
-            _ => None,
+            Self::Upload(upload) => &upload.artifact_ids,
+            Self::Drop(drop) => &drop.artifact_ids,
+            _ => &[],
         }
     }
+}
+
+impl Emulate {
+    /// Each media query that can be set: its name in CSS, the values that it takes, and the one given.
+    #[doc(hidden)]
+    pub fn queries(&self) -> [(&'static str, [&'static str; 2], Option<&str>); 5] {
+        [
+            ("media", ["screen", "print"], &self.media),
+            (
+                "prefers-color-scheme",
+                ["light", "dark"],
+                &self.color_scheme,
+            ),
+            (
+                "prefers-reduced-motion",
+                ["reduce", "no-preference"],
+                &self.reduced_motion,
+            ),
+            ("forced-colors", ["active", "none"], &self.forced_colors),
+            (
+                "prefers-contrast",
+                ["more", "no-preference"],
+                &self.contrast,
+            ),
+        ]
+        .map(|(name, values, given)| (name, values, given.as_deref()))
+    }
+}
+
+/// Whether the text has the form of a ref from a snapshot, `e7` or `f2e7`.
+#[doc(hidden)]
+pub fn is_ref(text: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+    text.split_once('e').is_some_and(|(frame, element)| {
+        is_number(element) && (frame.is_empty() || frame.strip_prefix('f').is_some_and(is_number))
+    })
 }
 
 impl crate::v1::Dialog {
@@ -100,11 +151,13 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
         Kind::Upload(upload) => {
             within("ref", &upload.r#ref, ID_BYTES)?;
             some("files", upload.artifact_ids.len())?;
-            for id in &upload.artifact_ids {
-                id.parse::<ArtifactId>()?;
-            }
         }
         Kind::Download(download) => required_ref(&download.r#ref)?,
+        Kind::Emulate(emulate) => validate_emulate(emulate)?,
+        Kind::Drop(drop) => validate_drop(drop, bounds)?,
+    }
+    for id in kind.artifact_ids() {
+        id.parse::<ArtifactId>()?;
     }
     Ok(kind)
 }
@@ -161,4 +214,40 @@ fn validate_select(select: &Select, bounds: Bounds) -> Result<(), Failure> {
     at_most("options", select.values.len())?;
     let options = select.values.concat();
     within("list of options", &options, bounds.text_bytes)
+}
+
+fn validate_emulate(emulate: &Emulate) -> Result<(), Failure> {
+    if *emulate == Emulate::default() {
+        let why = "There is nothing to emulate. Give a size or a media feature.";
+        return Err(Failure::invalid(why));
+    }
+
+    let sides = [emulate.width, emulate.height];
+    if sides != [0, 0] && !sides.iter().all(|side| VIEWPORT_SIDE.contains(side)) {
+        let why = "A viewport has a width and a height, each between 100 and 8192.";
+        return Err(Failure::invalid(why));
+    }
+
+    for (name, values @ [one, other], given) in emulate.queries() {
+        if given.is_some_and(|given| !given.is_empty() && !values.contains(&given)) {
+            let why = format!("`{name}` is \"{one}\" or \"{other}\", or empty to reset it.");
+            return Err(Failure::invalid(why));
+        }
+    }
+    Ok(())
+}
+
+fn validate_drop(drop: &v1::DropOn, bounds: Bounds) -> Result<(), Failure> {
+    required_ref(&drop.r#ref)?;
+    some("files or texts", drop.artifact_ids.len() + drop.items.len())?;
+
+    for item in &drop.items {
+        within("media type", &item.media_type, ID_BYTES)?;
+        if item.media_type.is_empty() || !item.media_type.bytes().all(|it| it.is_ascii_graphic()) {
+            let why = "Each text of a drop needs a media type, such as text/plain.";
+            return Err(Failure::invalid(why));
+        }
+    }
+    let texts: String = drop.items.iter().map(|item| item.text.as_str()).collect();
+    within("text", &texts, bounds.text_bytes)
 }

@@ -22,7 +22,11 @@ pub fn classify(binding: &Binding) -> Effect {
     let absent = Element::default();
     let element = binding.elements.first().unwrap_or(&absent);
     match kind {
-        Kind::Scroll(_) | Kind::Hover(_) | Kind::Wait(_) | Kind::SelectTab(_) => Effect::Read,
+        Kind::Scroll(_)
+        | Kind::Hover(_)
+        | Kind::Wait(_)
+        | Kind::SelectTab(_)
+        | Kind::Emulate(_) => Effect::Read,
         Kind::Dialog(answer) if answer.accept => Effect::ExternalCommit,
         Kind::Dialog(_) => Effect::Read,
         Kind::Back(_) | Kind::Forward(_) | Kind::Reload(_) if binding.resubmits => {
@@ -45,7 +49,9 @@ pub fn classify(binding: &Binding) -> Effect {
             .key
             .parse()
             .map_or(Effect::Unknown, |chord| of_key(chord, element)),
-        Kind::Drag(_) | Kind::Upload(_) | Kind::Download(_) | Kind::CloseTab(_) => Effect::Unknown,
+        Kind::Drag(_) | Kind::Drop(_) | Kind::Upload(_) | Kind::Download(_) | Kind::CloseTab(_) => {
+            Effect::Unknown
+        }
     }
 }
 

@@ -14,6 +14,21 @@ pub const SHIFT: u8 = 8;
 const NAMED: &str = "Enter Tab Escape Backspace Delete Insert Home End PageUp PageDown ArrowUp ArrowDown ArrowLeft \
                      ArrowRight ContextMenu Alt Control Meta Shift F1 F2 F3 F4 F5 F6 F7 F8 F9 F10 F11 F12";
 
+/// The codes of the punctuation keys of a US keyboard.
+const PUNCTUATION: [(&str, char); 11] = [
+    ("Backquote", '`'),
+    ("Minus", '-'),
+    ("Equal", '='),
+    ("BracketLeft", '['),
+    ("BracketRight", ']'),
+    ("Backslash", '\\'),
+    ("Semicolon", ';'),
+    ("Quote", '\''),
+    ("Comma", ','),
+    ("Period", '.'),
+    ("Slash", '/'),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Character(char),
@@ -61,11 +76,15 @@ impl FromStr for Key {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
+        if let Some(character) = character_of_code(text) {
+            return Ok(Self::Character(character));
+        }
+
         let mut characters = text.chars();
         let (first, second) = (characters.next(), characters.next());
         let name = match (text.to_ascii_lowercase().as_str(), first, second) {
             ("space", ..) => return Ok(Self::Character(' ')),
-            ("return" | "\n" | "\r", ..) => "Enter",
+            ("return" | "numpadenter" | "\n" | "\r", ..) => "Enter",
             ("esc", ..) => "Escape",
             ("\t", ..) => "Tab",
             (_, Some(character), None) if !character.is_control() => {
@@ -84,6 +103,17 @@ impl FromStr for Key {
     }
 }
 
+/// What a key types that is named by its code, such as `KeyA`, `Digit1` or `Slash`.
+fn character_of_code(code: &str) -> Option<char> {
+    let after = |prefix| code.strip_prefix(prefix)?.parse::<char>().ok();
+    let letter = after("Key").filter(char::is_ascii_uppercase);
+    let digit = after("Digit").filter(char::is_ascii_digit);
+    let punctuation = PUNCTUATION.iter().find(|(name, _)| *name == code);
+
+    let character = letter.or(digit).or(punctuation.map(|(_, sign)| *sign))?;
+    Some(character.to_ascii_lowercase())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,11 +125,14 @@ mod tests {
             ("\n", 0, Key::Named("Enter")),
             ("Ctrl+Shift+é", CONTROL | SHIFT, Key::Character('é')),
             ("Control++", CONTROL, Key::Character('+')),
+            ("Control+KeyA", CONTROL, Key::Character('a')),
+            ("Digit7", 0, Key::Character('7')),
+            ("Slash", 0, Key::Character('/')),
             ("+", 0, Key::Character('+')),
         ] {
             assert_eq!(text.parse(), Ok(Chord { modifiers, key }));
         }
-        for text in ["", "Control+", "Hyper+a", "hello"] {
+        for text in ["", "Control+", "Hyper+a", "hello", "Key", "KeyAB", "DigitX"] {
             assert!(text.parse::<Chord>().is_err(), "{text}");
         }
     }

@@ -77,4 +77,6 @@ verbs! {
     CloseTab   "close_tab"   Input     false;
     Upload     "upload"      Input     true     Click;
     Download   "download"    Input     true     Click;
+    Emulate    "emulate"     Browsing  false;
+    Drop       "drop"        Input     true     Click;
 }

@@ -7,6 +7,7 @@ import { boundElement, changeIfBound, changeSince, isSameName, remember } from "
 import { adoptChooser, chooserStandIn } from "./chooser.js";
 import { adoptFrame, adoptListeners, adoptRoots, census, frameIds } from "./discovery.js";
 import { Refusal, beginPass, findAll, focused, is, isTag } from "./dom.js";
+import { dropOn, newFileCarrier } from "./drop.js";
 import {
   beginFill,
   compareValue,
@@ -34,6 +35,7 @@ import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
 import { currentOutline, forgetOutline } from "./reuse.js";
 import { noteControl, notices, scene } from "./scene.js";
 import { followSpreadSecrets } from "./secrets.js";
+import { refBySelector, wordsTested } from "./selectors.js";
 import { readable } from "./snapshot.js";
 import { wheelSpot } from "./wheel.js";
 
@@ -79,10 +81,13 @@ const methods = {
     if (ignore) noteControl(control, ignore);
     return { ...boundFacts(control), label: labelInSnapshot(element) };
   },
+  wordsTested,
+  refBySelector,
   scene,
   notices,
   fieldsSent,
   isSameName,
+  card: byRef(evidenceFor),
   /** @type {(ref: string, scope: Scope) => object} */
   gather(ref, scope) {
     const element = resolve(ref);
@@ -126,6 +131,8 @@ const methods = {
     const any = findAll(document.documentElement, "input[type=file]").length > 0;
     return { input, any, multiple: is(element, "[multiple]"), disabled: is(element, ":disabled") };
   }),
+  /** @type {(ref: string, scope: Scope | null, items: [string, string][]) => object} */
+  dropOn: (ref, scope, items) => dropOn(boundElement(ref, scope), scope, items),
   adoptChooser,
   chooserStandIn,
   /** @type {(ref: string, order: import("./guard.js").Order) => object} */
@@ -180,6 +187,7 @@ export const entryPoint = {
     }
   },
   element: resolve,
+  newFileCarrier,
   /**
    * For the guard of another frame.
    * @param {Scope} scope

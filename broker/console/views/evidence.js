@@ -66,6 +66,8 @@ export function whereabouts({ action_hash, prepared, outcome }) {
 function entries({ action = {}, elements, dialog }) {
   if (action.dialog?.accept && dialog?.type === "prompt")
     return [{ label: "Answer", value: action.dialog.prompt_text ?? dialog.default_prompt, hidden: false }];
+  if (action.drop)
+    return action.drop.items.map(({ media_type, text }) => ({ label: media_type, value: text, hidden: false }));
   return (action.fill_form?.fields ?? [action]).flatMap(({ fill, select, check }, index) => {
     const typed = fill?.secret ? `the secret ${fill.secret}` : fill?.text;
     const value = typed ?? select?.values.join(", ") ?? (check && (check.checked ? "checked" : "not checked"));

@@ -199,6 +199,7 @@ impl Caller {
             pinned_refs: intent.options.pinned_refs.clone(),
             always_evidence: profile.has_ask_rules() || intent.options.effect().is_gated(),
             skip_evidence: !rules.needs_evidence(),
+            skip_baseline: !rules.asks_about_actions,
         };
         let (timeout, call) = (self.services.limits.action, call::Kind::Prepare(call));
         let reply = link.ask(&record.session, timeout, call).await;
@@ -242,11 +243,8 @@ impl Caller {
     }
 
     async fn files(&self, kind: &Kind) -> Result<Vec<Artifact>, Failure> {
-        let Kind::Upload(upload) = kind else {
-            return Ok(Vec::new());
-        };
         let mut files = Vec::new();
-        for id in &upload.artifact_ids {
+        for id in kind.artifact_ids() {
             let own = |record: &_| self.owns_artifact(record);
             let record = artifacts::find(&*self.services.ledger.store, &id.parse()?, own).await?;
             files.push(record.artifact);

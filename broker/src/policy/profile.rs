@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use countersign_proto::Failure;
+use countersign_proto::action::VIEWPORT_SIDE;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::network::NetworkPolicy;
 use countersign_proto::origin::{Origin, OriginPattern, page_url};
@@ -162,7 +163,11 @@ impl Profile {
         if self.storage == Storage::Attached {
             self.check_attached()?;
         }
-        if !self.viewport.iter().all(|side| (100..=8192).contains(side)) {
+        if !self
+            .viewport
+            .iter()
+            .all(|side| VIEWPORT_SIDE.contains(side))
+        {
             let why = "`viewport` is [width, height], each between 100 and 8192.";
             return Err(Failure::invalid(why));
         }

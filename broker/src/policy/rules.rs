@@ -263,6 +263,37 @@ mod tests {
     }
 
     #[test]
+    fn a_drop_is_no_way_round_a_rule_on_what_it_does() {
+        use countersign_proto::v1::{DropItem, DropOn};
+        let with_file = DropOn {
+            artifact_ids: vec!["file".into()],
+            ..DropOn::default()
+        };
+        let with_text = DropOn {
+            items: vec![DropItem::default()],
+            ..DropOn::default()
+        };
+
+        for (action, drop, denied) in [
+            ("upload", &with_file, true),
+            ("upload", &with_text, false),
+            ("fill", &with_text, true),
+            ("drag", &with_text, true),
+            ("click", &with_file, true),
+        ] {
+            let rules = format!("rules = [{{ decision = 'deny', action = '{action}' }}]");
+            let decision = judge(
+                &rules,
+                Kind::Drop(drop.clone()),
+                "Zone",
+                "https://a.example",
+                Effect::Unknown,
+            );
+            assert_eq!(matches!(decision, Decision::Deny(_)), denied, "{action}");
+        }
+    }
+
+    #[test]
     fn another_way_to_do_the_same_gets_no_further() {
         let on_shop =
             |kind, name, effect| judge(RULES, kind, name, "https://www.shop.example", effect);

@@ -132,11 +132,9 @@ fn the_table_has_every_rpc() {
 
 #[tokio::test]
 async fn each_rpc_takes_only_its_roles_and_shows_another_tenant_nothing() {
+    let methods = methods();
     for (name, roles, template, stranger) in TABLE {
-        let method = methods()
-            .into_iter()
-            .find(|method| method.name() == *name)
-            .unwrap();
+        let method = methods.iter().find(|it| it.name() == *name).unwrap();
         let rig = Rig::new("").await;
         let agent = rig.open("").await.unwrap();
         let pending = agent.click("r", "pay").await.unwrap();
@@ -159,18 +157,18 @@ async fn each_rpc_takes_only_its_roles_and_shows_another_tenant_nothing() {
         let tls = tls.ca_certificate(rig.credentials("default", Agent, "agent").tls_authority());
         let anonymous = endpoint.tls_config(tls).unwrap().connect().await.unwrap();
         assert_eq!(
-            refusal(call(anonymous, &method, &request).await),
+            refusal(call(anonymous, method, &request).await),
             Reason::Unauthenticated,
             "{name}"
         );
         for role in ALL.iter().filter(|role| !roles.contains(role)) {
-            let answer = call(channel(&rig, "default", *role).await, &method, &request).await;
+            let answer = call(channel(&rig, "default", *role).await, method, &request).await;
             assert_eq!(refusal(answer), Reason::Denied, "{name} as {role}");
         }
         for role in *roles {
             match (
                 stranger,
-                call(channel(&rig, "other", *role).await, &method, &request).await,
+                call(channel(&rig, "other", *role).await, method, &request).await,
             ) {
                 (Refused(reason), Err(failure)) if failure.reason() == *reason => {}
                 (OwnView, Ok(text)) if ours.iter().all(|(_, id)| !text.contains(*id)) => {}
@@ -187,7 +185,7 @@ async fn each_rpc_takes_only_its_roles_and_shows_another_tenant_nothing() {
             rig.control(&agent, Control::TakeOver).await.unwrap();
         }
         for role in roles.iter().filter(|_| *name != "Enroll") {
-            let answer = call(channel(&rig, "default", *role).await, &method, &request).await;
+            let answer = call(channel(&rig, "default", *role).await, method, &request).await;
             let shut_out = |failure: &Failure| {
                 matches!(failure.reason(), Reason::Denied | Reason::Unauthenticated)
             };

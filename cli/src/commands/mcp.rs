@@ -20,8 +20,9 @@ use tokio::sync::OnceCell;
 
 use super::Context;
 use crate::access::Access;
-use crate::local::{ConfigFile, broker_folder, has_own_broker};
+use crate::local::{ConfigFile, broker_folder, has_own_broker, host_folder};
 use crate::output::{Exit, plain};
+use crate::playwright::{self, OwnProfile};
 use crate::signals::Stop;
 
 const USERS: &str = "mcp.lock";
@@ -30,8 +31,14 @@ const FIRST_CONFIG: &str = r#"[profiles.default]
 # The agent acts freely, and you are asked once for each thing that would change a site.
 approval = "write"
 "#;
+/// The configuration that Playwright MCP's options stand for.
+const OPTIONS_CONFIG: &str = "mcp-options.toml";
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "It also takes Playwright MCP's options, such as --caps vision,pdf, --viewport-size, \
+    --allowed-origins, --storage-state, --proxy-server and --config. See docs/playwright.md."
+)]
 pub struct Args {
     /// The profile under which the browser runs
     #[arg(long, default_value = "default")]
@@ -46,17 +53,8 @@ pub struct Args {
     /// If this starts the local broker, let its default profile reach this origin. May be repeated
     #[arg(long, value_name = "ORIGIN")]
     allow: Vec<String>,
-    /// Further tools to offer, separated by commas
-    #[arg(long, value_delimiter = ',', value_name = "CAPABILITY")]
-    caps: Vec<Capability>,
-}
-
-#[derive(clap::ValueEnum, Clone, PartialEq)]
-enum Capability {
-    /// Click, move, drag and scroll by coordinates
-    Vision,
-    /// Save a page as a PDF
-    Pdf,
+    #[command(flatten)]
+    playwright: playwright::Options,
 }
 
 pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Exit> {
@@ -81,10 +79,35 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
     for origin in &args.allow {
         countersign_broker::Config::default().allow(origin)?;
     }
+
+    let obstacle = obstacle_to_options(access, &args.profile);
+    let given = args.playwright.complete(|name| std::env::var(name).ok())?;
+    let settings = given.settings(&args.allow, obstacle.as_deref())?;
+    if let Some(OwnProfile {
+        name,
+        storage_state: Some(file),
+        ..
+    }) = &settings.profile
+    {
+        private_folder(access.home.path())?;
+        countersign_host::Profiles::open(host_folder(&access.home))?.import(name, file)?;
+    }
+
+    let mut roots = args.root;
+    if settings.ignore_roots && roots.is_empty() {
+        roots.extend(
+            std::env::current_dir()
+                .ok()
+                .filter(|it| it.parent().is_some()),
+        );
+    }
     let options = mcp::Options {
-        profile: args.profile,
+        profile: settings
+            .profile
+            .as_ref()
+            .map_or(args.profile, |own| own.name.clone()),
         wait_approval: args.wait_approval,
-        roots: args.root,
+        roots,
         forbidden: vec![
             access.home.path().to_owned(),
             access.identity_folder(Role::Agent),
@@ -93,6 +116,7 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
     let connector = Arc::new(Connector {
         access: access.clone(),
         allow: args.allow,
+        own_profile: settings.profile,
         using: OnceCell::new(),
     });
     let connect: Connect = Box::new(move || {
@@ -100,13 +124,33 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
         Box::pin(async move { connector.connect().await })
     });
 
-    let mut capabilities = mcp::Capabilities::default();
-    capabilities.vision = args.caps.contains(&Capability::Vision);
-    capabilities.pdf = args.caps.contains(&Capability::Pdf);
-
     let transport = rmcp::transport::stdio_pipes();
-    mcp::serve_with(transport, options, capabilities, connect, stop.requested()).await?;
+    mcp::serve_with(
+        transport,
+        options,
+        settings.extras,
+        connect,
+        stop.requested(),
+    )
+    .await?;
     Ok(Exit::Done)
+}
+
+/// Why options cannot make the policy: it is somebody's choice already, which they must not replace.
+fn obstacle_to_options(access: &Access, profile: &str) -> Option<String> {
+    if !has_own_broker(access) {
+        return Some("The policy is in the configuration of the broker and its hosts.".into());
+    }
+
+    let home = &access.home;
+    let file = ConfigFile::from_environment().path(home);
+    let is_untouched = match &file {
+        Some(file) => std::fs::read(file).is_ok_and(|text| text == FIRST_CONFIG.as_bytes()),
+        None => !broker_folder(home).exists(),
+    };
+    let file = file.unwrap_or_else(|| home.path().join("config.toml"));
+    (!is_untouched || profile != "default")
+        .then(|| format!("The policy of this home belongs in {}.", file.display()))
 }
 
 /// Completes once no MCP server is left. The lock is then kept until this process ends, so that a
@@ -118,6 +162,7 @@ pub async fn until_unused(home: &Home) -> Result<()> {
 struct Connector {
     access: Access,
     allow: Vec<String>,
+    own_profile: Option<OwnProfile>,
     using: OnceCell<File>,
 }
 
@@ -132,12 +177,7 @@ impl Connector {
             .await?;
         let _alone = lock(&access.home, STARTER, File::lock).await?;
         let absent = match access.agent().await {
-            Ok(agent) => {
-                if !self.allow.is_empty() {
-                    tracing::warn!("A broker runs already, so --allow changes nothing.");
-                }
-                return Ok(agent);
-            }
+            Ok(agent) => return self.check_running(&agent).await.map(|()| agent),
             Err(absent) => absent,
         };
         // `up` also renews an expired identity, and leaves a port that another program has taken
@@ -153,6 +193,31 @@ impl Connector {
             Err(failure) if absent.reason() == Reason::BrokerUnavailable => Err(failure),
             Err(failure) => Err(Failure::new(absent.reason(), format!("{absent} {failure}"))),
         }
+    }
+
+    /// A broker that this server did not start knows nothing of its options.
+    async fn check_running(&self, agent: &Agent) -> Result<()> {
+        let Some(own) = &self.own_profile else {
+            if !self.allow.is_empty() {
+                tracing::warn!("A broker runs already, so --allow changes nothing.");
+            }
+            return Ok(());
+        };
+
+        let targets = agent.targets().await?.targets;
+        if targets
+            .iter()
+            .flat_map(|it| &it.profiles)
+            .any(|it| it.name == own.name)
+        {
+            return Ok(());
+        }
+        let why = format!(
+            "A broker runs in this home already, with other settings than {}. Stop it, or set another \
+             COUNTERSIGN_HOME, or write each set of options as a profile in config.toml.",
+            own.sources
+        );
+        Err(Failure::new(Reason::Conflict, why))
     }
 
     async fn start_up(&self) -> Result<()> {
@@ -173,6 +238,15 @@ impl Connector {
         // In a file, so that the home behaves the same under `up`, and a person can see why.
         if file.path(home).is_none() && !broker_folder(home).exists() {
             write_private(&home.path().join("config.toml"), FIRST_CONFIG.as_bytes())?;
+        }
+        if let Some(own) = &self.own_profile {
+            // The file may have been edited since this server started.
+            if let Some(why) = obstacle_to_options(&self.access, "default") {
+                return Err(failed(&format!("{why} Remove {}.", own.sources)));
+            }
+            let path = home.path().join(OPTIONS_CONFIG);
+            write_private(&path, own.config.as_bytes())?;
+            command.arg("--config").arg(path);
         }
         let config = file.for_broker(home)?;
         if config.broker.listen == countersign_broker::Config::default().broker.listen {

@@ -115,6 +115,7 @@ impl Command {
             find: find.clone().unwrap_or_default(),
             cursor: paging.cursor.unwrap_or_default(),
             max_characters: paging.max_characters.unwrap_or(0),
+            ..Default::default()
         };
         let session = paging.which.session(context).await?;
         let page = session.observe(options).await?;

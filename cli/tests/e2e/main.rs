@@ -16,6 +16,7 @@ mod console;
 mod damage;
 mod demo;
 mod django;
+mod drop_in;
 mod files;
 mod first_visits;
 mod fleet;

@@ -228,7 +228,7 @@ impl Turn<'_> {
         file: &v1::Artifact,
         save_as: Option<&str>,
     ) -> Result<String> {
-        let usual = format!("downloads/{}", safe_file_name(&file.name));
+        let usual = self.server.extras.usual_path(&safe_file_name(&file.name));
         let path = self.roots().await?.place(save_as.unwrap_or(&usual))?;
         let saved = agent.download_new(&file.artifact_id, &path).await?;
         Ok(saved.display().to_string())

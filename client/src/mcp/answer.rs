@@ -111,6 +111,17 @@ impl Answer {
         self
     }
 
+    /// Adds a later answer, whose status and picture take the place of this one's.
+    pub fn then(mut self, later: Self) -> Self {
+        self.parts.extend(later.parts);
+        Self {
+            parts: self.parts,
+            image: later.image.or(self.image),
+            may_commit: self.may_commit || later.may_commit,
+            ..later
+        }
+    }
+
     /// Adds a value for programs.
     pub fn fact(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.facts.insert(name.into(), value.into());

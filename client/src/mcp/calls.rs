@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::answer::Answer;
 use super::history::PROMPT;
-use super::tools::{self, Button, Call, FieldKind, Level, Ref, TabAction};
+use super::tools::{self, Button, Call, FieldKind, Ref, TabAction};
 use super::turn::Turn;
 use crate::v1::action::Kind;
-use crate::v1::{self, MouseButton, ObserveOptions, View, form_field};
+use crate::v1::{self, MouseButton, View, form_field};
 use crate::{Failure, Reason, Result, action, report};
 
 /// Most of a screen, so that what is read overlaps.
@@ -17,10 +17,12 @@ const SCROLL_PIXELS: i32 = 600;
 pub(super) const RESULT_BYTES: usize = 24_000;
 
 impl Turn<'_> {
-    pub async fn run(&self) -> Result<Answer> {
+    /// `call` is the turn's own, or a step of it.
+    pub async fn run(&self, call: &Call) -> Result<Answer> {
         let browser = &self.server.browser;
-        let pointer = super::locked(&self.server.pointer).take_if(|_| self.call.acts());
-        let action = match self.call.clone() {
+        let pointer = super::locked(&self.server.pointer).take_if(|_| call.acts());
+        let file = call.text_file();
+        let action = match call.clone() {
             Call::Navigate(to) => {
                 let action = action::navigate(action::complete_url(&to.url));
                 let session = browser.session_or_new().await?;
@@ -69,10 +71,40 @@ impl Turn<'_> {
             Call::Dialog(dialog) if dialog.accept => action::accept_dialog(dialog.prompt_text),
             Call::Dialog(_) => action::dismiss_dialog(),
             Call::Wait(arguments) => wait(arguments)?,
-            Call::Upload(arguments) => self.upload(arguments).await?,
+            Call::Upload(upload) => {
+                action::upload(or_none(upload.target), &self.store(&upload.paths).await?)
+            }
+            Call::Drop(drop) => {
+                let files = self.store(&drop.paths.unwrap_or_default()).await?;
+                let items = drop.data.into_iter().flatten();
+                action::of(Kind::Drop(v1::DropOn {
+                    r#ref: drop.target.0,
+                    artifact_ids: files.into_iter().map(|file| file.artifact_id).collect(),
+                    items: items
+                        .map(|(media_type, text)| v1::DropItem { media_type, text })
+                        .collect(),
+                }))
+            }
+            Call::Resize(tools::Resize { width, height }) => {
+                action::of(Kind::Emulate(v1::Emulate {
+                    width,
+                    height,
+                    ..Default::default()
+                }))
+            }
+            Call::Media(media) => action::of(Kind::Emulate(v1::Emulate {
+                media: media.media,
+                color_scheme: media.color_scheme,
+                reduced_motion: media.reduced_motion,
+                forced_colors: media.forced_colors,
+                contrast: media.contrast,
+                ..Default::default()
+            })),
             Call::Download(tools::Download { target, filename }) => {
-                let named = filename.as_deref().unwrap_or("downloads/file");
-                self.roots().await?.admit_file(named)?;
+                let usual = self.server.extras.usual_path("file");
+                self.roots()
+                    .await?
+                    .admit_file(filename.as_ref().unwrap_or(&usual))?;
                 let (session, action) = (browser.session().await?, action::download(target.0));
                 return self.act_in(&session, action, filename).await;
             }
@@ -100,27 +132,15 @@ impl Turn<'_> {
                 }
                 (TabAction::Close, None) => action::close_tab(""),
             },
-            Call::Snapshot(part) => {
-                let view = match part.interactive {
-                    Some(true) => View::Interactive,
-                    Some(false) | None => View::Full,
-                };
-                return self.read(view, part.target, "", part.cursor).await;
-            }
-            Call::Find(find) => {
-                let text = find.text.filter(|text| !text.trim().is_empty());
-                return match (text, find.regex.filter(|regex| !regex.is_empty())) {
-                    (Some(text), None) => self.read(View::Full, None, &text, find.cursor).await,
-                    (None, Some(regex)) => self.find_pattern(&regex, find.cursor).await,
-                    _ => Err(Failure::invalid("Give either `text` or `regex`.")),
-                };
-            }
-            Call::PageText(text) => {
-                return self.read(View::Text, text.target, "", text.cursor).await;
-            }
+            Call::Snapshot(arguments) => return self.snapshot(arguments, file).await,
+            Call::Find(arguments) => return self.find(arguments, file).await,
+            Call::PageText(arguments) => return self.page_text(arguments).await,
             Call::Screenshot(arguments) => return self.screenshot(arguments).await,
-            Call::Console(arguments) => return self.console(arguments).await,
-            Call::Network(arguments) => return self.network(arguments).await,
+            Call::Console(arguments) => return self.console(arguments, file).await,
+            Call::Network(arguments) => return self.network(arguments, file).await,
+            Call::Request(arguments) => return self.request(arguments, file).await,
+            Call::Batch(batch) => return Box::pin(self.batch(&batch)).await,
+            Call::Status(_) => return self.status().await,
             Call::Continue(on) => return self.carry_on(on.action_id.trim()).await,
             Call::Help(arguments) => return self.help(arguments).await,
             Call::Close(_) => {
@@ -155,46 +175,8 @@ impl Turn<'_> {
         }
     }
 
-    async fn read(
-        &self,
-        view: View,
-        target: Option<Ref>,
-        find: &str,
-        cursor: Option<String>,
-    ) -> Result<Answer> {
-        let (more, nothing) = match (view, find.is_empty()) {
-            (_, false) => ("browser_find again", "Nothing on the page holds that text."),
-            (View::Text, true) => ("browser_page_text again", "There is no text."),
-            (_, true) => ("browser_snapshot again", "The page shows nothing."),
-        };
-        let options = ObserveOptions {
-            view: view.into(),
-            r#ref: or_none(target),
-            find: find.into(),
-            cursor: cursor.unwrap_or_default(),
-            max_characters: 0,
-        };
-
-        let session = self.server.browser.session().await?;
-        let mut answer = Answer::default();
-        let page = match session.observe(options.clone()).await {
-            Err(failure)
-                if failure.reason() == Reason::NotInControl
-                    && self.resume_if_released().await.is_some() =>
-            {
-                answer =
-                    answer.say("A person had paused or used the browser, and has given it back.");
-                session.observe(options).await?
-            }
-            page => page?,
-        };
-        if page.snapshot.trim().is_empty() && page.dialog.is_none() {
-            answer = answer.say(nothing);
-        }
-        Ok(answer.page(Vec::new(), &[page], more))
-    }
-
-    async fn upload(&self, tools::Upload { target, paths }: tools::Upload) -> Result<v1::Action> {
+    /// Gives local files to the broker.
+    async fn store(&self, paths: &[String]) -> Result<Vec<v1::Artifact>> {
         countersign_proto::action::at_most("files", paths.len())?;
         let roots = self.roots().await?;
         let files: Vec<_> = paths
@@ -208,39 +190,7 @@ impl Turn<'_> {
             let content = tokio::fs::File::from_std(file);
             stored.push(agent.upload_from(&name, size, content).await?);
         }
-        Ok(action::upload(or_none(target), &stored))
-    }
-
-    async fn console(&self, tools::Console { level }: tools::Console) -> Result<Answer> {
-        let session = self.server.browser.session().await?;
-        let log = session.console_messages().await?;
-
-        let wanted = |message: &&v1::ConsoleMessage| {
-            serde_json::from_value(message.level.as_str().into()).unwrap_or(Level::Info)
-                >= level.unwrap_or(Level::Info)
-        };
-        let messages = log.messages.iter().filter(wanted);
-        let lines = messages.map(report::console_message).collect();
-        Ok(newest("console messages", lines, log.dropped))
-    }
-
-    async fn network(&self, arguments: tools::Network) -> Result<Answer> {
-        let session = self.server.browser.session().await?;
-        let log = session.network_requests().await?;
-
-        let filter = arguments.filter.unwrap_or_default();
-        let resources = ["image", "font", "stylesheet", "script", "media"];
-        let pattern = regex::Regex::new(&filter).ok();
-        let wanted = |request: &&v1::NetworkRequest| {
-            let matches = request.url.contains(&filter)
-                || pattern.as_ref().is_some_and(|it| it.is_match(&request.url));
-            let resource = resources.contains(&request.r#type.as_str());
-            let loaded = resource && request.error.is_empty() && request.status < 400;
-            (arguments.include_static == Some(true) || !loaded) && matches
-        };
-        let requests = log.requests.iter().filter(wanted);
-        let lines = requests.map(report::network_request).collect();
-        Ok(newest("requests", lines, log.dropped))
+        Ok(stored)
     }
 
     async fn no_secret_named(&self) -> Failure {
@@ -260,7 +210,7 @@ impl Turn<'_> {
     }
 }
 
-fn or_none(target: Option<Ref>) -> String {
+pub(super) fn or_none(target: Option<Ref>) -> String {
     target.unwrap_or_default().0
 }
 
@@ -314,20 +264,4 @@ fn wait(wait: tools::Wait) -> Result<v1::Action> {
 
     // Playwright MCP gives up after 5 s. So do some clients, which must get the answer first.
     Ok(action::wait(text, gone, limit.or(Some(PROMPT))))
-}
-
-/// The end of a log, as much as fits.
-fn newest(what: &str, lines: Vec<String>, dropped: u64) -> Answer {
-    let mut bytes = 0;
-    let too_old = lines.iter().rposition(|line| {
-        bytes += line.len() + 1;
-        bytes > RESULT_BYTES
-    });
-    let (older, shown) = lines.split_at(too_old.map_or(0, |index| index + 1));
-    let answer = match (shown.len(), dropped + older.len() as u64) {
-        (0, 0) => Answer::default().say(format!("There are no such {what}.")),
-        (_, 0) => Answer::default(),
-        (_, left_out) => Answer::default().say(format!("{left_out} older {what} are left out.")),
-    };
-    answer.quote(&shown.join("\n"))
 }

@@ -98,6 +98,7 @@ impl Turn<'_> {
         if self.uses_client_roots() {
             allowed.extend(self.roots_of_client().await);
         }
+        allowed.extend(self.server.extras.output_folder.clone());
         Roots::new(&allowed, &options.forbidden)
     }
 

@@ -109,6 +109,15 @@ impl History {
         unseen.find_map(|entry| Some(entry.answer.as_ref()?.awaited_action()?.to_owned()))
     }
 
+    /// The actions that were last heard of as waiting for approval.
+    pub fn awaited(&self) -> Vec<String> {
+        let answers = self.entries.iter().filter_map(|it| it.answer.as_ref());
+        answers
+            .filter_map(Answer::awaited_action)
+            .map(String::from)
+            .collect()
+    }
+
     /// The call whose latest answer named this action.
     pub fn call_of(&self, action_id: &str) -> Option<Call> {
         let names_it =

@@ -5,19 +5,23 @@
 
 mod acting;
 mod answer;
+mod batch;
 mod browser;
 mod calls;
-mod capabilities;
 mod card_link;
 mod client_roots;
+mod extras;
 mod help;
 mod history;
 mod lenient;
+mod logs;
 mod mouse;
 mod pattern;
 mod queue;
+mod reading;
 mod roots;
 mod screenshot;
+mod status;
 mod tools;
 mod transport;
 mod turn;
@@ -40,9 +44,9 @@ use tracing::Instrument;
 use self::acting::Memory;
 use self::answer::Answer;
 use self::browser::Browser;
-pub use self::capabilities::Capabilities;
 use self::card_link::CardLinks;
 use self::client_roots::ClientRoots;
+pub use self::extras::Extras;
 use self::history::History;
 use self::queue::{Queue, Ticket};
 use self::transport::Ticketing;
@@ -103,14 +107,14 @@ pub async fn serve_on<E: std::error::Error + Send + Sync + 'static, Adapter>(
     connect: Connect,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    serve_with(transport, options, Capabilities::default(), connect, stop).await
+    serve_with(transport, options, Extras::default(), connect, stop).await
 }
 
-/// [`serve_on`], with further tools.
+/// [`serve_on`], with further tools and settings.
 pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
     transport: impl IntoTransport<RoleServer, E, Adapter>,
     options: Options,
-    capabilities: Capabilities,
+    extras: Extras,
     connect: Connect,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -119,7 +123,7 @@ pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
     let browser = Browser::new(options.profile.clone(), connect);
     let server = Arc::new(Server {
         options,
-        capabilities,
+        extras,
         browser,
         pointer: Mutex::default(),
         memory: Memory::new(),
@@ -153,7 +157,7 @@ pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
 
 struct Server {
     options: Options,
-    capabilities: Capabilities,
+    extras: Extras,
     browser: Browser,
     /// Where the last action left the pointer, if it was given coordinates.
     pointer: Mutex<Option<Point>>,
@@ -182,7 +186,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
         let mut tools = tools::list();
-        tools.retain(|tool| self.capabilities.lacking_for(&tool.name).is_none());
+        tools.retain(|tool| self.extras.lacking_for(&tool.name).is_none());
         Ok(ListToolsResult::with_all_items(tools))
     }
 
@@ -194,17 +198,11 @@ impl ServerHandler for Server {
         card_link::continue_after_link(&mut request);
         let arguments = request.arguments.take().unwrap_or_default();
         let Some(call) = tools::parse(&request.name, arguments) else {
-            let name = countersign_proto::text::quoted(&request.name);
-            let message =
-                format!("There is no tool {name}. List the tools; none of them runs script.");
-            return Err(ErrorData::invalid_params(message, None));
+            let unknown = tools::unknown(&request.name);
+            return Err(ErrorData::invalid_params(unknown.message, None));
         };
-        if let Some(capability) = self.capabilities.lacking_for(&request.name) {
-            let message = format!(
-                "{} is offered only by `countersign mcp --caps {capability}`.",
-                request.name
-            );
-            return Err(ErrorData::invalid_params(message, None));
+        if let Err(lacking) = self.offers(&request.name) {
+            return Err(ErrorData::invalid_params(lacking.message, None));
         }
         let span = tracing::info_span!("mcp.call", tool = %request.name);
         countersign_proto::trace::adopt(&span, context.meta.get_traceparent().unwrap_or_default());
@@ -223,6 +221,15 @@ impl ServerHandler for Server {
         let answer = Box::pin(turn.answer()).instrument(span).await;
         let question = locked(&turn.question).take();
         Ok(question.map_or_else(|| CallToolResult::from(answer).into(), Into::into))
+    }
+}
+
+impl Server {
+    fn offers(&self, tool: &str) -> Result<()> {
+        self.extras.lacking_for(tool).map_or(Ok(()), |capability| {
+            let why = format!("{tool} is offered only by `countersign mcp --caps {capability}`.");
+            Err(Failure::invalid(why))
+        })
     }
 }
 

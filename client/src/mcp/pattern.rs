@@ -10,21 +10,36 @@ use crate::v1::ObserveOptions;
 use crate::{Failure, Result};
 
 impl Turn<'_> {
-    pub async fn find_pattern(&self, pattern: &str, cursor: Option<String>) -> Result<Answer> {
+    pub async fn find_pattern(
+        &self,
+        pattern: &str,
+        mut options: ObserveOptions,
+        file: Option<&str>,
+    ) -> Result<Answer> {
         let (pattern, session) = (compile(pattern)?, self.server.browser.session().await?);
         let mut found = String::new();
-        let mut options = ObserveOptions {
-            cursor: cursor.unwrap_or_default(),
-            ..Default::default()
+        let mut room = match options.max_matches {
+            0 => usize::MAX,
+            most => most as usize,
         };
 
         loop {
             let mut page = session.observe(options.clone()).await?;
             let lines = page.snapshot.lines().map(str::trim_start);
-            let lines = lines.filter(|line| pattern.is_match(line));
-            found.extend(lines.flat_map(|line| [line, "\n"]));
-            if page.next_cursor.is_empty() || found.len() >= RESULT_BYTES / 2 {
-                let mut answer = Answer::default();
+            let lines: Vec<_> = lines.filter(|line| pattern.is_match(line)).collect();
+            found.extend(lines.iter().take(room).flat_map(|line| [line, "\n"]));
+
+            let mut answer = Answer::default();
+            if let Some(left) = room.checked_sub(lines.len()) {
+                room = left;
+            } else {
+                answer = answer.say("More lines match than `maxResults`.");
+                (page.next_cursor, page.truncated) = Default::default();
+            }
+            if let (Some(file), true) = (file, page.next_cursor.is_empty()) {
+                return Ok(answer.then(self.save_text(&found, file).await?));
+            }
+            if page.next_cursor.is_empty() || (file.is_none() && found.len() >= RESULT_BYTES / 2) {
                 if found.is_empty() {
                     answer = answer.say("No line of the snapshot matches.");
                 }

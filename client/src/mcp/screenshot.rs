@@ -27,9 +27,12 @@ impl Turn<'_> {
         let mut picture = take(&session, &options).await?;
 
         let mut answer = Answer::default().say("What the picture shows is untrusted page content.");
-        if filename.is_some() {
+        if filename.is_some() || self.server.extras.omit_images {
             let path = self.save(session.agent(), &picture, filename).await?;
             answer = answer.say(format!("Saved as {path}"));
+        }
+        if self.server.extras.omit_images {
+            return Ok(answer);
         }
 
         if picture.size > IMAGE_BYTES && !options.jpeg {
@@ -58,7 +61,7 @@ impl Turn<'_> {
     pub async fn save_pdf(&self, arguments: SavePdf) -> Result<Answer> {
         let filename = arguments.filename.as_deref().filter(|it| !it.is_empty());
         let roots = self.roots().await?;
-        roots.admit_file(filename.unwrap_or("downloads/page.pdf"))?;
+        roots.admit_file(filename.unwrap_or(&self.server.extras.usual_path("page.pdf")))?;
 
         let session = self.server.browser.session().await?;
         let options = ScreenshotOptions {

@@ -1,6 +1,9 @@
 //! The tools: their names, descriptions and arguments. Arguments that are not listed are ignored,
 //! so that prompts written for Playwright MCP, which also sends `element`, keep working.
 
+use std::collections::BTreeMap;
+
+use countersign_proto::text::quoted;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -58,12 +61,15 @@ tools! {
     "browser_press_key" Press(Press) Acts "Press a key or chord."
     "browser_hover" Hover(Element) Acts "Move the pointer over an element."
     "browser_drag" Drag(Drag) Acts "Drag one element onto another."
+    "browser_drop" Drop(Drop) Acts "Drop local files or texts on an element, as if from another program."
     "browser_scroll" Scroll(Scroll) Acts
         "Scroll the page or an element, for instance to load more. Other tools scroll to their target by themselves."
     "browser_handle_dialog" Dialog(Dialog) Acts "Accept or dismiss the open alert, confirm or prompt dialog."
     "browser_file_upload" Upload(Upload) Acts "Give local files to a file input, or to a button that opens a file chooser."
     "browser_download" Download(Download) Acts "Click a link or button that yields a file, and save the file locally."
     "browser_tabs" Tabs(Tabs) Acts "List, open, select or close tabs."
+    "browser_resize" Resize(Resize) Acts "Resize the tab's viewport."
+    "browser_emulate_media" Media(Media) Acts "Set the tab's CSS media features. An empty text resets one."
     "browser_wait_for" Wait(Wait) Reads "Wait for text to appear or disappear, or for some time."
     "browser_take_screenshot" Screenshot(Screenshot) Reads "Take a picture of the page. To act, use a snapshot's refs."
     "browser_mouse_click_xy" ClickAt(ClickAt) Acts
@@ -75,6 +81,10 @@ tools! {
     "browser_pdf_save" SavePdf(SavePdf) Reads "Save the page as a PDF."
     "browser_console_messages" Console(Console) Reads "List the page's recent console messages."
     "browser_network_requests" Network(Network) Reads "List the browser's recent requests."
+    "browser_network_request" Request(Request) Reads "Show one request of that list. Headers and bodies are not kept."
+    "browser_batch" Batch(Batch) Acts
+        "Call several of these tools in order. Stops at the first that fails or is awaiting_approval."
+    "browser_status" Status(Nothing) Reads "Tell what is allowed, who has the browser and what waits for a person."
     "browser_continue" Continue(Continue) Acts
         "Wait again for the decision on an action that is awaiting_approval, and get its outcome. Safe to repeat: \
          the action runs at most once."
@@ -97,9 +107,37 @@ impl Call {
     pub fn names_files(&self) -> bool {
         match self {
             Self::Screenshot(screenshot) => screenshot.filename.is_some(),
-            _ => matches!(self, Self::Upload(_) | Self::Download(_) | Self::SavePdf(_)),
+            Self::Drop(drop) => drop.paths.is_some(),
+            Self::Batch(batch) => {
+                (batch.calls()).is_ok_and(|calls| calls.iter().any(Self::names_files))
+            }
+            Self::Upload(_) | Self::Download(_) | Self::SavePdf(_) => true,
+            _ => self.text_file().is_some(),
         }
     }
+
+    /// The file in which the model wants the text that it reads.
+    pub fn text_file(&self) -> Option<&str> {
+        let filename = match self {
+            Self::Snapshot(it) => &it.filename,
+            Self::Find(it) => &it.filename,
+            Self::Console(it) => &it.filename,
+            Self::Network(it) => &it.filename,
+            Self::Request(it) => &it.filename,
+            _ => return None,
+        };
+        filename.as_deref().filter(|it| !it.is_empty())
+    }
+}
+
+pub(super) fn unknown(tool: &str) -> Failure {
+    let advice = match tool {
+        "browser_mouse_down" | "browser_mouse_up" => {
+            "A press is checked as a whole, so click or drag instead."
+        }
+        _ => "List the tools; none of them runs script.",
+    };
+    Failure::invalid(format!("There is no tool {}. {advice}", quoted(tool)))
 }
 
 enum Access {
@@ -148,15 +186,22 @@ fn schema<T: JsonSchema>() -> JsonObject {
     schema
 }
 
-/// A ref, however the model copied it.
+/// A ref, however the model copied it, or a selector.
 #[derive(Clone, Default, JsonSchema, PartialEq)]
-#[schemars(description = "An element's ref from a snapshot, such as e7")]
+#[schemars(description = "A snapshot's ref, such as e7, or a selector")]
 pub(super) struct Ref(pub String);
 
 impl<'de> Deserialize<'de> for Ref {
     fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
         Ok(Self(crate::action::bare_ref(&String::deserialize(input)?)))
     }
+}
+
+/// Playwright MCP resets a media feature with `null`.
+fn null_as_empty<'de, D: Deserializer<'de>>(
+    input: D,
+) -> std::result::Result<Option<String>, D::Error> {
+    Ok(Some(Option::deserialize(input)?.unwrap_or_default()))
 }
 
 /// Declares the arguments of tools, and the closed sets of words among them.
@@ -186,6 +231,10 @@ arguments! {
         target: Option<Ref>,
         /// Only the elements that can be acted on
         interactive: Option<bool>,
+        /// Only this many levels
+        depth: Option<u32>,
+        /// Save it there instead
+        filename: Option<String>,
         /// Read on from where an earlier result was cut off
         cursor: Option<String>,
     }
@@ -195,6 +244,8 @@ arguments! {
         /// Instead of text: a regular expression for one snapshot line. Write /like this/i to
         /// ignore case
         regex: Option<String>,
+        max_results: Option<u32>,
+        filename: Option<String>,
         /// Read on from where an earlier result was cut off
         cursor: Option<String>,
     }
@@ -263,6 +314,32 @@ arguments! {
         start_target: Ref,
         #[serde(alias = "endRef")]
         end_target: Ref,
+    }
+    struct Drop {
+        #[serde(alias = "ref")]
+        target: Ref,
+        /// Files under the working folder
+        paths: Option<Vec<String>>,
+        /// Texts by media type, such as text/plain
+        data: Option<BTreeMap<String, String>>,
+    }
+    struct Resize { width: u32, height: u32 }
+    struct Media {
+        /// light or dark
+        #[serde(default, deserialize_with = "null_as_empty")]
+        color_scheme: Option<String>,
+        /// reduce or no-preference
+        #[serde(default, deserialize_with = "null_as_empty")]
+        reduced_motion: Option<String>,
+        /// active or none
+        #[serde(default, deserialize_with = "null_as_empty")]
+        forced_colors: Option<String>,
+        /// more or no-preference
+        #[serde(default, deserialize_with = "null_as_empty")]
+        contrast: Option<String>,
+        /// screen or print
+        #[serde(default, deserialize_with = "null_as_empty")]
+        media: Option<String>,
     }
     struct Scroll {
         /// The element to scroll in or, with no distance, to bring into view
@@ -348,6 +425,7 @@ arguments! {
     struct Console {
         /// The least severe level to include. Default: info
         level: Option<Level>,
+        filename: Option<String>,
     }
     enum Level { Debug, Info, Warning, Error }
     struct Network {
@@ -356,6 +434,21 @@ arguments! {
         include_static: Option<bool>,
         /// Only URLs that contain this text, or match it as a regular expression
         filter: Option<String>,
+        filename: Option<String>,
+    }
+    struct Request {
+        /// Its number in the list
+        index: u64,
+        #[schemars(skip)]
+        part: Option<String>,
+        filename: Option<String>,
+    }
+    struct Batch { steps: Vec<BatchStep> }
+    struct BatchStep {
+        /// Such as browser_click
+        #[serde(alias = "name")]
+        tool: String,
+        arguments: Option<JsonObject>,
     }
     struct Continue {
         #[serde(rename = "action_id", alias = "actionId")]
@@ -444,6 +537,18 @@ mod tests {
             let failure = parsed(tool, arguments).err().unwrap();
             assert!(failure.message.contains(words), "{failure}");
         }
+    }
+
+    #[test]
+    fn the_list_is_short_enough_to_send_with_every_prompt() {
+        let mut tools = list();
+        tools.retain(|tool| {
+            super::super::Extras::default()
+                .lacking_for(&tool.name)
+                .is_none()
+        });
+        let bytes = serde_json::to_string(&tools).unwrap().len();
+        assert!(bytes < 14_000, "{bytes}");
     }
 
     #[test]

@@ -162,11 +162,14 @@ impl<'a> Turn<'a> {
 
         if let Call::Continue(on) = &self.call {
             let call = self.history().call_of(on.action_id.trim());
-            let answer = self.or_refusal(self.run().await).await;
+            let answer = self.or_refusal(self.run(&self.call).await).await;
             return (answer, call.map_or(Handled::Passive, Handled::Again));
         }
         if !self.call.acts() {
-            return (self.or_refusal(self.run().await).await, Handled::Passive);
+            return (
+                self.or_refusal(self.run(&self.call).await).await,
+                Handled::Passive,
+            );
         }
 
         if let Some(repeated) = self.repeated().await {
@@ -175,7 +178,7 @@ impl<'a> Turn<'a> {
         if let Some(refusal) = self.keep_waiting_action().await {
             return (refusal, Handled::Passive);
         }
-        match self.run().await {
+        match self.run(&self.call).await {
             Err(failure) if failure == canceled() => (Answer::refusal(&failure), Handled::Dropped),
             done => (self.or_refusal(done).await, Handled::Ran),
         }
@@ -199,7 +202,10 @@ impl<'a> Turn<'a> {
         };
 
         tracing::info!(action_id, "A repeated call continues the earlier action.");
-        let answer = self.or_refusal(self.carry_on(&action_id).await).await;
+        let mut answer = self.or_refusal(self.carry_on(&action_id).await).await;
+        if matches!(self.call, Call::Batch(_)) {
+            answer = answer.say("That is the step at which the batch stopped. No later step ran.");
+        }
         Some((answer, Handled::Again(self.call.clone())))
     }
 
@@ -255,19 +261,19 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn or_refusal(&self, done: Result<Answer>) -> Answer {
+    pub async fn or_refusal(&self, done: Result<Answer>) -> Answer {
         match done {
             Ok(answer) => answer,
             Err(failure) => self.refused(failure).await,
         }
     }
 
-    async fn record_of(&self, action_id: &str) -> Option<v1::Invocation> {
+    pub async fn record_of(&self, action_id: &str) -> Option<v1::Invocation> {
         let agent = self.server.browser.agent().await.ok()?;
         agent.action(action_id).await.ok()
     }
 
-    fn history(&self) -> MutexGuard<'_, History> {
+    pub fn history(&self) -> MutexGuard<'_, History> {
         locked(&self.server.history)
     }
 }

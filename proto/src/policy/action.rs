@@ -96,6 +96,16 @@ fn verbs(kind: &Kind) -> Vec<(Verb, usize)> {
         }
         Kind::Fill(fill) if fill.submit => vec![(Verb::Fill, 0), (Verb::Press, 0)],
         Kind::Drag(_) => vec![(Verb::Drag, 0), (Verb::Drag, 1)],
+        // So that it is no way round a rule on dragging, uploading or typing.
+        Kind::Drop(drop) => {
+            let upload = (!drop.artifact_ids.is_empty()).then_some(Verb::Upload);
+            let fill = (!drop.items.is_empty()).then_some(Verb::Fill);
+            let verbs = [Verb::Drop, Verb::Drag]
+                .into_iter()
+                .chain(upload)
+                .chain(fill);
+            verbs.map(|verb| (verb, 0)).collect()
+        }
         kind => vec![(kind.verb(), 0)],
     }
 }

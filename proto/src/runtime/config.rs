@@ -16,6 +16,21 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
 
 /// The text of a configuration file that sets something.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let text = decode(path)?;
+
+    // An editor or a full disk can leave a file empty, and the defaults allow the whole web.
+    if parse::<toml::Table>(&text, &path.display().to_string())?.is_empty() {
+        return Err(Failure::invalid(format!(
+            "{} is empty. To mean the defaults, write [profiles.default] in it.",
+            path.display()
+        )));
+    }
+    Ok(text)
+}
+
+/// The text of a configuration file in any format.
+#[doc(hidden)]
+pub fn decode(path: &Path) -> Result<String, Failure> {
     let refuse = |why: &str| {
         let path = path.display();
         Failure::invalid(format!("Cannot read the configuration {path}: {why}."))
@@ -30,14 +45,6 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
         return Err(refuse("it is not Unicode text. Save it as UTF-8"));
     };
-
-    // An editor or a full disk can leave a file empty, and the defaults allow the whole web.
-    if parse::<toml::Table>(&text, &path.display().to_string())?.is_empty() {
-        return Err(Failure::invalid(format!(
-            "{} is empty. To mean the defaults, write [profiles.default] in it.",
-            path.display()
-        )));
-    }
     Ok(text.into_owned())
 }
 

@@ -71,6 +71,7 @@ commands! {
         latitude: f64, longitude: f64, accuracy: u32
     }
     SetLocale = "Emulation.setLocaleOverride" { locale: String }
+    SetMedia = "Emulation.setEmulatedMedia" { media: String, features: Vec<MediaFeature> }
     SetUserAgent = "Emulation.setUserAgentOverride" {
         user_agent: String, accept_language: String; user_agent_metadata: ClientHints
     }
@@ -255,6 +256,23 @@ pub struct StorageId {
 #[serde(rename_all = "camelCase")]
 pub enum TargetFilter {
     Type(&'static str),
+}
+
+#[derive(Clone, Serialize)]
+pub struct MediaFeature {
+    pub name: &'static str,
+    pub value: String,
+}
+
+impl SetDeviceMetrics {
+    pub fn desktop((width, height): (u32, u32)) -> Self {
+        Self {
+            width,
+            height,
+            device_scale_factor: 1,
+            mobile: false,
+        }
+    }
 }
 
 impl AutoAttach {

@@ -19,6 +19,7 @@ mod reading;
 mod redact;
 mod scene;
 mod script;
+mod selectors;
 mod site_data;
 mod steering;
 mod trouble;

@@ -55,6 +55,8 @@ const MODULES: &[&str] = &[
     include_str!("../../js/printing.js"),
     include_str!("../../js/edits.js"),
     include_str!("../../js/scene.js"),
+    include_str!("../../js/drop.js"),
+    include_str!("../../js/selectors.js"),
     include_str!("../../js/main.js"),
 ];
 

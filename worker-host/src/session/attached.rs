@@ -174,7 +174,8 @@ pub(super) fn check_action(kind: &Kind, is_remote: bool) -> Result<(), Failure> 
         Kind::Download(_) => {
             "a download cannot be collected. Click the link, and the person will have the file"
         }
-        Kind::Upload(_) if is_remote => {
+        Kind::Emulate(_) => "the size and the colours of the window are theirs to choose",
+        _ if is_remote && !kind.artifact_ids().is_empty() => {
             "which is on another machine than its host, no file can be chosen. Ask the person to upload it"
         }
         Kind::Press(press) if press.key.parse().is_ok_and(pastes) => {

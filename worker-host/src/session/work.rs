@@ -276,6 +276,7 @@ fn typed_by(kind: &Kind) -> Vec<String> {
     match kind {
         Kind::Fill(fill) => vec![fill.text.clone()],
         Kind::Dialog(answer) => answer.prompt_text.iter().cloned().collect(),
+        Kind::Drop(drop) => drop.items.iter().map(|item| item.text.clone()).collect(),
         Kind::FillForm(form) => {
             let texts = form.fields.iter().filter_map(|field| match &field.kind {
                 Some(form_field::Kind::Fill(fill)) => Some(fill.text.clone()),

@@ -701,3 +701,29 @@ async fn two_thousand_rows_are_all_bound_and_the_card_stays_short() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn an_action_that_nobody_is_asked_about_gets_the_same_card_and_no_baseline() {
+    let rig = Rig::new().await;
+    rig.open(&within("<label>Note <input value=urgent></label>"))
+        .await;
+    let call = v1::PrepareCall {
+        action: Some(click(&rig.find("\"Pay\"").await).into()),
+        pinned_refs: vec![rig.find("Note").await],
+        ..Default::default()
+    };
+    let prepare = async |skip_baseline, always_evidence| {
+        let call = v1::PrepareCall {
+            skip_baseline,
+            always_evidence,
+            ..call.clone()
+        };
+        rig.prepare_with(call).await.unwrap()
+    };
+
+    let (bound, unbound) = (prepare(false, false).await, prepare(true, false).await);
+    assert!(format!("{:?}", unbound.binding().evidence).contains("$84.00"));
+    assert_eq!(unbound.binding().evidence, bound.binding().evidence);
+    assert!(bound.has_evidence() && !unbound.has_evidence());
+    assert!(prepare(true, true).await.has_evidence());
+}

@@ -45,7 +45,6 @@ pub struct Finding {
 /// The page as it was when an action was prepared.
 #[derive(Clone, Serialize)]
 pub struct Evidence {
-    pub(super) card: Card,
     /// Of all that each frame showed.
     digests: Vec<String>,
     #[serde(skip)]
@@ -101,11 +100,14 @@ impl Prepared {
 impl Scope {
     /// The `Scope` of `baseline.js` for one document.
     fn for_document(&self, baseline: u64, document: &Document) -> Value {
-        let pins: Vec<_> = (self.pins.iter())
+        json!({"id": baseline, "ignore": self.ignore, "pins": self.pins_in(document)})
+    }
+
+    fn pins_in(&self, document: &Document) -> Vec<&String> {
+        (self.pins.iter())
             .filter(|(holder, _)| holder.frame_id == document.frame_id)
             .map(|(_, reference)| reference)
-            .collect();
-        json!({"id": baseline, "ignore": self.ignore, "pins": pins})
+            .collect()
     }
 }
 
@@ -160,17 +162,13 @@ impl Page {
         let arguments = [json!(target.reference), scope.for_document(baseline, own)];
         let gathered: Gathered = self.call(own, "gather", &arguments).await?;
         let mut evidence = Evidence {
-            card: gathered.card,
             digests: vec![sha256_hex(gathered.remembered.shown.as_bytes())],
             baseline,
             others: Vec::new(),
             typed: None,
         };
 
-        let above: Vec<_> = self.read(|tab| {
-            let lineage = tab.frames.lineage(&own.frame_id).skip(1);
-            lineage.map(|(id, _)| id.clone()).collect()
-        })?;
+        let above = self.frames_above(own)?;
         let pinned = scope.pins.iter().map(|(holder, _)| holder.frame_id.clone());
         let required: Vec<_> = above.iter().cloned().chain(pinned).collect();
         let mut waiting = [gathered.remembered.frames, required.clone()].concat();
@@ -195,9 +193,23 @@ impl Page {
             waiting.extend(remembered.frames);
         }
 
-        self.complete_card(&mut evidence.card, own, &above, scope)
-            .await?;
+        target.card = Some(self.complete_card(gathered.card, own, scope).await?);
         (target.facts, target.evidence) = (gathered.facts, Some(evidence));
+        Ok(())
+    }
+
+    /// Reads what a card shows of the target, and binds it to nothing else.
+    pub(super) async fn read_card(&self, target: &mut Target, scope: &Scope) -> Result<(), Stop> {
+        let own = &target.document;
+        self.uncover(&own.frame_id).await?;
+        let pins = scope.pins_in(own);
+        let arguments = [
+            json!(target.reference),
+            json!({"ignore": scope.ignore, "pins": pins}),
+        ];
+        let card = self.call(own, "card", &arguments).await?;
+
+        target.card = Some(self.complete_card(card, own, scope).await?);
         Ok(())
     }
 
@@ -272,13 +284,12 @@ impl Page {
     /// Adds what the element's document cannot see: the amounts above it, and pins in other frames.
     async fn complete_card(
         &self,
-        card: &mut Card,
+        mut card: Card,
         own: &Document,
-        above: &[String],
         scope: &Scope,
-    ) -> Result<(), Stop> {
-        for frame_id in above {
-            let document = self.document(frame_id).await?;
+    ) -> Result<Card, Stop> {
+        for frame_id in self.frames_above(own)? {
+            let document = self.document(&frame_id).await?;
             let amounts: Vec<_> = self
                 .call(&document, "amounts", &[json!(scope.ignore)])
                 .await?;
@@ -290,7 +301,14 @@ impl Page {
                     .push(self.call(document, "pinned", &[json!(reference)]).await?);
             }
         }
-        Ok(())
+        Ok(card)
+    }
+
+    fn frames_above(&self, document: &Document) -> Result<Vec<String>, Stop> {
+        self.read(|tab| {
+            let lineage = tab.frames.lineage(&document.frame_id).skip(1);
+            lineage.map(|(id, _)| id.clone()).collect()
+        })
     }
 
     async fn change_since(&self, plan: &Plan) -> Result<Option<String>, Stop> {

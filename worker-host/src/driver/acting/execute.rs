@@ -174,6 +174,8 @@ impl<'a> Run<'a> {
             Action::Scroll(scroll) => self.scroll(plan.targets.first(), scroll).await?,
             Action::Press(press) => self.press(self.target(0)?, press).await?,
             Action::Upload(_) => self.upload().await?,
+            Action::Emulate(emulate) => self.emulate(emulate).await?,
+            Action::Drop(drop) => self.drop_on(self.target(0)?, drop).await?,
         }
         self.settle(if matches!(plan.action, Action::Press(_)) {
             TimerWait::Typing

@@ -24,6 +24,13 @@ pub(super) struct FileInput {
     disabled: bool,
 }
 
+impl Plan {
+    pub(super) fn paths(&self) -> Vec<String> {
+        let paths = self.files.iter();
+        paths.map(|path| path.to_string_lossy().into()).collect()
+    }
+}
+
 impl Page {
     pub(super) async fn file_input(&self, target: &Target) -> Result<FileInput, Stop> {
         self.call(&target.document, "fileInput", &[json!(target.reference)])
@@ -143,10 +150,8 @@ impl Run<'_> {
         object_id: Option<String>,
         backend_node_id: Option<i64>,
     ) -> Result<(), Stop> {
-        let paths = self.plan.files.iter();
-        let files = paths.map(|path| path.to_string_lossy().into()).collect();
         let input = command::SetFiles {
-            files,
+            files: self.plan.paths(),
             object_id,
             backend_node_id,
         };

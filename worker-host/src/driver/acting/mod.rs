@@ -6,6 +6,8 @@
 
 mod card;
 mod change;
+mod drop;
+mod emulate;
 mod evidence;
 mod execute;
 mod facts;
@@ -75,6 +77,9 @@ struct Target {
     reference: String,
     identity: Identity,
     facts: Facts,
+    /// What a person is shown, on the action's own card or on those of its requests.
+    card: Option<Card>,
+    /// Set if a person may be asked about the action itself.
     evidence: Option<Evidence>,
     /// Set if the action names it by a point.
     anchor: Option<Anchor>,

@@ -20,6 +20,7 @@ use super::{Plan, Prepared, Scope, Target};
 use crate::driver::browser::traffic::origin_of;
 use crate::driver::page::{Budget, Document, Page, Stop, rejected, stale};
 use crate::driver::reading::Label;
+use crate::driver::selectors::Choice;
 use crate::driver::{Driver, REVISION};
 
 impl Driver {
@@ -108,6 +109,7 @@ impl Page {
                 plan.targets.push(self.bind_point(point, action).await?);
                 continue;
             }
+            let reference = &self.resolve(reference, Choice::Matching).await?;
             let (target, label) = self.bind_labelled(reference, purpose, true).await?;
             let (snapshot_id, sighting) = snapshot.clone()?;
             if !self.read(|tab| sighting.shows(tab, &target.document.frame_id))? {
@@ -127,10 +129,10 @@ impl Page {
             .and_then(|(_, sighting)| sighting.dialog_id.clone());
         self.examine(&mut plan, seen_dialog).await?;
         self.describe(&mut plan)?;
-        let asks = call.always_evidence
+        let has_card = call.always_evidence
             || (effect::classify(&plan.binding).is_gated() && !call.skip_evidence);
-        if asks && !plan.targets.is_empty() {
-            self.gather_evidence(&mut plan, &call.pinned_refs).await?;
+        if has_card && !plan.targets.is_empty() {
+            self.gather_evidence(&mut plan, call).await?;
             self.describe(&mut plan)?;
         }
         Ok(plan)
@@ -212,6 +214,7 @@ impl Page {
             reference,
             identity,
             facts,
+            card: None,
             evidence: None,
             anchor: None,
         };
@@ -294,7 +297,9 @@ impl Page {
             | Action::OpenTab(_)
             | Action::SelectTab(_)
             | Action::CloseTab(_)
-            | Action::Download(_) => {}
+            | Action::Download(_)
+            | Action::Emulate(_)
+            | Action::Drop(_) => {}
         }
         Ok(())
     }
@@ -338,14 +343,17 @@ impl Page {
         Ok(())
     }
 
-    async fn gather_evidence(&self, plan: &mut Plan, pins: &[String]) -> Result<(), Stop> {
-        for pin in pins {
+    async fn gather_evidence(&self, plan: &mut Plan, call: &PrepareCall) -> Result<(), Stop> {
+        let needs_baseline = call.always_evidence || !call.skip_baseline;
+        for pin in &call.pinned_refs {
             plan.scope
                 .pins
                 .push((self.document_of(pin).await?, pin.clone()));
         }
         if let Some(first) = plan.targets.first() {
             self.compose_for_approver(first).await?;
+        }
+        if let Some(first) = plan.targets.first().filter(|_| needs_baseline) {
             if self.begins_with_press(plan, first).await? {
                 self.await_reach(first).await?;
             }
@@ -359,7 +367,11 @@ impl Page {
             plan.targets.len()
         };
         for target in plan.targets.iter_mut().take(judged) {
-            self.bind_evidence(target, &plan.scope).await?;
+            if needs_baseline {
+                self.bind_evidence(target, &plan.scope).await?;
+            } else {
+                self.read_card(target, &plan.scope).await?;
+            }
         }
         Ok(())
     }
@@ -427,14 +439,11 @@ impl Page {
                 ),
             )
         })?;
-        let evidence: Vec<_> = plan
-            .targets
-            .iter()
-            .filter_map(|target| target.evidence.as_ref())
-            .collect();
-        let facts: Vec<_> = plan.targets.iter().map(|target| &target.facts).collect();
-        let seen = serde_json::to_vec(&(facts, &evidence)).unwrap_or_default();
-        let cards: Vec<_> = evidence.iter().map(|evidence| &evidence.card).collect();
+        let targets = || plan.targets.iter();
+        let facts: Vec<_> = targets().map(|it| &it.facts).collect();
+        let cards: Vec<_> = targets().filter_map(|it| it.card.as_ref()).collect();
+        let evidence: Vec<_> = targets().filter_map(|it| it.evidence.as_ref()).collect();
+        let seen = serde_json::to_vec(&(facts, &cards, evidence)).unwrap_or_default();
         let (action, shortened) = shown_action(plan, &mask);
         plan.binding = v1::Binding {
             action: Some(action.into()),
@@ -479,6 +488,7 @@ fn named_elements(action: &Action) -> Vec<(&str, &'static str)> {
     match action {
         Action::Click(v1::Click { r#ref, .. })
         | Action::Hover(v1::Hover { r#ref })
+        | Action::Drop(v1::DropOn { r#ref, .. })
         | Action::Download(v1::Download { r#ref }) => vec![(r#ref, "any")],
         Action::Press(press) => vec![(&press.r#ref, "press")],
         Action::Scroll(v1::Scroll { r#ref, .. }) | Action::Upload(v1::Upload { r#ref, .. }) => {
@@ -507,6 +517,7 @@ fn named_elements(action: &Action) -> Vec<(&str, &'static str)> {
         | Action::Wait(_)
         | Action::OpenTab(_)
         | Action::SelectTab(_)
-        | Action::CloseTab(_) => Vec::new(),
+        | Action::CloseTab(_)
+        | Action::Emulate(_) => Vec::new(),
     }
 }

@@ -66,7 +66,11 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
         Action::Wait(wait) => [&mut wait.text, &mut wait.text_gone]
             .into_iter()
             .for_each(|text| hide(text, false)),
+        Action::Drop(drop) => {
+            (drop.items.iter_mut()).for_each(|item| hide(&mut item.text, secret(0)))
+        }
         Action::Back(_)
+        | Action::Emulate(_)
         | Action::Forward(_)
         | Action::Reload(_)
         | Action::Click(_)

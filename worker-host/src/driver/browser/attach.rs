@@ -82,8 +82,11 @@ fn attached(
             max_post_data_size: 1,
         });
         if kind == "iframe" {
-            let frames = &mut state.tabs.get_mut(tab)?.frames;
+            let Tab { frames, media, .. } = state.tabs.get_mut(tab)?;
             frames.moved(&target.target_id, &session, target.parent_frame_id.clone());
+            if media.is_emulated() {
+                set_up.send(media.command());
+            }
         }
         if has_documents {
             set_up_documents(driver, tab, &session, &mut set_up);
@@ -162,13 +165,8 @@ fn add_tab(
     Some(tab.id)
 }
 
-fn set_up_tab(set_up: &mut SetUp, (width, height): (u32, u32)) {
-    set_up.send(command::SetDeviceMetrics {
-        width,
-        height,
-        device_scale_factor: 1,
-        mobile: false,
-    });
+fn set_up_tab(set_up: &mut SetUp, viewport: (u32, u32)) {
+    set_up.send(command::SetDeviceMetrics::desktop(viewport));
     // Every tab behaves as if it were in front, and so keeps drawing.
     set_up.send(Emulation::SetFocusEmulationEnabled { enabled: true });
     set_up.send(command::EnableInspector {});

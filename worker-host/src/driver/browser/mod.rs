@@ -12,6 +12,7 @@ mod hooks;
 pub mod input;
 mod loads;
 mod logs;
+mod media;
 mod network_events;
 mod page_events;
 pub mod realms;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::frames::{FrameInfo, Frames};
 use super::hooks::Readiness;
 use super::input::Input;
+use super::media::Media;
 use super::settling::Settling;
 use super::source::TargetInfo;
 use super::traffic::{Traffic, URL_BYTES};
@@ -34,6 +35,7 @@ pub struct Tab {
     pub settling: Settling,
     pub readiness: Readiness,
     pub pictures: Pictures,
+    pub media: Media,
     /// Its page is the browser's own, in place of one that could not be loaded.
     pub shows_load_error: bool,
     /// The site answered its latest load with a challenge of HTTP authentication.
@@ -74,6 +76,7 @@ impl Tab {
             settling: Settling::new(id.0, activity.clone()),
             readiness: Readiness::default(),
             pictures: Pictures::default(),
+            media: Media::default(),
             shows_load_error: false,
             wants_password: false,
             acted_frame: String::new(),

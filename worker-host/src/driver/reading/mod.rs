@@ -27,6 +27,7 @@ pub(super) use self::views::fold;
 use super::Driver;
 use super::browser::traffic::origin_of;
 use super::page::{Budget, Page, Stop, stale};
+use super::selectors::Choice;
 use crate::timing;
 
 const SOCKET_WARNING: &str =
@@ -48,6 +49,8 @@ impl Driver {
             let (listing, offset) = self.read(|state| state.snapshots.resume(&options.cursor))?;
             return Ok(self.turn_page(listing, offset, options));
         }
+        let options = &self.with_ref(options, budget).await?;
+
         // A page that redirects by script may be replaced more than once while it is read.
         let mut attempts = 0;
         let (page, content) = loop {
@@ -85,6 +88,27 @@ impl Driver {
         }
         let listing = page.list(content, options)?;
         Ok(self.turn_page(listing, 0, options))
+    }
+
+    /// The options, with a ref in place of any selector.
+    async fn with_ref(
+        &self,
+        options: &ObserveOptions,
+        budget: &Budget,
+    ) -> Result<ObserveOptions, Failure> {
+        let mut options = options.clone();
+        if options.r#ref.is_empty() {
+            return Ok(options);
+        }
+
+        let choice = match options.view() {
+            View::Text => Choice::Matching,
+            _ => Choice::Listed,
+        };
+        let page = self.selected_page(budget).await?;
+        let resolved = page.resolve(&options.r#ref, choice).await;
+        options.r#ref = resolved.map_err(|stop| self.masked(stop.into()))?;
+        Ok(options)
     }
 
     /// A failure may quote the page.
@@ -214,7 +238,7 @@ impl Page {
         };
         let (view, mut text) = match &body {
             Body::None => (View::Summary, String::new()),
-            Body::Text(text) => (View::Text, views::find_in_text(text, &options.find)),
+            Body::Text(text) => (View::Text, views::find_in_text(text, options)),
             Body::Outline(lines) => {
                 let earlier = self
                     .driver

@@ -49,7 +49,7 @@ impl Pdfs {
             View::Interactive | View::Summary => false,
         };
         if wanted && options.r#ref.is_empty() {
-            *text += &find_in_text(&self.lines, &options.find);
+            *text += &find_in_text(&self.lines, options);
             self.told = true;
         }
     }

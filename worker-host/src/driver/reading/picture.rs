@@ -15,6 +15,7 @@ use super::snapshots::{Shot, Sighting};
 use crate::cdp::command;
 use crate::driver::page::{Budget, Page, Stop, rejected, stale};
 use crate::driver::script::World;
+use crate::driver::selectors::Choice;
 use crate::driver::{Driver, Prepared};
 
 const PREVIEW_BYTES: usize = 512 << 10;
@@ -209,7 +210,8 @@ impl Page {
         &self,
         options: &ScreenshotOptions,
     ) -> Result<Option<(command::Clip, (f64, f64), bool)>, Stop> {
-        let bounds = match options.r#ref.as_str() {
+        let reference = self.resolve(&options.r#ref, Choice::Matching).await?;
+        let bounds = match reference.as_str() {
             "" if !options.full_page => return Ok(None),
             "" => None,
             reference => Some(

@@ -17,7 +17,7 @@ pub fn render(
     earlier: Option<&[Line]>,
     options: &ObserveOptions,
 ) -> Option<(View, String)> {
-    let whole = options.r#ref.is_empty() && options.find.is_empty();
+    let whole = options.r#ref.is_empty() && options.find.is_empty() && options.depth == 0;
     if let (View::Changes, true, Some(earlier)) = (options.view(), whole, earlier)
         && let Some(changes) = changes(earlier, lines)
     {
@@ -28,10 +28,10 @@ pub fn render(
     } else {
         subtree(lines, &options.r#ref)?
     };
-    let mut shown = if options.find.is_empty() {
-        vec![true; lines.len()]
+    let (mut shown, left_out) = if options.find.is_empty() {
+        (vec![true; lines.len()], 0)
     } else {
-        matches(lines, &options.find)
+        matches(lines, &options.find, or_all(options.max_matches))
     };
     let interactive = options.view() == View::Interactive;
     if interactive {
@@ -42,7 +42,10 @@ pub fn render(
     }
     let top = lines.first().map_or(0, |line| line.depth);
     let mut text = String::new();
-    for (index, line) in lines.iter().enumerate().filter(|(index, _)| shown[*index]) {
+    let is_shown = |(index, line): &(usize, &Line)| {
+        shown[*index] && line.depth.saturating_sub(top) < or_all(options.depth)
+    };
+    for (index, line) in lines.iter().enumerate().filter(is_shown) {
         let depth = if interactive {
             0
         } else {
@@ -56,6 +59,7 @@ pub fn render(
             !interactive && opens(lines, index),
         );
     }
+    text += &more_matches(left_out);
     Some((
         if interactive {
             View::Interactive
@@ -66,12 +70,28 @@ pub fn render(
     ))
 }
 
-pub fn find_in_text(text: &str, wanted: &str) -> String {
-    let wanted = fold(wanted);
-    text.lines()
-        .filter(|line| line.to_lowercase().contains(&wanted))
-        .flat_map(|line| [line, "\n"])
-        .collect()
+pub fn find_in_text(text: &str, options: &ObserveOptions) -> String {
+    let wanted = fold(&options.find);
+    let mut found = (text.lines()).filter(|line| line.to_lowercase().contains(&wanted));
+
+    let first = found.by_ref().take(or_all(options.max_matches));
+    let first: String = first.flat_map(|line| [line, "\n"]).collect();
+    first + &more_matches(found.count())
+}
+
+/// A limit, where 0 stands for none.
+fn or_all(limit: u32) -> usize {
+    match limit {
+        0 => usize::MAX,
+        limit => limit as usize,
+    }
+}
+
+fn more_matches(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        count => format!("({count} more not shown)\n"),
+    }
 }
 
 /// At most `characters` from `offset` on, ending at a line's end where it can, and the offset of
@@ -147,8 +167,8 @@ fn parents(lines: &[Line]) -> Vec<Option<usize>> {
 }
 
 /// The matching lines with those above them. A match brings its row or list item, whose buttons are
-/// what it is for.
-fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
+/// what it is for. Also gives how many matches there were beyond `most`.
+fn matches(lines: &[Line], wanted: &str, most: usize) -> (Vec<bool>, usize) {
     const RECORD_LINES: usize = 30;
     let (wanted, parents) = (fold(wanted), parents(lines));
     let mut shown = vec![false; lines.len()];
@@ -161,7 +181,8 @@ fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
                     .replace("\\\\", "\\")
                     .contains(&wanted))
     };
-    for index in (0..lines.len()).filter(|&index| has_text(&lines[index])) {
+    let mut found = (0..lines.len()).filter(|&index| has_text(&lines[index]));
+    for index in found.by_ref().take(most) {
         let lineage = std::iter::successors(Some(index), |&at| parents[at]);
         let is_record = |at: &usize| {
             ["row ", "listitem "]
@@ -177,7 +198,8 @@ fn matches(lines: &[Line], wanted: &str) -> Vec<bool> {
         }
         lineage.for_each(|at| shown[at] = true);
     }
-    shown
+    let left_out = found.filter(|&index| !shown[index]).count();
+    (shown, left_out)
 }
 
 /// New and changed lines after "+", lines that are gone after "-", and the lines that contain them

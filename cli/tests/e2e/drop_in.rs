@@ -1,0 +1,188 @@
+//! What was written for Playwright MCP: its options, and its further tools and arguments.
+
+use countersign_client::Home;
+use serde_json::{Value, json};
+
+use crate::harness::{Deployment, Mcp, Site, command, descendants, eventually, is_running, run};
+use crate::mcp::visit;
+
+fn step(tool: &str, arguments: Value) -> Value {
+    json!({ "tool": tool, "arguments": arguments })
+}
+
+#[tokio::test]
+async fn options_make_a_profile_that_no_other_server_gets_or_replaces() {
+    let (folder, site) = (tempfile::tempdir().unwrap(), Site::start().await);
+    let home = Home::at(folder.path().join("home"));
+    let cookie = json!({ "name": "who", "value": "dana", "domain": "127.0.0.1", "path": "/", "expires": -1 });
+    let state = json!({ "cookies": [cookie], "origins": [] });
+    std::fs::write(folder.path().join("state.json"), state.to_string()).unwrap();
+    let server = |flags: &[&str]| {
+        let mut server = command(&home, &[&["mcp", "--allow", &site.origin], flags].concat());
+        server.current_dir(folder.path());
+        server
+    };
+    let flags = [
+        "--headless",
+        "--viewport-size=900x640",
+        "--storage-state=state.json",
+        "--output-dir=out",
+        "--image-responses=omit",
+    ];
+    let shows = "<p></p><script>document.querySelector('p').append(`${innerWidth} (${document.cookie})`)</script>";
+
+    let (mut first, mut same) = (
+        Mcp::start(server(&flags)).await,
+        Mcp::start(server(&flags)).await,
+    );
+    for mcp in [&mut first, &mut same] {
+        let page = visit(mcp, &site, shows).await.text;
+        assert!(page.contains("900 (who=dana)"), "{page}");
+    }
+    let picture = first.ok("browser_take_screenshot", json!({})).await;
+    assert_eq!(picture.content.as_array().unwrap().len(), 1);
+    assert_eq!(folder.path().join("out").read_dir().unwrap().count(), 1);
+
+    let mut plain = Mcp::start(server(&[])).await;
+    assert!(
+        visit(&mut plain, &site, shows)
+            .await
+            .text
+            .contains("1280 ()")
+    );
+    let mut other = Mcp::start(server(&["--blocked-origins", &site.origin])).await;
+    let refused = other
+        .refused("browser_navigate", json!({ "url": site.origin }))
+        .await;
+    assert!(
+        refused
+            .text
+            .contains("other settings than --blocked-origins"),
+        "{refused:?}"
+    );
+
+    let up = descendants(first.pid())[0].0;
+    for mcp in [first, same, plain, other] {
+        mcp.hang_up().await;
+    }
+    eventually("up ended", async || (!is_running(up)).then_some(())).await;
+
+    std::fs::write(
+        home.path().join("config.toml"),
+        "[profiles.default]\ndry_run = true",
+    )
+    .unwrap();
+    let refused = run(server(&["--user-agent=Bot"]), "").await;
+    refused.failed_saying(&["--user-agent", "config.toml", "`user_agent`"]);
+}
+
+#[tokio::test]
+async fn a_batch_stops_at_the_first_failure_or_card_and_runs_no_step_twice() {
+    let world = Deployment::start("approval = \"write\"").await;
+    let mut mcp = world.mcp("0s").await;
+    assert_eq!(
+        mcp.ok("browser_status", json!({})).await.facts["open"],
+        false
+    );
+    let html = "<input id=note><button onclick=\"record(note.value)\">Save</button>";
+    let open = step(
+        "browser_navigate",
+        json!({ "url": world.site.page("/page", html) }),
+    );
+    let write = |text: &str| step("browser_type", json!({ "target": "#note", "text": text }));
+    let click = |target: &str| step("browser_click", json!({ "target": target }));
+
+    let wrong = json!({ "steps": [open, step("browser_click", json!({}))] });
+    assert!(
+        mcp.refused("browser_batch", wrong)
+            .await
+            .text
+            .contains("step 2")
+    );
+    assert!(world.site.hits().is_empty());
+    let failed = json!({ "steps": [open, click("#absent"), click("button")] });
+    assert_eq!(
+        mcp.refused("browser_batch", failed).await.facts["steps_done"],
+        1
+    );
+
+    let steps = json!({ "steps": [write("first"), click("text=Save"), write("second"), click("text=Save")] });
+    let asked = mcp.ok("browser_batch", steps.clone()).await;
+    assert_eq!(
+        (asked.status(), &asked.facts["steps_done"]),
+        ("awaiting_approval", &json!(1))
+    );
+    let status = mcp.ok("browser_status", json!({})).await;
+    assert_eq!(
+        status.facts["awaiting_approval"],
+        json!([asked.action_id()])
+    );
+
+    world.json(&["approve", asked.action_id()]).await;
+    let again = mcp.ok("browser_batch", steps).await;
+    assert!(
+        again.status() == "succeeded" && again.text.contains("No later step ran"),
+        "{again:?}"
+    );
+    assert_eq!(world.site.records(), ["first"]);
+}
+
+#[tokio::test]
+async fn a_dropped_file_is_held_like_an_upload_and_readings_go_to_files_whole() {
+    let world = Deployment::start("approval = \"write\"").await;
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = world.command(&["mcp", "--wait-approval=0s"]);
+    server.current_dir(folder.path());
+    let mut mcp = Mcp::start(server).await;
+    let zone = "<div id=zone ondragover=event.preventDefault() \
+                ondrop=\"event.dataTransfer.files[0].text().then(record)\">Drop here</div>";
+    let rows: String = (0..1500)
+        .map(|n| format!("<p>A row with the number {n}</p>"))
+        .collect();
+    visit(&mut mcp, &world.site, &format!("{zone}{rows}")).await;
+
+    std::fs::write(folder.path().join("page.yml"), "mine").unwrap();
+    let saved = mcp
+        .ok("browser_snapshot", json!({ "filename": "page.yml" }))
+        .await;
+    let whole = std::fs::read_to_string(saved.facts["files"][0].as_str().unwrap()).unwrap();
+    assert!(whole.contains("Drop here") && whole.contains("number 1499"));
+    mcp.refused("browser_snapshot", json!({ "filename": "../page.yml" }))
+        .await;
+    let found = mcp
+        .ok(
+            "browser_find",
+            json!({ "regex": "number \\d+", "maxResults": 3 }),
+        )
+        .await;
+    assert_eq!(found.text.matches("A row").count(), 3);
+
+    let asked = mcp
+        .ok(
+            "browser_drop",
+            json!({ "target": "#zone", "paths": ["page.yml"] }),
+        )
+        .await;
+    assert_eq!(
+        (asked.status(), world.site.records().len()),
+        ("awaiting_approval", 0)
+    );
+    world.json(&["approve", asked.action_id()]).await;
+    world.site.expect(&["mine"]).await;
+
+    let listed = mcp.ok("browser_network_requests", json!({})).await.text;
+    assert!(listed.contains("1. [GET]"), "{listed}");
+    let one = mcp
+        .ok("browser_network_request", json!({ "index": 1 }))
+        .await
+        .text;
+    assert!(
+        one.contains("/page => 200") && one.contains("Type: document"),
+        "{one}"
+    );
+    mcp.refused(
+        "browser_network_request",
+        json!({ "index": 1, "part": "request-headers" }),
+    )
+    .await;
+}
