@@ -81,7 +81,9 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
     }
 
     let obstacle = obstacle_to_options(access, &args.profile);
-    let given = args.playwright.complete(|name| std::env::var(name).ok())?;
+    let given = args
+        .playwright
+        .complete(|name| std::env::var(name).ok(), obstacle.is_some())?;
     let settings = given.settings(&args.allow, obstacle.as_deref())?;
     if let Some(OwnProfile {
         name,

@@ -25,14 +25,18 @@ struct Given {
     /// As the user wrote it: a flag, a variable, or a key and its file.
     source: String,
     value: Value,
-    /// It comes from the environment, where it may be meant for another program.
+    /// It comes from the environment, and beside a written policy may be meant for another program.
     ambient: bool,
 }
 
 impl Options {
     /// Adds what the environment and the file set. A flag goes before a variable, and that before
     /// the file.
-    pub fn complete(mut self, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn complete(
+        mut self,
+        variable: impl Fn(&str) -> Option<String>,
+        has_policy: bool,
+    ) -> Result<Self> {
         for row in TABLE.iter().filter(|row| row.is_flag()) {
             let source = row.variable();
             let Some(text) = variable(&source).filter(|text| !text.trim().is_empty()) else {
@@ -42,7 +46,7 @@ impl Options {
                 Form::Switch => (!matches!(text.trim(), "false" | "0")).into(),
                 Form::Value | Form::List(_) => text.into(),
             };
-            self.add(row, source, value, true);
+            self.add(row, source, value, has_policy);
         }
 
         if let Some(file) = self.0.remove("config") {

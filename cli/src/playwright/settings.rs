@@ -61,6 +61,9 @@ impl Options {
         }
 
         if !sources.is_empty() {
+            let advice = "That profile is made of this server's options, so the user must change those \
+                          instead: --allow ORIGIN adds an origin.";
+            settings.extras.origin_advice = Some(advice.into());
             settings.profile = Some(OwnProfile::new(config, allow, sources.join(", "))?);
         }
         Ok(settings)
@@ -241,11 +244,7 @@ impl Given {
     }
 
     fn duration(&self) -> Result<Value> {
-        let milliseconds = self
-            .value
-            .as_u64()
-            .or_else(|| self.text().ok()?.parse().ok());
-        let milliseconds = milliseconds.filter(|count| *count > 0);
+        let milliseconds = number(&self.value).filter(|it| it.as_u64() > Some(0));
         let why = "It must be a number of milliseconds above 0, since every wait here has a limit.";
         Ok(json!(format!(
             "{}ms",
@@ -267,16 +266,27 @@ impl Given {
     }
 
     fn pair(&self, first: &str, second: &str) -> Result<Value> {
-        let numbers = [&self.value[first], &self.value[second]];
-        if !numbers.iter().all(|it| it.is_number()) {
-            return Err(self.refusal(&format!("It needs the numbers `{first}` and `{second}`.")));
-        }
-        Ok(json!(numbers))
+        let numbers = number(&self.value[first]).zip(number(&self.value[second]));
+        let wrong = || self.refusal(&format!("It needs the numbers `{first}` and `{second}`."));
+        Ok(json!(numbers.ok_or_else(wrong)?))
     }
 
     fn refusal(&self, why: &str) -> Failure {
         Failure::invalid(format!("Cannot use {}. {why}", self.source))
     }
+}
+
+/// `900`, `900.0` and `"900"` are the same whole number.
+fn number(value: &Value) -> Option<Value> {
+    let number = value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok());
+    let number = number.filter(|it| it.is_finite())?;
+    Some(if number.fract() == 0.0 {
+        json!(number as i64)
+    } else {
+        json!(number)
+    })
 }
 
 fn advice(key: &str) -> String {
@@ -304,7 +314,9 @@ mod tests {
         let command = Options::augment_args(clap::Command::new("mcp").no_binary_name(true));
         let options = Options::from_arg_matches(&command.get_matches_from(flags)).unwrap();
         let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
-        options.complete(variable)?.settings(&[], obstacle)
+        options
+            .complete(variable, obstacle.is_some())?
+            .settings(&[], obstacle)
     }
 
     fn config(flags: &[&str], variables: &[(&str, &str)]) -> String {
@@ -344,7 +356,7 @@ mod tests {
         ];
         assert_eq!(config(&[], &variables), by_flag);
 
-        let text = "\u{feff}{\"browser\": {\"contextOptions\": {\"viewport\": {\"width\": 900, \"height\": 640}}},\r\n\
+        let text = "\u{feff}{\"browser\": {\"contextOptions\": {\"viewport\": {\"width\": 900.0, \"height\": \"640\"}}},\r\n\
                     \"network\": {\"allowedOrigins\": [\"a.test\", \"https://b.test\"]}, \"extension\": false}";
         let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for saved in [file(text), file(utf16)] {
@@ -400,7 +412,10 @@ mod tests {
     }
 
     #[test]
-    fn a_variable_that_cannot_work_does_not_stop_the_server() {
+    fn a_variable_that_cannot_work_is_passed_over_only_beside_a_written_policy() {
+        let wrong = [("PLAYWRIGHT_MCP_ALLOWED_ORIGINS", "http://localhost:*")];
+        assert!(read(&[], &wrong, None).is_err());
+
         let variables = [
             ("PLAYWRIGHT_MCP_BROWSER", "firefox"),
             ("PLAYWRIGHT_MCP_USER_AGENT", "Bot"),

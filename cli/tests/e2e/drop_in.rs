@@ -39,6 +39,9 @@ async fn options_make_a_profile_that_no_other_server_gets_or_replaces() {
         let page = visit(mcp, &site, shows).await.text;
         assert!(page.contains("900 (who=dana)"), "{page}");
     }
+    let elsewhere = json!({ "url": "http://127.0.0.1:1/" });
+    let advice = first.refused("browser_navigate", elsewhere).await.text;
+    assert!(advice.contains("this server's options"), "{advice}");
     let picture = first.ok("browser_take_screenshot", json!({})).await;
     assert_eq!(picture.content.as_array().unwrap().len(), 1);
     assert_eq!(folder.path().join("out").read_dir().unwrap().count(), 1);
@@ -116,6 +119,12 @@ async fn a_batch_stops_at_the_first_failure_or_card_and_runs_no_step_twice() {
     assert_eq!(
         status.facts["awaiting_approval"],
         json!([asked.action_id()])
+    );
+
+    let early = mcp.ok("browser_batch", steps.clone()).await;
+    assert_eq!(
+        (early.action_id(), &early.facts["replayed"]),
+        (asked.action_id(), &json!(true))
     );
 
     world.json(&["approve", asked.action_id()]).await;

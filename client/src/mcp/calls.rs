@@ -159,6 +159,10 @@ impl Turn<'_> {
         let browser = &self.server.browser;
         match failure.reason() {
             Reason::NotInControl => return self.not_in_control(&failure).await,
+            Reason::Denied if failure.details.contains_key("origin") => {
+                let advice = self.server.extras.origin_advice.iter();
+                return advice.fold(Answer::refusal(&failure), Answer::say);
+            }
             Reason::BrokerUnavailable => browser.disconnect().await,
             Reason::SessionEnded | Reason::HostLost | Reason::BrowserCrashed | Reason::NotFound => {
                 if let Some(ended) = browser.ended().await {

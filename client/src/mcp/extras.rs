@@ -14,6 +14,8 @@ pub struct Extras {
     pub output_folder: Option<PathBuf>,
     /// Save each screenshot, and put none in a result.
     pub omit_images: bool,
+    /// Follows the refusal of an origin, where the profile is not in a file that a person can edit.
+    pub origin_advice: Option<String>,
 }
 
 impl Extras {

@@ -197,7 +197,10 @@ impl<'a> Turn<'a> {
                 let record = self.record_of(&id).await?;
                 // Approval alone sends a held request, so that one has ended by now.
                 let usable = is_request(&record) || record.state() == InvocationState::Prepared;
-                (record.approval.is_some() && usable).then_some(id)?
+                // Running a batch anew would also repeat the steps that are done.
+                let waits_in_batch = matches!(self.call, Call::Batch(_))
+                    && record.state() == InvocationState::Prepared;
+                (waits_in_batch || (record.approval.is_some() && usable)).then_some(id)?
             }
         };
 
