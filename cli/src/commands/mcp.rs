@@ -95,21 +95,13 @@ pub async fn run(args: Args, Context { access, out }: &Context<'_>) -> Result<Ex
         countersign_host::Profiles::open(host_folder(&access.home))?.import(name, file)?;
     }
 
-    let mut roots = args.root;
-    if settings.ignore_roots && roots.is_empty() {
-        roots.extend(
-            std::env::current_dir()
-                .ok()
-                .filter(|it| it.parent().is_some()),
-        );
-    }
     let options = mcp::Options {
         profile: settings
             .profile
             .as_ref()
             .map_or(args.profile, |own| own.name.clone()),
         wait_approval: args.wait_approval,
-        roots,
+        roots: args.root,
         forbidden: vec![
             access.home.path().to_owned(),
             access.identity_folder(Role::Agent),

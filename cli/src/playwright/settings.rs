@@ -14,7 +14,6 @@ use super::{Given, Options};
 #[derive(Default)]
 pub struct Settings {
     pub extras: Extras,
-    pub ignore_roots: bool,
     /// Set if any option is about the browser, and not about this server.
     pub profile: Option<OwnProfile>,
 }
@@ -180,7 +179,7 @@ impl Given {
                     }
                 }
             }
-            "ignore-roots" => settings.ignore_roots = self.value != false,
+            "ignore-roots" => extras.ignore_roots = self.value != false,
             "image-responses" => match self.text()? {
                 "omit" => extras.omit_images = true,
                 "allow" | "only" => {}

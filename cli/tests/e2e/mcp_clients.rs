@@ -291,6 +291,36 @@ async fn roots_count_under_the_stateless_revision_and_asking_for_them_keeps_the_
 }
 
 #[tokio::test]
+async fn ignored_roots_stay_ignored_where_the_working_folder_is_no_root() {
+    let world = Deployment::start("approval = \"none\"").await;
+    let offered = world.work.with_file_name("offered");
+    std::fs::create_dir(&offered).unwrap();
+    let file = offered.join("page.txt");
+
+    for (folder, flags, is_saved) in [
+        (world.work.as_path(), &["mcp", "--ignore-roots"][..], false),
+        ("/".as_ref(), &["mcp", "--ignore-roots"], false),
+        ("/".as_ref(), &["mcp"], true),
+    ] {
+        let mut server = world.command(flags);
+        server.current_dir(folder);
+        let mut mcp = Mcp::start_with_roots(server, &[&offered]).await;
+        visit(&mut mcp, &world.site, "<p>Hello</p>").await;
+
+        let saving = mcp
+            .begin("browser_snapshot", json!({ "filename": file }))
+            .await;
+        let reply = mcp.finish(saving).await;
+        assert_eq!(
+            (reply.is_error, file.exists()),
+            (!is_saved, is_saved),
+            "{}",
+            reply.text
+        );
+    }
+}
+
+#[tokio::test]
 async fn the_person_is_told_how_to_approve_and_the_model_is_not() {
     let world = Deployment::start("").await;
     let log = world.work.join("mcp.log");

@@ -116,7 +116,8 @@ impl Turn<'_> {
 
     fn uses_client_roots(&self) -> bool {
         let capabilities = self.context.client_capabilities();
-        self.server.options.roots.is_empty() && capabilities.is_some_and(|it| it.roots.is_some())
+        let is_wanted = self.server.options.roots.is_empty() && !self.server.extras.ignore_roots;
+        is_wanted && capabilities.is_some_and(|it| it.roots.is_some())
     }
 
     pub fn may_send_requests(&self) -> bool {

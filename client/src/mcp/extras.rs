@@ -12,6 +12,8 @@ pub struct Extras {
     pub pdf: bool,
     /// Takes the place of `downloads/`, and is one more root. It must exist.
     pub output_folder: Option<PathBuf>,
+    /// Do not ask the client for its roots.
+    pub ignore_roots: bool,
     /// Save each screenshot, and put none in a result.
     pub omit_images: bool,
     /// Follows the refusal of an origin, where the profile is not in a file that a person can edit.
