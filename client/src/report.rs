@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use countersign_proto::text::printable;
 
-use crate::step::{dispatch_of, is_request};
+use crate::step::{dispatch_of, is_request, loads_page};
 use crate::v1::{self, Dispatch, FieldNote, Observation, View};
 use crate::{Failure, Status, Step};
 
@@ -155,15 +155,6 @@ pub fn fate(step: &Step) -> &'static str {
             "It may have taken effect. Do not repeat it before you have checked."
         }
     }
-}
-
-fn loads_page(invocation: &v1::Invocation) -> bool {
-    let binding = invocation
-        .prepared
-        .as_ref()
-        .and_then(|it| it.binding.as_ref());
-    let kind = binding.and_then(|it| it.action.as_ref()?.kind.as_ref());
-    kind.is_some_and(|kind| kind.url().is_some())
 }
 
 /// Why a step did not succeed, without the sentence that [`fate`] gives.

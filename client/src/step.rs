@@ -195,9 +195,16 @@ impl Step {
 
 /// Whether it is a held request, rather than an action.
 pub(crate) fn is_request(record: &Invocation) -> bool {
-    let binding = record.prepared.as_ref().and_then(|it| it.binding.as_ref());
-    let subject = binding.and_then(v1::Binding::subject);
-    matches!(subject, Some(Subject::Write(_)))
+    matches!(subject_of(record), Some(Subject::Write(_)))
+}
+
+/// Whether it is an action that asks a site for a page.
+pub(crate) fn loads_page(record: &Invocation) -> bool {
+    matches!(subject_of(record), Some(Subject::Action(kind)) if kind.url().is_some())
+}
+
+fn subject_of(record: &Invocation) -> Option<Subject<'_>> {
+    record.prepared.as_ref()?.binding.as_ref()?.subject()
 }
 
 /// Whether it is a write under `approval = "write"`, whose page stands still while it waits.

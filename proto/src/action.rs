@@ -71,10 +71,18 @@ impl Emulate {
 /// Whether the text has the form of a ref from a snapshot, `e7` or `f2e7`.
 #[doc(hidden)]
 pub fn is_ref(text: &str) -> bool {
+    split_ref(text).is_some()
+}
+
+/// The digits of a ref's frame, unless that is the main one, and those of its element.
+#[doc(hidden)]
+pub fn split_ref(text: &str) -> Option<(Option<&str>, &str)> {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
-    text.split_once('e').is_some_and(|(frame, element)| {
-        is_number(element) && (frame.is_empty() || frame.strip_prefix('f').is_some_and(is_number))
-    })
+    let (frame, element) = match text.split_once('e')? {
+        ("", element) => (None, element),
+        (frame, element) => (Some(frame.strip_prefix('f')?), element),
+    };
+    (frame.is_none_or(is_number) && is_number(element)).then_some((frame, element))
 }
 
 impl crate::v1::Dialog {

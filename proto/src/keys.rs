@@ -14,19 +14,22 @@ pub const SHIFT: u8 = 8;
 const NAMED: &str = "Enter Tab Escape Backspace Delete Insert Home End PageUp PageDown ArrowUp ArrowDown ArrowLeft \
                      ArrowRight ContextMenu Alt Control Meta Shift F1 F2 F3 F4 F5 F6 F7 F8 F9 F10 F11 F12";
 
-/// The codes of the punctuation keys of a US keyboard.
-const PUNCTUATION: [(&str, char); 11] = [
-    ("Backquote", '`'),
-    ("Minus", '-'),
-    ("Equal", '='),
-    ("BracketLeft", '['),
-    ("BracketRight", ']'),
-    ("Backslash", '\\'),
-    ("Semicolon", ';'),
-    ("Quote", '\''),
-    ("Comma", ','),
-    ("Period", '.'),
-    ("Slash", '/'),
+/// The plain character, the shifted one, the DOM code and the key code of each key of a US
+/// keyboard that is not a letter or digit.
+#[doc(hidden)]
+pub const PUNCTUATION: [(char, char, &str, u32); 12] = [
+    (' ', ' ', "Space", 32),
+    (';', ':', "Semicolon", 186),
+    ('=', '+', "Equal", 187),
+    (',', '<', "Comma", 188),
+    ('-', '_', "Minus", 189),
+    ('.', '>', "Period", 190),
+    ('/', '?', "Slash", 191),
+    ('`', '~', "Backquote", 192),
+    ('[', '{', "BracketLeft", 219),
+    ('\\', '|', "Backslash", 220),
+    (']', '}', "BracketRight", 221),
+    ('\'', '"', "Quote", 222),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,9 +111,9 @@ fn character_of_code(code: &str) -> Option<char> {
     let after = |prefix| code.strip_prefix(prefix)?.parse::<char>().ok();
     let letter = after("Key").filter(char::is_ascii_uppercase);
     let digit = after("Digit").filter(char::is_ascii_digit);
-    let punctuation = PUNCTUATION.iter().find(|(name, _)| *name == code);
+    let punctuation = PUNCTUATION.iter().find(|(_, _, name, _)| *name == code);
 
-    let character = letter.or(digit).or(punctuation.map(|(_, sign)| *sign))?;
+    let character = letter.or(digit).or(punctuation.map(|(plain, ..)| *plain))?;
     Some(character.to_ascii_lowercase())
 }
 

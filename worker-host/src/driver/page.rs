@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use countersign_proto::Failure;
+use countersign_proto::action::split_ref;
 use countersign_proto::text::quoted;
 use countersign_proto::v1::Reason;
 use serde::de::DeserializeOwned;
@@ -295,12 +296,8 @@ impl Page {
 
     /// The document that gave out a ref.
     pub async fn document_of(&self, reference: &str) -> Result<Document, Stop> {
-        let numbers = reference.split_once('e').and_then(|(frame, element)| {
-            let frame = if frame.is_empty() {
-                None
-            } else {
-                Some(frame.strip_prefix('f')?.parse::<u64>().ok()?)
-            };
+        let numbers = split_ref(reference).and_then(|(frame, element)| {
+            let frame = frame.map(str::parse::<u64>).transpose().ok()?;
             Some((frame, element.parse::<u64>().ok()?))
         });
         let is_known =

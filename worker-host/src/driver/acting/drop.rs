@@ -48,8 +48,7 @@ impl Run<'_> {
         }
         self.confirm_input();
 
-        let reaction = page.call(document, "digest", &[]).await;
-        self.reacted = Some((document.clone(), reaction.unwrap_or_default()));
+        self.note_reaction(document.clone()).await;
         if dropped.taken {
             return Ok(());
         }

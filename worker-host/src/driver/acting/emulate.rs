@@ -32,8 +32,7 @@ impl Run<'_> {
 
         // A page hears of either change as it next draws.
         let _ = page.call::<()>(&document, "awaitDrawing", &[]).await;
-        let reaction = page.call(&document, "digest", &[]).await;
-        self.reacted = Some((document, reaction.unwrap_or_default()));
+        self.note_reaction(document).await;
         Ok(())
     }
 }

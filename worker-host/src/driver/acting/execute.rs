@@ -294,6 +294,12 @@ impl<'a> Run<'a> {
         (self.delivered, self.doubt) = (true, None);
     }
 
+    /// Notes what the input has set off in the document, so that `settle` waits for it.
+    pub async fn note_reaction(&mut self, document: Document) {
+        let reaction = self.page.call(&document, "digest", &[]).await;
+        self.reacted = Some((document, reaction.unwrap_or_default()));
+    }
+
     pub async fn settle(&mut self, timer_wait: TimerWait) -> Result<(), Stop> {
         self.page.update(|tab| tab.settling.input_handled());
         let (document, reaction) = self

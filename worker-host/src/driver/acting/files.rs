@@ -163,12 +163,7 @@ impl Run<'_> {
             Ok(_) | Err(Stop::Dialog(_) | Stop::Navigating) => self.confirm_input(),
             Err(stop) => return Err(stop),
         }
-        let reaction = self
-            .page
-            .call(&document, "digest", &[])
-            .await
-            .unwrap_or_default();
-        self.reacted = Some((document, reaction));
+        self.note_reaction(document).await;
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Keys, as a US keyboard sends them.
 
-use countersign_proto::keys::{Chord, Key, SHIFT};
+use countersign_proto::keys::{Chord, Key, PUNCTUATION, SHIFT};
 use countersign_proto::{Failure, v1};
 use serde_json::{Value, json};
 
@@ -10,22 +10,6 @@ use super::guard::{Armed, Delivery, Gesture, Input};
 use crate::cdp::command;
 use crate::driver::page::{Stop, rejected};
 
-/// The plain character, the shifted one, the DOM code and the key code of each key that is not a
-/// letter or digit.
-const PUNCTUATION: [(char, char, &str, u32); 12] = [
-    (' ', ' ', "Space", 32),
-    (';', ':', "Semicolon", 186),
-    ('=', '+', "Equal", 187),
-    (',', '<', "Comma", 188),
-    ('-', '_', "Minus", 189),
-    ('.', '>', "Period", 190),
-    ('/', '?', "Slash", 191),
-    ('`', '~', "Backquote", 192),
-    ('[', '{', "BracketLeft", 219),
-    ('\\', '|', "Backslash", 220),
-    (']', '}', "BracketRight", 221),
-    ('\'', '"', "Quote", 222),
-];
 const SHIFTED_DIGITS: &str = ")!@#$%^&*(";
 
 impl Run<'_> {
