@@ -77,6 +77,7 @@ fn action(kind: &Kind, binding: &Binding) -> String {
             format!("{held}{verb} {}", place(0, &click.r#ref))
         }
         Kind::Fill(fill) => format!("Type {}", typing(fill, &element(0))),
+        Kind::Type(typed) => format!("Type {} in {}", quoted(&typed.text), element(0)),
         Kind::Select(select) => format!("Select {} in {}", list(select.values.iter()), element(0)),
         Kind::Press(press) => format!("Press {} on {}", press.key, element(0)),
         Kind::Scroll(_) => format!("Scroll {}", element(0)),
@@ -121,6 +122,7 @@ fn action(kind: &Kind, binding: &Binding) -> String {
             format!("Resize the page to {} by {}", emulate.width, emulate.height)
         }
         Kind::Emulate(_) => "Change the page's media features".to_owned(),
+        Kind::Evaluate(script) => format!("Run the script {}", quoted(&script.function)),
         Kind::Drop(drop) => {
             let files = binding.artifacts.iter().map(|file| &file.name);
             let dropped = list(files.chain(drop.items.iter().map(|item| &item.text)));

@@ -107,6 +107,11 @@ pub fn press(key: impl Into<String>) -> Action {
     }))
 }
 
+/// Types at the caret of the field that has the focus, and keeps what is there.
+pub fn type_text(text: impl Into<String>) -> Action {
+    of(Kind::Type(v1::TypeText { text: text.into() }))
+}
+
 /// Moves the pointer over an element.
 pub fn hover(target: impl Into<String>) -> Action {
     let r#ref = target.into();
@@ -127,6 +132,27 @@ pub fn scroll(target: impl Into<String>, right: i32, down: i32) -> Action {
         delta_x: right,
         delta_y: down,
     }))
+}
+
+/// Drops files on an element, and texts that each follow their media type.
+pub fn drop_on(
+    target: impl Into<String>,
+    files: &[v1::Artifact],
+    texts: impl IntoIterator<Item = (String, String)>,
+) -> Action {
+    let item = |(media_type, text)| v1::DropItem { media_type, text };
+    of(Kind::Drop(v1::DropOn {
+        r#ref: target.into(),
+        artifact_ids: files.iter().map(|it| it.artifact_id.clone()).collect(),
+        items: texts.into_iter().map(item).collect(),
+    }))
+}
+
+/// Runs a JavaScript function in the page, with the element as its argument unless `target` is
+/// empty. The profile must set `evaluate`. See [`crate::Step::script_result`].
+pub fn evaluate(function: impl Into<String>, target: impl Into<String>) -> Action {
+    let (function, r#ref) = (function.into(), target.into());
+    of(Kind::Evaluate(v1::Evaluate { function, r#ref }))
 }
 
 /// Accepts the open dialog, with an answer if it is a prompt.

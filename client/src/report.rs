@@ -30,6 +30,10 @@ pub fn pages(observations: &[Observation]) -> String {
         text.push('\n');
     }
 
+    for result in observations.iter().flat_map(|page| &page.script_result) {
+        let _ = writeln!(text, "Result: {result}");
+    }
+
     let has_content = |page: &&Observation| !page.snapshot.trim().is_empty();
     for observation in observations.iter().filter(has_content) {
         if observation.view() == View::Changes {

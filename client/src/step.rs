@@ -126,6 +126,12 @@ impl Step {
         self.observations.last()
     }
 
+    /// What the script of [`crate::action::evaluate`] has returned: JSON, or `undefined`.
+    pub fn script_result(&self) -> Option<&str> {
+        let mut newest_first = self.observations.iter().rev();
+        newest_first.find_map(|page| page.script_result.as_deref())
+    }
+
     /// The outcomes of the action and of its requests, as far as they have ended.
     pub fn outcomes(&self) -> impl Iterator<Item = &v1::Outcome> {
         let records = std::iter::once(&self.invocation).chain(&self.requests);
@@ -185,8 +191,10 @@ impl Step {
     }
 
     /// Adds a later observation. One that stands alone replaces those before it.
-    pub(crate) fn observed(&mut self, observation: Observation) {
+    pub(crate) fn observed(&mut self, mut observation: Observation) {
         if observation.view() != View::Changes {
+            let earlier = self.script_result().map(str::to_owned);
+            observation.script_result = observation.script_result.or(earlier);
             self.observations.clear();
         }
         self.observations.push(observation);

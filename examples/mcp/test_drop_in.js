@@ -19,7 +19,7 @@ const env = { PATH: process.env.PATH ?? "", COUNTERSIGN_HOME: join(cwd, "home") 
 after(() => rm(cwd, { recursive: true }));
 
 /** What docs/playwright.md lists as different. */
-const LACKING_TOOLS = ["browser_evaluate", "browser_mouse_down", "browser_mouse_up", "browser_run_code_unsafe"];
+const LACKING_TOOLS = ["browser_mouse_down", "browser_mouse_up", "browser_run_code_unsafe"];
 const LACKING_ARGUMENTS = [
   "browser_console_messages.all",
   "browser_mouse_click_xy.delay",
@@ -32,8 +32,9 @@ const LACKING_ARGUMENTS = [
 
 /** @type {(command: string, first: string) => Promise<Map<string, string[]>>} Each tool's arguments. */
 async function toolsOf(command, first) {
+  const caps = first === "mcp" ? "vision,pdf,evaluate" : "vision,pdf";
   const client = new Client({ name: "test", version: "1" });
-  await client.connect(new StdioClientTransport({ command, args: [first, "--caps", "vision,pdf"], cwd, env }));
+  await client.connect(new StdioClientTransport({ command, args: [first, "--caps", caps], cwd, env }));
   const { tools } = await client.listTools();
   await client.close();
   return new Map(tools.map(({ name, inputSchema }) => [name, Object.keys(inputSchema.properties ?? {})]));
@@ -58,7 +59,9 @@ await test("none of its flags is unknown", () => {
   assert.ok(flags.length > 50);
 
   for (const [, flag = "", takesValue] of flags) {
-    const { stderr } = spawnSync(countersign, ["mcp", flag, ...(takesValue ? ["1"] : [])], {
+    // A port that is valid would start a server.
+    const value = flag === "--port" ? "none" : "1";
+    const { stderr } = spawnSync(countersign, ["mcp", flag, ...(takesValue ? [value] : [])], {
       cwd,
       env,
       encoding: "utf8",

@@ -163,6 +163,22 @@ pub fn validate(action: &Action, bounds: Bounds) -> Result<&Kind, Failure> {
         Kind::Download(download) => required_ref(&download.r#ref)?,
         Kind::Emulate(emulate) => validate_emulate(emulate)?,
         Kind::Drop(drop) => validate_drop(drop, bounds)?,
+        Kind::Type(typed) => {
+            within("text", &typed.text, bounds.text_bytes)?;
+            if typed.text.is_empty() || typed.text.contains(char::is_control) {
+                let why =
+                    "The text is empty, or has a line break or tab. Press those keys instead.";
+                return Err(Failure::invalid(why));
+            }
+        }
+        Kind::Evaluate(script) => {
+            within("ref", &script.r#ref, ID_BYTES)?;
+            within("script", &script.function, bounds.text_bytes)?;
+            if script.function.trim().is_empty() {
+                let why = "The script is empty. Give a function, such as `() => document.title`.";
+                return Err(Failure::invalid(why));
+            }
+        }
     }
     for id in kind.artifact_ids() {
         id.parse::<ArtifactId>()?;

@@ -40,7 +40,7 @@ pub fn classify(binding: &Binding) -> Effect {
         Kind::Click(click) if click.button() == MouseButton::Right => Effect::LocalEdit,
         Kind::Click(_) => of_click(element),
         Kind::Fill(fill) if fill.submit => of_enter(element),
-        Kind::Fill(_) | Kind::Select(_) | Kind::Check(_) | Kind::FillForm(_) => {
+        Kind::Fill(_) | Kind::Type(_) | Kind::Select(_) | Kind::Check(_) | Kind::FillForm(_) => {
             // These may click their element, so they are no cheaper than that click.
             let clicks = binding.elements.iter().map(of_click);
             clicks.fold(Effect::LocalEdit, Ord::max)
@@ -49,9 +49,12 @@ pub fn classify(binding: &Binding) -> Effect {
             .key
             .parse()
             .map_or(Effect::Unknown, |chord| of_key(chord, element)),
-        Kind::Drag(_) | Kind::Drop(_) | Kind::Upload(_) | Kind::Download(_) | Kind::CloseTab(_) => {
-            Effect::Unknown
-        }
+        Kind::Drag(_)
+        | Kind::Drop(_)
+        | Kind::Upload(_)
+        | Kind::Download(_)
+        | Kind::CloseTab(_)
+        | Kind::Evaluate(_) => Effect::Unknown,
     }
 }
 

@@ -10,7 +10,7 @@ import { CHECKABLE, EDITABLE, checkedState, editContextOf, isDisabled, isDropDow
 import { standInOf } from "./surfaces.js";
 import { asShown, plainText, quote, tidy } from "./text.js";
 
-/** @typedef {"fill" | "select" | "check" | "press" | "any"} Use */
+/** @typedef {"fill" | "select" | "check" | "press" | "typing" | "any"} Use */
 
 const FORMATS = new Map([
   ["date", "2031-03-04"],
@@ -21,7 +21,7 @@ const FORMATS = new Map([
   ["color", "#ff8800"],
 ]);
 
-/** @type {Record<Exclude<Use, "press" | "any">, {fits: (element: Element) => boolean, noun: string}>} */
+/** @type {Record<Exclude<Use, "press" | "typing" | "any">, {fits: (element: Element) => boolean, noun: string}>} */
 const USES = {
   fill: { fits: isFillable, noun: "a field that takes text" },
   select: {
@@ -43,8 +43,9 @@ export function controlFor(element, use) {
   if (use === "any") return element;
   // A key goes to what has the focus.
   if (use === "press") return contains(element, focused()) ? focused() : element;
-  const { fits, noun } = USES[use];
+  const { fits, noun } = USES[use === "typing" ? "fill" : use];
   if (fits(element)) return element;
+  if (use === "typing") throw new Refusal("rejected", "No field has the focus. Click one first, or press keys.");
   const labelled = isTag(element, "label") ? element.control : null;
   const inner = labelled
     ? [labelled]

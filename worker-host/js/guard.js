@@ -36,7 +36,7 @@ import { selectsSecret } from "./mask.js";
 /**
  * @typedef {object} Order What the worker host announces.
  * @property {number} token
- * @property {"click" | "hover" | "drag" | "drop" | "key" | "text" | "step"} gesture
+ * @property {"click" | "hover" | "drag" | "drop" | "key" | "text" | "caret" | "step"} gesture
  * @property {import("./baseline.js").Scope | null} scope Set if the evidence must hold.
  * @property {boolean} choosing The click is only to open a file chooser.
  * @property {{value: string | number, keys: number} | null} step
@@ -85,6 +85,9 @@ let navigations = 0;
 /** @type {WeakRef<Element> | undefined} */
 let lastTarget;
 export const retirement = new AbortController();
+
+/** @type {(order: Order) => boolean} */
+const isText = ({ gesture }) => gesture === "text" || gesture === "caret";
 
 /** @param {object} message */
 function report(message) {
@@ -152,7 +155,7 @@ export function arm(element, order) {
   const root = rootOf(element);
   if (root !== document) for (const type of ROOT_EVENTS) root.addEventListener(type, inspect, true);
   editContextOf(element)?.addEventListener("textupdate", noteTextUpdate, { capture: true });
-  const typed = order.gesture === "key" || order.gesture === "text" || order.gesture === "step";
+  const typed = order.gesture === "key" || isText(order) || order.gesture === "step";
   // A key's effect was judged for this element, and not for one within it.
   if (order.gesture === "key" ? focused() !== element : typed && !contains(element, focused()))
     throw new Refusal("gone", `The focus has moved to the ${describe(focused())}.`);
@@ -182,7 +185,7 @@ export function arm(element, order) {
  * @param {Event} event
  */
 function noteTextUpdate(event) {
-  if (event.isTrusted && plan?.gesture === "text" && plan.stage === "armed") advance(plan, "done");
+  if (event.isTrusted && plan && isText(plan) && plan.stage === "armed") advance(plan, "done");
 }
 
 /** The element that had the last press or key. */
@@ -213,7 +216,7 @@ function inspect(event) {
   const typed = type === "input" ? noteSecret(targetOf(event)) : undefined;
   if (typed) report({ secret: typed });
   if (personDrives) return;
-  if (plan && plan.gesture !== "text" && !swallowing && editsSecretInPart(event, targetOf(event))) {
+  if (plan && !isText(plan) && !swallowing && editsSecretInPart(event, targetOf(event))) {
     swallow(event);
     return report({ withheld: "edit" });
   }
@@ -389,7 +392,7 @@ function guardKey(plan, event) {
     return advance(plan, "done");
   }
   const key = event instanceof KeyboardEvent ? event.key : "";
-  if (plan.gesture === "text") {
+  if (isText(plan)) {
     // The boxes of a one-time code pass the focus along; anything else must not get the rest of the text.
     const astray = (type === "keydown" || type === "beforeinput") && !contains(element, targetOf(event));
     const box = astray ? boxesFrom(element).find((box) => box === focused()) : undefined;
@@ -426,6 +429,7 @@ const GESTURES = {
   drag: guardPress,
   key: guardKey,
   text: guardKey,
+  caret: guardKey,
   step: guardStep,
   hover(plan, event) {
     if (event.type === "pointerdown" || event.type === "keydown") swallowing = true;

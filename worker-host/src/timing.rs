@@ -96,6 +96,9 @@ pub const VALIDATION_TIMEOUT: Duration = seconds(1);
 /// For word from another process that the input went there.
 pub const ASTRAY_TIMEOUT: Duration = millis(500);
 
+/// For the agent's own script to return. It goes on afterwards, unless it keeps the page busy.
+pub const SCRIPT_TIMEOUT: Duration = seconds(10);
+
 // Settling: navigations.
 
 /// A page may ask for a navigation that never starts, and Chromium does not say so.

@@ -177,6 +177,16 @@ impl Caller {
         }
         let policy = self.services.sessions.policy();
         let profile = policy.find(&record.session.profile, |_| true)?;
+        if matches!(kind, Kind::Evaluate(_)) && !profile.settings.evaluates() {
+            let why = format!(
+                "The profile {} lets no script run, so nothing ran. Read the page and act on its elements, or ask the \
+                 operator to set `evaluate = true` in it.",
+                profile.name
+            );
+            let refusal = Failure::new(Reason::Denied, why);
+            note_refusal(handle, kind.name(), &refusal).await;
+            return Err(refusal);
+        }
         let rules = profile.rules();
         let is_missing = |feature: &&str| !link.info.features.iter().any(|it| it == feature);
         let needed = [rules.needed_feature(), profile.settings.needed_feature()];

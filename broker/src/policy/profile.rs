@@ -7,8 +7,10 @@ use countersign_proto::action::VIEWPORT_SIDE;
 use countersign_proto::identity::{Principal, Role, check_name};
 use countersign_proto::network::NetworkPolicy;
 use countersign_proto::origin::{Origin, OriginPattern, page_url};
+use countersign_proto::policy::Ruling;
 use countersign_proto::pool::SIGN_INS_FEATURE;
 use countersign_proto::v1::{self, GateRules, NetworkRules, SessionPolicy};
+use countersign_proto::verb::Verb;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{Background, RequestPattern, Rule};
@@ -62,6 +64,8 @@ pub struct Profile {
     pub(super) permissions: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) geolocation: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    evaluate: bool,
 }
 
 /// A profile under its name, with the revision that approvals are bound to.
@@ -138,6 +142,7 @@ impl Default for Profile {
             time_zone: None,
             permissions: BTreeSet::new(),
             geolocation: None,
+            evaluate: false,
         }
     }
 }
@@ -173,7 +178,41 @@ impl Profile {
         }
         self.check_browser()?;
         self.check_patterns()?;
+        self.check_evaluate()?;
         self.check_writes()
+    }
+
+    /// Refuses the settings whose promise a script of the agent's could break.
+    fn check_evaluate(&self) -> Result<(), Failure> {
+        let is_evadable = |rule: &Rule| {
+            let on_other_action = rule.action.is_some_and(|verb| verb != Verb::Evaluate);
+            let on_element = rule.role.is_some() || rule.name.is_some();
+            rule.decision != Ruling::Allow && (on_other_action || on_element)
+        };
+        let is_gated = self.approval != Approval::None || self.dry_run;
+
+        let why = if !self.evaluate {
+            return Ok(());
+        } else if self.storage != Storage::Ephemeral {
+            "an ephemeral browser, since a script could leave itself behind for the next session. \
+             Remove `storage`, and begin signed in with `start_from`"
+        } else if self.asks_in_an_older_way() {
+            "`approval = \"write\"`, which alone holds all that a script sends"
+        } else if is_gated && self.websockets == Sockets::Allow {
+            "`websockets = \"refuse\"`, since a script can get round the hook that holds socket messages"
+        } else if self.rules.iter().any(is_evadable) {
+            "rules on requests in place of those that deny or ask about an action or an element, \
+             since a script does the same without that action"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::invalid(format!("`evaluate = true` needs {why}.")))
+    }
+
+    /// Whether an agent may run its own script.
+    #[doc(hidden)]
+    pub fn evaluates(&self) -> bool {
+        self.evaluate
     }
 
     fn check_writes(&self) -> Result<(), Failure> {
@@ -353,6 +392,7 @@ impl Revised {
             viewport_width: settings.viewport[0],
             viewport_height: settings.viewport[1],
             browser: settings.browser(),
+            evaluate: settings.evaluate,
         }
     }
 
@@ -365,6 +405,7 @@ impl Revised {
             origins: self.network().origins,
             approval: word(serde_json::json!(self.settings.approval)),
             dry_run: self.settings.dry_run,
+            evaluate: self.settings.evaluate,
             policy_revision: self.revision.clone(),
             ..Default::default()
         }
@@ -377,5 +418,33 @@ impl Revised {
             origins: texts(&self.settings.origins),
             deny_origins: texts(&self.settings.deny_origins),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Config;
+
+    #[test]
+    fn script_is_allowed_only_where_it_can_break_no_other_setting() {
+        let parse = |keys: &str| Config::parse(&format!("[profiles.p]\nevaluate = true\n{keys}"));
+        let held = "approval = \"write\"\nwebsockets = \"refuse\"\n";
+        let rule = |keys: &str| format!("{held}rules = [{{ {keys} }}]");
+
+        for (keys, named) in [
+            (String::new(), "`approval = \"write\"`"),
+            ("approval = \"write\"".into(), "`websockets"),
+            ("approval = \"none\"\ndry_run = true".into(), "`websockets"),
+            (format!("{held}storage = \"persistent\""), "`start_from`"),
+            (rule("decision = \"deny\", name = \"Delete*\""), "rules"),
+            (rule("decision = \"ask\", action = \"upload\""), "rules"),
+        ] {
+            let said = parse(&keys).unwrap_err().message;
+            assert!(said.contains(named), "{keys}: {said}");
+        }
+        for keys in [held, "approval = \"none\""] {
+            parse(keys).unwrap();
+        }
+        parse(&rule("decision = \"ask\", action = \"evaluate\"")).unwrap();
     }
 }

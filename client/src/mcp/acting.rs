@@ -142,7 +142,9 @@ impl Turn<'_> {
             }
         }
 
+        let saved = self.save_script_result(&mut step, save_as.as_deref()).await;
         let answer = self.word(agent, &step, save_as.as_deref()).await;
+        let answer = saved.into_iter().fold(answer, Answer::beside);
         let memory = &self.server.memory;
         match (step.status(), save_as) {
             (Status::AwaitingApproval, Some(name)) => {
@@ -155,6 +157,16 @@ impl Turn<'_> {
             }
         }
         Ok(answer)
+    }
+
+    /// A result that cannot be saved stays in the answer, since the script must not run again.
+    async fn save_script_result(&self, step: &mut Step, file: Option<&str>) -> Option<Answer> {
+        let saved = self.save_text(step.script_result()?, file?).await;
+        let unsaved = |failure| Answer::default().say(format!("It was not saved. {failure}"));
+        if saved.is_ok() {
+            (step.observations.iter_mut()).for_each(|page| page.script_result = None);
+        }
+        Some(saved.unwrap_or_else(unsaved))
     }
 
     async fn word(&self, agent: &Agent, step: &Step, save_as: Option<&str>) -> Answer {

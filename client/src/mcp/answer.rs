@@ -122,6 +122,13 @@ impl Answer {
         }
     }
 
+    /// Adds the words and values of an answer that has no status.
+    pub fn beside(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        self.facts.extend(other.facts);
+        self
+    }
+
     /// Adds a value for programs.
     pub fn fact(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.facts.insert(name.into(), value.into());

@@ -67,6 +67,14 @@ impl Turn<'_> {
             Call::MoveTo(arguments) => self.move_to(arguments)?,
             Call::DragBetween(arguments) => self.drag_between(arguments)?,
             Call::Wheel(arguments) => self.wheel(arguments, pointer)?,
+            Call::Evaluate(script) => {
+                if let Some(file) = file {
+                    self.roots().await?.admit_file(file)?;
+                }
+                let action = action::evaluate(script.function, or_none(script.target));
+                let session = browser.session().await?;
+                return self.act_in(&session, action, file.map(Into::into)).await;
+            }
             Call::SavePdf(arguments) => return self.save_pdf(arguments).await,
             Call::Dialog(dialog) if dialog.accept => action::accept_dialog(dialog.prompt_text),
             Call::Dialog(_) => action::dismiss_dialog(),
@@ -76,14 +84,7 @@ impl Turn<'_> {
             }
             Call::Drop(drop) => {
                 let files = self.store(&drop.paths.unwrap_or_default()).await?;
-                let items = drop.data.into_iter().flatten();
-                action::of(Kind::Drop(v1::DropOn {
-                    r#ref: drop.target.0,
-                    artifact_ids: files.into_iter().map(|file| file.artifact_id).collect(),
-                    items: items
-                        .map(|(media_type, text)| v1::DropItem { media_type, text })
-                        .collect(),
-                }))
+                action::drop_on(drop.target.0, &files, drop.data.into_iter().flatten())
             }
             Call::Resize(tools::Resize { width, height }) => {
                 action::of(Kind::Emulate(v1::Emulate {

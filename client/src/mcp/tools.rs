@@ -78,6 +78,9 @@ tools! {
     "browser_mouse_drag_xy" DragBetween(DragBetween) Acts "Drag from one point of your newest screenshot to another."
     "browser_mouse_wheel" Wheel(Wheel) Acts
         "Turn the wheel: at a point of your newest screenshot, where the last mouse tool left the pointer, or over the page."
+    "browser_evaluate" Evaluate(Evaluate) Acts
+        "Run a JavaScript function in the page, and get its result. Afterwards no secret can be entered, and a person \
+         is asked about more requests, so prefer the other tools."
     "browser_pdf_save" SavePdf(SavePdf) Reads "Save the page as a PDF."
     "browser_console_messages" Console(Console) Reads "List the page's recent console messages."
     "browser_network_requests" Network(Network) Reads "List the browser's recent requests."
@@ -124,6 +127,7 @@ impl Call {
             Self::Console(it) => &it.filename,
             Self::Network(it) => &it.filename,
             Self::Request(it) => &it.filename,
+            Self::Evaluate(it) => &it.filename,
             _ => return None,
         };
         filename.as_deref().filter(|it| !it.is_empty())
@@ -135,7 +139,10 @@ pub(super) fn unknown(tool: &str) -> Failure {
         "browser_mouse_down" | "browser_mouse_up" => {
             "A press is checked as a whole, so click or drag instead."
         }
-        _ => "List the tools; none of them runs script.",
+        "browser_run_code" | "browser_run_code_unsafe" => {
+            "No code drives the browser. Use browser_batch for several steps."
+        }
+        _ => "List the tools.",
     };
     Failure::invalid(format!("There is no tool {}. {advice}", quoted(tool)))
 }
@@ -417,6 +424,14 @@ arguments! {
         x: Option<f64>,
         y: Option<f64>,
     }
+    struct Evaluate {
+        /// Such as () => document.title, or with a target (element) => element.value
+        function: String,
+        #[serde(alias = "ref")]
+        target: Option<Ref>,
+        /// Save the result there instead
+        filename: Option<String>,
+    }
     struct SavePdf {
         /// Where to save it, under the working folder. Default: downloads/page.pdf
         filename: Option<String>,
@@ -542,11 +557,7 @@ mod tests {
     #[test]
     fn the_list_is_short_enough_to_send_with_every_prompt() {
         let mut tools = list();
-        tools.retain(|tool| {
-            super::super::Extras::default()
-                .lacking_for(&tool.name)
-                .is_none()
-        });
+        tools.retain(|tool| super::super::Extras::default().lists(&tool.name));
         let bytes = serde_json::to_string(&tools).unwrap().len();
         assert!(bytes < 14_000, "{bytes}");
     }

@@ -95,6 +95,7 @@ fn verbs(kind: &Kind) -> Vec<(Verb, usize)> {
             fields.map(of_field).zip(0..).collect()
         }
         Kind::Fill(fill) if fill.submit => vec![(Verb::Fill, 0), (Verb::Press, 0)],
+        Kind::Type(_) => vec![(Verb::Type, 0), (Verb::Fill, 0)],
         Kind::Drag(_) => vec![(Verb::Drag, 0), (Verb::Drag, 1)],
         // So that it is no way round a rule on dragging, uploading or typing.
         Kind::Drop(drop) => {

@@ -56,6 +56,7 @@ commands! {
     ResolveNode = "DOM.resolveNode" {
         backend_node_id: i64, execution_context_id: i64, object_group: &'static str
     }
+    ResolveInPage = "DOM.resolveNode" { backend_node_id: i64 }
     SetFiles = "DOM.setFileInputFiles" {
         files: Vec<String>; object_id: String, backend_node_id: i64
     }
@@ -156,6 +157,9 @@ commands! {
     CallFunction = "Runtime.callFunctionOn" {
         function_declaration: &'static str, arguments: Vec<Value>, unique_context_id: String,
         return_by_value: bool, await_promise: bool
+    }
+    CallOnObject = "Runtime.callFunctionOn" {
+        function_declaration: String, object_id: String, return_by_value: bool, await_promise: bool
     }
     Evaluate = "Runtime.evaluate" { expression: String; unique_context_id: String }
     EvaluateInContext = "Runtime.evaluate" {

@@ -202,6 +202,11 @@ impl Driver {
         self.0.activity.lock().fields_left
     }
 
+    /// Whether a script of the agent's has run. It may live on in any tab, frame or worker.
+    pub(crate) fn is_scripted(&self) -> bool {
+        self.read(|state| state.redactor.is_scripted())
+    }
+
     pub(crate) fn activity(&self) -> &Activity {
         &self.0.activity
     }

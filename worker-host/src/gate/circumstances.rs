@@ -103,7 +103,7 @@ fn control(binding: &Binding) -> (String, ControlKind) {
         Some(Kind::Dialog(_)) => binding.dialog.clone().unwrap_or_default().message,
         // A field's label says nothing about when it is sent.
         Some(Kind::Fill(fill)) if !fill.submit => String::new(),
-        Some(Kind::FillForm(_)) => String::new(),
+        Some(Kind::FillForm(_) | Kind::Type(_)) => String::new(),
         _ => element.name,
     };
     (name, kind)

@@ -182,6 +182,8 @@ impl Gate {
     pub(crate) fn set_policy(&self, policy: Policy, person_drives: bool) {
         let wanted = reach(&policy);
         self.parts.writes.set_gated(policy.classifies);
+        // There a person can send no input, so no write is theirs.
+        let person_drives = person_drives && !self.parts.driver.is_scripted();
         let before = {
             let judge = &mut self.state.lock().judge;
             judge.person_drives = person_drives;

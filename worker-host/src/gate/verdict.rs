@@ -182,6 +182,7 @@ impl Gate {
     ) -> Circumstances {
         let redact = self.parts.driver.redactor();
         let redirected_by_write = self.parts.writes.has_redirected(&arrival.network_id);
+        let scripted = self.parts.driver.is_scripted();
         let record = self.parts.driver.activity().lock();
         let is_input =
             |text: &str| record.typed.distinctive_in(text).next().is_some() || redact(text) != text;
@@ -189,6 +190,7 @@ impl Gate {
         Circumstances {
             other_site: !write.same_site,
             redirected_by_write,
+            scripted,
             carries_input: judge::carries(&arrival.request, is_input),
             ..circumstances::of(arrival, sender, &record)
         }

@@ -32,6 +32,11 @@ impl Session {
                     .permit(terms.generation, Use::PersonActs);
                 let budget = Budget::new(terms.remaining(), permitted?);
                 let driver = &self.page()?.driver;
+                if driver.is_scripted() {
+                    let why = "A script of the agent's has run in this session. It could read what you \
+                               type and send writes in your name, so use a new session.";
+                    return Err(Failure::new(Reason::Denied, why));
+                }
                 if inputs.iter().any(is_more_than_a_move) {
                     driver.activity().lock().any_input();
                 }

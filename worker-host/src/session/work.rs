@@ -275,6 +275,7 @@ impl Session {
 fn typed_by(kind: &Kind) -> Vec<String> {
     match kind {
         Kind::Fill(fill) => vec![fill.text.clone()],
+        Kind::Type(typed) => vec![typed.text.clone()],
         Kind::Dialog(answer) => answer.prompt_text.iter().cloned().collect(),
         Kind::Drop(drop) => drop.items.iter().map(|item| item.text.clone()).collect(),
         Kind::FillForm(form) => {

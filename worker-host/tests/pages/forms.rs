@@ -495,3 +495,33 @@ async fn a_whole_form_is_filled_in_order_and_says_where_it_stopped() {
         "Act on it separately",
     );
 }
+
+#[tokio::test]
+async fn typing_goes_to_the_caret_and_never_into_part_of_a_secret() {
+    let typed = |text: &str| {
+        let text = text.into();
+        Kind::Type(countersign_proto::v1::TypeText { text })
+    };
+    let rig = Rig::new().await;
+    rig.open("<input aria-label=Note value=ac><input type=password aria-label=Password>")
+        .await;
+    assert_has(
+        &rig.act(typed("lost")).await.unwrap_err().message,
+        "No field has the focus",
+    );
+
+    for key in ["Tab", "Home", "ArrowRight"] {
+        rig.act(press(key)).await.unwrap();
+    }
+    assert_has(&rig.act(typed("b")).await.unwrap().snapshot, "abc");
+    let long = "é".repeat(40);
+    assert_has(
+        &rig.act(typed(&long)).await.unwrap().snapshot,
+        &format!("ab{long}c"),
+    );
+
+    rig.act(press("Tab")).await.unwrap();
+    let shown = rig.act(typed("tulip-93")).await.unwrap().snapshot;
+    assert!(!shown.contains("tulip"), "{shown}");
+    assert_has(&rig.act(typed("x")).await.unwrap_err().message, "in part");
+}

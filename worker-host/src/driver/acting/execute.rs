@@ -163,6 +163,7 @@ impl<'a> Run<'a> {
             Action::CloseTab(_) => return self.close_tab().await,
             Action::Wait(wait) => return self.wait(wait).await,
             Action::Fill(fill) => return self.fill_and_submit(self.target(0)?, fill).await,
+            Action::Type(typed) => return self.type_at_caret(self.target(0)?, &typed.text).await,
             Action::Select(select) => return self.select(self.target(0)?, &select.values).await,
             Action::Check(check) => return self.check(self.target(0)?, check.checked).await,
             Action::FillForm(form) => return self.fill_form(form).await,
@@ -175,6 +176,7 @@ impl<'a> Run<'a> {
             Action::Press(press) => self.press(self.target(0)?, press).await?,
             Action::Upload(_) => self.upload().await?,
             Action::Emulate(emulate) => self.emulate(emulate).await?,
+            Action::Evaluate(script) => return self.evaluate(&script.function).await,
             Action::Drop(drop) => self.drop_on(self.target(0)?, drop).await?,
         }
         self.settle(if matches!(plan.action, Action::Press(_)) {

@@ -341,7 +341,7 @@ impl Run<'_> {
                 .await?;
             }
             entry if !text.is_empty() && (slowly || entry == Entry::Type) => {
-                self.type_slowly(target, text).await?;
+                self.type_slowly(target, Gesture::Text, text).await?;
             }
             Entry::Insert | Entry::Type | Entry::Select | Entry::Paste => {
                 let inputs = match text {

@@ -33,7 +33,10 @@ pub(super) enum Gesture {
     Drag,
     Drop,
     Key,
+    /// Replaces what a field holds.
     Text,
+    /// Like `Text`, and keeps what it holds.
+    Caret,
     Step,
 }
 

@@ -1,15 +1,18 @@
 //! Keys, as a US keyboard sends them.
 
 use countersign_proto::keys::{Chord, Key, PUNCTUATION, SHIFT};
-use countersign_proto::{Failure, v1};
+use countersign_proto::{Failure, Reason, v1};
 use serde_json::{Value, json};
 
 use super::Target;
 use super::execute::Run;
 use super::guard::{Armed, Delivery, Gesture, Input};
+use super::settle::TimerWait;
 use crate::cdp::command;
 use crate::driver::page::{Stop, rejected};
 
+/// A longer text is inserted at once, since no field that needs keys takes so much.
+const KEYED_BYTES: usize = 64;
 const SHIFTED_DIGITS: &str = ")!@#$%^&*(";
 
 impl Run<'_> {
@@ -29,6 +32,24 @@ impl Run<'_> {
         .await
     }
 
+    pub(super) async fn type_at_caret(&mut self, target: &Target, text: &str) -> Result<(), Stop> {
+        let arguments = [json!(target.reference), json!("")];
+        let content = (self.page).call::<Value>(&target.document, "compareValue", &arguments);
+        if content.await?["empty"] != true && target.facts.secret {
+            let why = "A secret cannot be edited in part. Clear the field first.";
+            return Err(Failure::new(Reason::Denied, why).into());
+        }
+
+        if text.len() <= KEYED_BYTES {
+            self.type_slowly(target, Gesture::Caret, text).await?;
+        } else {
+            let inputs = vec![insertion(text), end_of_typing()];
+            (self.type_into(target, Gesture::Caret, Value::Null, inputs)).await?;
+        }
+        self.settle(TimerWait::Typing).await?;
+        self.conclude()
+    }
+
     pub(super) async fn type_into(
         &mut self,
         target: &Target,
@@ -42,8 +63,13 @@ impl Run<'_> {
 
     /// Types a key for each character, each only once the page has taken the one before. What has
     /// been sent cannot be called back, and would go on arriving after a pause or takeover.
-    pub(super) async fn type_slowly(&mut self, target: &Target, text: &str) -> Result<(), Stop> {
-        let armed = self.arm(target, Gesture::Text, Value::Null).await?;
+    pub(super) async fn type_slowly(
+        &mut self,
+        target: &Target,
+        gesture: Gesture,
+        text: &str,
+    ) -> Result<(), Stop> {
+        let armed = self.arm(target, gesture, Value::Null).await?;
         let mut characters = text.chars();
         let last = characters.next_back().map(keystrokes).unwrap_or_default();
 

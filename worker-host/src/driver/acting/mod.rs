@@ -8,6 +8,7 @@ mod card;
 mod change;
 mod drop;
 mod emulate;
+mod evaluate;
 mod evidence;
 mod execute;
 mod facts;

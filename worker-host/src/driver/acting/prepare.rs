@@ -278,7 +278,14 @@ impl Page {
                 }
             }
             Action::Press(_) => self.protect_echoes(&mut plan.targets).await?,
+            Action::Type(typed) => {
+                self.protect_echoes(&mut plan.targets).await?;
+                if plan.targets.iter().any(|it| it.facts.secret) {
+                    (self.driver).update(|state| state.redactor.add_filled(&typed.text))?;
+                }
+            }
             Action::Upload(_) => self.examine_upload(plan).await?,
+            Action::Evaluate(_) => self.driver.read(super::evaluate::check)?,
             Action::Download(_) if self.driver.0.source.download_folder().is_none() => {
                 return Err(Failure::new(
                     Reason::DriverIncompatible,
@@ -491,7 +498,9 @@ fn named_elements(action: &Action) -> Vec<(&str, &'static str)> {
         | Action::Drop(v1::DropOn { r#ref, .. })
         | Action::Download(v1::Download { r#ref }) => vec![(r#ref, "any")],
         Action::Press(press) => vec![(&press.r#ref, "press")],
-        Action::Scroll(v1::Scroll { r#ref, .. }) | Action::Upload(v1::Upload { r#ref, .. }) => {
+        Action::Scroll(v1::Scroll { r#ref, .. })
+        | Action::Upload(v1::Upload { r#ref, .. })
+        | Action::Evaluate(v1::Evaluate { r#ref, .. }) => {
             if r#ref.is_empty() {
                 Vec::new()
             } else {
@@ -499,6 +508,7 @@ fn named_elements(action: &Action) -> Vec<(&str, &'static str)> {
             }
         }
         Action::Fill(fill) => vec![(&fill.r#ref, "fill")],
+        Action::Type(_) => vec![("", "typing")],
         Action::Select(select) => vec![(&select.r#ref, "select")],
         Action::Check(check) => vec![(&check.r#ref, "check")],
         Action::Drag(drag) => vec![(&drag.from_ref, "any"), (&drag.to_ref, "any")],

@@ -31,6 +31,7 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
             *url = mask.apply(&without_query(url)).into_owned();
         }
         Action::Fill(fill) => hide(&mut fill.text, secret(0)),
+        Action::Type(typed) => hide(&mut typed.text, secret(0)),
         Action::FillForm(form) => {
             for (index, field) in form
                 .fields
@@ -69,6 +70,7 @@ pub(super) fn shown_action(plan: &Plan, mask: &Mask) -> (Action, bool) {
         Action::Drop(drop) => {
             (drop.items.iter_mut()).for_each(|item| hide(&mut item.text, secret(0)))
         }
+        Action::Evaluate(script) => hide(&mut script.function, false),
         Action::Back(_)
         | Action::Emulate(_)
         | Action::Forward(_)

@@ -126,6 +126,8 @@ fn attached(
 /// Takes on a new policy, also in the targets that are there already.
 pub fn change_settings(driver: &Driver, state: &mut State, settings: Settings) {
     let before = std::mem::replace(&mut state.settings, settings);
+    // Under the earlier policy the page may have opened a socket.
+    state.settings.evaluates &= before.evaluates;
     for (session, set_up) in state.realms.follow(&state.settings, &before) {
         let target = hooks::Target {
             tab: state.tabs.owner(session.id()),

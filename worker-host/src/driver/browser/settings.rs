@@ -14,6 +14,8 @@ pub struct Settings {
     /// `approval = "write"`.
     pub holds_writes: bool,
     pub refuses_sockets: bool,
+    /// The agent may run its own script.
+    pub evaluates: bool,
     /// The browser is a person's own.
     pub attached: bool,
 }
@@ -59,6 +61,10 @@ impl From<v1::SessionPolicy> for Settings {
         Self {
             limits,
             attached: policy.attached,
+            // The broker has checked as much, but the host's own policy may have added a dry run.
+            evaluates: policy.evaluate
+                && !policy.attached
+                && (gate.refuse_sockets || !gate.dry_run),
             holds_writes: gate.classify,
             refuses_sockets: gate.refuse_sockets,
             viewport: (

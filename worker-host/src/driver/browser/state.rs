@@ -28,6 +28,8 @@ pub struct State {
     pub logs: Logs,
     pub redactor: Redactor,
     pub warnings: Warnings,
+    /// What the agent's script has returned, for the next observation.
+    pub script_result: Option<String>,
 }
 
 /// What the next observation will tell the agent, each thing once.

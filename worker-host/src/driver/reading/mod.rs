@@ -307,6 +307,7 @@ impl Page {
                     .collect(),
                 dialog: tab.dialog().map(|dialog| dialog.describe(&mask)),
                 warnings,
+                script_result: state.script_result.take(),
                 ..Default::default()
             };
             Ok(Arc::new(Listing { heading, text }))

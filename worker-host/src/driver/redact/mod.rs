@@ -38,6 +38,8 @@ pub struct Redactor {
     /// `index` and the draft.
     current: Option<Mask>,
     in_use: bool,
+    /// A script of the agent's has run. It could spell a secret in ways that no mask knows.
+    scripted: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +51,11 @@ struct Quota {
 impl Redactor {
     /// A secret that an action is about to fill. If this fails it must not be filled.
     pub fn add_filled(&mut self, secret: &str) -> Result<(), Failure> {
+        if self.scripted {
+            let message = "The secret was not entered, since a script that has run in this session \
+                           could read it. Open a new session.";
+            return Err(Failure::new(Reason::Denied, message));
+        }
         self.in_use = true;
         if !self.is_new(secret) {
             return Ok(());
@@ -109,6 +116,27 @@ impl Redactor {
     /// Whether any secret was entered, even one too short to be searched for.
     pub fn is_in_use(&self) -> bool {
         self.in_use
+    }
+
+    /// Fails if the agent's script could find a secret.
+    pub fn check_script(&self) -> Result<(), Failure> {
+        if !self.in_use {
+            return Ok(());
+        }
+        let message = "No script runs once a secret has been entered in a session, since it could \
+                       read the secret. Act on the page's elements instead.";
+        Err(Failure::new(Reason::Denied, message))
+    }
+
+    /// From now on no secret is filled.
+    pub fn begin_script(&mut self) -> Result<(), Failure> {
+        self.check_script()?;
+        self.scripted = true;
+        Ok(())
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.scripted
     }
 
     pub fn mask(&mut self) -> Mask {

@@ -36,6 +36,8 @@ pub(super) struct Circumstances {
     pub carries_input: bool,
     /// One of its fields is what the agent has just typed into a search field.
     pub carries_query: bool,
+    /// A script of the agent's has run, and can imitate every sign.
+    pub scripted: bool,
     /// How many inputs there have been.
     pub input: u64,
     /// The last of them is still running.
@@ -85,6 +87,7 @@ pub(super) enum ControlKind {
 pub(super) fn classify(request: &Anatomy<'_>, now: &Circumstances, history: &History) -> Why {
     let why = by_content(request, now)
         .or_else(|| telemetry(request, now))
+        .or_else(|| now.scripted.then(|| after_script(request, now, history)))
         .or_else(|| by_signs(request, now, history))
         .unwrap_or(if request.request.is_safe() {
             Why::Token
@@ -143,6 +146,23 @@ fn telemetry(anatomy: &Anatomy<'_>, now: &Circumstances) -> Option<Why> {
         && !anatomy.commits()
         && !now.means_to_write();
     (((is_beacon && now.other_site) || is_named) && !now.carries_input).then_some(Why::Telemetry)
+}
+
+/// Only what the page kept sending before there was a script is still its own.
+fn after_script(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Why {
+    let sample = Sample::of(anatomy);
+    let is_repeat = |known: &Sample| {
+        let is_same = known.differences(&sample).next().is_none();
+        known.was_repeated() && known.holds_at(now.input) && is_same
+    };
+
+    let is_own =
+        now.channel != Channel::Navigation && history.samples(anatomy).iter().any(is_repeat);
+    if is_own {
+        Why::NothingNew
+    } else {
+        Why::Scripted
+    }
 }
 
 fn by_signs(anatomy: &Anatomy<'_>, now: &Circumstances, history: &History) -> Option<Why> {

@@ -25,6 +25,7 @@ pub(in crate::gate) enum Why {
 
     Mutation,
     Token,
+    Scripted,
     NoSign,
 }
 
@@ -36,7 +37,7 @@ impl Why {
             BeforeInput | NothingNew | Heartbeat | Layout | Bookkeeping => Class::Own,
             Telemetry | Report | Parting => Class::Dispensable,
             DeniedBefore => Class::Denied,
-            Mutation | Token | NoSign => Class::Write,
+            Mutation | Token | Scripted | NoSign => Class::Write,
         }
     }
 
@@ -63,6 +64,7 @@ impl Why {
             Self::DeniedBefore => "the page sent again what was not approved",
             Self::Mutation => "it is a GraphQL mutation",
             Self::Token => "it carries an anti-forgery token, which sites ask for on changes",
+            Self::Scripted => "the agent's own script may have sent it, and it is no plain read",
             Self::NoSign => "nothing shows that it leaves the site as it is",
         }
     }
