@@ -41,6 +41,8 @@ mod summary;
 mod tls;
 mod upkeep;
 mod watchers;
+#[doc(hidden)]
+pub mod web;
 mod webauthn;
 mod webhooks;
 

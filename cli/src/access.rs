@@ -7,6 +7,8 @@ use countersign_proto::credentials::ADDRESS_FILE;
 use countersign_proto::digest::sha256_hex;
 use countersign_proto::identity::Role;
 
+use crate::tokens::Token;
+
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub struct AccessArgs {
@@ -37,6 +39,8 @@ pub struct AccessArgs {
 pub struct Access {
     pub home: Home,
     named: AccessArgs,
+    /// The token on whose behalf an MCP server calls, which keeps its sessions from others.
+    token: String,
 }
 
 impl Access {
@@ -51,7 +55,26 @@ impl Access {
         Ok(Self {
             home: Home::locate()?,
             named,
+            token: String::new(),
         })
+    }
+
+    pub fn for_token(&self, token: &Token) -> Self {
+        let mut access = self.clone();
+        access.token = token.name.clone();
+        access.named.identity = token.identity.clone().or(access.named.identity);
+        access.named.actor = token.actor.clone().or(access.named.actor);
+        access
+    }
+
+    /// The folder of the identity that was named, as a path that holds in any working folder.
+    pub fn named_identity(&self) -> Option<PathBuf> {
+        self.named.identity.as_ref()?;
+        std::path::absolute(self.identity_folder(Role::Agent)).ok()
+    }
+
+    pub fn named_actor(&self) -> Option<&str> {
+        self.named.actor.as_deref()
     }
 
     /// The command line that learns an action's outcome as the same caller.
@@ -137,6 +160,7 @@ impl Access {
     pub async fn agent(&self) -> Result<Agent> {
         let owner = v1::Owner {
             actor_id: self.named.actor.clone().unwrap_or_default(),
+            agent_id: self.token.clone(),
             ..Default::default()
         };
         Ok(Agent::new(self.connect(Role::Agent).await?).for_owner(owner))

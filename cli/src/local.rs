@@ -15,6 +15,9 @@ use countersign_proto::trust::share_authority;
 
 use crate::access::Access;
 
+/// What a new home gets as its `config.toml`.
+pub const FIRST_CONFIG: &str = include_str!("../templates/config.toml");
+
 pub fn broker_folder(home: &Home) -> PathBuf {
     home.path().join("broker")
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod card;
+mod clients;
 mod commands;
 mod decision;
 mod demo;
@@ -12,6 +13,7 @@ mod playwright;
 mod signals;
 mod telemetry;
 mod terms;
+mod tokens;
 mod vault;
 
 use std::process::ExitCode;

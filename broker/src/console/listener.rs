@@ -1,47 +1,25 @@
-//! The console's socket: a bounded number of HTTP/1 connections, in TLS where that is configured.
+//! The console's socket, and the URL that leads to it.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use countersign_proto::Failure;
-use countersign_proto::digest::sha256_hex;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
+use tokio::net::TcpListener;
 use url::Url;
 
 use super::guard::Site;
 use crate::BrokerConfig;
-use crate::config::USUAL_ADDRESS;
-use crate::config::cannot_listen;
+use crate::config::{USUAL_ADDRESS, cannot_listen};
+use crate::web::{self, Tls};
 
-/// Further connections wait in the system's backlog. One that has become a WebSocket counts in
-/// `streams` instead.
+/// One that has become a WebSocket counts in `streams` instead.
 const CONNECTIONS: usize = 256;
-/// For a handshake, and for the head of each request, so it also ends idle connections.
-const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Listener {
     socket: TcpListener,
     tls: Option<Tls>,
     site: Site,
-}
-
-/// The operator's certificate, which is read again when its files change.
-struct Tls {
-    files: [PathBuf; 2],
-    digests: [Option<String>; 2],
-    acceptor: TlsAcceptor,
 }
 
 impl Listener {
@@ -87,89 +65,7 @@ impl Listener {
     }
 
     /// Dropping the future ends the connections.
-    pub(super) async fn run(mut self, router: Router) {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                Some(_) = connections.join_next() => {}
-                accepted = self.socket.accept(), if connections.len() < CONNECTIONS => match accepted {
-                    Ok((stream, _)) => {
-                        connections.spawn(connect(stream, self.tls.as_mut().map(Tls::current), router.clone()));
-                    }
-                    // Most likely out of descriptors, which trying again at once would not mend.
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                },
-            }
-        }
+    pub(super) async fn run(self, router: Router) {
+        web::serve(self.socket, self.tls, router, CONNECTIONS).await;
     }
-}
-
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
-    let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else {
-        return answer(stream, router).await;
-    };
-    if let Ok(Ok(stream)) = tokio::time::timeout(TIMEOUT, tls.accept(stream)).await {
-        answer(stream, router).await;
-    }
-}
-
-async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(TIMEOUT)
-        .max_buf_size(64 << 10);
-    let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    let _ = connection.with_upgrades().await;
-}
-
-impl Tls {
-    fn load(files: [PathBuf; 2]) -> Result<Self, Failure> {
-        let digests = digests(&files);
-        let [certificate, key] = &files;
-        let refuse = |why: &dyn std::fmt::Display| {
-            Failure::invalid(format!(
-                "Cannot use the console's certificate {} with the key {}: {why}. Both must be PEM files, and belong \
-                 together.",
-                certificate.display(),
-                key.display()
-            ))
-        };
-
-        let chain = CertificateDer::pem_file_iter(certificate)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let chain = chain.map_err(|error| refuse(&error))?;
-        let private = PrivateKeyDer::from_pem_file(key).map_err(|error| refuse(&error))?;
-        let config = ServerConfig::builder_with_provider(countersign_proto::credentials::crypto())
-            .with_safe_default_protocol_versions()
-            .map(|builder| builder.with_no_client_auth())
-            .and_then(|builder| builder.with_single_cert(chain, private))
-            .map_err(|error| refuse(&error))?;
-        Ok(Self {
-            files,
-            digests,
-            acceptor: Arc::new(config).into(),
-        })
-    }
-
-    fn current(&mut self) -> TlsAcceptor {
-        let now = digests(&self.files);
-        if now != self.digests {
-            self.digests = now;
-            match Self::load(self.files.clone()) {
-                Ok(renewed) => *self = renewed,
-                // A renewal may have written only one of the two files so far.
-                Err(failure) => {
-                    tracing::warn!(%failure, "the console keeps its previous certificate")
-                }
-            }
-        }
-        self.acceptor.clone()
-    }
-}
-
-/// Of their content, since a renewal can leave a file's time as it was.
-fn digests(files: &[PathBuf; 2]) -> [Option<String>; 2] {
-    let digest = |file| Some(sha256_hex(&std::fs::read(file).ok()?));
-    files.each_ref().map(digest)
 }

@@ -10,7 +10,7 @@ use countersign_client::{Result, Session, report};
 use countersign_proto::json::to_value;
 
 use super::Context;
-use super::outcome::{ActArgs, Waiting, carry_on, on_tab, perform, upload};
+use super::outcome::{ActArgs, Waiting, carry_on, on_tab, perform, with_files};
 use crate::keyboard;
 use crate::output::Exit;
 
@@ -157,6 +157,34 @@ pub enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Drop files or a text on an element, as if from another program
+    #[command(group = clap::ArgGroup::new("dropped").required(true).multiple(true))]
+    Drop {
+        #[command(flatten)]
+        on: On,
+        #[arg(group = "dropped", value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Plain text to drop
+        #[arg(long, group = "dropped")]
+        text: Option<String>,
+    },
+    /// Change the tab's viewport or media features. An empty value resets a feature
+    Emulate {
+        #[command(flatten)]
+        changes: Emulation,
+        #[command(flatten)]
+        act: ActArgs,
+    },
+    /// Run a JavaScript function in the page, if the profile sets `evaluate`
+    Evaluate {
+        /// Such as '() => document.title'
+        function: String,
+        /// The element that it gets as its argument
+        #[arg(long = "ref", value_name = "REF", value_parser = parse_ref)]
+        target: Option<String>,
+        #[command(flatten)]
+        act: ActArgs,
+    },
     /// Click an element that yields a file, and save the file
     Download {
         #[command(flatten)]
@@ -184,6 +212,31 @@ pub enum Command {
     },
     /// Withdraw an action that waits, or stop one that runs
     Cancel { action_id: String },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+pub struct Emulation {
+    /// In CSS pixels
+    #[arg(long, requires = "height")]
+    width: Option<u32>,
+    #[arg(long, requires = "width")]
+    height: Option<u32>,
+    /// screen or print
+    #[arg(long)]
+    media: Option<String>,
+    /// light or dark
+    #[arg(long)]
+    color_scheme: Option<String>,
+    /// reduce or no-preference
+    #[arg(long)]
+    reduced_motion: Option<String>,
+    /// active or none
+    #[arg(long)]
+    forced_colors: Option<String>,
+    /// more or no-preference
+    #[arg(long)]
+    contrast: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -291,7 +344,22 @@ impl Command {
                 save_as = output;
                 (action::download(on.target), on.act)
             }
-            Self::Upload { on, files } => return upload(on.target, &files, on.act, context).await,
+            Self::Upload { on, files } => {
+                let upload = |files: &[v1::Artifact]| action::upload(&on.target, files);
+                return with_files(&files, upload, on.act, context).await;
+            }
+            Self::Drop { on, files, text } => {
+                let texts = text.map(|text| ("text/plain".into(), text));
+                let drop =
+                    |files: &[v1::Artifact]| action::drop_on(&on.target, files, texts.clone());
+                return with_files(&files, drop, on.act, context).await;
+            }
+            Self::Emulate { changes, act } => (changes.into(), act),
+            Self::Evaluate {
+                function,
+                target,
+                act,
+            } => (action::evaluate(function, target.unwrap_or_default()), act),
             Self::Tabs { change, which } => {
                 return match change {
                     Some(change) => change.run(context).await,
@@ -308,6 +376,20 @@ impl Command {
 
         let session = args.session(context).await?;
         perform(&session, action, args, save_as, context).await
+    }
+}
+
+impl From<Emulation> for v1::Action {
+    fn from(changes: Emulation) -> Self {
+        action::of(Kind::Emulate(v1::Emulate {
+            width: changes.width.unwrap_or(0),
+            height: changes.height.unwrap_or(0),
+            media: changes.media,
+            color_scheme: changes.color_scheme,
+            reduced_motion: changes.reduced_motion,
+            forced_colors: changes.forced_colors,
+            contrast: changes.contrast,
+        }))
     }
 }
 

@@ -11,6 +11,7 @@ mod explain;
 mod extension;
 mod fleet;
 mod identity;
+mod init;
 mod ledger;
 mod login;
 mod mcp;
@@ -23,6 +24,7 @@ mod receipt;
 mod serve;
 mod session;
 mod sign_ins;
+mod token;
 mod vault;
 
 use clap::CommandFactory;
@@ -41,10 +43,14 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
                 "demo",
                 "See the whole story on a built-in shop, with no set-up",
             ),
+            (
+                "init",
+                "Write a configuration, and add Countersign to an MCP client",
+            ),
             ("up", "Run a broker and a host on this machine"),
             (
-                "mcp",
-                "Give an agent the browser, by MCP on standard input and output",
+                "mcp, token",
+                "Give an agent the browser by MCP; admit agents over HTTP",
             ),
             ("extension", "Let an agent use tabs of your own browser"),
             (
@@ -67,6 +73,10 @@ const OVERVIEW: &[(&str, &[(&str, &str)])] = &[
             (
                 "upload, download, artifacts, dialog, tabs, wait",
                 "Handle files, dialogs and tabs; wait for text",
+            ),
+            (
+                "drop, emulate, evaluate",
+                "Drop files; change size or colours; run a script",
             ),
             (
                 "continue, cancel",
@@ -153,14 +163,19 @@ pub struct Cli {
 pub enum Command {
     /// See the whole story on a built-in shop, with no set-up
     Demo(crate::demo::Args),
+    /// Write a configuration, and add Countersign to an MCP client
+    Init(init::Args),
     /// Run a broker and a host on this machine
     Up(serve::UpArgs),
     /// Run the broker on its own
     Broker(serve::BrokerArgs),
     /// Run a worker host on its own
     Host(serve::HostArgs),
-    /// Serve the browser to an agent, by MCP on standard input and output
+    /// Serve the browser to an agent, by MCP on standard input and output or on HTTP
     Mcp(mcp::Args),
+    /// Make and revoke the tokens that agents need for `mcp --port`
+    #[command(subcommand)]
+    Token(token::Command),
     /// Find what is wrong, and the command that mends it
     Doctor(doctor::Args),
     /// Write out the extension that lets an agent use tabs of your own browser, and manage its
@@ -234,6 +249,8 @@ impl Command {
             Self::Broker(args) => serve::broker(args, context).await,
             Self::Host(args) => serve::host(args, context).await,
             Self::Mcp(args) => mcp::run(args, context).await,
+            Self::Token(command) => command.run(context),
+            Self::Init(args) => init::run(args, context),
             Self::Doctor(args) => doctor::run(args, context).await,
             Self::Extension(args) => extension::run(args, context).await,
             Self::Session(command) => command.run(context).await,

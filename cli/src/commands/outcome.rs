@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_client::action::{self, bare_ref};
+use countersign_client::action::bare_ref;
 use countersign_client::v1::Dispatch;
 use countersign_client::v1::action::Kind;
 use countersign_client::{
@@ -76,11 +76,11 @@ pub async fn perform(
     conclude(session.agent(), step, args.waiting, output, context).await
 }
 
-/// `countersign upload`. A repeat stores the files under new ids, so it is recognised here, by
+/// `countersign upload` and `drop`. A repeat stores the files under new ids, so it is recognised here, by
 /// their content.
-pub async fn upload(
-    target: String,
+pub async fn with_files(
     files: &[PathBuf],
+    make: impl Fn(&[v1::Artifact]) -> v1::Action,
     args: ActArgs,
     context: &Context<'_>,
 ) -> Result<Exit> {
@@ -92,13 +92,10 @@ pub async fn upload(
 
     let content = |file: &v1::Artifact| (file.name.clone(), file.sha256.clone());
     let same = |earlier: &v1::Binding| {
-        let kind = earlier.action.as_ref().and_then(|it| it.kind.as_ref());
         let files = earlier.artifacts.iter().map(content);
-        matches!(kind, Some(Kind::Upload(upload)) if upload.r#ref == target)
-            && files.eq(stored.iter().map(content))
+        earlier.action == Some(make(&earlier.artifacts)) && files.eq(stored.iter().map(content))
     };
-    let action = action::upload(&target, &stored);
-    perform_or_recognise(&session, action, args, same, context).await
+    perform_or_recognise(&session, make(&stored), args, same, context).await
 }
 
 /// `countersign tabs select` and `close`. A repeat may find another tab at the index, or none.
@@ -239,6 +236,7 @@ async fn conclude(
             "files": saved,
             "writes": step.writes().map(to_value).collect::<Result<Vec<_>>>()?,
             "page_message": step.outcomes().map(|it| &it.page_message).filter(|it| !it.is_empty()).last(),
+            "script_result": step.script_result(),
             "withheld": step.outcomes().flat_map(|it| &it.withheld).map(to_value).collect::<Result<Vec<_>>>()?,
             "observation": step.observation().map(to_value).transpose()?,
             "invocation": to_value(&step.invocation)?,

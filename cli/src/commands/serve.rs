@@ -34,6 +34,9 @@ pub struct UpArgs {
     /// Stop once no MCP server uses it. `countersign mcp` starts it this way
     #[arg(long, hide = true)]
     while_used: bool,
+    /// Stop when standard input ends, so as not to outlive the program that started it
+    #[arg(long)]
+    while_stdin: bool,
 }
 
 #[derive(clap::Args)]
@@ -79,6 +82,7 @@ pub async fn up(args: UpArgs, context: &Context<'_>) -> Result<Exit> {
         () = stop.requested() => Ok(Exit::Done),
         () = reload_when_told(&local.broker, reloads) => Ok(Exit::Done),
         unused = super::mcp::until_unused(home), if args.while_used => unused.map(|()| Exit::Done),
+        () = end_of_stdin(), if args.while_stdin => Ok(Exit::Done),
         failure = local.host.ended() => Err(failure),
     };
     unless_told_again(&mut stop, local.stop()).await;
@@ -130,6 +134,10 @@ fn announce(out: &Output, broker: &Broker, address: SocketAddr) {
             .styled(COMMAND, "countersign console");
         out.remark(signing_in.styled(FAINT, format!(" signs you in to {url}")));
     }
+}
+
+async fn end_of_stdin() {
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }
 
 async fn reload_when_told(broker: &Broker, mut reloads: Signal) {

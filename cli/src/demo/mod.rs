@@ -7,6 +7,7 @@
 mod shop;
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use countersign_client::v1::{Invocation, InvocationState};
@@ -41,9 +42,15 @@ pub struct Args {
     /// Approve without asking, for scripts
     #[arg(long, short)]
     yes: bool,
+    /// Only serve the shop, at an address such as 127.0.0.1:3000, for you to practise on
+    #[arg(long, value_name = "ADDR", conflicts_with = "yes")]
+    shop: Option<SocketAddr>,
 }
 
 pub async fn run(args: Args, out: &Output) -> Result<Exit> {
+    if let Some(address) = args.shop {
+        return serve_shop(address, out).await;
+    }
     if out.is_json() && !args.yes {
         let why = "With --json the demo cannot ask you. Add --yes.";
         return Err(Failure::invalid(why));
@@ -54,7 +61,7 @@ pub async fn run(args: Args, out: &Output) -> Result<Exit> {
         Failure::internal(why)
     })?;
     let home = Home::at(folder.path());
-    let shop = Shop::open().await?;
+    let shop = Shop::open(([127, 0, 0, 1], 0).into()).await?;
     let origin = &shop.origin;
     let rules = format!(
         r#"[profiles.default]
@@ -92,6 +99,14 @@ pub async fn run(args: Args, out: &Output) -> Result<Exit> {
     };
     local.stop().await;
     ended
+}
+
+async fn serve_shop(address: SocketAddr, out: &Output) -> Result<Exit> {
+    let (mut stop, shop) = (Stop::listen()?, Shop::open(address).await?);
+    out.say(format!("ready {}/checkout", shop.origin));
+    out.value(&json!({ "ready": shop.origin }));
+    stop.requested().await;
+    Ok(Exit::Done)
 }
 
 struct Story<'a> {

@@ -1,5 +1,6 @@
 //! The demo's shop: one checkout page on loopback, and a list of the orders that really reached it.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,12 +38,12 @@ struct Till {
 }
 
 impl Shop {
-    pub async fn open() -> Result<Self> {
+    pub async fn open(address: SocketAddr) -> Result<Self> {
         let failed = |error| {
-            let why = format!("The demo's shop cannot listen on 127.0.0.1: {error}.");
+            let why = format!("The demo's shop cannot listen on {address}: {error}.");
             Failure::internal(why)
         };
-        let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
         let origin = format!("http://{}", listener.local_addr().map_err(failed)?);
         let till = Arc::new(Till {
             price: watch::Sender::new(PRICE),
@@ -59,7 +60,7 @@ impl Shop {
             .route("/reorder", get(|till| checkout(till, REORDER)))
             .route("/shop.js", get(script))
             .route("/price/{shown}", get(price))
-            .route("/orders", post(order))
+            .route("/orders", post(order).get(count))
             .with_state(till.clone());
         let server =
             AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
@@ -103,6 +104,11 @@ async fn order(State(till): State<Arc<Till>>, Form(order): Form<Order>) -> Html<
         till.orders.borrow().len()
     );
     page("Thank you", &body)
+}
+
+async fn count(State(till): State<Arc<Till>>) -> Html<String> {
+    let count = till.orders.borrow().len();
+    page("Orders", &format!("<p>Orders received: {count}</p>"))
 }
 
 fn page(title: &str, body: &str) -> Html<String> {

@@ -12,7 +12,7 @@ use countersign_client::{Failure, Result};
 use countersign_proto::text::quoted;
 use serde_json::Value;
 
-pub use self::settings::OwnProfile;
+pub use self::settings::{Listen, OwnProfile};
 use self::table::{Form, Row, TABLE};
 
 /// The options that were given, by their names in the table.

@@ -16,6 +16,14 @@ pub struct Settings {
     pub extras: Extras,
     /// Set if any option is about the browser, and not about this server.
     pub profile: Option<OwnProfile>,
+    /// Set if the server speaks HTTP.
+    pub listen: Option<Listen>,
+}
+
+pub struct Listen {
+    pub host: String,
+    pub port: u16,
+    pub allowed_hosts: Vec<String>,
 }
 
 /// A profile that is made of options, for the local broker that the server starts.
@@ -59,6 +67,7 @@ impl Options {
             given.excuse(applied)?;
         }
 
+        settings.listen = self.listen()?;
         if !sources.is_empty() {
             let advice = "That profile is made of this server's options, so the user must change those \
                           instead: --allow ORIGIN adds an origin.";
@@ -66,6 +75,29 @@ impl Options {
             settings.profile = Some(OwnProfile::new(config, allow, sources.join(", "))?);
         }
         Ok(settings)
+    }
+
+    fn listen(&self) -> Result<Option<Listen>> {
+        let (host, hosts) = (self.0.get("host"), self.0.get("allowed-hosts"));
+        let Some(port) = self.0.get("port") else {
+            for given in host.iter().chain(&hosts) {
+                given.excuse(Err(given.refusal("It is for HTTP. Add --port.")))?;
+            }
+            return Ok(None);
+        };
+        // A client that has started this server waits on its standard output.
+        if port.ambient {
+            port.excuse(Err(port.refusal("To serve HTTP, give --port.")))?;
+            return Ok(None);
+        }
+
+        let number = number(&port.value).and_then(|it| u16::try_from(it.as_u64()?).ok());
+        let allowed_hosts = hosts.map(Given::list).transpose()?.unwrap_or_default();
+        Ok(Some(Listen {
+            host: host.map_or(Ok("127.0.0.1"), Given::text)?.to_owned(),
+            port: number.ok_or_else(|| port.refusal("It is a number up to 65535."))?,
+            allowed_hosts: allowed_hosts.into_iter().map(String::from).collect(),
+        }))
     }
 }
 
@@ -129,6 +161,11 @@ impl Given {
                 let origins = ("profile.origins", self.origins(false)?);
                 return Ok(vec![origins, ("profile.network", json!("origins"))]);
             }
+            "caps" if self.list()?.contains(&"evaluate") => {
+                self.apply_to_server(settings)?;
+                let sockets = ("profile.websockets", json!("refuse"));
+                return Ok(vec![("profile.evaluate", json!(true)), sockets]);
+            }
             "blocked-origins" => ("profile.deny_origins", self.origins(true)?),
             "executable-path" => ("host.browser", json!(self.text()?)),
             "grant-permissions" => ("profile.permissions", json!(self.list()?)),
@@ -174,8 +211,13 @@ impl Given {
                     match capability {
                         "vision" => extras.vision = true,
                         "pdf" => extras.pdf = true,
+                        "evaluate" => {}
                         _ if capability.starts_with("core") => {}
-                        _ => return Err(self.refusal("The capabilities are vision and pdf.")),
+                        _ => {
+                            return Err(
+                                self.refusal("The capabilities are evaluate, vision and pdf.")
+                            );
+                        }
                     }
                 }
             }

@@ -40,14 +40,10 @@ const NO_ENDPOINT: Treatment = Refused(
     "A browser that another program started is outside the network policy. For one on another \
      machine, run `countersign host` there; for your own, `countersign extension`.",
 );
-const NO_HTTP: Treatment = Refused(
-    "This server speaks MCP on standard input and output. Start one for each client, with --broker \
-     if the broker is elsewhere.",
-);
 const NO_DEVICE: Treatment =
     Refused("Give --viewport-size and --user-agent. Touch is not emulated.");
 const NO_SCRIPT: Treatment =
-    Refused("No script of yours runs in a page. To start signed in, give --storage-state.");
+    Refused("No script of yours runs as a page loads. To start signed in, give --storage-state.");
 const EXTENSION_ONLY: Treatment = Ignored("it is for Playwright's own extension");
 
 macro_rules! table {
@@ -57,6 +53,7 @@ macro_rules! table {
 }
 
 table! {
+    "allowed-hosts" List(','), "server.allowedHosts" Works;
     "allowed-origins" List(';'), "network.allowedOrigins" Works;
     "blocked-origins" List(';'), "network.blockedOrigins" Works;
     "browser" Value, "browser.browserName browser.launchOptions.channel" Works;
@@ -65,12 +62,14 @@ table! {
     "executable-path" Value, "browser.launchOptions.executablePath" Works;
     "grant-permissions" List(','), "browser.contextOptions.permissions" Works;
     "headless" Switch, "browser.launchOptions.headless" Works;
+    "host" Value, "server.host" Works;
     "idle-timeout" Value, "timeouts.idle" Works;
     "ignore-roots" Switch, "ignoreRoots" Works;
     "image-responses" Value, "imageResponses" Works;
     "isolated" Switch, "browser.isolated" Works;
     "no-sandbox" Switch, "" Works;
     "output-dir" Value, "outputDir" Works;
+    "port" Value, "server.port" Works;
     "proxy-bypass" List(','), "browser.launchOptions.proxy.bypass browser.contextOptions.proxy.bypass" Works;
     "proxy-server" Value, "browser.launchOptions.proxy.server browser.contextOptions.proxy.server" Works;
     "sandbox" Switch, "browser.launchOptions.chromiumSandbox" Works;
@@ -101,10 +100,8 @@ table! {
 
     "allow-unrestricted-file-access" Switch, "allowUnrestrictedFileAccess"
         Refused("Name each folder with --root. No file: URL is ever opened.");
-    "allowed-hosts" List(','), "server.allowedHosts" NO_HTTP;
-    "host" Value, "server.host" NO_HTTP;
-    "port" Value, "server.port" NO_HTTP;
-    "shared-browser-context" Switch, "sharedBrowserContext" NO_HTTP;
+    "shared-browser-context" Switch, "sharedBrowserContext"
+        Refused("Clients with one token share a browser if their URLs end in the same ?browser=NAME.");
     "block-service-workers" Switch, "browser.contextOptions.serviceWorkers"
         Refused("Leave it out: a service worker's requests pass the same network policy and approvals as a page's.");
     "cdp-endpoint" Value, "browser.cdpEndpoint" NO_ENDPOINT;

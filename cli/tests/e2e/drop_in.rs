@@ -195,3 +195,94 @@ async fn a_dropped_file_is_held_like_an_upload_and_readings_go_to_files_whole() 
     )
     .await;
 }
+
+#[tokio::test]
+async fn init_installs_an_entry_that_reaches_the_allowed_site_and_replaces_no_policy() {
+    let (folder, site) = (tempfile::tempdir().unwrap(), Site::start().await);
+    let home = Home::at(folder.path().join("home"));
+    let init = |flags: &[&str]| {
+        let mut init = command(
+            &home,
+            &[&["init", "claude-code", "--install"], flags].concat(),
+        );
+        init.current_dir(folder.path());
+        run(init, "")
+    };
+    init(&["--allow", &site.origin, "--skill=skills"])
+        .await
+        .succeeded();
+    assert!(folder.path().join("skills/countersign/SKILL.md").exists());
+    init(&["--allow=http://localhost:1"])
+        .await
+        .failed_saying(&["stays as it is"]);
+    assert!(
+        init(&[])
+            .await
+            .succeeded()
+            .stdout
+            .contains("has it already")
+    );
+
+    let settings = std::fs::read(folder.path().join(".mcp.json")).unwrap();
+    let entry =
+        serde_json::from_slice::<Value>(&settings).unwrap()["mcpServers"]["countersign"].take();
+    let mut server = tokio::process::Command::new(entry["command"].as_str().unwrap());
+    server
+        .arg(entry["args"][0].as_str().unwrap())
+        .arg("--wait-approval=0s");
+    server.env(
+        "COUNTERSIGN_HOME",
+        entry["env"]["COUNTERSIGN_HOME"].as_str().unwrap(),
+    );
+
+    let mut mcp = Mcp::start(server).await;
+    visit(&mut mcp, &site, crate::harness::CHECKOUT).await;
+    let asked = mcp.ok("browser_click", json!({ "target": "button" })).await;
+    assert!(asked.text.contains("which writes to"), "{asked:?}");
+
+    let up = descendants(mcp.pid())[0].0;
+    mcp.hang_up().await;
+    eventually("up ended", async || (!is_running(up)).then_some(())).await;
+}
+
+#[tokio::test]
+async fn the_command_line_drops_and_emulates_also_in_a_frame_of_another_site() {
+    let world = Deployment::start("approval = \"none\"").await;
+    let other = world.site.origin.replace("127.0.0.1", "localhost");
+    let settings = std::fs::read_to_string(&world.config).unwrap();
+    std::fs::write(
+        &world.config,
+        settings.replace("origins = [", &format!("origins = [\"{other}\", ")),
+    )
+    .unwrap();
+    world.json(&["policy", "reload"]).await;
+
+    let scheme = "<style>i { display: none } @media (prefers-color-scheme: dark) { i { display: block } }</style><i>Dark</i>";
+    world.site.page("/frame", scheme);
+    let html = format!(
+        "<iframe src={other}/frame></iframe><div id=zone ondragover=event.preventDefault() \
+         ondrop=\"record(event.dataTransfer.files[0].name + event.dataTransfer.getData('text/plain'))\">Zone</div>"
+    );
+    world
+        .json(&["open", &world.site.page("/page", &html)])
+        .await;
+    world.json(&["emulate", "--color-scheme=dark"]).await;
+    for _ in 0..2 {
+        let shows = async || {
+            world
+                .run(&["observe"])
+                .await
+                .stdout
+                .contains("Dark")
+                .then_some(())
+        };
+        eventually("the frame is dark", shows).await;
+        world.json(&["reload"]).await;
+    }
+
+    std::fs::write(world.work.join("a"), "content").unwrap();
+    let drop = ["drop", "#zone", "a", "--text=b", "--request-id=1"];
+    world.json(&drop).await;
+    assert_eq!(world.json(&drop).await["replayed"], true);
+    world.site.expect(&["ab"]).await;
+}

@@ -92,7 +92,7 @@ impl Turn<'_> {
     pub async fn roots(&self) -> Result<Roots> {
         let options = &self.server.options;
         let mut allowed = options.roots.clone();
-        if allowed.is_empty() {
+        if allowed.is_empty() && !self.server.extras.ignore_working_folder {
             allowed.extend(working_folder());
         }
         if self.uses_client_roots() {

@@ -10,10 +10,14 @@ pub struct Extras {
     pub vision: bool,
     /// Offer a tool that saves a page as a PDF.
     pub pdf: bool,
+    /// List the tool that runs script. It is the profile that lets it run.
+    pub evaluate: bool,
     /// Takes the place of `downloads/`, and is one more root. It must exist.
     pub output_folder: Option<PathBuf>,
     /// Do not ask the client for its roots.
     pub ignore_roots: bool,
+    /// With no roots named, do not fall back on the working folder.
+    pub ignore_working_folder: bool,
     /// Save each screenshot, and put none in a result.
     pub omit_images: bool,
     /// Follows the refusal of an origin, where the profile is not in a file that a person can edit.
@@ -28,6 +32,10 @@ impl Extras {
             _ if tool.starts_with("browser_mouse_") && !self.vision => Some("vision"),
             _ => None,
         }
+    }
+
+    pub(super) fn lists(&self, tool: &str) -> bool {
+        self.lacking_for(tool).is_none() && (self.evaluate || tool != "browser_evaluate")
     }
 
     /// Where a file goes for which the model has given no path.

@@ -13,6 +13,8 @@ mod client_roots;
 mod extras;
 mod help;
 mod history;
+#[doc(hidden)]
+pub mod http;
 mod lenient;
 mod logs;
 mod mouse;
@@ -68,7 +70,7 @@ Calls run one at a time, in the order sent. If one times out, send the same call
 outcome and runs nothing twice.";
 
 /// How to have an MCP client start `countersign mcp`.
-pub const SETUP: &str = r#"Add this to the client's settings:
+pub const SETUP: &str = r#"Run `countersign init`, or add this to the client's settings:
   { "mcpServers": { "browser": { "command": "countersign", "args": ["mcp"] } } }"#;
 
 /// Connects to the broker. It is called on first use, and again after the broker has been out of
@@ -120,20 +122,7 @@ pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
 ) -> Result<()> {
     // A mistyped root is reported now, not at the first upload.
     roots::Roots::new(&options.roots, &options.forbidden)?;
-    let browser = Browser::new(options.profile.clone(), connect);
-    let server = Arc::new(Server {
-        options,
-        extras,
-        browser,
-        pointer: Mutex::default(),
-        memory: Memory::new(),
-        queue: Queue::default(),
-        history: Mutex::default(),
-        card_links: CardLinks::default(),
-        client_roots: ClientRoots::default(),
-        client_timeout: Mutex::default(),
-        last_logged: Mutex::default(),
-    });
+    let server = Server::new(options, extras, connect);
     let transport = Ticketing {
         inner: transport.into_transport(),
         server: server.clone(),
@@ -150,8 +139,7 @@ pub async fn serve_with<E: std::error::Error + Send + Sync + 'static, Adapter>(
         () = stop => Ok(()),
     };
 
-    // If the broker is away, the session's idle limit ends it instead.
-    let _ = tokio::time::timeout(Duration::from_secs(3), server.browser.close()).await;
+    server.close().await;
     ended
 }
 
@@ -174,10 +162,7 @@ struct Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let info = Implementation::new("countersign", env!("CARGO_PKG_VERSION"));
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(info)
-            .with_instructions(INSTRUCTIONS)
+        introduction()
     }
 
     async fn list_tools(
@@ -185,9 +170,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
-        let mut tools = tools::list();
-        tools.retain(|tool| self.extras.lacking_for(&tool.name).is_none());
-        Ok(ListToolsResult::with_all_items(tools))
+        Ok(tool_list(&self.extras))
     }
 
     async fn call_tool(
@@ -225,12 +208,46 @@ impl ServerHandler for Server {
 }
 
 impl Server {
+    fn new(options: Options, extras: Extras, connect: Connect) -> Arc<Self> {
+        Arc::new(Self {
+            browser: Browser::new(options.profile.clone(), connect),
+            options,
+            extras,
+            pointer: Mutex::default(),
+            memory: Memory::new(),
+            queue: Queue::default(),
+            history: Mutex::default(),
+            card_links: CardLinks::default(),
+            client_roots: ClientRoots::default(),
+            client_timeout: Mutex::default(),
+            last_logged: Mutex::default(),
+        })
+    }
+
+    /// If the broker is away, the session's idle limit ends it instead.
+    async fn close(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(3), self.browser.close()).await;
+    }
+
     fn offers(&self, tool: &str) -> Result<()> {
         self.extras.lacking_for(tool).map_or(Ok(()), |capability| {
             let why = format!("{tool} is offered only by `countersign mcp --caps {capability}`.");
             Err(Failure::invalid(why))
         })
     }
+}
+
+fn introduction() -> ServerConfig {
+    let info = Implementation::new("countersign", env!("CARGO_PKG_VERSION"));
+    ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        .with_server_info(info)
+        .with_instructions(INSTRUCTIONS)
+}
+
+fn tool_list(extras: &Extras) -> ListToolsResult {
+    let mut tools = tools::list();
+    tools.retain(|tool| extras.lists(&tool.name));
+    ListToolsResult::with_all_items(tools)
 }
 
 fn queue_full() -> Failure {
