@@ -22,12 +22,12 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use crate::Limits;
-use crate::ledger::{ArtifactRecord, Ledger};
+use crate::commits::ObservedLedger;
+use crate::ledger::{ArtifactRecord, Change, Ledger};
+use crate::limits::Quota;
 
 const FORMAT: u64 = 1;
 const FORMAT_FILE: &str = "FORMAT";
-/// What a file counts for at least, so that the quota also bounds their number.
-const LEAST_BYTES: u64 = 64 << 10;
 
 pub struct Artifacts {
     folder: PathBuf,
@@ -148,7 +148,7 @@ impl Artifacts {
             expire_time: None,
             ..record.artifact
         };
-        let mut received = self.reserve(record, limits.artifact_bytes_per_agent)?;
+        let mut received = self.reserve(record, limits)?;
 
         let path = self.path(&received.record);
         let failed = |error: std::io::Error| unwritable(&path, &error);
@@ -202,19 +202,45 @@ impl Artifacts {
         self.remove_file(&record.id());
     }
 
+    /// Passes on how the commit of a kept file ended. One that the replicas' shared quota refused
+    /// is certainly not recorded, so it goes at once.
+    pub fn settle<T>(
+        &self,
+        record: &ArtifactRecord,
+        committed: Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        if committed
+            .as_ref()
+            .is_err_and(|it| Quota::Files.has_caused(it))
+        {
+            self.remove(record);
+        }
+        committed
+    }
+
+    /// Records a file that no action has brought.
+    pub async fn commit(
+        &self,
+        ledger: &ObservedLedger,
+        record: &ArtifactRecord,
+    ) -> Result<(), Failure> {
+        let change = Change {
+            artifact: Some(record.clone()),
+            ..Change::default()
+        };
+        self.settle(record, ledger.commit(change).await)
+    }
+
     fn remove_file(&self, id: &ArtifactId) {
         let _ = std::fs::remove_file(self.folder.join(id.as_str()));
         self.stock.lock().release(id);
     }
 
-    fn reserve(&self, record: ArtifactRecord, quota: u64) -> Result<Received<'_>, Failure> {
+    fn reserve(&self, record: ArtifactRecord, limits: &Limits) -> Result<Received<'_>, Failure> {
         let mut stock = self.stock.lock();
         let used = stock.used.get(&account(&record)).copied().unwrap_or(0);
-        if used.saturating_add(weight(&record)) > quota {
-            let why = format!(
-                "This agent's files would exceed {quota} bytes (`artifact_bytes_per_agent`). Wait until some expire."
-            );
-            return Err(Failure::new(Reason::StoreFull, why));
+        if used.saturating_add(record.weight()) > limits.artifact_bytes_per_agent {
+            return Err(Quota::Files.refusal(limits));
         }
         stock.charge(&record);
         Ok(Received {
@@ -238,7 +264,7 @@ impl Stock {
         let expiry = record.artifact.expire_time;
         let charge = Charge {
             account: account(record),
-            weight: weight(record),
+            weight: record.weight(),
             expires: expiry.map(|time| system_time(Some(time))),
         };
         *self.used.entry(charge.account.clone()).or_default() += charge.weight;
@@ -299,10 +325,6 @@ fn account(record: &ArtifactRecord) -> Account {
     (record.tenant.clone(), record.agent.clone())
 }
 
-fn weight(record: &ArtifactRecord) -> u64 {
-    record.artifact.size.max(LEAST_BYTES)
-}
-
 /// The type without its parameters, if it has the form of one.
 fn media_type(given: &str) -> String {
     let essence = given.split(';').next().unwrap_or_default().trim();
@@ -337,10 +359,14 @@ mod tests {
     fn taking_stock_keeps_the_reservation_of_a_file_on_its_way_in() {
         let folder = tempfile::tempdir().unwrap();
         let store = Artifacts::open(folder.path().into()).unwrap();
+        let limits = Limits {
+            artifact_bytes_per_agent: ArtifactRecord::LEAST_BYTES,
+            ..Limits::default()
+        };
         let reserve = || {
             let mut record = ArtifactRecord::default();
             record.artifact.artifact_id = ArtifactId::generate().to_string();
-            store.reserve(record, LEAST_BYTES)
+            store.reserve(record, &limits)
         };
 
         let first = reserve().unwrap();
@@ -356,7 +382,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Artifacts::open(folder.path().into()).unwrap();
         let limits = Limits {
-            artifact_bytes_per_agent: 2 * LEAST_BYTES,
+            artifact_bytes_per_agent: 2 * ArtifactRecord::LEAST_BYTES,
             ..Default::default()
         };
         let receive = || {

@@ -29,6 +29,7 @@ mod metrics;
 mod migrate;
 mod monitoring;
 mod policy;
+mod rate;
 mod receipts;
 mod replicas;
 mod restore;

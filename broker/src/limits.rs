@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use countersign_proto::Failure;
 use countersign_proto::action::Bounds;
 use countersign_proto::limits::{CHUNK_BYTES, MESSAGE_BYTES};
 use countersign_proto::time::{LONGEST, to_wire};
 use countersign_proto::v1::SessionLimits;
+use countersign_proto::{Failure, Reason};
 use serde::Deserialize;
 
 /// `docs/configuration.md` says what each key bounds.
@@ -158,6 +158,64 @@ impl Limits {
             snapshot_characters: self.snapshot_characters,
             screenshot_bytes: self.screenshot_bytes,
             file_bytes: self.file_bytes,
+        }
+    }
+}
+
+/// What one agent may have only so much of.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Quota {
+    Sessions,
+    Approvals,
+    Files,
+}
+
+impl Quota {
+    pub fn most(self, limits: &Limits) -> u64 {
+        match self {
+            Self::Sessions => limits.sessions_per_agent as u64,
+            Self::Approvals => limits.approvals_per_agent as u64,
+            Self::Files => limits.artifact_bytes_per_agent,
+        }
+    }
+
+    pub fn refusal(self, limits: &Limits) -> Failure {
+        let most = self.most(limits);
+        let (reason, why) = match self {
+            Self::Sessions => (
+                Reason::Busy,
+                format!(
+                    "This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first."
+                ),
+            ),
+            Self::Approvals => (
+                Reason::Busy,
+                format!(
+                    "This agent has {most} actions awaiting approval, its limit. Nothing ran; cancel some."
+                ),
+            ),
+            Self::Files => (
+                Reason::StoreFull,
+                format!(
+                    "This agent's files would exceed {most} bytes (`artifact_bytes_per_agent`). Wait until some expire."
+                ),
+            ),
+        };
+        Failure::new(reason, why).with("limit", self.key())
+    }
+
+    pub fn has_caused(self, failure: &Failure) -> bool {
+        failure
+            .details
+            .get("limit")
+            .is_some_and(|key| key == self.key())
+    }
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Sessions => "sessions_per_agent",
+            Self::Approvals => "approvals_per_agent",
+            Self::Files => "artifact_bytes_per_agent",
         }
     }
 }

@@ -142,7 +142,18 @@ async fn keep_up(fleet: Arc<Fleet>, cluster: Arc<Cluster>) {
             }
         }
     };
-    futures_util::future::join3(renewing, following, releasing).await;
+    let sharing_rates = async {
+        let mut last = Instant::now();
+        loop {
+            tokio::time::sleep(ROUND).await;
+            let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
+            let costs = sessions.rates.take_untold();
+            if let Ok(debts) = cluster.ledger.share_calls(costs, elapsed).await {
+                sessions.rates.learn(debts, Instant::now());
+            }
+        }
+    };
+    futures_util::future::join4(renewing, following, releasing, sharing_rates).await;
 }
 
 async fn catch_up(fleet: &Fleet, cluster: &Cluster) -> Result<(), Failure> {

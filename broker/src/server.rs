@@ -99,6 +99,7 @@ impl Broker {
             .map_err(|error| cannot_listen(listen, &error, "--listen"))?;
         if let Some(cluster) = &cluster {
             cluster.advertise(&mut config.broker, address)?;
+            cluster.ledger.enforce(&config.limits);
         }
         let (tls, issuer) = Tls::open(&config.broker, folder, address)?;
         let (principal, tls) = (tls.identity().principal, Arc::new(tls));
@@ -147,7 +148,6 @@ impl Broker {
             digest_key,
             receipt_key,
             screens: Default::default(),
-            rates: Default::default(),
         });
         let api = Api(Arc::clone(&services));
         let (health, health_service) = tonic_health::server::health_reporter();

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use countersign_broker::{Authority, Broker};
+use countersign_broker::{Authority, Broker, Profile};
 use countersign_client::{Credentials, Failure, Home, Reason, Result};
 use countersign_host::{BrowserCheck, Host, Setup};
 use countersign_proto::credentials::ADDRESS_FILE;
@@ -211,7 +211,9 @@ impl Local {
         broker: countersign_broker::Config,
         host: Setup,
     ) -> Result<Self> {
-        let check = BrowserCheck::begin_with(&host);
+        let usual = broker.profiles.get("default");
+        let check = BrowserCheck::begin_with(&host)
+            .expecting_session(usual.is_some_and(Profile::takes_blank_browser));
         let (broker, address) = start_broker(home, broker).await?;
         let joined = async {
             let options = host_options(

@@ -2,6 +2,8 @@
 
 import { boxOf, lineage } from "./dom.js";
 import { noteMotion } from "./motion.js";
+import { noteMutations } from "./parts.js";
+import { canMove, countRipples, forgetNewRipples, isRippling } from "./ripples.js";
 import { ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
 
 /** Nodes that changed while no action ran, such as a clock. Their changes say nothing about an action. */
@@ -18,17 +20,31 @@ let lastTimer = 0;
 let lastFrame = 0;
 let onChange = () => {};
 
+/** The page is handling the press or the release of a button, and not yet the click. */
+let pressing = false;
+/** @type {number[]} How many timers the page has set during each of those. */
+let pressTimers = [];
+let otherTimers = 0;
+/** The action's only timers are those of its ripples. */
+let onlyRipples = false;
+/** The page has changed since the press was over. */
+let answered = false;
+
 const observer = new MutationObserver((records) => {
   const now = performance.now();
   const before = changes;
   mutations++;
-  for (const { target, attributeName } of records) {
+  noteMutations(records);
+  for (const record of records) {
+    const { target, attributeName } = record;
+    if (isRippling(record, pressing)) continue;
     if (attributeName === "style") restyled.set(target, now);
     if (!acting || now - (restless.get(target) ?? -Infinity) < 1500) restless.set(target, now);
     else changes++;
   }
   // A counter or an advert changes a few nodes at a time.
   if (records.length <= 50) for (const record of records) noteMotion(record, acting);
+  answered ||= changes > before && !pressing;
   if (changes > before) onChange();
 });
 
@@ -52,10 +68,32 @@ export function watch(root) {
 
 // All worlds of a frame draw timer and frame ids from the same counters. A gap between two of ours therefore shows
 // that the page has scheduled work, without touching anything that the page can see.
-function pageSetTimer() {
+function countTimers() {
   const previous = lastTimer;
   clearTimeout((lastTimer = setTimeout(() => {})));
-  return lastTimer > previous + 1;
+  const count = Math.max(0, lastTimer - previous - 1);
+  if (pressing) pressTimers.push(count);
+  else otherTimers += count;
+}
+
+/**
+ * Whether the page has set a timer that may bring something, since this was last asked. One timer for each ripple, set
+ * as the button went down or up, is taken to remove that ripple, provided that the click has had an answer.
+ */
+function pageSetTimer() {
+  countTimers();
+  const [most, others] = [Math.max(0, ...pressTimers), otherTimers];
+  [pressing, pressTimers, otherTimers] = [false, [], 0];
+
+  if (most > 0 || others > 0) onlyRipples = others === 0 && most <= countRipples();
+  return (most > 0 || others > 0) && !(onlyRipples && answered);
+}
+
+/** @param {string} type Of an event that the page is about to get. */
+export function notePointerEvent(type) {
+  if (!acting || !/^(pointerdown|pointerup|click)$/.test(type)) return;
+  countTimers();
+  pressing = type !== "click";
 }
 
 function pageAskedForFrame() {
@@ -87,8 +125,10 @@ export function beginAction() {
   acting = true;
   began = performance.now();
   changes = scrolls = 0;
+  forgetNewRipples();
   pageSetTimer();
   pageAskedForFrame();
+  onlyRipples = answered = false;
 }
 
 export function endAction() {
@@ -108,7 +148,7 @@ export async function digest() {
   const effects = [document.activeViewTransition?.updateCallbackDone, ...reveals()].filter(Boolean);
   if (effects.length > 0) await Promise.race([Promise.allSettled(effects), delay(TRANSITION_TIMEOUT_MS)]);
   await delay(0);
-  const reaction = { timers: pageSetTimer(), changed: changes > 0, scrolled: scrolls > 0 };
+  const reaction = { timers: pageSetTimer(), changed: changes > 0 || onlyRipples, scrolled: scrolls > 0 };
   changes = 0;
   return reaction;
 }
@@ -130,7 +170,7 @@ function reveals() {
  * @param {number} milliseconds
  */
 export async function awaitChange(milliseconds) {
-  if (changes === 0)
+  if (changes === 0 && !(onlyRipples && answered))
     await Promise.race([new Promise((resolve) => (onChange = () => resolve(null))), delay(milliseconds)]);
   return digest();
 }
@@ -153,8 +193,10 @@ export async function isStill(element) {
   /** @type {(at: Element) => boolean} */
   const moves = (at) =>
     now - (restyled.get(at) ?? -Infinity) < RECENT_MOTION_MS ||
-    Element.prototype.getAnimations.call(at).some(isRunning);
-  const pushed = document.getAnimations().some((animation) => isRunning(animation) && ends(animation));
+    Element.prototype.getAnimations.call(at).some((animation) => isRunning(animation) && canMove(animation, true));
+  const pushed = document
+    .getAnimations()
+    .some((animation) => isRunning(animation) && ends(animation) && canMove(animation, false));
   if (!(pushed || now - lastScroll < RECENT_MOTION_MS || lineage(element).some(moves))) return true;
   await nextFrame();
   const before = boxOf(element);

@@ -3,7 +3,7 @@
 // A press or key that the worker host has not announced to this very frame is swallowed. So input that goes astray,
 // into a frame that has moved under the pointer or a document that has just replaced this one, does nothing.
 
-import { beginAction } from "./activity.js";
+import { beginAction, notePointerEvent } from "./activity.js";
 import { isSamePlace } from "./address.js";
 import { reaches } from "./aim.js";
 import { changeInOtherFrames, changeSince, countEntry, steadyFacts } from "./baseline.js";
@@ -87,7 +87,7 @@ let lastTarget;
 export const retirement = new AbortController();
 
 /** @type {(order: Order) => boolean} */
-const isText = ({ gesture }) => gesture === "text" || gesture === "caret";
+const entersText = ({ gesture }) => gesture === "text" || gesture === "caret";
 
 /** @param {object} message */
 function report(message) {
@@ -155,7 +155,7 @@ export function arm(element, order) {
   const root = rootOf(element);
   if (root !== document) for (const type of ROOT_EVENTS) root.addEventListener(type, inspect, true);
   editContextOf(element)?.addEventListener("textupdate", noteTextUpdate, { capture: true });
-  const typed = order.gesture === "key" || isText(order) || order.gesture === "step";
+  const typed = order.gesture === "key" || entersText(order) || order.gesture === "step";
   // A key's effect was judged for this element, and not for one within it.
   if (order.gesture === "key" ? focused() !== element : typed && !contains(element, focused()))
     throw new Refusal("gone", `The focus has moved to the ${describe(focused())}.`);
@@ -185,7 +185,7 @@ export function arm(element, order) {
  * @param {Event} event
  */
 function noteTextUpdate(event) {
-  if (event.isTrusted && plan && isText(plan) && plan.stage === "armed") advance(plan, "done");
+  if (event.isTrusted && plan && entersText(plan) && plan.stage === "armed") advance(plan, "done");
 }
 
 /** The element that had the last press or key. */
@@ -213,10 +213,11 @@ function inspect(event) {
   if (!event.isTrusted) return;
   beginPass();
   const { type } = event;
+  notePointerEvent(type);
   const typed = type === "input" ? noteSecret(targetOf(event)) : undefined;
   if (typed) report({ secret: typed });
   if (personDrives) return;
-  if (plan && !isText(plan) && !swallowing && editsSecretInPart(event, targetOf(event))) {
+  if (plan && !entersText(plan) && !swallowing && editsSecretInPart(event, targetOf(event))) {
     swallow(event);
     return report({ withheld: "edit" });
   }
@@ -392,7 +393,7 @@ function guardKey(plan, event) {
     return advance(plan, "done");
   }
   const key = event instanceof KeyboardEvent ? event.key : "";
-  if (isText(plan)) {
+  if (entersText(plan)) {
     // The boxes of a one-time code pass the focus along; anything else must not get the rest of the text.
     const astray = (type === "keydown" || type === "beforeinput") && !contains(element, targetOf(event));
     const box = astray ? boxesFrom(element).find((box) => box === focused()) : undefined;

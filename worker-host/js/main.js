@@ -29,6 +29,7 @@ import { arm, disarm, install, isDragging, read, retirement, yieldToPerson } fro
 import { labelInSnapshot } from "./labels.js";
 import { drawMarks, marksFor } from "./marks.js";
 import { exposure, markSecrets, maskSecrets, unmaskSecrets } from "./mask.js";
+import { forgetParts } from "./parts.js";
 import { atPoint, noteView } from "./points.js";
 import { beginPrint, endPrint } from "./printing.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
@@ -60,7 +61,10 @@ const methods = {
   /** @param {Node[]} nodes */
   adoptListeners(...nodes) {
     const news = adoptListeners(...nodes);
-    if (news) forgetOutline();
+    if (news) {
+      forgetOutline();
+      forgetParts();
+    }
     return news;
   },
   adoptFrame,

@@ -10,8 +10,7 @@ import {
   clip,
   dataOf,
   flowsInline,
-  generated,
-  mayGenerate,
+  generatedAround,
   quote,
   tidy,
   withoutGlyphs,
@@ -161,5 +160,5 @@ function contentOf(element, walk, visible = true) {
     if (isElement(child)) text += partOf(child, walk);
     else if (visible && isText(child)) text += dataOf(child);
   }
-  return mayGenerate(element) ? generated(element, "::before") + text + generated(element, "::after") : text;
+  return generatedAround(element)?.join(text) ?? text;
 }

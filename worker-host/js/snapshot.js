@@ -1,5 +1,6 @@
 // The outline of one frame. The worker host masks it, joins the frames and writes the snapshot's lines.
 
+import { watch } from "./activity.js";
 import { frameIds, listening } from "./discovery.js";
 import {
   attribute,
@@ -13,13 +14,16 @@ import {
   isShown,
   isTag,
   isText,
+  lineage,
+  shadowOf,
   styleOf,
   tagOf,
 } from "./dom.js";
-import { shownValue } from "./fields.js";
+import { labelsOf, shownValue } from "./fields.js";
 import { guessName } from "./guesses.js";
 import { NAMED_BY_CONTENT, nameOf } from "./names.js";
-import { refOf } from "./refs.js";
+import { beginWalk, itemsOf, recheck, redoEachTime } from "./parts.js";
+import { numbering, refOf } from "./refs.js";
 import { CHECKABLE, WIDGETS, isDropDown, isEditor, roleOf, setOf, statesOf } from "./roles.js";
 import { standInOf } from "./surfaces.js";
 import {
@@ -30,9 +34,8 @@ import {
   cutAt,
   dataOf,
   flowsInline,
-  generated,
+  generatedAround,
   hidesContent,
-  mayGenerate,
   plainText,
   shownText,
   tidy,
@@ -49,6 +52,7 @@ import {
  * @property {string} value
  * @property {boolean} interactive
  * @property {Item[]} children
+ * @property {{place: string, records: string}} [written] Its records, and the depth and numbering that they have.
  */
 /** @typedef {Entry | string} Item */
 /** @typedef {{pointer: boolean, muted: boolean, depth: number}} Surroundings */
@@ -66,6 +70,11 @@ const INVITING = "[onclick], [draggable=true], [aria-haspopup], [aria-expanded]"
 const CONTAINERS =
   setOf(`application banner complementary contentinfo dialog feed form grid list main menu menubar navigation
   radiogroup region search table tablist tabpanel toolbar tree treegrid`);
+/** What these show depends on their state, or on what is around them. */
+const IRREGULAR =
+  setOf(`html body input select textarea option optgroup label slot iframe frame object embed video audio
+  progress meter output details summary table figure fieldset th header footer area`);
+const REFERS_ELSEWHERE = '[aria-labelledby], [contenteditable], [inert], [hidden], [style*="content-visibility"]';
 const VALUE_LIMIT = 4000;
 const [scrollHeight, clientHeight] = [
   getter(Element.prototype, "scrollHeight"),
@@ -78,11 +87,10 @@ const [scrollHeight, clientHeight] = [
  * @param {Element | null} top
  */
 export function outline(top) {
-  const items = /** @type {Item[]} */ ([]);
-  if (top) collect(top, items, { pointer: false, muted: false, depth: 0 });
-  const records = /** @type {string[]} */ ([]);
-  write(joinText(items), 0, focused(), records);
-  return records.join("\n");
+  watch(document);
+  beginWalk();
+  const items = top ? itemsOf(top, { pointer: false, muted: false, depth: 0 }, collect) : [];
+  return write(joinText(items), 0, lineage(focused())).slice(0, -1);
 }
 
 /**
@@ -105,19 +113,20 @@ export function readable(top) {
 }
 
 /**
- * @param {Element} element
- * @param {Item[]} items
- * @param {Surroundings} around
+ * Whatever this reads beyond the element's own markup, display, visibility and cursor, it tells `parts.js` of.
+ * @param {import("./parts.js").KeptPart} part
  */
-function collect(element, items, around) {
-  const style = styleOf(element);
-  const display = style.display;
+function collect({ element, items, around, style, display, visibility, cursor }) {
   const tag = tagOf(element);
-  if (tag === "input" && (display === "none" || style.visibility !== "visible") && standInOf(element))
+  if (IRREGULAR.has(tag) || tag.includes("-")) redoEachTime();
+  if (tag === "input" && (display === "none" || visibility !== "visible") && standInOf(element))
     return void items.push(named(entry(element, roleOf(element), true, [])));
   if ((display === "none" && tag !== "area") || UNDRAWN.has(tag) || around.depth > MAX_DEPTH) return;
   if (tag === "br") return void items.push(" ");
   const plain = isBare(element);
+  if (!plain && is(element, REFERS_ELSEWHERE)) redoEachTime();
+  if (tag === "button") recheck(isDisabledControl, element);
+  if (tag === "button" && recheck(hasLabel, element)) redoEachTime();
   if (!plain && (attribute(element, "inert") !== null || hidesContent(element, style))) return;
 
   if (EMBEDS.has(tag) && !frameIds.has(element) && is(element, SHOWS_PDF)) {
@@ -125,10 +134,10 @@ function collect(element, items, around) {
     return void items.push({ ...entry(element, "document", false, []), value: `A PDF. Navigate to it: ${address}` });
   }
 
-  const visible = style.visibility === "visible";
+  const visible = visibility === "visible";
   const role = EMBEDS.has(tag) && frameIds.has(element) ? "iframe" : roleOf(element);
   const widget = WIDGETS.has(role);
-  const pointer = widget || style.cursor === "pointer";
+  const pointer = widget || cursor === "pointer";
   const muted = around.muted || (!plain && attribute(element, "aria-hidden") === "true");
   const control = tag === "label" && isTag(element, "label") ? element.control : null;
   const page = tag === "html" || tag === "body";
@@ -138,6 +147,9 @@ function collect(element, items, around) {
 
   const children = /** @type {Item[]} */ ([]);
   const valued = VALUED.has(role) && (role !== "combobox" || OPAQUE.has(tag) || isEditor(element));
+  if (VALUED.has(role)) redoEachTime();
+  const shadow = shadowOf(element);
+  if (shadow) watch(shadow);
   if (tag === "select" && isTag(element, "select")) {
     for (const option of element.options) if (!option.hidden) children.push(optionEntry(option, isDropDown(element)));
   } else if (!OPAQUE.has(tag) && role !== "iframe") {
@@ -146,13 +158,14 @@ function collect(element, items, around) {
     for (const child of childrenOf(element)) {
       if (isElement(child)) {
         leaf = false;
-        collect(child, children, within);
+        for (const item of itemsOf(child, within, collect)) children.push(item);
       } else if (visible && !muted && isText(child)) children.push(dataOf(child));
     }
     // Only here, since asking every element would double the cost of a page whose style sheets cannot be read.
-    if (leaf && !widget && !muted && mayGenerate(element)) {
-      children.unshift(generatedWords(element, "::before"));
-      children.push(generatedWords(element, "::after"));
+    const edges = leaf && !widget && !muted && generatedAround(element);
+    if (edges) {
+      children.unshift(wordsOnly(edges[0]));
+      children.push(wordsOnly(edges[1]));
     }
   }
   // A styled label stands in for the input that it hides.
@@ -162,12 +175,7 @@ function collect(element, items, around) {
 
   const inline = flowsInline(display);
   const transparent = TRANSPARENT.has(role);
-  const scrolls =
-    transparent &&
-    !inline &&
-    !page &&
-    /auto|scroll/.test(style.overflowY) &&
-    scrollHeight(element) > clientHeight(element);
+  const scrolls = transparent && !inline && !page && recheck(isScrollable, element);
   const stands =
     interactive ||
     scrolls ||
@@ -188,6 +196,7 @@ function collect(element, items, around) {
   const made = entry(element, transparent ? "generic" : role, interactive || scrolls, joinText(children));
   // Most listeners are on wrappers and containers, and wait for what happens to the controls within.
   const onlyListens = clickable && (!pointer || around.pointer) && (plain || !is(element, INVITING));
+  if (onlyListens || (clickable && muted)) redoEachTime();
   const idle = onlyListens && !scrolls && isNoControl(element, made);
   const needless = transparent || (made.children.length === 0 && !CONTAINERS.has(role));
   if (idle && needless && isMereWrapper(element, made)) return void items.push(" ", ...made.children, " ");
@@ -203,6 +212,16 @@ function collect(element, items, around) {
   else items.push(" ");
 }
 
+/** @type {(element: Element) => boolean} */
+const isScrollable = (element) =>
+  /auto|scroll/.test(styleOf(element).overflowY) && scrollHeight(element) > clientHeight(element);
+
+/** @type {(element: Element) => boolean} */
+const isDisabledControl = (element) => is(element, ":disabled");
+
+/** @type {(element: Element) => boolean} */
+const hasLabel = (element) => labelsOf(element).length > 0;
+
 /**
  * Gives a guessed name to a control that nothing in its lines would tell from another.
  * @param {Entry} made
@@ -211,6 +230,7 @@ function named(made) {
   const { element, role, name, value, children } = made;
   const isItsText = children.length === 1 && typeof children[0] === "string";
   if (name || !element || (!VALUED.has(role) && (value || isItsText))) return made;
+  redoEachTime();
   made.name = guessName(element, role);
   made.guessed = made.name !== "";
   return made;
@@ -269,14 +289,8 @@ const showsMore = (items) =>
       : !item.interactive && !CONTAINERS.has(item.role) && (item.role === "img" || showsMore(item.children)),
   );
 
-/**
- * Generated content, unless it is only an icon or a separator.
- * @type {(element: Element, pseudo: "::before" | "::after") => string}
- */
-function generatedWords(element, pseudo) {
-  const text = generated(element, pseudo);
-  return /[\p{L}\p{N}\p{Sc}%]/u.test(text) ? text : "";
-}
+/** @type {(text: string) => string} Generated content, unless it is only an icon or a separator. */
+const wordsOnly = (text) => (/[\p{L}\p{N}\p{Sc}%]/u.test(text) ? text : "");
 
 /** @type {(element: Element, role: string, interactive: boolean, children: Item[]) => Entry} */
 function entry(element, role, interactive, children) {
@@ -339,29 +353,35 @@ function joinText(items) {
 }
 
 /**
- * @param {Item[]} items
- * @param {number} depth
- * @param {Element} active
- * @param {string[]} records
+ * The records, each with its line break.
+ * @type {(items: Item[], depth: number, focus: Element[]) => string} `focus` is the focused element and its ancestors.
  */
-function write(items, depth, active, records) {
+function write(items, depth, focus) {
+  const place = numbering.prefix + depth;
+  let records = "";
   for (const item of items) {
-    if (typeof item === "string") {
-      records.push(`\t${depth}\ttext\t\t\t\t${item}`);
-      continue;
+    if (typeof item === "string") records += `\t${depth}\ttext\t\t\t\t${item}\n`;
+    else if (item.element && focus.includes(item.element)) records += recordsOf(item, depth, focus);
+    else {
+      if (item.written?.place !== place) item.written = { place, records: recordsOf(item, depth, focus) };
+      records += item.written.records;
     }
-    const { element, role, name, children } = item;
-    const frameId = role === "iframe" && element ? frameIds.get(element) : undefined;
-    const onlyText = !item.value && children.length === 1 && typeof children[0] === "string" ? children[0] : "";
-    const states = `${item.guessed ? " [guessed]" : ""}${item.states}${element === active && !frameId ? " [active]" : ""}`;
-    const mark = frameId ? "f" : item.interactive ? "i" : "";
-    records.push(
-      `${mark}\t${depth}\t${role}\t${name}\t${states}\t${element ? refOf(element) : ""}\t${frameId ?? (item.value || onlyText)}`,
-    );
-    const href = role === "link" && element && attribute(element, "href");
-    if (href) records.push(`\t${depth + 1}\t/url\t\t\t\t${shortUrl(tidy(href))}`);
-    if (!onlyText) write(children, depth + 1, active, records);
   }
+  return records;
+}
+
+/** @type {(made: Entry, depth: number, focus: Element[]) => string} */
+function recordsOf({ element, role, name, guessed, states, value, interactive, children }, depth, focus) {
+  const frameId = role === "iframe" && element ? frameIds.get(element) : undefined;
+  const onlyText = !value && children.length === 1 && typeof children[0] === "string" ? children[0] : "";
+  const flags = `${guessed ? " [guessed]" : ""}${states}${element === focus[0] && !frameId ? " [active]" : ""}`;
+  const mark = frameId ? "f" : interactive ? "i" : "";
+  const ref = element ? refOf(element) : "";
+  let records = `${mark}\t${depth}\t${role}\t${name}\t${flags}\t${ref}\t${frameId ?? (value || onlyText)}\n`;
+
+  const href = role === "link" && element && attribute(element, "href");
+  if (href) records += `\t${depth + 1}\t/url\t\t\t\t${shortUrl(tidy(href))}\n`;
+  return onlyText ? records : records + write(children, depth + 1, focus);
 }
 
 /** @param {string} url */

@@ -1,6 +1,7 @@
 // The text that a page shows, generated content included.
 
 import { attribute, childrenOf, is, isElement, isTag, isText, perPass, rootOf, styleOf, tagOf } from "./dom.js";
+import { recheck } from "./parts.js";
 
 /** Elements whose children are a value or a fallback, and not text on show. */
 export const OPAQUE = new Set(["input", "textarea", "select", "iframe", "frame", "video", "audio", "noscript"]);
@@ -15,8 +16,11 @@ export const blottedText = /** @type {WeakSet<Node>} */ (new WeakSet());
 /** @param {Text} node */
 export function dataOf(node) {
   const { data } = node;
-  return data.length === 1 && blottedText.has(node) ? "•" : data;
+  return data.length === 1 && recheck(isSecretCharacter, node) ? "•" : data;
 }
+
+/** @type {(node: Text) => boolean} */
+const isSecretCharacter = (node) => blottedText.has(node);
 
 /**
  * One line, without the characters that could end it or reorder what follows.
@@ -147,6 +151,19 @@ export function generated(element, pseudo) {
   );
   return text && !flowsInline(style.display) ? ` ${text} ` : text;
 }
+
+/** @type {(element: Element) => string} */
+const generatedBefore = (element) => generated(element, "::before");
+
+/** @type {(element: Element) => string} */
+const generatedAfter = (element) => generated(element, "::after");
+
+/**
+ * What is generated before an element's content and after it, if anything can be.
+ * @type {(element: Element) => [string, string] | null}
+ */
+export const generatedAround = (element) =>
+  recheck(mayGenerate, element) ? [recheck(generatedBefore, element), recheck(generatedAfter, element)] : null;
 
 /**
  * The text at and under `top`, a block to a line.

@@ -22,6 +22,7 @@ use crate::obstacles;
 use crate::setup::Setup;
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
+const EXPECTED_WITHIN: Duration = Duration::from_secs(10);
 const IS_SNAP: &str = "the browser is a Snap";
 
 /// The browser that is installed, and how it can be run here.
@@ -41,8 +42,9 @@ pub(crate) struct Installation {
 pub(crate) struct Browsers {
     pub installation: Installation,
     folder: PathBuf,
-    /// `None` inside: there is no spare at the moment. `None` outside: none is wanted.
-    spare: Option<Mutex<Option<Spare>>>,
+    spare: Mutex<Option<Spare>>,
+    /// A spare that is taken is replaced.
+    keeps_spare: bool,
 }
 
 type Spare = AbortOnDropHandle<Result<Fresh, Failure>>;
@@ -171,12 +173,11 @@ impl Browsers {
             }
             sandbox.limited_by(adopted.and_then(Result::ok))
         });
-        // A headed spare would be a stray window.
-        let wants_spare = config.warm_spare && !installation.headed;
         let browsers = Self {
             installation,
             folder,
-            spare: wants_spare.then(Mutex::default),
+            spare: Mutex::default(),
+            keeps_spare: config.warm_spare,
         };
         browsers.replenish();
         Ok(browsers)
@@ -201,18 +202,35 @@ impl Browsers {
 
     /// Starts a spare, if one is wanted and missing.
     pub(crate) fn replenish(&self) {
-        if let Some(spare) = &self.spare {
-            spare.lock().get_or_insert_with(|| {
-                let (installation, scratch) = (self.installation.clone(), self.scratch());
-                AbortOnDropHandle::new(tokio::spawn(async move {
-                    let usual = installation.character(&SessionPolicy::default());
-                    let mut fresh = installation.launch(scratch?, None, &usual).await?;
-                    let opened = launch::open_first_tab(&mut fresh.channel).await;
-                    opened.map_err(|error| Failure::internal(error.to_string()))?;
-                    Ok(fresh)
-                }))
-            });
+        if self.keeps_spare {
+            self.start_spare();
         }
+    }
+
+    /// Has a browser ready for a session that comes soon, and ends it if none does.
+    pub(crate) async fn expect_session(&self) {
+        self.start_spare();
+        tokio::time::sleep(EXPECTED_WITHIN).await;
+        if !self.keeps_spare {
+            self.end_spare().await;
+        }
+    }
+
+    fn start_spare(&self) {
+        // A headed spare would be a stray window.
+        if self.installation.headed {
+            return;
+        }
+        self.spare.lock().get_or_insert_with(|| {
+            let (installation, scratch) = (self.installation.clone(), self.scratch());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let usual = installation.character(&SessionPolicy::default());
+                let mut fresh = installation.launch(scratch?, None, &usual).await?;
+                let opened = launch::open_first_tab(&mut fresh.channel).await;
+                opened.map_err(|error| Failure::internal(error.to_string()))?;
+                Ok(fresh)
+            }))
+        });
     }
 
     pub(crate) async fn end_spare(&self) {
@@ -222,7 +240,7 @@ impl Browsers {
     }
 
     async fn take_spare(&self) -> Option<Fresh> {
-        let spare = self.spare.as_ref()?.lock().take()?;
+        let spare = self.spare.lock().take()?;
         spare.await.ok()?.ok()
     }
 }

@@ -52,10 +52,11 @@ pub struct Host {
 /// The trial run of the browser with which a host starts. It needs no broker, so it can go on while
 /// one starts.
 #[derive(Debug)]
-pub struct BrowserCheck(
-    AbortOnDropHandle<Result<Installation, Failure>>,
-    Environment,
-);
+pub struct BrowserCheck {
+    inspecting: AbortOnDropHandle<Result<Installation, Failure>>,
+    environment: Environment,
+    expects_session: bool,
+}
 
 impl BrowserCheck {
     pub fn begin(config: &Config) -> Self {
@@ -66,7 +67,21 @@ impl BrowserCheck {
     pub fn begin_with(setup: &Setup) -> Self {
         let (environment, setup) = (setup.environment.clone(), setup.clone());
         let inspecting = tokio::spawn(async move { Installation::inspect(&setup).await });
-        Self(AbortOnDropHandle::new(inspecting), environment)
+        Self {
+            inspecting: AbortOnDropHandle::new(inspecting),
+            environment,
+            expects_session: false,
+        }
+    }
+
+    /// Has the host start its first browser at once, and keep it for a few seconds.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn expecting_session(self, expects_session: bool) -> Self {
+        Self {
+            expects_session,
+            ..self
+        }
     }
 }
 
@@ -95,7 +110,7 @@ impl Host {
         let private = private_folders(&state_dir, credentials.folder());
         let path = state_dir.join("journal.redb");
         let journal = tokio::task::spawn_blocking(move || Journal::open(&path));
-        let (installation, journal) = tokio::join!(check.0, journal);
+        let (installation, journal) = tokio::join!(check.inspecting, journal);
         let journal = journal
             .map_err(|error| Failure::internal(format!("Cannot open the journal: {error}.")))??;
         let mut installation = installation
@@ -126,7 +141,7 @@ impl Host {
             earlier_writes: Default::default(),
             journal,
             config,
-            environment: check.1,
+            environment: check.environment,
         });
 
         let (status_sender, status) = watch::channel(Status::Down);
@@ -135,9 +150,15 @@ impl Host {
         let link =
             Link::new(options.broker, credentials, sessions, status_sender).run(stop.clone());
         let task = tokio::spawn(async move {
+            let upkeep = async {
+                if check.expects_session {
+                    services.browsers.expect_session().await;
+                }
+                prune(&services).await;
+            };
             tokio::select! {
                 () = link => {}
-                () = prune(&services) => {}
+                () = upkeep => {}
             }
             services.browsers.end_spare().await;
             services.journal.close().await;

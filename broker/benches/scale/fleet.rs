@@ -19,6 +19,7 @@ pub struct Fleet {
     pub hosts: Vec<(FakeHost, FakeLink)>,
     broker: Option<Child>,
     address: String,
+    agents: usize,
 }
 
 impl Fleet {
@@ -32,6 +33,7 @@ impl Fleet {
             hosts: Vec::new(),
             broker: None,
             address: String::new(),
+            agents: 0,
         }
     }
 
@@ -72,10 +74,11 @@ impl Fleet {
         }
     }
 
-    pub async fn open(&self, sessions: usize) -> Vec<Agent> {
+    pub async fn open(&mut self, sessions: usize) -> Vec<Agent> {
         let mut agents = Vec::new();
         while agents.len() < sessions {
-            let channel = self.channel(Role::Agent, agents.len() / PER_AGENT).await;
+            let channel = self.channel(Role::Agent, self.agents).await;
+            self.agents += 1;
             let opening = (0..PER_AGENT.min(sessions - agents.len()))
                 .map(|_| Agent::open(channel.clone(), ""));
             agents.extend(join_all(opening).await.into_iter().map(Result::unwrap));

@@ -1,7 +1,7 @@
 //! The broker at scale, with simulated hosts that speak the real protocol over mutual TLS.
 //!
 //! `cargo bench -p countersign-broker --bench scale [-- PART…]`, where a part is `ledger`,
-//! `sessions` or `history`. The broker runs in a process of its own; hosts and agents share this
+//! `sessions`, `crowd` or `history`. The broker runs in a process of its own; hosts and agents share this
 //! one.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -14,6 +14,7 @@ mod fleet;
 mod rig;
 mod writes;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,11 @@ async fn main() {
         let database = Postgres::start();
         sessions("PostgreSQL", &database.config()).await;
     }
+    if wanted("crowd") {
+        crowd("redb", "").await;
+        let database = Postgres::start();
+        crowd("PostgreSQL", &database.config()).await;
+    }
     if wanted("history") {
         history().await;
     }
@@ -79,7 +85,7 @@ async fn ledger() {
         ),
         (
             "PostgreSQL",
-            10,
+            50,
             Box::new(
                 PostgresLedger::connect(&database.url().parse().unwrap())
                     .await
@@ -139,6 +145,26 @@ async fn sessions(store: &str, config: &str) {
     );
 }
 
+/// 1,000 sessions and then 10,000, on one broker.
+async fn crowd(store: &str, config: &str) {
+    let mut fleet = Fleet::new(config);
+    fleet.start();
+    let mut agents = Vec::new();
+    for sessions in [1_000, 10_000] {
+        fleet.add_hosts(sessions / 20 - fleet.hosts.len(), 20).await;
+        let opened = fleet.open(sessions - agents.len()).await;
+        for some in opened.chunks(WRITERS) {
+            let first = some.iter().map(|agent| agent.click("first", "more"));
+            assert!(join_all(first).await.iter().all(Result::is_ok));
+        }
+        agents.extend(opened);
+
+        let latency = Latency::of(&agents[sessions - 1], "timed").await;
+        let (hosts, megabytes) = (fleet.hosts.len(), fleet.broker_megabytes());
+        println!("{store}, {sessions} sessions on {hosts} hosts: {megabytes} MB, {latency}");
+    }
+}
+
 /// The two ledgers are measured in turns, so that a slow minute of the machine falls on both.
 async fn history() {
     let mut fleets = [
@@ -157,17 +183,16 @@ async fn history() {
         }
     }
     for (retained, fleet, mut restarts, mut latencies) in fleets {
-        let megabytes = std::fs::metadata(fleet.rig.state_dir().join("ledger.redb"))
-            .unwrap()
-            .len()
-            >> 20;
+        // redb doubles its file ahead of need, and that room takes no disk until it is written.
+        let file = std::fs::metadata(fleet.rig.state_dir().join("ledger.redb")).unwrap();
+        let (on_disk, length) = (file.blocks() * 512 / retained as u64, file.len() >> 20);
         // The first start followed a clean close.
         let (restart, latency) = (
             quantile(&mut restarts[1..], 0.5),
             quantile(&mut latencies, 0.5),
         );
         println!(
-            "{retained} retained invocations, {megabytes} MB: an action {latency:.2?}, a restart after a kill {restart:.1?}"
+            "{retained} retained invocations, {on_disk} bytes each on disk in a file of {length} MB: an action {latency:.2?}, a restart after a kill {restart:.1?}"
         );
     }
 }

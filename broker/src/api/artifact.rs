@@ -10,7 +10,7 @@ use tonic::{Request, Response, Streaming};
 use super::caller::Caller;
 use super::{Answer, Api, Feed};
 use crate::artifacts;
-use crate::ledger::{ArtifactRecord, Change, InvocationRecord};
+use crate::ledger::{ArtifactRecord, InvocationRecord};
 
 #[tonic::async_trait]
 impl ArtifactService for Api {
@@ -52,13 +52,7 @@ impl ArtifactService for Api {
                 .receive(record, &self.0.limits, self.0.limits.file_bytes, chunks);
         let record = caller.while_admitted(receiving).await?.keep();
         let artifact = Some(record.artifact.clone());
-        self.0
-            .ledger
-            .commit(Change {
-                artifact: Some(record),
-                ..Default::default()
-            })
-            .await?;
+        self.0.artifacts.commit(&self.0.ledger, &record).await?;
         Ok(Response::new(UploadArtifactResponse { artifact }))
     }
 

@@ -75,7 +75,7 @@ impl Api {
             if self.0.lifecycle.stopping.is_cancelled() {
                 return Err(shutting_down());
             }
-            self.0.rates.admit(
+            self.0.sessions.rates.admit(
                 &principal,
                 self.0.limits.requests_per_second,
                 Instant::now(),

@@ -15,7 +15,7 @@ use super::caller::shutting_down;
 use super::routing::serve_upload;
 use super::{Answer, Api, Feed, host_events};
 use crate::hosts::Link;
-use crate::ledger::{ArtifactRecord, Change};
+use crate::ledger::ArtifactRecord;
 use crate::machine::Event;
 use crate::sessions::{Message, collect_late_receipts};
 use crate::{artifacts, replicas};
@@ -205,21 +205,15 @@ impl HostService for Api {
             // dies.
             let attached = match (action, found.handle) {
                 (Some(id), Some(handle)) => {
-                    handle
-                        .request(Event::Downloaded(id, Box::new(record.clone())), None)
-                        .await?
+                    let event = Event::Downloaded(id, Box::new(record.clone()));
+                    let committed = handle.request(event, None).await;
+                    self.0.artifacts.settle(&record, committed)?
                 }
                 _ => None,
             };
             let artifact = Some(record.artifact.clone());
             if attached.is_none() {
-                self.0
-                    .ledger
-                    .commit(Change {
-                        artifact: Some(record),
-                        ..Default::default()
-                    })
-                    .await?;
+                self.0.artifacts.commit(&self.0.ledger, &record).await?;
             }
             Ok(Response::new(StoreArtifactResponse { artifact }))
         })

@@ -16,7 +16,6 @@ mod host_events;
 mod oversight;
 mod owner;
 mod pictures;
-mod rate;
 mod routing;
 mod screens;
 mod sign_ins;
@@ -46,7 +45,6 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
-use self::rate::RateLimiter;
 use self::screens::Screens;
 use crate::artifacts::Artifacts;
 use crate::commits::ObservedLedger;
@@ -97,7 +95,6 @@ pub struct Services {
     pub digest_key: DigestKey,
     pub receipt_key: ReceiptKey,
     pub screens: Screens,
-    pub rates: RateLimiter,
 }
 
 type Answer<T> = Result<Response<T>, Status>;

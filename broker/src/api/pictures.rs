@@ -7,7 +7,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use prost::bytes::Bytes;
 
 use super::caller::{Caller, Found};
-use crate::ledger::{ArtifactRecord, Change, InvocationRecord};
+use crate::ledger::{ArtifactRecord, InvocationRecord};
 use crate::machine::Event;
 use crate::{Limits, artifacts};
 
@@ -41,11 +41,7 @@ impl Caller {
         let receiving = (services.artifacts).receive(record, &limits, PICTURE_BYTES, chunks);
         let record = self.while_admitted(receiving).await?.keep();
         let picture = record.artifact.clone();
-        let change = Change {
-            artifact: Some(record),
-            ..Change::default()
-        };
-        services.ledger.commit(change).await?;
+        services.artifacts.commit(&services.ledger, &record).await?;
 
         if let Some(handle) = &found.handle {
             let event = Event::pictured(id, picture.clone(), element)?;

@@ -1,4 +1,5 @@
-//! How both stores write a record: as its protobuf encoding, in format [`FORMAT`].
+//! How both stores write a record: as its protobuf encoding, in format [`FORMAT`]. The redb file
+//! compresses some, and has a format number of its own.
 //!
 //! Records embed wire messages, so a change to one of those is a change to the disk.
 //! `tests/fixtures/stored-fields.txt` lists every stored field, and a test fails when they differ.

@@ -119,6 +119,13 @@ pub struct AuditMark {
 }
 
 impl ArtifactRecord {
+    /// What a file counts for at least, so that the quota also bounds their number.
+    pub(crate) const LEAST_BYTES: u64 = 64 << 10;
+
+    pub(crate) fn weight(&self) -> u64 {
+        self.artifact.size.max(Self::LEAST_BYTES)
+    }
+
     pub(crate) fn id(&self) -> ArtifactId {
         ArtifactId::from_stored(&self.artifact.artifact_id)
     }

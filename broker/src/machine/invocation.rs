@@ -25,6 +25,7 @@ use super::session::require_ready;
 use super::{Effect, LinkState, Proposal, require_agent_control};
 use crate::audit::{self, BROKER};
 use crate::ledger::{ArtifactRecord, Change, Fence, InvocationRecord};
+use crate::limits::Quota;
 use crate::summary::summarize;
 
 /// The most invocations that one session has prepared or accepted at once.
@@ -100,11 +101,8 @@ impl Draft<'_> {
             self.follow_verdict(profile, &mut record, &verdict);
         }
         if record.awaits_approval() && !proposal.may_ask && refusal.is_none() {
-            let most = self.context.limits.approvals_per_agent;
-            let why = format!(
-                "This agent has {most} actions awaiting approval, its limit. Nothing ran; cancel some."
-            );
-            refusal = Some(self.recordable(held, Failure::new(Reason::Busy, why))?);
+            let over = Quota::Approvals.refusal(self.context.limits);
+            refusal = Some(self.recordable(held, over)?);
         }
         if let Some(refusal) = refusal {
             self.put(record);

@@ -30,9 +30,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use countersign_proto::ids::{ActionId, GrantId};
+use countersign_proto::time::system_time;
 use countersign_proto::v1::{
-    self, Binding, Control, ExecuteCall, InvocationState, ObserveOptions, Receipt, ResolveCall,
-    SessionState,
+    self, Binding, Control, Controller, ExecuteCall, InvocationState, ObserveOptions, Receipt,
+    ResolveCall, SessionState,
 };
 use countersign_proto::{Failure, Reason};
 
@@ -203,6 +204,21 @@ impl Machine {
         Ok(step)
     }
 
+    /// For the simulation: [`Self::step_with`], where an approval also grants so many `uses`.
+    #[doc(hidden)]
+    pub fn step_sharing(
+        &self,
+        (event, uses): (Event, u32),
+        shared: &[DelegationRecord],
+        context: &Context<'_>,
+    ) -> Result<(Step, Vec<DelegationRecord>), Failure> {
+        let terms = Addendum::Terms(Box::new(Terms {
+            uses,
+            ..Terms::default()
+        }));
+        self.step_with(event, &terms, Some(shared), context)
+    }
+
     /// [`Self::step`] that may draw on the budgets and lasting grants in `shared`. It returns their
     /// next revisions, which must be committed with the change.
     pub(crate) fn step_with(
@@ -320,6 +336,15 @@ impl Machine {
         let grants = self.record.session.grants.iter().map(|it| &it.approver);
         let names = approvals.map(|it| &it.approver).chain(grants).chain(old);
         names.map(String::as_str)
+    }
+
+    /// When time alone next changes the session, if nothing is under way in it and its link holds.
+    pub(crate) fn rests_until(&self, last_used: SystemTime, limits: &Limits) -> Option<SystemTime> {
+        let session = &self.record.session;
+        let is_resting = self.open.is_empty()
+            && self.approvers().next().is_none()
+            && (session.state(), session.controller()) == (SessionState::Ready, Controller::Agent);
+        is_resting.then(|| system_time(session.expire_time).min(last_used + limits.idle))
     }
 
     /// Nothing more can happen to it.

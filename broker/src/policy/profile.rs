@@ -274,6 +274,22 @@ impl Profile {
         self.storage == Storage::Attached
     }
 
+    /// Whether any browser with an empty profile will do for its sessions.
+    #[doc(hidden)]
+    pub fn takes_blank_browser(&self) -> bool {
+        let texts = [
+            &self.start_from,
+            &self.user_agent,
+            &self.locale,
+            &self.time_zone,
+        ];
+        self.storage == Storage::Ephemeral
+            && texts.iter().all(|it| it.is_none())
+            && self.ca_certificates.is_empty()
+            && self.permissions.is_empty()
+            && self.geolocation.is_none()
+    }
+
     /// Whether it asks a person, and not about writes.
     #[doc(hidden)]
     pub fn asks_in_an_older_way(&self) -> bool {

@@ -32,6 +32,7 @@ use crate::ledger::{Ledger, SessionRecord, Tenure, Unsettled};
 use crate::lifecycle::Lifecycle;
 use crate::machine::{Event, Machine};
 use crate::policy::{Policy, Pools};
+use crate::rate::RateLimiter;
 use crate::watchers::Watchers;
 
 /// The sessions that run in this broker, the hosts that they run on, and the policy over them.
@@ -43,6 +44,7 @@ pub struct Sessions {
     pub lifecycle: Lifecycle,
     pub access: Arc<Access>,
     pub roster: Roster,
+    pub rates: RateLimiter,
     /// Wakes the callers that queue for a free place.
     pub vacancy: Notify,
     /// Woken when what awaits a person in their tenant may have changed.
@@ -71,6 +73,7 @@ impl Sessions {
             lifecycle,
             access: Arc::default(),
             roster: Roster::default(),
+            rates: RateLimiter::default(),
             vacancy: Notify::new(),
             inboxes: Watchers::default(),
             policy: Arc::new(policy).into(),

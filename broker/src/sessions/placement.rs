@@ -16,6 +16,7 @@ use super::handle::Handle;
 use super::task::Task;
 use crate::hosts::Link;
 use crate::ledger::{PresenceRecord, SessionRecord, lease_key};
+use crate::limits::Quota;
 use crate::machine::{Event, Machine, Revised};
 use crate::saved_sign_ins::{self, LINK_AGENT};
 
@@ -117,10 +118,7 @@ impl Sessions {
         {
             return Ok(());
         }
-        let why = format!(
-            "This agent has {most} sessions, its limit (`sessions_per_agent`). Close one first."
-        );
-        Err(Failure::new(Reason::Busy, why))
+        Err(Quota::Sessions.refusal(&self.limits))
     }
 
     /// The tenant's connected hosts and those named in `also`, by name.
@@ -319,14 +317,17 @@ fn place(
 }
 
 fn loads(handles: &Handles, tenant: &str) -> HashMap<String, u32> {
-    let mut loads = HashMap::new();
+    let mut loads: HashMap<&str, u32> = HashMap::new();
     for handle in handles
         .values()
         .filter(|handle| handle.tenant == tenant && occupies(handle))
     {
-        *loads.entry(handle.host.clone()).or_default() += 1;
+        *loads.entry(&handle.host).or_default() += 1;
     }
-    loads
+    let owned = loads
+        .into_iter()
+        .map(|(host, load)| (host.to_owned(), load));
+    owned.collect()
 }
 
 /// Whether the session has a browser, or is about to.

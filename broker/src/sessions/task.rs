@@ -11,7 +11,7 @@ use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{Activity, Controller, InvocationState, Observation};
 use countersign_proto::{Failure, Reason};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::Instrument;
 
 use super::Sessions;
@@ -19,6 +19,7 @@ use super::handle::{CallKey, Executed, Handle, Message, View};
 use super::quota::Share;
 use crate::hosts::Link;
 use crate::ledger::{Change, DelegationRecord, InvocationRecord, Tenure, Unsettled};
+use crate::limits::Quota;
 use crate::machine::{Addendum, Context, Effect, Event, LinkState, Machine, Step};
 
 const INBOX: usize = 128;
@@ -29,6 +30,8 @@ const BACKLOG: usize = 64;
 /// How often expiry is swept and unanswered calls are repeated. Each step checks expiry itself, so
 /// this is no slack.
 const TICK: Duration = Duration::from_millis(500);
+/// The same for a session at rest, in case the clock was set or a policy could not be followed.
+const RESTING_TICK: Duration = Duration::from_secs(10);
 /// How often a step is tried against budgets and grants that other replicas spend from too. After
 /// that a person is asked.
 const RACES: u32 = 30;
@@ -100,16 +103,24 @@ impl Task {
     }
 
     async fn run(mut self, mut messages: mpsc::Receiver<Message>) {
-        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticked = Instant::now();
         // A new session counts as finished until it is recorded, and its first message does that.
         loop {
-            tokio::select! {
+            let is_recorded = self.machine.record().session.revision > 0 || self.stale;
+            let message = tokio::select! {
                 biased;
                 () = self.sessions.lifecycle.halt.cancelled() => return,
                 () = self.handle.evicted.cancelled() => return,
-                _ = ticks.tick(), if self.machine.record().session.revision > 0 || self.stale => self.tick().await,
-                Some(message) = messages.recv() => self.receive(message).await,
+                () = self.tick_is_due(ticked), if is_recorded => None,
+                Some(message) = messages.recv() => Some(message),
+            };
+            // Boxed, so that a task which waits holds no room for a step.
+            match message {
+                Some(message) => Box::pin(self.receive(message)).await,
+                None => {
+                    Box::pin(self.tick()).await;
+                    ticked = Instant::now();
+                }
             }
             if self.machine.is_finished() && !self.stale {
                 break;
@@ -128,6 +139,20 @@ impl Task {
                 self.perform(Effect::Abandon);
             }
         }
+    }
+
+    /// A session with nothing under way needs a tick only when its link closes or its time is up.
+    async fn tick_is_due(&self, ticked: Instant) {
+        let is_settled = !(self.stale || self.unsynced) && self.backlog.is_empty();
+        let rest = self
+            .machine
+            .rests_until(self.handle.recent().used, &self.sessions.limits);
+        if let (true, Some(link), Some(until)) = (is_settled, &self.link, rest) {
+            let left = until.duration_since(SystemTime::now()).unwrap_or_default();
+            let due = (ticked + RESTING_TICK).min(Instant::now() + left);
+            let _ = timeout_at(due, link.closed()).await;
+        }
+        sleep_until(ticked + TICK).await;
     }
 
     async fn receive(&mut self, message: Message) {
@@ -301,7 +326,7 @@ impl Task {
 
     /// Returns the event's step once it is committed. One that spends from shared records is made
     /// again if another got to them first.
-    async fn commit(&mut self, event: Event, addendum: &Addendum) -> Result<Step, Failure> {
+    async fn commit(&mut self, mut event: Event, addendum: &Addendum) -> Result<Step, Failure> {
         let sessions = Arc::clone(&self.sessions);
         let (mut turn, mut races) = (None, 0);
         loop {
@@ -338,6 +363,17 @@ impl Task {
                 Ok(()) => return Ok(step),
                 // A conflict has changed nothing.
                 Err(failure) if may_race && failure.reason() == Reason::Conflict => races += 1,
+                // The agent's cards at other replicas have filled its limit.
+                Err(failure)
+                    if Quota::Approvals.has_caused(&failure)
+                        && let Event::Propose(proposal) = &mut event =>
+                {
+                    proposal.may_ask = false;
+                    self.approvals.settle(self.handle.view().awaiting_approval);
+                    continue;
+                }
+                // Nothing has changed, so there is nothing to read again.
+                Err(failure) if failure.reason() == Reason::Busy => return Err(failure),
                 Err(failure) => {
                     self.stale = true;
                     return Err(self.without_ledger(failure));

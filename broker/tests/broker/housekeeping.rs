@@ -131,9 +131,11 @@ async fn at_the_ledgers_cap_nothing_new_starts_and_what_was_approved_still_runs(
     let agent = rig.open("").await.unwrap();
     let waiting = agent.click("pay", "pay").await.unwrap();
 
+    // Random, since the ledger compresses what it can.
+    let noise = || (0..2000).map(|_| fastrand::alphanumeric()).collect();
     let noted = RequestNoted {
-        url: "u".repeat(2000),
-        reason: "r".repeat(2000),
+        url: noise(),
+        reason: noise(),
         ..Default::default()
     };
     let filler = rig.open("").await.unwrap();

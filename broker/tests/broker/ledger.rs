@@ -21,6 +21,8 @@ macro_rules! conformance {
             one_of_many_racing_writers_wins,
             a_refused_change_leaves_no_trace,
             an_older_link_is_fenced_off,
+            a_refusal_among_simultaneous_changes_is_only_its_own,
+            an_invocation_can_change_and_be_found_after_thousands_more,
             a_persistent_profile_is_leased_to_one_session,
             the_indexes_follow_the_records,
             a_request_id_stays_taken_among_thousands,
@@ -702,4 +704,54 @@ pub async fn a_delegation_is_spent_with_its_change_or_not_at_all(ledger: &dyn Le
         ledger.delegations("t", "a/").await.unwrap(),
         [stored[0].next()]
     );
+}
+
+pub async fn a_refusal_among_simultaneous_changes_is_only_its_own(ledger: &dyn Ledger) {
+    let sessions: Vec<_> = (0..40).map(|_| session()).collect();
+    let now = SystemTime::now();
+    let commit = |(index, record): (usize, &SessionRecord)| {
+        let mut change = audited("t", now, of_session(record));
+        change.fence = (index % 10 == 3).then(|| Fence {
+            tenant: "t".into(),
+            host: "h".into(),
+            epoch: 1,
+        });
+        ledger.commit(change)
+    };
+    let results = join_all(sessions.iter().enumerate().map(commit)).await;
+
+    for (index, (result, record)) in results.into_iter().zip(&sessions).enumerate() {
+        let stored = ledger.session(&record.session.session_id).await.unwrap();
+        assert_eq!(
+            (result.is_ok(), stored.is_some()),
+            (index % 10 != 3, index % 10 != 3)
+        );
+    }
+    assert_eq!(ledger.audit_chain("t").await.unwrap().head.sequence, 36);
+}
+
+pub async fn an_invocation_can_change_and_be_found_after_thousands_more(ledger: &dyn Ledger) {
+    let record = session();
+    ledger.commit(of_session(&record)).await.unwrap();
+    let old = invocation(&record, "old", InvocationState::Accepted);
+    ledger.commit(of_invocations(&[&old])).await.unwrap();
+    let more: Vec<_> = (0..2500)
+        .map(|number| invocation(&record, &number.to_string(), InvocationState::Succeeded))
+        .collect();
+    ledger
+        .commit(of_invocations(&more.iter().collect::<Vec<_>>()))
+        .await
+        .unwrap();
+
+    let ended = moved(old, InvocationState::Succeeded);
+    ledger.commit(of_invocations(&[&ended])).await.unwrap();
+    assert_eq!(
+        refusal(ledger.commit(of_invocations(&[&ended])).await),
+        Reason::Conflict
+    );
+
+    let id = &record.session.session_id;
+    let found = join_all(["7", "none", "old"].map(|it| ledger.invocation_by_request(id, it))).await;
+    let found: Vec<_> = found.into_iter().map(Result::unwrap).collect();
+    assert_eq!(found, [Some(more[7].clone()), None, Some(ended)]);
 }

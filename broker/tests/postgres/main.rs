@@ -17,5 +17,6 @@ mod writes;
 
 mod budgets;
 mod contract;
+mod limits;
 mod replica_storage;
 mod replicas;

@@ -3,37 +3,45 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use countersign_broker::ledger::{Change, InvocationRecord, SessionRecord};
+use countersign_broker::Limits;
+use countersign_broker::ledger::{Change, DelegationRecord, InvocationRecord, SessionRecord};
 use countersign_broker::machine::*;
-use countersign_broker::{Limits, Profile};
 use countersign_host::journal::Fault;
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{InvocationState, Receipt, Session, SessionState};
 
 use crate::host::HostSide;
+use crate::spending::{Shared, Write};
 use crate::world::{Bug, Message, Packet};
 
 pub struct BrokerSide {
     // The ledger.
     pub session: SessionRecord,
     pub invocations: BTreeMap<String, InvocationRecord>,
+    shared: Shared,
     epoch: u64,
     pub fault: Option<Fault>,
     pub violation: Option<String>,
+    // Another replica's session, of the same agent and profile.
+    rival: Machine,
+    /// What it commits between this session's next reading of the shared records and its commit.
+    pub race: Option<Write>,
+    /// Its writes that were accepted with nobody asked.
+    pub rival_sent: Vec<Write>,
     // Memory, which a restart loses.
     machine: Machine,
     link: LinkState,
     in_flight: BTreeSet<String>,
     since: SystemTime,
     limits: Limits,
-    profile: Revised,
+    profile: &'static Revised,
     bug: Option<Bug>,
 }
 
 impl BrokerSide {
-    pub fn new(now: SystemTime, bug: Option<Bug>) -> Self {
-        let profile = Revised::new("default", &Profile::default());
+    pub fn new(now: SystemTime, profile: &'static Revised, bug: Option<Bug>) -> Self {
         let session = Session {
+            session_id: "ses_0".into(),
             target: "default".into(),
             ..Default::default()
         };
@@ -46,8 +54,12 @@ impl BrokerSide {
         };
         let mut broker = Self {
             machine: Machine::new(session.clone(), Vec::new()),
+            rival: Machine::new(session.clone(), Vec::new()),
+            race: None,
+            rival_sent: Vec::new(),
             session,
             invocations: BTreeMap::new(),
+            shared: Shared::default(),
             epoch: 1,
             fault: None,
             violation: None,
@@ -64,25 +76,38 @@ impl BrokerSide {
         };
         broker.apply(Event::Open, now, &mut Vec::new());
         broker.apply(Event::Opened, now, &mut Vec::new());
+        broker.rival = broker.machine.clone();
         broker
     }
 
     pub fn apply(&mut self, event: Event, now: SystemTime, network: &mut Vec<Packet>) -> String {
-        let (limits, profile, link, since) =
-            (&self.limits, Some(&self.profile), self.link, self.since);
-        let step = match self.machine.step(
-            event,
-            &Context {
-                now,
-                limits,
-                profile,
-                link,
-                since,
-                last_used: now,
-            },
-        ) {
-            Ok(step) => step,
-            Err(refusal) => return format!("refused: {refusal}"),
+        self.apply_granting(event, 0, now, network)
+    }
+
+    /// An approval also grants so many `uses`.
+    pub fn apply_granting(
+        &mut self,
+        event: Event,
+        uses: u32,
+        now: SystemTime,
+        network: &mut Vec<Packet>,
+    ) -> String {
+        let (step, spent) = loop {
+            let (shared, context) = (self.shared.read(), self.context(now));
+            let (step, spent) =
+                match self
+                    .machine
+                    .step_sharing((event.clone(), uses), &shared, &context)
+                {
+                    Ok(made) => made,
+                    Err(refusal) => return format!("refused: {refusal}"),
+                };
+            if let Some(write) = self.race.take_if(|_| !spent.is_empty()) {
+                self.send_as_rival(write, now);
+            }
+            if self.shared.takes(&spent, self.bug) {
+                break (step, spent);
+            }
         };
         let states: Vec<_> = step
             .change
@@ -90,7 +115,7 @@ impl BrokerSide {
             .iter()
             .map(|record| (record.id(), record.state()))
             .collect();
-        let committed = step.change.is_empty() || self.commit(&step.change);
+        let committed = step.change.is_empty() || self.commit(&step.change, spent);
         let story = format!("{states:?}, committed: {committed}");
         if committed {
             self.machine.apply(&step.change);
@@ -141,7 +166,7 @@ impl BrokerSide {
         };
         format!(
             "a late receipt, committed: {}",
-            self.commit(&attach_late_receipt(unknown, receipt, now))
+            self.commit(&attach_late_receipt(unknown, receipt, now), Vec::new())
         )
     }
 
@@ -191,6 +216,28 @@ impl BrokerSide {
         "the broker restarts".to_owned()
     }
 
+    fn context(&self, now: SystemTime) -> Context<'_> {
+        Context {
+            now,
+            limits: &self.limits,
+            profile: Some(self.profile),
+            link: self.link,
+            since: self.since,
+            last_used: now,
+        }
+    }
+
+    fn send_as_rival(&mut self, write: Write, now: SystemTime) {
+        let event = Event::Propose(write.held(format!("act_{:032x}", 0).parse().unwrap()));
+        let made = (self.rival).step_sharing((event, 0), &self.shared.read(), &self.context(now));
+        let Ok((step, spent)) = made else { return };
+
+        self.shared.store(spent, self.bug);
+        let dispatches = |effect: &Effect| matches!(effect, Effect::Dispatch(_));
+        self.rival_sent
+            .extend(step.effects.iter().any(dispatches).then_some(write));
+    }
+
     fn reload(&mut self) {
         let open = self
             .invocations
@@ -203,7 +250,7 @@ impl BrokerSide {
 
     /// Returns whether the commit reported success. A crash just before or after one looks the same
     /// as its failure.
-    fn commit(&mut self, change: &Change) -> bool {
+    fn commit(&mut self, change: &Change, spent: Vec<DelegationRecord>) -> bool {
         let taken = |new: &InvocationRecord| {
             self.invocations.values().any(|old| {
                 old.prepared().request_id == new.prepared().request_id && old.id() != new.id()
@@ -216,6 +263,7 @@ impl BrokerSide {
         if fault == Some(Fault::Lost) {
             return false;
         }
+        self.shared.store(spent, self.bug);
         self.session = change
             .session
             .clone()
@@ -225,7 +273,10 @@ impl BrokerSide {
                 .invocations
                 .insert(record.id().to_owned(), record.clone())
                 .unwrap_or_default();
-            if !is_legal(old.state(), record.state())
+            // A running action learns that a write has gone out meanwhile.
+            let is_doubted = old.invocation.writes_held && !record.invocation.writes_held;
+            if !(is_legal(old.state(), record.state())
+                || is_doubted && old.state() == record.state())
                 || old.invocation.revision + 1 != record.invocation.revision
             {
                 self.violation = Some(format!(

@@ -1,12 +1,15 @@
 //! A seeded simulation of the broker's session machine and the host's journal machine.
 //!
-//! A schedule interleaves a blindly retrying agent, an approver, lost, repeated and reordered
-//! messages, crashes of either side between any two steps, failed commits, and leaps of the clock.
-//! Then the faults stop and it settles. `SIMULATION_SEED` runs one schedule and prints it.
+//! A schedule interleaves a blindly retrying agent, a page that writes, an approver who grants, a
+//! rival for the budget, lost, repeated and reordered messages, crashes of either side between any
+//! two steps, failed commits, and leaps of the clock. Then the faults stop and it settles.
+//!
+//! `SIMULATION_SCHEDULES` sets how many run. `SIMULATION_SEED` runs one and prints it.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod broker;
 mod host;
+mod spending;
 mod world;
 
 use world::{Bug, Tally, World};
@@ -22,8 +25,10 @@ fn no_schedule_runs_an_action_twice_or_unapproved_or_misreports_it() {
         result.unwrap();
         return;
     }
+    let schedules =
+        std::env::var("SIMULATION_SCHEDULES").map_or(SCHEDULES, |it| it.parse().unwrap());
     let run = |first: u64| {
-        let tallies = (first..SCHEDULES).step_by(2).map(|seed| {
+        let tallies = (first..schedules).step_by(2).map(|seed| {
             World::new(seed, None)
                 .run()
                 .unwrap_or_else(|violation| panic!("SIMULATION_SEED={seed}: {violation}"))
@@ -34,7 +39,7 @@ fn no_schedule_runs_an_action_twice_or_unapproved_or_misreports_it() {
         let odd = scope.spawn(|| run(1));
         add(run(0), odd.join().unwrap())
     });
-    println!("{SCHEDULES} schedules: {tally:?}");
+    println!("{schedules} schedules: {tally:?}");
     // Otherwise the checks could hold because nothing ever happens.
     for fate in [
         "succeeded",
@@ -43,6 +48,10 @@ fn no_schedule_runs_an_action_twice_or_unapproved_or_misreports_it() {
         "unknown",
         "late receipt",
         "canceled",
+        "approved write",
+        "write within the budget",
+        "write under a grant",
+        "lost race",
     ] {
         assert!(
             tally.get(fate).is_some_and(|count| *count >= 100),
@@ -68,6 +77,8 @@ fn each_planted_bug_is_caught() {
         ),
         (Bug::JournalIsNotAsked, "ran twice"),
         (Bug::AnyHashWillDo, "ran without a matching approval"),
+        (Bug::LastSpenderWins, "the budget is overspent"),
+        (Bug::UsesAreNotCounted, "a grant was used too often"),
     ] {
         let mut violations =
             (0..SCHEDULES).filter_map(|seed| World::new(seed, Some(bug)).run().err());

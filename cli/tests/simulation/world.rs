@@ -1,9 +1,11 @@
 //! The schedule, the network between the two sides, and the checks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use countersign_broker::machine::{Decider, Event, Proposal};
+use countersign_broker::Profile;
+use countersign_broker::machine::{Decider, Event, Proposal, Revised};
 use countersign_host::journal::Fault;
 use countersign_proto::ids::ActionId;
 use countersign_proto::v1::{
@@ -13,6 +15,12 @@ use countersign_proto::v1::{
 
 use crate::broker::BrokerSide;
 use crate::host::HostSide;
+use crate::spending::{self, Granted, Write};
+
+/// One that asks about clicks, and one that asks about writes.
+static PROFILES: LazyLock<[Revised; 2]> = LazyLock::new(|| {
+    [Profile::default(), spending::profile()].map(|profile| Revised::new("default", &profile))
+});
 
 /// A mistake in how the machines are driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +30,8 @@ pub enum Bug {
     AnyJournalWillDo,
     JournalIsNotAsked,
     AnyHashWillDo,
+    LastSpenderWins,
+    UsesAreNotCounted,
 }
 
 /// How many invocations ended in each way.
@@ -48,6 +58,8 @@ pub struct World {
     network: Vec<Packet>,
     /// What the person really said yes to.
     consents: BTreeSet<String>,
+    granted: Granted,
+    gates_writes: bool,
     made: u64,
     pub history: Vec<String>,
 }
@@ -55,11 +67,14 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, bug: Option<Bug>) -> Self {
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+        let gates_writes = seed % 4 >= 2;
         Self {
+            granted: Granted::default(),
+            gates_writes,
             random: fastrand::Rng::with_seed(seed),
             now,
             bug,
-            broker: BrokerSide::new(now, bug),
+            broker: BrokerSide::new(now, &PROFILES[usize::from(gates_writes)], bug),
             host: HostSide::new(bug),
             network: Vec::new(),
             consents: BTreeSet::new(),
@@ -76,10 +91,16 @@ impl World {
         self.settle()?;
         let mut tally = Tally::new();
         for record in self.broker.invocations.values() {
+            let approval = record.invocation.approval.as_ref();
             let fate = match record.state() {
-                InvocationState::Succeeded if record.invocation.approval.is_some() => {
-                    "approved and succeeded"
+                InvocationState::Succeeded if let Some(write) = Write::of(record) => {
+                    match (approval.is_some_and(|it| it.standing), write) {
+                        (false, _) => "approved write",
+                        (true, Write::Order(_)) => "write within the budget",
+                        (true, Write::Delete) => "write under a grant",
+                    }
                 }
+                InvocationState::Succeeded if approval.is_some() => "approved and succeeded",
                 InvocationState::Succeeded => "succeeded",
                 InvocationState::Failed => "failed",
                 InvocationState::Unknown if record.invocation.late_outcome.is_some() => {
@@ -91,12 +112,14 @@ impl World {
             };
             *tally.entry(fate).or_default() += 1;
         }
+        tally.insert("lost race", self.broker.rival_sent.len() as u64);
         Ok(tally)
     }
 
     fn step(&mut self) {
         let fault = [Fault::Lost, Fault::Durable][self.random.usize(..2)];
         let what = match self.random.u32(..200) {
+            0..18 if self.gates_writes => self.hold_write(),
             0..24 => self.propose(),
             24..44 => self.decide(),
             44..68 => self.on_any_invocation(|id| Event::Execute(id, Default::default())),
@@ -170,6 +193,7 @@ impl World {
         if let Some(violation) = &self.broker.violation {
             return Err(violation.clone());
         }
+        let mut unasked = self.broker.rival_sent.clone();
         for (id, runs) in &self.host.site {
             let record = self
                 .broker
@@ -177,7 +201,12 @@ impl World {
                 .get(id)
                 .filter(|record| record.invocation.accept_time.is_some());
             let record = record.ok_or_else(|| format!("{id} ran without being accepted"))?;
-            let gated = record.binding().elements[0].kind() == ElementKind::Button;
+            let is_button = |element: &Element| element.kind() == ElementKind::Button;
+            let gated = !self.gates_writes && record.binding().elements.iter().any(is_button);
+            let is_standing = record.invocation.approval.iter().any(|it| it.standing);
+            unasked.extend(
+                Write::of(record).filter(|_| is_standing || !self.consents.contains(&runs[0])),
+            );
             if runs.len() > 1 {
                 return Err(format!("{id} ran twice"));
             }
@@ -187,6 +216,8 @@ impl World {
                 return Err(format!("{id} ran without a matching approval"));
             }
         }
+        self.granted.check(&unasked)?;
+
         for (id, record) in &self.broker.invocations {
             for outcome in [&record.invocation.outcome, &record.invocation.late_outcome]
                 .into_iter()
@@ -206,8 +237,24 @@ impl World {
         Ok(())
     }
 
-    fn propose(&mut self) -> String {
+    fn new_id(&mut self) -> ActionId {
         self.made += 1;
+        format!("act_{:032x}", self.made).parse().unwrap()
+    }
+
+    /// The page sends a write, and sometimes so does a page at another replica.
+    fn hold_write(&mut self) -> String {
+        let write = Write::pick(&mut self.random);
+        self.broker.race = (self.random.u8(..3) == 0).then_some(write);
+        let proposal = write.held(self.new_id());
+        format!(
+            "{write:?} is held: {}",
+            self.apply(Event::Propose(proposal))
+        )
+    }
+
+    fn propose(&mut self) -> String {
+        let id = self.new_id();
         let request = self.random.u8(..8);
         let kind = if request.is_multiple_of(2) {
             ElementKind::Button
@@ -224,7 +271,7 @@ impl World {
         };
         let session = &self.broker.session;
         let proposal = Proposal {
-            id: format!("act_{:032x}", self.made).parse().unwrap(),
+            id,
             request_id: request.to_string(),
             fingerprint: String::new(),
             binding,
@@ -274,12 +321,25 @@ impl World {
             &shown
         });
         self.consents.insert(hash_of(&shown));
-        self.apply(Event::Approve {
+
+        let card = &self.broker.invocations[shown.as_str()];
+        let offers_grant = card.awaits_approval() && matches!(Write::of(card), Some(Write::Delete));
+        let (for_session, uses) = match self.random.u32(..8) {
+            0 if offers_grant => (true, 0),
+            choice @ 1..=4 if offers_grant => (choice == 1, 2 + choice / 4),
+            _ => (false, 0),
+        };
+        // The approved write is the grant's first use.
+        self.granted.deletions += uses.saturating_sub(1);
+        self.granted.for_session |= for_session && uses == 0;
+
+        let event = Event::Approve {
             id,
             hash,
             by,
-            for_session: false,
-        })
+            for_session,
+        };
+        (self.broker).apply_granting(event, uses, self.now, &mut self.network)
     }
 
     fn on_any_invocation(&mut self, event: impl FnOnce(ActionId) -> Event) -> String {

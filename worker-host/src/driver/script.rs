@@ -17,6 +17,7 @@ pub const BINDING_NAME: &str = "countersignReport";
 const MODULES: &[&str] = &[
     include_str!("../../js/timing.js"),
     include_str!("../../js/dom.js"),
+    include_str!("../../js/parts.js"),
     include_str!("../../js/refs.js"),
     include_str!("../../js/text.js"),
     include_str!("../../js/roles.js"),
@@ -25,6 +26,7 @@ const MODULES: &[&str] = &[
     include_str!("../../js/names.js"),
     include_str!("../../js/times.js"),
     include_str!("../../js/motion.js"),
+    include_str!("../../js/ripples.js"),
     include_str!("../../js/activity.js"),
     include_str!("../../js/discovery.js"),
     include_str!("../../js/guesses.js"),

@@ -1,6 +1,7 @@
 //! The page driver against real Chromium. Each test is judged by what its own website received.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod reuse;
 mod rig;
 
 mod accessibility;

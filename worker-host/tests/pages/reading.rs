@@ -306,7 +306,7 @@ async fn a_snapshot_costs_no_more_than_its_page_grows() {
         .await;
     }
     let cost = async |rig: &Rig, count: u32| {
-        // After a change, so that nothing can be used again.
+        // After a change, so that the last outline will not do.
         rig.run(click(&testkit::first_ref(&rig.snapshot().await).unwrap()))
             .await
             .unwrap();

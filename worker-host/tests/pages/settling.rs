@@ -11,6 +11,51 @@ use super::rig::*;
 const LOAD: &str = "<script>const show = text => $('p').textContent = text;\
                     const load = (path = '/rows') => fetch(path).then(r => r.text()).then(show)</script><p></p>";
 
+/// As component libraries draw a press.
+const RIPPLE: &str = "<script>onpointerdown = event => { const ripple = event.target.appendChild(document.createElement('span'));\
+                      ripple.animate({opacity: [1, 0], scale: [0, 1]}, 5000); setTimeout(() => ripple.remove(), 5000) }</script>";
+
+#[tokio::test]
+async fn a_ripple_is_not_waited_for() {
+    let rig = Rig::new().await;
+    rig.slow("/rows", "Invoice 1042", 0);
+    each(["show('Invoice 1042')", "load()"], async |handler| {
+        rig.open(&format!(
+            "{LOAD}{RIPPLE}<button onclick=\"{handler}\">Go</button>"
+        ))
+        .await;
+        // A wait for its timer would make every click take 400 ms, on any machine.
+        let mut times = Vec::new();
+        while times.len() < 20 && times.iter().all(|time| *time >= Duration::from_millis(400)) {
+            let started = Instant::now();
+            assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+            times.push(started.elapsed());
+        }
+        assert!(times.len() < 20, "{times:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_step_with_a_ripple_shows_what_it_brought() {
+    let rig = Rig::new().await;
+    rig.slow("/rows", "Invoice 1042", 700);
+    let handlers = [
+        "onclick=\"load()\"",
+        "onclick=\"show('Loading'); setTimeout(load, 100)\"",
+        "onclick=\"setTimeout(show, 200, 'Invoice 1042')\"",
+        "onclick=\"load().then(() => { show('Almost'); setTimeout(show, 100, 'Invoice 1042') })\"",
+        "onmousedown=\"setTimeout(show, 200, 'Invoice 1042')\" onclick=\"show('Opening')\"",
+        "onmouseup=\"setTimeout(show, 200, 'Invoice 1042')\"",
+    ];
+    each(handlers, async |handler| {
+        rig.open(&format!("{LOAD}{RIPPLE}<button {handler}>Go</button>"))
+            .await;
+        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_step_shows_what_it_brought() {
     let rig = Rig::new().await;

@@ -3,6 +3,7 @@
 use redb::{Key, ReadTransaction, ReadableTable, TableDefinition};
 use tokio::sync::mpsc;
 
+use super::packing::unpack;
 use super::tables::*;
 use crate::ledger::format::Record;
 use crate::ledger::{AuditChain, Exported, Fault, Lease};
@@ -12,7 +13,9 @@ pub fn export(view: &ReadTransaction, sink: &mpsc::Sender<Exported>) -> Result<(
     use Exported::{Artifact, Audit, Identity, Invocation, Session};
 
     each(view, SESSIONS, sink, |_, row| Session(Box::new(row)))?;
-    each(view, INVOCATIONS, sink, |_, row| Invocation(Box::new(row)))?;
+    for table in [INVOCATIONS, NEW_INVOCATIONS] {
+        each(view, table, sink, |_, row| Invocation(Box::new(row)))?;
+    }
     each(view, ARTIFACTS, sink, |_, row| Artifact(Box::new(row)))?;
     each(view, AUDIT, sink, |_, row| Audit(Box::new(row)))?;
     each(view, AUDIT_CHAINS, sink, |tenant, chain: AuditChain| {
@@ -38,7 +41,7 @@ fn each<K: Key + 'static, M: Record>(
 ) -> Result<(), Fault> {
     for row in view.open_table(table)?.iter()? {
         let (key, value) = row?;
-        sink.blocking_send(wrap(key.value(), M::from_stored(value.value())?))?;
+        sink.blocking_send(wrap(key.value(), unpack(value.value())?))?;
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod delegations;
 mod export;
+mod invocations;
 mod members;
+mod packing;
 mod prune;
 mod read;
 mod requests;
@@ -145,7 +147,8 @@ impl Ledger for EmbeddedLedger {
         change: Change,
         delegations: Vec<DelegationRecord>,
     ) -> Result<(), Failure> {
-        let mut staged = Staged::new(change, delegations);
+        let mut staged = Staged::new(change, delegations)
+            .map_err(|fault| Failure::internal(format!("Cannot encode a record: {fault}.")))?;
         // It comes back, to be freed here rather than by the writer.
         let applying = self.write(move |group| Ok((group.apply(&mut staged)?, staged)));
         applying.await?.0
@@ -202,7 +205,8 @@ impl Ledger for EmbeddedLedger {
     }
 
     async fn invocation(&self, id: &str) -> Result<Option<InvocationRecord>, Failure> {
-        self.lookup(INVOCATIONS, id)
+        self.store
+            .read(|view| Ok(invocations::load(view, [id.to_owned()])?.pop()))
     }
 
     async fn invocation_by_request(
@@ -212,7 +216,7 @@ impl Ledger for EmbeddedLedger {
     ) -> Result<Option<InvocationRecord>, Failure> {
         self.store.read(|view| {
             let id = requests::action_of(view, (session, request))?;
-            Ok(read::load(view, INVOCATIONS, id)?.pop())
+            Ok(invocations::load(view, id)?.pop())
         })
     }
 

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use countersign_proto::v1::AuditEntry;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
+use super::invocations::Invocations;
 use super::requests::Requests;
 use super::tables::*;
 use crate::ledger::format::Record;
@@ -71,7 +72,7 @@ fn prune_session(
         }
     }
 
-    let mut invocations = transaction.open_table(INVOCATIONS)?;
+    let mut invocations = Invocations::open(transaction)?;
     for action in Requests::open(transaction)?.extract(id, *room)? {
         invocations.remove(action.as_str())?;
         unsettled.remove((tenant, id, action.as_str()))?;

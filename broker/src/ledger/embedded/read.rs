@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use countersign_proto::v1::AuditEntry;
 use redb::{ReadTransaction, ReadableTable, TableDefinition};
 
+use super::packing::unpack;
 use super::tables::*;
 use crate::ledger::format::Record;
 use crate::ledger::{
@@ -56,7 +57,7 @@ pub fn invocations(
     let ids = BTreeSet::from_iter(super::requests::actions_of(view, session)?);
     let before = page.bound();
     let older = ids.into_iter().rev().filter(|id| id.as_str() < before);
-    load(view, INVOCATIONS, older.take(page.limit))
+    super::invocations::load(view, older.take(page.limit))
 }
 
 /// The invocations of one session, or of all if `session` is `None`, that have one of the marks.
@@ -74,7 +75,7 @@ pub fn unsettled(
             ids.insert(key.value().2.to_owned());
         }
     }
-    load(view, INVOCATIONS, ids)
+    super::invocations::load(view, ids)
 }
 
 pub fn artifacts(view: &ReadTransaction) -> Result<Vec<ArtifactRecord>, Fault> {
@@ -92,9 +93,7 @@ pub fn audit(
 ) -> Result<Vec<AuditEntry>, Fault> {
     let entries = view.open_table(AUDIT)?;
     let rows = entries.range((tenant, after.saturating_add(1))..=(tenant, u64::MAX))?;
-    rows.take(limit)
-        .map(|row| Ok(AuditEntry::from_stored(row?.1.value())?))
-        .collect()
+    rows.take(limit).map(|row| unpack(row?.1.value())).collect()
 }
 
 pub fn load<M: Record>(

@@ -11,7 +11,7 @@ use crate::ledger::Fault;
 
 /// More would make the small table dear to write, and the move a long wait for the commit that
 /// makes it.
-const GATHERED: u64 = 2048;
+pub const GATHERED: u64 = 2048;
 
 pub struct Requests<'t> {
     settled: Table<'t, Pair, &'static str>,

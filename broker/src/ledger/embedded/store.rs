@@ -11,10 +11,10 @@ use parking_lot::RwLock;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableError};
 use tokio::sync::{mpsc, oneshot};
 
-use super::tables::{self, META};
+use super::tables::{self, FILE_FORMAT, META};
 use super::watch::FileWatch;
 use super::write::Group;
-use crate::ledger::{FORMAT, Fault};
+use crate::ledger::Fault;
 
 /// The most writes in one commit.
 const GROUP: usize = 512;
@@ -59,12 +59,14 @@ impl Store {
         unused: Unused,
     ) -> Result<Self, Failure> {
         let found = format(&database, unused).map_err(|fault| unusable(&name, &fault))?;
-        if found != FORMAT {
+        if !(1..=FILE_FORMAT).contains(&found) {
             return Err(Failure::invalid(format!(
-                "The ledger {name} has format {found}, and this Countersign reads format {FORMAT}. Upgrade Countersign."
+                "The ledger {name} has format {found}, and this Countersign reads format {FILE_FORMAT}. Upgrade Countersign."
             )));
         }
-        add_tables(&database).map_err(|fault| unusable(&name, &fault))?;
+        if found < FILE_FORMAT {
+            upgrade(&database).map_err(|fault| unusable(&name, &fault))?;
+        }
 
         Ok(Self {
             name,
@@ -187,6 +189,7 @@ impl Store {
             }
             drop(group);
             super::requests::settle(&transaction)?;
+            super::invocations::settle(&transaction)?;
             Ok(transaction.commit()?)
         });
         match result {
@@ -252,22 +255,20 @@ fn format(database: &Database, unused: Unused) -> Result<u64, Fault> {
 
     let transaction = database.begin_write()?;
     tables::create_all(&transaction, None)?;
-    transaction.open_table(META)?.insert("format", FORMAT)?;
+    transaction
+        .open_table(META)?
+        .insert("format", FILE_FORMAT)?;
     transaction.commit()?;
-    Ok(FORMAT)
+    Ok(FILE_FORMAT)
 }
 
-/// Gives a file of the first release the table that it lacks. That release still opens it.
-fn add_tables(database: &Database) -> Result<(), Fault> {
-    let table = database
-        .begin_read()?
-        .open_table(tables::DELEGATIONS)
-        .map(drop);
-    if let Err(TableError::TableDoesNotExist(_)) = table {
-        let mut transaction = database.begin_write()?;
-        transaction.set_quick_repair(true);
-        transaction.open_table(tables::DELEGATIONS)?;
-        transaction.commit()?;
-    }
-    Ok(())
+/// Adds the tables that a file in format 1 lacks. Its records are read as they are.
+fn upgrade(database: &Database) -> Result<(), Fault> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_quick_repair(true);
+    tables::create_all(&transaction, None)?;
+    transaction
+        .open_table(META)?
+        .insert("format", FILE_FORMAT)?;
+    Ok(transaction.commit()?)
 }

@@ -2,13 +2,17 @@
 
 use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, Value, WriteTransaction};
 
+use super::packing::unpack;
 use crate::ledger::Fault;
 use crate::ledger::format::Record;
 
 type Records = TableDefinition<'static, &'static str, &'static [u8]>;
 pub type Pair = (&'static str, &'static str);
 
-/// "format" → [`crate::ledger::FORMAT`].
+/// Format 2 is format 1 with [`NEW_INVOCATIONS`], and with records that may be packed.
+pub const FILE_FORMAT: u64 = 2;
+
+/// "format" → [`FILE_FORMAT`].
 pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 pub const SESSIONS: Records = TableDefinition::new("sessions");
 /// (tenant, session).
@@ -22,6 +26,8 @@ pub const SESSION_REQUESTS: TableDefinition<&str, &str> = TableDefinition::new("
 /// (tenant, profile) → `Lease`.
 pub const LEASES: TableDefinition<Pair, &[u8]> = TableDefinition::new("leases");
 pub const INVOCATIONS: Records = TableDefinition::new("invocations");
+/// The same, for the newest. An invocation is in one of the two.
+pub const NEW_INVOCATIONS: Records = TableDefinition::new("new_invocations");
 /// (session, request id) → action.
 pub const REQUESTS: TableDefinition<Pair, &str> = TableDefinition::new("requests");
 /// The same, for the newest. An entry is in one of the two.
@@ -45,7 +51,7 @@ pub const IDENTITIES: TableDefinition<(&str, &str, &str), &[u8]> =
 pub const TENANTS: Records = TableDefinition::new("tenants");
 /// Hash → `TokenRecord`.
 pub const TOKENS: Records = TableDefinition::new("tokens");
-/// (tenant, key) → `DelegationRecord`. The first release made its files without it.
+/// (tenant, key) → `DelegationRecord`.
 pub const DELEGATIONS: TableDefinition<Pair, &[u8]> = TableDefinition::new("delegations");
 
 /// Creates every table, with the rows that `source` has in it.
@@ -58,7 +64,13 @@ pub fn create_all(
     }
     each!(META, SESSIONS, TENANT_SESSIONS, LIVE_SESSIONS);
     each!(ENDED_SESSIONS, SESSION_REQUESTS, LEASES);
-    each!(INVOCATIONS, REQUESTS, NEW_REQUESTS, UNSETTLED);
+    each!(
+        INVOCATIONS,
+        NEW_INVOCATIONS,
+        REQUESTS,
+        NEW_REQUESTS,
+        UNSETTLED
+    );
     each!(ARTIFACTS, ARTIFACT_EXPIRY, AUDIT, AUDIT_CHAINS);
     each!(LINKS, IDENTITIES, TENANTS, TOKENS, DELEGATIONS);
     Ok(())
@@ -68,8 +80,10 @@ pub fn get<'k, K: Key + 'static, M: Record>(
     table: &impl ReadableTable<K, &'static [u8]>,
     key: K::SelfType<'k>,
 ) -> Result<Option<M>, Fault> {
-    let record = table.get(key)?.map(|bytes| M::from_stored(bytes.value()));
-    Ok(record.transpose()?)
+    table
+        .get(key)?
+        .map(|bytes| unpack(bytes.value()))
+        .transpose()
 }
 
 /// Stores a record in a table that is not open.

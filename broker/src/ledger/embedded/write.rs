@@ -8,10 +8,12 @@ use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
 use redb::{ReadableTable, Table, WriteTransaction};
 
+use super::invocations::Invocations;
+use super::packing::pack;
 use super::requests::Requests;
 use super::tables::*;
 use super::{delegations, members};
-use crate::ledger::format::{InvocationRevision, Record, SessionRevision, Stored};
+use crate::ledger::format::{Record, SessionRevision, Stored};
 use crate::ledger::{
     AuditChain, Change, DelegationRecord, Fault, InvocationRecord, Lease, SessionRecord, conflict,
     millis, stamp_millis,
@@ -36,7 +38,7 @@ struct BusyTables<'t> {
     transaction: &'t WriteTransaction,
     links: Table<'t, Pair, u64>,
     sessions: Table<'t, &'static str, &'static [u8]>,
-    invocations: Table<'t, &'static str, &'static [u8]>,
+    invocations: Invocations<'t>,
     requests: Requests<'t>,
     unsettled: Table<'t, (&'static str, &'static str, &'static str), u8>,
     chains: Table<'t, &'static str, &'static [u8]>,
@@ -44,14 +46,22 @@ struct BusyTables<'t> {
 }
 
 impl Staged {
-    pub fn new(change: Change, delegations: Vec<DelegationRecord>) -> Self {
+    pub fn new(change: Change, delegations: Vec<DelegationRecord>) -> Result<Self, Fault> {
         let session = change.session.as_ref().map(Record::to_stored);
-        Self {
+        let encode = |record: &InvocationRecord| match record.is_final() {
+            true => pack(record),
+            false => Ok(record.to_stored()),
+        };
+        Ok(Self {
             session: session.unwrap_or_default(),
-            invocations: change.invocations.iter().map(Record::to_stored).collect(),
+            invocations: change
+                .invocations
+                .iter()
+                .map(encode)
+                .collect::<Result<_, _>>()?,
             change,
             delegations,
-        }
+        })
     }
 }
 
@@ -101,7 +111,7 @@ impl<'t> BusyTables<'t> {
             transaction,
             links: transaction.open_table(LINKS)?,
             sessions: transaction.open_table(SESSIONS)?,
-            invocations: transaction.open_table(INVOCATIONS)?,
+            invocations: Invocations::open(transaction)?,
             requests: Requests::open(transaction)?,
             unsettled: transaction.open_table(UNSETTLED)?,
             chains: transaction.open_table(AUDIT_CHAINS)?,
@@ -137,9 +147,8 @@ impl<'t> BusyTables<'t> {
         }
 
         for record in &change.invocations {
-            let stored: Option<Stored<InvocationRevision>> = get(&self.invocations, record.id())?;
-            let last = stored.as_ref().map_or(0, |stored| stored.inner.revision);
-            if last + 1 != record.invocation.revision {
+            let stored = self.invocations.revision(record.id())?;
+            if stored.unwrap_or(0) + 1 != record.invocation.revision {
                 return conflict("The action has changed meanwhile");
             }
             if stored.is_none() && self.requests.contains(request_of(record))? {
@@ -213,7 +222,7 @@ impl<'t> BusyTables<'t> {
 
     fn put_invocation(&mut self, record: &InvocationRecord, bytes: &[u8]) -> Result<(), Fault> {
         let (id, request) = (record.id(), request_of(record));
-        self.invocations.insert(id, bytes)?;
+        self.invocations.put(record, bytes)?;
         if record.invocation.revision == 1 {
             self.requests.insert(request, id)?;
         }
@@ -230,7 +239,7 @@ impl<'t> BusyTables<'t> {
         let mut chain: AuditChain = get(&self.chains, entry.tenant.as_str())?.unwrap_or_default();
         chain.head.append(entry)?;
 
-        let (tenant, stored) = (entry.tenant.as_str(), entry.to_stored());
+        let (tenant, stored) = (entry.tenant.as_str(), pack(entry)?);
         self.chains.insert(tenant, chain.to_stored().as_slice())?;
         self.audit.insert((tenant, entry.sequence), &stored[..])?;
         Ok(())

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use countersign_proto::Failure;
-use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 
-use super::rows::Row;
+use super::rows::{self, Row};
 use super::sql::{execute, exists};
 use super::{Fault, PostgresLedger, causes};
 use crate::ledger::Exported;
@@ -20,7 +19,7 @@ impl PostgresLedger {
         mark: &str,
     ) -> Result<BTreeMap<&'static str, u64>, Failure> {
         self.copy(records, mark).await.map_err(|fault| {
-            let (name, why) = (&self.name, causes(&*fault));
+            let (name, why) = (&self.database.name, causes(&*fault));
             let message = format!("Cannot move the ledger to {name}: {why}. Nothing was changed.");
             Failure::invalid(message)
         })
@@ -31,9 +30,9 @@ impl PostgresLedger {
         mut records: mpsc::Receiver<Exported>,
         mark: &str,
     ) -> Result<BTreeMap<&'static str, u64>, Fault> {
-        let mut client = self.pool.get().await?;
+        let mut client = self.database.pool.get().await?;
         let transaction = client.transaction().await?;
-        transaction.batch_execute(&self.preamble).await?;
+        transaction.batch_execute(&self.database.preamble).await?;
         let sql = "SET LOCAL idle_in_transaction_session_timeout = 0; LOCK sessions, audit_chains, links IN EXCLUSIVE MODE";
         transaction.batch_execute(sql).await?;
         let sql = "SELECT FROM sessions UNION ALL SELECT FROM audit_chains UNION ALL SELECT FROM links LIMIT 1";
@@ -49,13 +48,13 @@ impl PostgresLedger {
         let (mut counts, mut batch) = (BTreeMap::new(), Vec::new());
         while records.recv_many(&mut batch, 500).await > 0 {
             let complete = matches!(batch.last(), Some(Exported::End));
-            let rows: Vec<(&str, Row)> = batch.drain(..).filter_map(row).collect();
-            let inserts = rows.iter().map(|(_, row)| row.insert(&transaction));
-            if try_join_all(inserts).await?.contains(&false) {
+            let (kinds, rows): (Vec<&str>, Vec<Row>) = batch.drain(..).filter_map(row).unzip();
+            if !rows::insert(&transaction, &rows).await? {
                 return Err("it already holds some of these records".into());
             }
-            rows.iter()
-                .for_each(|(kind, _)| *counts.entry(*kind).or_default() += 1);
+            for kind in kinds {
+                *counts.entry(kind).or_default() += 1;
+            }
             if complete {
                 transaction.commit().await?;
                 return Ok(counts);

@@ -1,38 +1,44 @@
 //! The ledger in PostgreSQL, which several replicas of the broker share.
 
+mod batches;
+mod commit;
 mod connect;
+mod database;
 mod import;
 mod prune;
+mod quotas;
 mod replicas;
+mod requests;
 mod rows;
 mod schema;
 mod sql;
 mod write;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use countersign_proto::ids::random_token;
 use countersign_proto::v1::AuditEntry;
 use countersign_proto::{Failure, Reason};
-use deadpool_postgres::{Client, Pool};
+use deadpool_postgres::Pool;
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tokio_postgres::error::SqlState;
 
+use self::commit::Writer;
 pub use self::connect::DatabaseUrl;
+use self::database::{Database, TIMEOUT};
 pub(crate) use self::replicas::{Holder, LEASE, Presence, PresenceRecord};
+use self::requests::Requests;
 use self::sql::{Values, after_preamble, decode};
 use super::{
     ArtifactRecord, AuditChain, Change, DelegationRecord, Fault, IdentityRecord, InvocationRecord,
     Lease, Ledger, Page, Pruned, Restrictions, SessionRecord, TenantRecord, TokenRecord, Unsettled,
 };
+use crate::Limits;
 use crate::ledger::format::Record;
-
-/// How long an operation waits for a connection, and then for the database.
-const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// What a connection is for, which says what the database must already hold.
 #[derive(Clone, Copy)]
@@ -48,15 +54,13 @@ pub(crate) enum Purpose<'a> {
 }
 
 pub struct PostgresLedger {
-    name: String,
-    pool: Pool,
-    /// What each transaction starts with.
-    preamble: String,
+    database: Arc<Database>,
+    writer: Writer,
+    requests: Requests,
     /// Names this process in the leases that it holds. A restarted replica is another.
     replica: String,
     /// Where the other replicas reach this one.
     address: Mutex<String>,
-    reachable: AtomicBool,
 }
 
 impl PostgresLedger {
@@ -106,13 +110,18 @@ impl PostgresLedger {
             Purpose::Serve(_) => [sql::SETTINGS, sql::NOT_EMPTIED].concat(),
             _ => sql::SETTINGS.to_owned(),
         };
-        Ok(Self {
+        let database = Arc::new(Database {
             name,
             pool,
             preamble,
+            reachable: true.into(),
+        });
+        Ok(Self {
+            writer: Writer::start(&database),
+            requests: Requests::start(&database),
+            database,
             replica: random_token(),
             address: Mutex::default(),
-            reachable: true.into(),
         })
     }
 
@@ -120,15 +129,17 @@ impl PostgresLedger {
         *self.address.lock() = address;
     }
 
+    /// From now on a change is refused if it takes an agent beyond these, over all replicas.
+    pub(crate) fn enforce(&self, limits: &Limits) {
+        self.writer.enforce(limits);
+    }
+
     pub(crate) async fn rows(
         &self,
         sql: &str,
         values: Values<'_>,
     ) -> Result<Vec<tokio_postgres::Row>, Failure> {
-        let client = self.client().await?;
-        let work = sql::alone(&client, &self.preamble, sql, values);
-        let result = timeout(TIMEOUT, work).await;
-        self.outcome(client, result)
+        self.database.rows(sql, values).await
     }
 
     /// The records in the first column of the result.
@@ -145,59 +156,8 @@ impl PostgresLedger {
         Ok(self.records(sql, values).await?.pop())
     }
 
-    async fn client(&self) -> Result<Client, Failure> {
-        let client: Result<Client, Fault> =
-            async { Ok(timeout(TIMEOUT, self.pool.get()).await??) }.await;
-        client.map_err(|fault| self.failure(&fault))
-    }
-
-    fn outcome<T>(
-        &self,
-        client: Client,
-        result: Result<Result<T, Fault>, tokio::time::error::Elapsed>,
-    ) -> Result<T, Failure> {
-        let result = result.unwrap_or_else(|elapsed| {
-            // The connection is still busy with what was given up.
-            drop(Client::take(client));
-            Err(elapsed.into())
-        });
-        result
-            .inspect(|_| self.reachable.store(true, Ordering::Relaxed))
-            .map_err(|fault| self.failure(&fault))
-    }
-
-    fn failure(&self, fault: &Fault) -> Failure {
-        let code = sql::code_of(fault);
-        if code == Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) {
-            return Failure::invalid("A name or token holds a NUL character. Remove it.");
-        }
-
-        let name = &self.name;
-        let why = match code {
-            Some(&SqlState::DIVISION_BY_ZERO | &SqlState::UNDEFINED_TABLE) => {
-                "its tables have been emptied or dropped. An operator must stop the replicas, \
-                 load a dump and run `countersign ledger restored`"
-                    .to_owned()
-            }
-            _ => causes(&**fault),
-        };
-        if self.reachable.swap(false, Ordering::Relaxed) {
-            tracing::error!(ledger = name, why, "the database failed");
-        }
-
-        let reason = match code {
-            Some(&SqlState::DISK_FULL) => Reason::StoreFull,
-            _ => Reason::BrokerUnavailable,
-        };
-        let advice = "Repeat the call unchanged, shortly.";
-        let message = format!("The ledger {name} is unavailable: {why}. {advice}");
-        Failure::new(reason, message)
-    }
-
     fn decoded<T>(&self, decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Failure> {
-        let name = &self.name;
-        let damaged = |fault| format!("The ledger {name} holds a damaged record: {fault}.");
-        decode().map_err(|fault| Failure::internal(damaged(fault)))
+        self.database.decoded(decode)
     }
 }
 
@@ -212,20 +172,7 @@ impl Ledger for PostgresLedger {
         change: Change,
         delegations: Vec<DelegationRecord>,
     ) -> Result<(), Failure> {
-        let mut client = self.client().await?;
-        let work = async {
-            let transaction = client.transaction().await?;
-            let applying = write::apply(&transaction, change, &delegations);
-            let applied = after_preamble(&transaction, &self.preamble, applying).await?;
-            if applied.is_ok() {
-                transaction.commit().await?
-            } else {
-                transaction.rollback().await?
-            }
-            Ok(applied)
-        };
-        let result = timeout(TIMEOUT, work).await;
-        self.outcome(client, result)?
+        self.writer.commit(change, delegations).await
     }
 
     async fn delegations(
@@ -294,8 +241,7 @@ impl Ledger for PostgresLedger {
         session: &str,
         request: &str,
     ) -> Result<Option<InvocationRecord>, Failure> {
-        let sql = "SELECT record FROM invocations WHERE session_id = $1 AND request_id = $2";
-        self.record(sql, &[&session, &request.as_bytes()]).await
+        self.requests.find(session, request).await
     }
 
     async fn invocations(
@@ -403,16 +349,16 @@ impl Ledger for PostgresLedger {
     }
 
     async fn prune(&self, cutoff: SystemTime, now: SystemTime) -> Result<Pruned, Failure> {
-        let mut client = self.client().await?;
+        let mut client = self.database.client().await?;
         let work = async {
             let transaction = client.transaction().await?;
             let pruning = prune::prune(&transaction, cutoff, now);
-            let pruned = after_preamble(&transaction, &self.preamble, pruning).await?;
+            let pruned = after_preamble(&transaction, &self.database.preamble, pruning).await?;
             transaction.commit().await?;
             Ok(pruned)
         };
         let result = timeout(TIMEOUT, work).await;
-        self.outcome(client, result)
+        self.database.outcome(client, result)
     }
 
     async fn backup(&self, _: &Path) -> Result<(), Failure> {
@@ -436,11 +382,11 @@ impl Ledger for PostgresLedger {
     }
 
     fn is_writable(&self) -> bool {
-        self.reachable.load(Ordering::Relaxed)
+        self.database.reachable.load(Ordering::Relaxed)
     }
 
     async fn close(&self) {
-        self.pool.close();
+        self.database.pool.close();
     }
 }
 

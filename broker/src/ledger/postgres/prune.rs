@@ -38,6 +38,9 @@ pub async fn prune(
     execute(transaction, sql, &[&cutoff]).await?;
     let sql = "DELETE FROM passes WHERE expires_ms < $1";
     execute(transaction, sql, &[&now]).await?;
+    let sql = "DELETE FROM call_rates WHERE principal IN
+               (SELECT principal FROM call_rates WHERE paid < now() - interval '1 hour' FOR UPDATE SKIP LOCKED)";
+    execute(transaction, sql, &[]).await?;
 
     let sql = format!(
         "DELETE FROM invocations WHERE id IN (SELECT id FROM invocations WHERE session_id IN ({DUE}) LIMIT $2)"

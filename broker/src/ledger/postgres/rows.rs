@@ -1,7 +1,8 @@
-//! Each kind of record as a row, and the one statement that stores a row if its revision is the
+//! Each kind of record as a row, and the statements that store rows whose revisions are the
 //! next.
 
 use countersign_proto::v1::AuditEntry;
+use futures_util::future::try_join_all;
 use prost_types::Timestamp;
 use tokio_postgres::Transaction;
 
@@ -12,6 +13,9 @@ use crate::ledger::{
     ArtifactRecord, DelegationRecord, IdentityRecord, InvocationRecord, SessionRecord,
     TenantRecord, TokenRecord, stamp_millis,
 };
+
+/// Well below the number of parameters that a statement may have.
+const ROWS_IN_STATEMENT: usize = 1000;
 
 pub struct Row {
     table: &'static str,
@@ -41,30 +45,6 @@ impl Row {
         self.with("record", record.to_stored())
     }
 
-    /// Returns whether it was stored: as a new row at revision 1, else over the revision before.
-    pub async fn advance(&self, transaction: &Transaction<'_>) -> Result<bool, Fault> {
-        if self.revision <= 1 {
-            return self.insert(transaction).await;
-        }
-
-        let term = |(column, n)| format!("{column} = ${n}");
-        let terms: Vec<String> = self.names().zip(1..).map(term).collect();
-        let (keys, values) = terms.split_at(self.key_columns);
-        let (keys, values) = (keys.join(" AND "), values.join(", "));
-        let (table, last) = (self.table, terms.len());
-        let sql = format!("UPDATE {table} SET {values} WHERE {keys} AND revision + 1 = ${last}");
-        self.run(transaction, &sql).await
-    }
-
-    /// Returns whether it was stored, which it is not if it clashes with a row that is there.
-    pub async fn insert(&self, transaction: &Transaction<'_>) -> Result<bool, Fault> {
-        let names: Vec<&str> = self.names().collect();
-        let places: Vec<String> = (1..=names.len()).map(|n| format!("${n}")).collect();
-        let (table, names, places) = (self.table, names.join(", "), places.join(", "));
-        let sql = format!("INSERT INTO {table} ({names}) VALUES ({places}) ON CONFLICT DO NOTHING");
-        self.run(transaction, &sql).await
-    }
-
     fn names(&self) -> impl Iterator<Item = &'static str> {
         self.columns.iter().map(|(name, _)| *name)
     }
@@ -74,16 +54,60 @@ impl Row {
         self
     }
 
-    /// Must be the last column.
     fn revision(self, revision: u64) -> Self {
         Self { revision, ..self }.with("revision", revision as i64)
     }
+}
 
-    async fn run(&self, transaction: &Transaction<'_>, sql: &str) -> Result<bool, Fault> {
-        let values = self.columns.iter().map(|(_, value)| value.as_ref() as _);
-        let values: Vec<&dyn Value> = values.collect();
-        Ok(execute(transaction, sql, &values).await? == 1)
+/// Returns whether all were stored: each as a new row at revision 1, else over the revision before.
+pub async fn advance(transaction: &Transaction<'_>, rows: &[Row]) -> Result<bool, Fault> {
+    store(transaction, rows, |row| row.revision <= 1).await
+}
+
+/// Returns whether all were stored, which one is not if it clashes with a row that is there.
+pub async fn insert(transaction: &Transaction<'_>, rows: &[Row]) -> Result<bool, Fault> {
+    store(transaction, rows, |_| true).await
+}
+
+/// Neighbours of one kind share a statement.
+async fn store(
+    transaction: &Transaction<'_>,
+    rows: &[Row],
+    is_new: fn(&Row) -> bool,
+) -> Result<bool, Fault> {
+    let mut statements = Vec::new();
+    for alike in rows.chunk_by(|a, b| a.table == b.table && is_new(a) == is_new(b)) {
+        for rows in alike.chunks(ROWS_IN_STATEMENT) {
+            statements.push(run(transaction, rows, rows.iter().all(is_new)));
+        }
     }
+    Ok(!try_join_all(statements).await?.contains(&false))
+}
+
+async fn run(transaction: &Transaction<'_>, rows: &[Row], are_new: bool) -> Result<bool, Fault> {
+    let Some(first) = rows.first() else {
+        return Ok(true);
+    };
+    let (table, names): (_, Vec<&str>) = (first.table, first.names().collect());
+    let columns = rows.iter().flat_map(|row| &row.columns);
+    let values: Vec<&dyn Value> = columns.map(|(_, value)| value.as_ref() as _).collect();
+    let places: Vec<String> = (1..=values.len()).map(|n| format!("${n}")).collect();
+    let tuples: Vec<String> = places.chunks(names.len()).map(|it| it.join(", ")).collect();
+    let (listed, tuples) = (names.join(", "), tuples.join("), ("));
+
+    let sql = if are_new {
+        format!("INSERT INTO {table} ({listed}) VALUES ({tuples}) ON CONFLICT DO NOTHING")
+    } else {
+        let (keys, others) = names.split_at(first.key_columns);
+        let keys: Vec<String> = keys.iter().map(|it| format!("t.{it} = v.{it}")).collect();
+        let others: Vec<String> = others.iter().map(|it| format!("{it} = v.{it}")).collect();
+        let (keys, others) = (keys.join(" AND "), others.join(", "));
+        format!(
+            "UPDATE {table} t SET {others} FROM (VALUES ({tuples})) v ({listed}) \
+             WHERE {keys} AND t.revision + 1 = v.revision"
+        )
+    };
+    Ok(execute(transaction, &sql, &values).await? == rows.len() as u64)
 }
 
 impl From<&SessionRecord> for Row {
@@ -95,6 +119,7 @@ impl From<&SessionRecord> for Row {
             .key("id", session.session_id.clone())
             .with("tenant", session.tenant.clone())
             .with("host", session.host.clone())
+            .with("agent", session.agent.clone())
             .with("request_key", request_key)
             .with("ended_ms", ended)
             .with("asks_for_help", record.needs_help())
@@ -121,6 +146,9 @@ impl From<&ArtifactRecord> for Row {
     fn from(record: &ArtifactRecord) -> Self {
         let row = Self::new("artifacts").key("id", record.artifact.artifact_id.clone());
         row.with("expires_ms", millis(record.artifact.expire_time))
+            .with("tenant", record.tenant.clone())
+            .with("agent", record.agent.clone())
+            .with("weight", record.weight() as i64)
             .record(record)
     }
 }

@@ -12,6 +12,11 @@ use crate::state_folder;
 
 /// Each is a released format: add one, and never change one.
 const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("migrations/1.sql")];
+/// What an older broker can run beside, each with the table that shows it to be there.
+const ADDITIONS: [(&str, &str); 2] = [
+    ("delegations", include_str!("migrations/delegations.sql")),
+    ("call_rates", include_str!("migrations/quotas.sql")),
+];
 const FORMAT_1_TABLES: [&str; 14] = [
     "migrations",
     "sessions",
@@ -169,10 +174,11 @@ async fn upgrade(transaction: &Transaction<'_>) -> Result<(), Fault> {
         execute(transaction, sql, &[&version]).await?;
     }
 
-    let sql = "SELECT WHERE to_regclass('countersign.delegations') IS NULL";
-    if exists(transaction, sql, &[]).await? {
-        let sql = include_str!("migrations/delegations.sql");
-        transaction.batch_execute(sql).await?;
+    for (table, addition) in ADDITIONS {
+        let sql = "SELECT WHERE to_regclass('countersign.' || $1) IS NULL";
+        if exists(transaction, sql, &[&table]).await? {
+            transaction.batch_execute(addition).await?;
+        }
     }
     Ok(())
 }

@@ -44,6 +44,8 @@ impl<T: ToSql + Sync> Value for T {
             Type::TEXT_ARRAY,
             Type::BYTEA_ARRAY,
             Type::INT2_ARRAY,
+            Type::INT8_ARRAY,
+            Type::FLOAT8_ARRAY,
         ];
         // The driver refuses a value whose type is not among these.
         used.into_iter().find(T::accepts).unwrap_or(Type::VOID)

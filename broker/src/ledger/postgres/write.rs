@@ -1,83 +1,145 @@
-//! A change as one transaction. Locks are taken in one order: policy, fences, records, profile
-//! lease, audit chains.
+//! Changes as one transaction. Locks are taken in one order: policy, fences, records, profile
+//! leases, agents' quotas, audit chains.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_proto::Failure;
 use countersign_proto::v1::AuditEntry;
-use futures_util::future::try_join_all;
 use tokio_postgres::Transaction;
 
-use super::Fault;
-use super::rows::Row;
-use super::sql::{Values, exists, query};
+use super::rows::{self, Row};
+use super::sql::{Values, execute, exists, query};
+use super::{Fault, quotas};
+use crate::Limits;
 use crate::ledger::format::Record;
 use crate::ledger::{AuditChain, Change, DelegationRecord, Lease, SessionRecord, conflict};
 
-/// After a refusal the caller must roll back.
+/// A tenant, a host, and the token or epoch that its link must still have.
+type Expected<'a> = BTreeSet<(&'a str, &'a str, i64)>;
+
+/// Stores all of the changes. After a refusal the caller must roll back.
 pub async fn apply(
     transaction: &Transaction<'_>,
-    change: Change,
+    changes: &[Change],
     delegations: &[DelegationRecord],
+    limits: Option<&Limits>,
 ) -> Result<Result<(), Failure>, Fault> {
-    if let Some(version) = change.policy_version {
-        // A new version waits for this lock. Unlike a row's, it cannot be starved by those who
-        // share it.
-        let sql = "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))";
-        exists(transaction, sql, &[]).await?;
-        let sql = "SELECT FROM policy WHERE version > $1";
-        if exists(transaction, sql, &[&(version as i64)]).await? {
-            return Ok(Err(super::superseded()));
-        }
+    if let Some(refusal) = outdated(transaction, changes).await? {
+        return Ok(Err(refusal));
     }
-    if let Some(tenure) = &change.tenure {
-        let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND token = $3 AND expires > clock_timestamp() \
-                   FOR KEY SHARE";
-        let values: Values = &[&tenure.tenant, &tenure.host, &(tenure.token as i64)];
-        if !exists(transaction, sql, values).await? {
-            return Ok(Err(super::superseded()));
-        }
-    }
-    if let Some(fence) = &change.fence {
-        let sql = "SELECT FROM links WHERE tenant = $1 AND host = $2 AND epoch = $3 FOR KEY SHARE";
-        let values: Values = &[&fence.tenant, &fence.host, &(fence.epoch as i64)];
-        if !exists(transaction, sql, values).await? {
-            return Ok(Err(conflict("The host has reconnected meanwhile")));
-        }
-    }
-
-    // In one order, so that two who spend from the same records cannot each wait for the other.
-    let mut delegations: Vec<_> = delegations.iter().collect();
-    delegations.sort_by_key(|record| &record.key);
-
-    let rows: Vec<Row> = (change.session.iter().map(Row::from))
-        .chain(change.invocations.iter().map(Row::from))
-        .chain(change.artifact.iter().map(Row::from))
-        .chain(change.identity.iter().map(Row::from))
-        .chain(change.tenant.iter().map(Row::from))
-        .chain(change.token.iter().map(Row::from))
-        .chain(delegations.into_iter().map(Row::from))
-        .collect();
-    let advanced = try_join_all(rows.iter().map(|row| row.advance(transaction))).await?;
-    if advanced.contains(&false) {
+    if !rows::advance(transaction, &rows_of(changes, delegations)).await? {
         let what = "A record has changed meanwhile, or its request id is taken";
         return Ok(Err(conflict(what)));
     }
-    if let Some(record) = change.session.as_ref().filter(|record| record.persistent)
-        && let Err(refusal) = move_lease(transaction, record).await?
+
+    let sessions = changes.iter().flat_map(|change| &change.session);
+    let mut leased: Vec<_> = sessions.filter(|record| record.persistent).collect();
+    leased.sort_by_cached_key(|record| (record.session.tenant.clone(), record.lease_key()));
+    for record in leased {
+        if let Err(refusal) = move_lease(transaction, record).await? {
+            return Ok(Err(refusal));
+        }
+    }
+    if let Some(limits) = limits
+        && let Some(refusal) = quotas::exceeded(transaction, changes, limits).await?
     {
         return Ok(Err(refusal));
     }
 
-    let mut by_tenant: BTreeMap<String, Vec<AuditEntry>> = BTreeMap::new();
-    for entry in change.audit {
-        let entries = by_tenant.entry(entry.tenant.clone()).or_default();
-        entries.push(entry);
+    let mut by_tenant: BTreeMap<&str, Vec<AuditEntry>> = BTreeMap::new();
+    for entry in changes.iter().flat_map(|change| &change.audit) {
+        by_tenant
+            .entry(&entry.tenant)
+            .or_default()
+            .push(entry.clone());
     }
     for (tenant, entries) in by_tenant {
-        append_audit(transaction, &tenant, entries).await?;
+        append_audit(transaction, tenant, entries).await?;
     }
     Ok(Ok(()))
+}
+
+/// The refusal, if a change was decided under a policy, a lease or a link that is over.
+async fn outdated(
+    transaction: &Transaction<'_>,
+    changes: &[Change],
+) -> Result<Option<Failure>, Fault> {
+    let version = changes.iter().filter_map(|it| it.policy_version).min();
+    let tenures = changes.iter().flat_map(|change| &change.tenure);
+    let tenures = tenures.map(|it| (&*it.tenant, &*it.host, it.token as i64));
+    let fences = changes.iter().flat_map(|change| &change.fence);
+    let fences = fences.map(|it| (&*it.tenant, &*it.host, it.epoch as i64));
+    let (tenures, fences): (Expected, Expected) = (tenures.collect(), fences.collect());
+
+    let (is_replaced, is_leased, is_linked) = tokio::try_join!(
+        biased;
+        has_policy_after(transaction, version),
+        links_hold(transaction, tenures, "token = number AND expires > clock_timestamp()"),
+        links_hold(transaction, fences, "epoch = number"),
+    )?;
+    Ok(if is_replaced || !is_leased {
+        Some(super::superseded())
+    } else {
+        (!is_linked).then(|| conflict("The host has reconnected meanwhile"))
+    })
+}
+
+async fn has_policy_after(
+    transaction: &Transaction<'_>,
+    version: Option<u64>,
+) -> Result<bool, Fault> {
+    let Some(version) = version else {
+        return Ok(false);
+    };
+
+    // A new version waits for this lock. Unlike a row's, it cannot be starved by those who share it.
+    let lock = "SELECT pg_advisory_xact_lock_shared(hashtext('countersign.policy'))";
+    let values: Values = &[&(version as i64)];
+    let (_, is_replaced) = tokio::try_join!(
+        biased;
+        exists(transaction, lock, &[]),
+        exists(transaction, "SELECT FROM policy WHERE version > $1", values),
+    )?;
+    Ok(is_replaced)
+}
+
+async fn links_hold(
+    transaction: &Transaction<'_>,
+    expected: Expected<'_>,
+    condition: &str,
+) -> Result<bool, Fault> {
+    if expected.is_empty() {
+        return Ok(true);
+    }
+
+    let sql = format!(
+        "SELECT FROM links JOIN unnest($1::text[], $2::text[], $3::bigint[]) expected (tenant, host, number)
+         USING (tenant, host) WHERE {condition} FOR KEY SHARE OF links"
+    );
+    let (tenants, hosts, numbers): (Vec<&str>, Vec<&str>, Vec<i64>) =
+        expected.into_iter().collect();
+    let found = execute(transaction, &sql, &[&tenants, &hosts, &numbers]).await?;
+    Ok(found == hosts.len() as u64)
+}
+
+/// By table, and within a table the new ones first, so that they take few statements.
+fn rows_of(changes: &[Change], delegations: &[DelegationRecord]) -> Vec<Row> {
+    let mut sessions: Vec<_> = changes.iter().flat_map(|it| &it.session).collect();
+    sessions.sort_by_key(|record| record.session.revision > 1);
+    let mut invocations: Vec<_> = changes.iter().flat_map(|it| &it.invocations).collect();
+    invocations.sort_by_key(|record| record.invocation.revision > 1);
+    // In one order, so that two who spend from the same records cannot each wait for the other.
+    let mut delegations: Vec<_> = delegations.iter().collect();
+    delegations.sort_by_key(|record| &record.key);
+
+    (sessions.into_iter().map(Row::from))
+        .chain(invocations.into_iter().map(Row::from))
+        .chain(changes.iter().flat_map(|it| &it.artifact).map(Row::from))
+        .chain(changes.iter().flat_map(|it| &it.identity).map(Row::from))
+        .chain(changes.iter().flat_map(|it| &it.tenant).map(Row::from))
+        .chain(changes.iter().flat_map(|it| &it.token).map(Row::from))
+        .chain(delegations.into_iter().map(Row::from))
+        .collect()
 }
 
 /// The tenant's chain, locked until the transaction ends.
@@ -125,9 +187,9 @@ async fn append_audit(
     }
 
     let rows: Vec<Row> = entries.iter().map(Row::from).collect();
-    let inserts = try_join_all(rows.iter().map(|row| row.insert(transaction)));
+    let inserts = rows::insert(transaction, &rows);
     let (inserted, _) = tokio::try_join!(inserts, store_chain(transaction, tenant, &chain))?;
-    if inserted.contains(&false) {
+    if !inserted {
         return Err("the audit log has entries beyond its recorded head".into());
     }
     Ok(())
