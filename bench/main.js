@@ -46,8 +46,8 @@ async function measure(name) {
   const folder = await mkdtemp(join(tmpdir(), "bench-"));
   const started = performance.now();
   const tool = await (tools[name] ?? assert.fail(`no such tool: ${name}`))(folder, origin);
-  const openAndRead = async (/** @type {number} */ run) => {
-    await tool.visit(`${origin}/rows/50?${run}`);
+  const openAndRead = async (/** @type {number} */ run, kind = "rows") => {
+    await tool.visit(`${origin}/${kind}/50?${run}`);
     assert.match(await tool.read(), /Part 49/);
   };
   await openAndRead(-1);
@@ -55,19 +55,33 @@ async function measure(name) {
   await sleep(3000);
   note("memory of all processes, one session, MB", await megabytes());
 
-  for (const [rows, runs] of /** @type {const} */ ([
-    [50, 20],
-    [2000, 4],
+  const buttonOn = async (/** @type {string} */ page) => {
+    await tool.visit(`${origin}/${page}`);
+    return /button "Press".*?ref=(\w+)/.exec(await tool.read())?.[1] ?? assert.fail("no ref for the button");
+  };
+  for (const [page, what, runs] of /** @type {const} */ ([
+    ["rows/50", "50 rows", 20],
+    ["rows/2000", "2,000 rows", 4],
+    ["ripple/50", "with a ripple", 8],
   ])) {
-    await tool.visit(`${origin}/rows/${rows}`);
-    const ref = /button "Press".*?ref=(\w+)/.exec(await tool.read())?.[1] ?? assert.fail("no ref for the button");
-    await time(`click and read the result, ${rows} rows, ms`, runs, async (run) => {
+    const ref = await buttonOn(page);
+    await time(`click and read the result, ${what}, ms`, runs, async (run) => {
       const result = await tool.clickAndRead(ref);
       assert.ok(result.includes(`Pressed ${run + 1} times`), `${name} did not show the click's result`);
-      if (rows === 50) note("bytes returned for a step", Buffer.byteLength(result));
+      if (page === "rows/50") note("bytes returned for a step", Buffer.byteLength(result));
     });
   }
+
+  const ref = await buttonOn("write/50");
+  await time("a write and its result, ms", 10, async (run) => {
+    let result = await (tool.clickAndApprove ?? tool.clickAndRead)(ref);
+    for (let reads = 0; !result.includes(`Pressed ${run + 1} times`); reads++) {
+      assert.ok(reads < 100, `${name} did not show the write's result`);
+      result = await tool.read();
+    }
+  });
   await time("open and read a page, ms", 6, openAndRead);
+  await time("open and read a page of 150 files, ms", 4, (run) => openAndRead(run, "files"));
   await time("open and search the `Vec` documentation, ms", 2, async (run) => {
     await tool.visit(`${origin}/docs/std/vec/struct.Vec.html?${run}`);
     assert.match(await tool.search("Blanket Implementations"), /heading "Blanket Implementations/);

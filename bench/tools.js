@@ -1,9 +1,10 @@
 // Each tool under comparison, driven through its own MCP server in the fewest calls that it allows.
 
-import { execFileSync, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { McpClient } from "./mcp.js";
 
 /**
@@ -12,6 +13,7 @@ import { McpClient } from "./mcp.js";
  * @property {() => Promise<string>} read
  * @property {(text: string) => Promise<string>} search
  * @property {(ref: string) => Promise<string>} clickAndRead
+ * @property {(ref: string) => Promise<string>} [clickAndApprove] For a tool that holds a write until it is approved.
  * @property {() => Promise<unknown>} stop
  */
 
@@ -28,10 +30,15 @@ export const tools = {
       stdio: ["ignore", "pipe", "ignore"],
     });
     await once(up.stdout, "data");
-    const mcp = await new McpClient(COUNTERSIGN, ["mcp"], folder, env).initialize();
+    const mcp = await new McpClient(COUNTERSIGN, ["mcp", "--wait-approval", "0s"], folder, env).initialize();
     return {
       ...playwrightNames(mcp),
       clickAndRead: (target) => mcp.call("browser_click", { target }),
+      async clickAndApprove(target) {
+        const id = /act_\w+/.exec(await mcp.call("browser_click", { target }))?.[0] ?? "";
+        await promisify(execFile)(COUNTERSIGN, ["approve", id], { env: { ...process.env, ...env } });
+        return mcp.call("browser_continue", { action_id: id });
+      },
       async stop() {
         await mcp.close();
         up.kill();
