@@ -2,7 +2,7 @@
 
 import { boxOf, lineage } from "./dom.js";
 import { noteMotion } from "./motion.js";
-import { noteMutations } from "./parts.js";
+import { keepParts, noteMutations } from "./parts.js";
 import { canMove, countRipples, forgetNewRipples, isRippling } from "./ripples.js";
 import { ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
 
@@ -125,6 +125,7 @@ export function beginAction() {
   acting = true;
   began = performance.now();
   changes = scrolls = 0;
+  keepParts();
   forgetNewRipples();
   pageSetTimer();
   pageAskedForFrame();

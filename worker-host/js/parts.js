@@ -1,7 +1,7 @@
 // Keeps what the last outline made of each element, so that the next redoes only what has changed.
 //
 // A part stands while its markup is untouched and all else that was read for it reads the same. Style can change with
-// no mutation anywhere near, so it is read again each time, which costs a tenth of making the part.
+// no mutation anywhere near, so it is read again each time, which costs far less than making the part.
 
 import { getter, isElement, shadowOf, styleOf } from "./dom.js";
 
@@ -33,6 +33,12 @@ let unfollowed = [];
 /** @type {KeptPart | null} */
 let making = null;
 let walks = 0;
+let isKeeping = false;
+
+/** Keeping parts slows a walk by a fifth, which a page that is only read would never earn back. */
+export function keepParts() {
+  isKeeping = true;
+}
 
 export function forgetParts() {
   keptParts = new WeakMap();
@@ -41,6 +47,7 @@ export function forgetParts() {
 
 /** @param {MutationRecord[]} records */
 export function noteMutations(records) {
+  if (!isKeeping) return;
   if (unfollowed.length + records.length > MUTATIONS_FOLLOWED) forgetParts();
   else unfollowed.push(...records);
 }
@@ -64,6 +71,12 @@ export function beginWalk() {
  * @param {(part: KeptPart) => void} make Fills in its items.
  */
 export function itemsOf(element, around, make) {
+  if (!isKeeping) {
+    const part = blankPart(element, around);
+    make(part);
+    return part.items;
+  }
+
   const outer = making;
   let part = keptParts.get(element);
   if (!part || !isSameSurroundings(part.around, around) || !stillStands(part)) {
@@ -99,7 +112,7 @@ export function redoEachTime() {
 function blankPart(element, around) {
   const style = styleOf(element);
   const { display, visibility, cursor } = style;
-  const stands = isOrdinary(element);
+  const stands = isKeeping && isOrdinary(element);
   return {
     element,
     around,

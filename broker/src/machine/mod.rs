@@ -296,6 +296,10 @@ impl Machine {
                 self.open.insert(record.action_id(), record.clone());
             }
         }
+        // An emptied map keeps a node with room for eleven records, in each session that rests.
+        if self.open.is_empty() {
+            self.open = BTreeMap::new();
+        }
     }
 
     pub fn owed(&self, link: LinkState) -> Vec<Owed> {

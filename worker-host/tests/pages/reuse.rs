@@ -53,11 +53,13 @@ async fn a_change_from_anywhere_shows_as_in_a_first_snapshot() {
 
     each(changes, async |change| {
         let script = format!("<script>const change = async () => {{ {change} }}</script>");
-        let before = rig
-            .open(&format!(
-                "{PAGE}{script}<button onclick=change()>Go</button>"
-            ))
-            .await;
+        rig.open(&format!(
+            "{PAGE}{script}<button onclick=change()>Go</button>"
+        ))
+        .await;
+        // Parts are kept once the page has been acted on.
+        rig.click("Save").await.unwrap();
+        let before = rig.snapshot().await.replace(" [active]", "");
         rig.click("Go").await.unwrap();
         let redone = without_refs(&rig.snapshot().await).replace(" [active]", "");
         assert_ne!(redone, without_refs(&before));

@@ -4,10 +4,11 @@
 //! raw DEFLATE.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::Read;
 
-use flate2::bufread::{ZlibDecoder, ZlibEncoder};
-use flate2::{Compress, Compression, Decompress};
+use flate2::bufread::ZlibDecoder;
+use flate2::{Compress, Compression, Decompress, FlushCompress, Status};
 
 use crate::ledger::Fault;
 use crate::ledger::format::Record;
@@ -24,12 +25,26 @@ POST Go to Type \" into textbox \"Click button \"navigatefillwrites\
 \x0a\x06action\x12\x05click\x0a\x0baction_hash\x12\x40\x0a\x08dispatch\x12\x0adispatched\
 action.succeededagent/agentClick link \"https://www..com/\x07default\x24ses_01\x24act_01";
 
-pub fn pack(record: &impl Record) -> Result<Vec<u8>, Fault> {
-    let mut compress = Compress::new_with_window_bits(Compression::new(4), false, WINDOW_BITS);
-    compress.set_dictionary(DICTIONARY)?;
+thread_local! {
+    /// Kept, since its large tables would fragment the heap if each record had its own.
+    static COMPRESS: RefCell<Compress> =
+        Compress::new_with_window_bits(Compression::new(4), false, WINDOW_BITS).into();
+}
 
-    let mut packed = vec![PACKED];
-    ZlibEncoder::new_with_compress(&record.to_stored()[..], compress).read_to_end(&mut packed)?;
+pub fn pack(record: &impl Record) -> Result<Vec<u8>, Fault> {
+    let message = record.to_stored();
+    // Room for a message that does not compress at all.
+    let mut packed = Vec::with_capacity(message.len() + message.len() / 4 + 64);
+    packed.push(PACKED);
+
+    let status = COMPRESS.with_borrow_mut(|compress| {
+        compress.reset();
+        compress.set_dictionary(DICTIONARY)?;
+        compress.compress_vec(&message, &mut packed, FlushCompress::Finish)
+    })?;
+    if status != Status::StreamEnd {
+        return Err("a record grew as it was compressed".into());
+    }
     Ok(packed)
 }
 
@@ -73,6 +88,17 @@ mod tests {
             assert_eq!(unpack::<AuditEntry>(stored).unwrap(), entry());
         }
         assert!(unpack::<AuditEntry>(&packed[..packed.len() / 2]).is_err());
+    }
+
+    #[test]
+    fn noise_of_any_length_is_packed_whole() {
+        for length in [0, 1, 100, 5000, 1 << 18] {
+            let noise = AuditEntry {
+                event: (0..length).map(|_| fastrand::char(..)).collect(),
+                ..Default::default()
+            };
+            assert_eq!(unpack::<AuditEntry>(&pack(&noise).unwrap()).unwrap(), noise);
+        }
     }
 
     #[test]
