@@ -33,6 +33,7 @@ struct Shared {
     /// The group's leader, until it is reaped and its id could be given to a stranger.
     leader: Mutex<Option<Pid>>,
     /// A pidfd of the first process of the sandbox's PID namespace.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     init: Mutex<Option<OwnedFd>>,
     last_words: Mutex<Vec<u8>>,
     reaped: CancellationToken,
