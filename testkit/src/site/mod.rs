@@ -19,7 +19,8 @@ const PRELUDE: &str = "<!doctype html><meta charset=utf-8><title>Test</title><li
     const record = (what, body) => fetch('/record/' + encodeURIComponent(what), {method: 'POST', body});\
     const $ = selector => document.querySelector(selector);</script>";
 const POLL_FOR_SCRIPT: &str = "<script>setInterval(async () => { const script = await (await fetch('/script')).text();\
-    if (script) { eval(script); fetch('/script/ran'); } }, 200);</script>";
+    if (script) { self.afterwards = null; eval(script); const last = afterwards;\
+    await fetch('/script/ran'); last?.(); } }, 200);</script>";
 
 /// It listens until its last clone is dropped.
 #[derive(Clone)]
@@ -141,7 +142,8 @@ impl Site {
         format!("{html}{POLL_FOR_SCRIPT}")
     }
 
-    /// Has the open [`Self::changeable`] page run a script, and returns once it has.
+    /// Has the open [`Self::changeable`] page run a script, and returns once it has. What would cut
+    /// off the page's word of that, as by leaving it, goes into a function named `afterwards`.
     pub async fn run_in_page(&self, script: &str) {
         self.update(|state| state.script = script.into());
 

@@ -22,6 +22,8 @@ const FLAGS: &[&str] = &[
     "--password-store=basic",
     // For the proxy of a host on another machine, whose CA is the test's own.
     "--ignore-certificate-errors",
+    // Chromium 156 can otherwise crash as it collects the wrappers of a page just left.
+    "--js-flags=--no-reclaim-unmodified-wrappers",
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",

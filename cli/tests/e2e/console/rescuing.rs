@@ -39,7 +39,7 @@ async fn a_code_is_pasted_into_its_boxes_on_a_phone_and_a_useless_page_says_why(
 
     world
         .site
-        .run_in_page("setTimeout(() => { for (;;); }, 200)")
+        .run_in_page("afterwards = () => { for (;;); }")
         .await;
     person.sees("The page does not answer").await;
     person.looks_at("hung-phone").await;
@@ -51,7 +51,7 @@ async fn a_code_is_pasted_into_its_boxes_on_a_phone_and_a_useless_page_says_why(
         .await;
 
     let unlisted = Site::start().await;
-    let leave = format!("setTimeout(() => location = '{}', 200)", unlisted.origin);
+    let leave = format!("afterwards = () => location = '{}'", unlisted.origin);
     world.site.run_in_page(&leave).await;
     person
         .sees(&format!(

@@ -87,8 +87,11 @@ async fn tables_that_an_earlier_version_left_in_public_move_to_the_schema() {
     let mut running = broker.start().await;
     broker.revoke_approver().await;
     running.stop().await;
-    // That version did not have this table, so the start must also add it.
-    psql(&database, "DROP TABLE countersign.delegations");
+    // That version did not have these tables, so the start must also add them.
+    psql(
+        &database,
+        "DROP TABLE countersign.delegations, countersign.call_rates",
+    );
     psql(
         &database,
         &for_each_table("ALTER TABLE countersign.%I SET SCHEMA public"),

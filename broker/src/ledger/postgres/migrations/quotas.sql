@@ -1,10 +1,11 @@
 -- What an agent's limits are counted by. A broker that does not know these can run beside one that does: what it adds
 -- counts only against its own limits.
-ALTER TABLE sessions ADD agent text COLLATE "C";
-CREATE INDEX ON sessions (tenant, agent) WHERE ended_ms IS NULL;
+ALTER TABLE sessions ADD IF NOT EXISTS agent text COLLATE "C";
+CREATE INDEX IF NOT EXISTS sessions_of_agent ON sessions (tenant, agent) WHERE ended_ms IS NULL;
 
-ALTER TABLE artifacts ADD tenant text COLLATE "C", ADD agent text COLLATE "C", ADD weight bigint;
-CREATE INDEX ON artifacts (tenant, agent);
+ALTER TABLE artifacts
+    ADD IF NOT EXISTS tenant text COLLATE "C", ADD IF NOT EXISTS agent text COLLATE "C", ADD IF NOT EXISTS weight bigint;
+CREATE INDEX IF NOT EXISTS artifacts_of_agent ON artifacts (tenant, agent);
 
 CREATE TABLE call_rates (
     principal text COLLATE "C" PRIMARY KEY,
