@@ -79,6 +79,6 @@ verbs! {
     Download   "download"    Input     true     Click;
     Emulate    "emulate"     Browsing  false;
     Drop       "drop"        Input     true     Click;
-    Type       "type"        Input     true;
     Evaluate   "evaluate"    Input     false;
+    Type       "type"        Input     true;
 }
