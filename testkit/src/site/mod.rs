@@ -19,8 +19,8 @@ const PRELUDE: &str = "<!doctype html><meta charset=utf-8><title>Test</title><li
     const record = (what, body) => fetch('/record/' + encodeURIComponent(what), {method: 'POST', body});\
     const $ = selector => document.querySelector(selector);</script>";
 const POLL_FOR_SCRIPT: &str = "<script>setInterval(async () => { const script = await (await fetch('/script')).text();\
-    if (script) { self.afterwards = null; eval(script); const last = afterwards;\
-    await fetch('/script/ran'); last?.(); } }, 200);</script>";
+    if (script) { self.afterwards = null; eval(script); const whatFollows = afterwards;\
+    await fetch('/script/ran'); whatFollows?.(); } }, 200);</script>";
 
 /// It listens until its last clone is dropped.
 #[derive(Clone)]
