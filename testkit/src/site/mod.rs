@@ -148,7 +148,8 @@ impl Site {
         self.update(|state| state.script = script.into());
 
         let ran = self.wait_for(|state| state.script_ran).await;
-        assert!(ran, "the page never ran the script");
+        let taken = self.shared.state.borrow().script.is_empty();
+        assert!(ran, "no page ran {script:?}; a page took it: {taken}");
         self.update(|state| state.script_ran = false);
     }
 

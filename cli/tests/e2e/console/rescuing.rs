@@ -10,7 +10,7 @@ const BOXES: &str = "<body style=background:#0f0><script>for (let n = 0; n < 6; 
     const box = document.body.appendChild(document.createElement('input')); box.maxLength = 1;\
     box.oninput = () => setTimeout(() => n < 5 ? box.nextSibling.focus() :\
         record([...document.querySelectorAll('input')].map(box => box.value).join(''))) }\
-    onclick = () => $('input').focus()</script>";
+    onclick = () => $('input').focus(); fetch('/loaded')</script>";
 
 #[tokio::test]
 async fn a_code_is_pasted_into_its_boxes_on_a_phone_and_a_useless_page_says_why() {
@@ -45,7 +45,8 @@ async fn a_code_is_pasted_into_its_boxes_on_a_phone_and_a_useless_page_says_why(
     person.looks_at("hung-phone").await;
     world.site.take_hits();
     person.tap(person.find("Reload").await).await;
-    world.site.hit("/page").await;
+    // Until the new page is there, the old one runs again, and could take the next script with it.
+    world.site.hit("/loaded").await;
     person
         .until("!document.querySelector('.trouble').innerText")
         .await;
