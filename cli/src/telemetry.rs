@@ -38,12 +38,13 @@ pub fn start(service: Option<&'static str>, json: bool) -> Telemetry {
     };
     let traces = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("countersign"));
-        layer.with_filter(filter_fn(|about| {
-            is_ours(about) && *about.level() <= Level::DEBUG
-        }))
+        let traced = filter_fn(|about| is_ours(about) && *about.level() <= Level::DEBUG);
+        layer.with_filter(traced.with_max_level_hint(Level::DEBUG))
     });
+    // One filter without a hint would have every span and event of the HTTP/2 stack asked about.
+    let permitted = filter_fn(may_log).with_max_level_hint(Level::TRACE);
     tracing_subscriber::registry()
-        .with(logs.with_filter(filter.and(filter_fn(may_log))))
+        .with(logs.with_filter(filter.and(permitted)))
         .with(traces)
         .init();
     if let Some(problem) = problem {

@@ -4,7 +4,8 @@ import { boxOf, lineage } from "./dom.js";
 import { noteMotion } from "./motion.js";
 import { keepParts, noteMutations } from "./parts.js";
 import { canMove, countRipples, forgetNewRipples, isRippling } from "./ripples.js";
-import { ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
+import { followTimers, forgetTimers, lastDueBy, stopFollowingTimers, takeToldTimers } from "./timers.js";
+import { AFTER_TIMER_MS, ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
 
 /** Nodes that changed while no action ran, such as a clock. Their changes say nothing about an action. */
 const restless = /** @type {WeakMap<Node, number>} */ (new WeakMap());
@@ -25,6 +26,9 @@ let pressing = false;
 /** @type {number[]} How many timers the page has set during each of those. */
 let pressTimers = [];
 let otherTimers = 0;
+/** @type {boolean | null} Whether it is known of each of the action's timers when it falls due. Null if it has none. */
+let foreseen = null;
+let timerWaits = 0;
 /** The action's only timers are those of its ripples. */
 let onlyRipples = false;
 /** The page has changed since the press was over. */
@@ -72,6 +76,8 @@ function countTimers() {
   const previous = lastTimer;
   clearTimeout((lastTimer = setTimeout(() => {})));
   const count = Math.max(0, lastTimer - previous - 1);
+  const told = takeToldTimers();
+  if (count > 0) foreseen = foreseen !== false && count <= told;
   if (pressing) pressTimers.push(count);
   else otherTimers += count;
 }
@@ -86,6 +92,7 @@ function pageSetTimer() {
   [pressing, pressTimers, otherTimers] = [false, [], 0];
 
   if (most > 0 || others > 0) onlyRipples = others === 0 && most <= countRipples();
+  if (onlyRipples) foreseen = false;
   return (most > 0 || others > 0) && !(onlyRipples && answered);
 }
 
@@ -122,6 +129,7 @@ export function nextFrame() {
 
 /** Input is about to arrive: what happens from now on may be its doing. */
 export function beginAction() {
+  const goesOn = acting;
   acting = true;
   began = performance.now();
   changes = scrolls = 0;
@@ -130,14 +138,17 @@ export function beginAction() {
   pageSetTimer();
   pageAskedForFrame();
   onlyRipples = answered = false;
+  if (!goesOn) foreseen = null;
+  followTimers(() => foreseen && onChange());
 }
 
 export function endAction() {
   acting = false;
+  stopFollowingTimers();
   onChange();
 }
 
-/** @typedef {{timers: boolean, changed: boolean, scrolled: boolean}} Reaction */
+/** @typedef {{timers: boolean, changed: boolean, scrolled: boolean, foreseen?: boolean}} Reaction */
 
 /**
  * Lets the page run what it has already queued, and tells what it has done since it was last asked.
@@ -167,13 +178,40 @@ function reveals() {
 }
 
 /**
- * Waits until the page changes, for at most `milliseconds`.
+ * Gives the action's timers at most `milliseconds`. Unless it is known when they run, a change is taken for their work.
  * @param {number} milliseconds
+ * @returns {Promise<Reaction>}
  */
 export async function awaitChange(milliseconds) {
-  if (changes === 0 && !(onlyRipples && answered))
-    await Promise.race([new Promise((resolve) => (onChange = () => resolve(null))), delay(milliseconds)]);
-  return digest();
+  if (!foreseen) {
+    if (changes === 0 && !(onlyRipples && answered)) await nextChange(milliseconds);
+    return digest();
+  }
+
+  // The worker host leaves a wait when a request begins, and may have begun another since.
+  const own = ++timerWaits;
+  await awaitTimers(performance.now() + milliseconds);
+  if (own === timerWaits) forgetTimers();
+  const reaction = await digest();
+  return foreseen ? { ...reaction, timers: lastDueBy(Infinity) !== null, foreseen } : reaction;
+}
+
+/** @type {(milliseconds: number) => Promise<unknown>} */
+const nextChange = (milliseconds) =>
+  Promise.race([new Promise((resolve) => (onChange = () => resolve(null))), delay(milliseconds)]);
+
+/**
+ * Waits until the timers that fall due by `limit` have run, and the page has changed or has had time to.
+ * @param {number} limit
+ */
+async function awaitTimers(limit) {
+  let changedAt = -Infinity;
+  for (let due = lastDueBy(limit); due !== null && changedAt < due; due = lastDueBy(limit)) {
+    const [left, before] = [due + AFTER_TIMER_MS - performance.now(), changes];
+    if (left <= 0) return;
+    await nextChange(Math.ceil(left));
+    if (changes > before) changedAt = performance.now();
+  }
 }
 
 /** Waits until a turn of the wheel has taken effect. */

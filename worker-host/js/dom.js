@@ -19,7 +19,7 @@ const { getAttribute, hasAttributes, getClientRects, getBoundingClientRect, chec
   Element.prototype;
 const firstChild = getter(Node.prototype, "firstChild");
 const nextSibling = getter(Node.prototype, "nextSibling");
-const parentNode = getter(Node.prototype, "parentNode");
+export const parentNode = getter(Node.prototype, "parentNode");
 const openRoot = getter(Element.prototype, "shadowRoot");
 export const tagOf = getter(Element.prototype, "localName");
 export const isConnected = getter(Node.prototype, "isConnected");

@@ -43,9 +43,13 @@ export function controlFor(element, use) {
   if (use === "any") return element;
   // A key goes to what has the focus.
   if (use === "press") return contains(element, focused()) ? focused() : element;
-  const { fits, noun } = USES[use === "typing" ? "fill" : use];
+  if (use === "typing") {
+    if (isFillable(element)) return element;
+    throw new Refusal("rejected", "No field has the focus. Click one first, or press keys.");
+  }
+
+  const { fits, noun } = USES[use];
   if (fits(element)) return element;
-  if (use === "typing") throw new Refusal("rejected", "No field has the focus. Click one first, or press keys.");
   const labelled = isTag(element, "label") ? element.control : null;
   const inner = labelled
     ? [labelled]

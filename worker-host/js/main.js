@@ -33,7 +33,7 @@ import { forgetParts } from "./parts.js";
 import { atPoint, noteView } from "./points.js";
 import { beginPrint, endPrint } from "./printing.js";
 import { continueNumbering, numbering, refOf, resolve } from "./refs.js";
-import { currentOutline, forgetOutline } from "./reuse.js";
+import { forgetOutline, outlineEdit } from "./reuse.js";
 import { noteControl, notices, scene } from "./scene.js";
 import { followSpreadSecrets } from "./secrets.js";
 import { refBySelector, wordsTested } from "./selectors.js";
@@ -69,7 +69,7 @@ const methods = {
   },
   adoptFrame,
   title: () => document.title,
-  outline: currentOutline,
+  outline: outlineEdit,
   /** @param {string} ref */
   readable: (ref) => readable(ref ? resolve(ref) : document.documentElement),
   focused() {

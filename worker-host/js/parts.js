@@ -3,7 +3,7 @@
 // A part stands while its markup is untouched and all else that was read for it reads the same. Style can change with
 // no mutation anywhere near, so it is read again each time, which costs far less than making the part.
 
-import { getter, isElement, shadowOf, styleOf } from "./dom.js";
+import { isElement, parentNode, shadowOf, styleOf } from "./dom.js";
 
 /** @import { Item, Surroundings } from "./snapshot.js" */
 
@@ -24,8 +24,6 @@ import { getter, isElement, shadowOf, styleOf } from "./dom.js";
 
 /** After more mutations than this, the page is as good as new. */
 const MUTATIONS_FOLLOWED = 2000;
-
-const parentNodeOf = getter(Node.prototype, "parentNode");
 
 let keptParts = /** @type {WeakMap<Node, KeptPart>} */ (new WeakMap());
 /** @type {MutationRecord[]} */
@@ -57,7 +55,7 @@ export function beginWalk() {
   making = null;
   const { querySelectorAll } = Element.prototype;
   for (const { target, addedNodes } of unfollowed.splice(0)) {
-    for (let node = /** @type {Node | null} */ (target); node; node = parentNodeOf(node)) keptParts.delete(node);
+    for (let node = /** @type {Node | null} */ (target); node; node = parentNode(node)) keptParts.delete(node);
     // Nobody has watched them while they were out of the page.
     for (const added of [...addedNodes].filter(isElement))
       for (const element of [added, ...querySelectorAll.call(added, "*")]) keptParts.delete(element);

@@ -10,13 +10,31 @@ import { outline } from "./snapshot.js";
 
 /** @type {{inputs: unknown[], text: string} | null} */
 let kept = null;
+let lastSent = { id: -1, lines: /** @type {string[]} */ ([]) };
 
 export function forgetOutline() {
   kept = null;
 }
 
-/** @param {string | null} renderings How often Chromium has computed style and layout, if that is known. */
-export function currentOutline(renderings) {
+/**
+ * The outline, less the lines at its start and its end that the worker host has already.
+ * @param {string | null} renderings How often Chromium has computed style and layout, if that is known.
+ * @param {number | null} knownId The outline that the worker host has.
+ */
+export function outlineEdit(renderings, knownId) {
+  const lines = currentOutline(renderings).split("\n").slice(0, -1);
+  const known = knownId === lastSent.id ? lastSent.lines : [];
+  const most = Math.min(lines.length, known.length);
+  let [head, tail] = [0, 0];
+  while (head < most && lines[head] === known[head]) head++;
+  while (head + tail < most && lines.at(-1 - tail) === known.at(-1 - tail)) tail++;
+
+  lastSent = { id: Math.floor(Math.random() * 2 ** 48), lines };
+  return { id: lastSent.id, head, tail, middle: [...lines.slice(head, lines.length - tail), ""].join("\n") };
+}
+
+/** @param {string | null} renderings */
+function currentOutline(renderings) {
   if (renderings === null) return outline(document.documentElement);
   const fields = reachableRoots().flatMap((root) => [...root.querySelectorAll("input, textarea, option")]);
   const inputs = [renderings, mutationCount(), focused(), ...fields.map(fieldState)];

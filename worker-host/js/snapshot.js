@@ -90,7 +90,7 @@ export function outline(top) {
   watch(document);
   beginWalk();
   const items = top ? itemsOf(top, { pointer: false, muted: false, depth: 0 }, collect) : [];
-  return write(joinText(items), 0, lineage(focused())).slice(0, -1);
+  return write(joinText(items), 0, lineage(focused()));
 }
 
 /**

@@ -8,3 +8,5 @@ export const TRANSITION_TIMEOUT_MS = 1000;
 export const RECENT_MOTION_MS = 100;
 /** A machine-readable time this close to the clock is taken to show the present. */
 export const CLOCK_TOLERANCE_MS = 120_000;
+/** After a timer has run, for a framework to draw what it set off. */
+export const AFTER_TIMER_MS = 40;

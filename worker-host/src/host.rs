@@ -150,15 +150,15 @@ impl Host {
         let link =
             Link::new(options.broker, credentials, sessions, status_sender).run(stop.clone());
         let task = tokio::spawn(async move {
-            let upkeep = async {
+            let expecting = async {
                 if check.expects_session {
                     services.browsers.expect_session().await;
                 }
-                prune(&services).await;
             };
+            let upkeep = async { tokio::join!(expecting, prune(&services)) };
             tokio::select! {
                 () = link => {}
-                () = upkeep => {}
+                _ = upkeep => {}
             }
             services.browsers.end_spare().await;
             services.journal.close().await;

@@ -6,7 +6,7 @@
 mod fake_host;
 #[path = "../broker/format_1.rs"]
 mod format_1;
-#[path = "../broker/ledger.rs"]
+#[path = "../broker/ledger/mod.rs"]
 mod ledger;
 #[allow(dead_code)]
 #[path = "../broker/rig.rs"]

@@ -47,6 +47,8 @@ pub struct Route {
     pub status: Option<u16>,
     pub headers: Vec<(&'static str, String)>,
     pub delay: Duration,
+    /// Sends the body with no stated length, and stops this long after its first byte.
+    pub pause: Option<Duration>,
 }
 
 /// A request that arrived.
@@ -242,7 +244,7 @@ impl Route {
             body: body.into(),
             status: Some(status),
             headers: headers.collect(),
-            delay: Duration::ZERO,
+            ..Self::default()
         }
     }
 

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{self, FromRequestParts, Request};
 use axum::response::Response;
+use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
 use super::{Hit, Route, SiteOptions};
@@ -66,7 +68,19 @@ pub(super) async fn answer(
     for (name, value) in route.headers {
         response = response.header(name, value);
     }
-    response.body(Body::from(route.body)).unwrap()
+    let body = match route.pause {
+        Some(pause) => paused_body(route.body.into(), pause),
+        None => Body::from(route.body),
+    };
+    response.body(body).unwrap()
+}
+
+fn paused_body(mut rest: Bytes, pause: Duration) -> Body {
+    let parts = [(Duration::ZERO, rest.split_to(1)), (pause, rest)];
+    Body::from_stream(stream::iter(parts).then(async |(pause, part)| {
+        tokio::time::sleep(pause).await;
+        Ok::<_, std::io::Error>(part)
+    }))
 }
 
 impl Shared {

@@ -1,4 +1,5 @@
-// Stops the page's timers while a person decides, and lets each go on with the time that it had left.
+// Stops the page's timers while a person decides, and lets each go on with the time that it had left. Also tells the
+// isolated world when each falls due.
 //
 // Pausing in the debugger would not do: timers that fall due meanwhile fire as soon as it resumes, before the site has
 // answered, and the page then takes a write that was sent for one that has failed.
@@ -19,6 +20,11 @@ const parked = [];
 const standIns = new Map();
 /** @type {Map<XMLHttpRequest, number>} Open requests that have a time limit, with that limit. */
 const limited = new Map();
+
+const [TimerEvent, announce] = [CustomEvent, realm.document && dispatchEvent.bind(realm)];
+
+/** @type {(id: number, delay: number | null) => void} The delay is null for a timer that is cleared. */
+const tellOfTimer = (id, delay) => announce?.(new TimerEvent("countersign-timer", { detail: [id, delay] }));
 
 const pageNow = () => (stoppedAt ?? realNow()) - stoppedFor;
 
@@ -61,6 +67,14 @@ function whenDue(delay, run, rearm) {
 }
 
 export const realTimeout = wrap(realm, "setTimeout", (original, given) => {
+  const id = setStoppable(original, given);
+  const [, delay = 0] = given;
+  if (typeof delay === "number") tellOfTimer(id, Math.max(0, delay | 0));
+  return id;
+});
+
+/** @type {(original: (...given: unknown[]) => number, given: any[]) => number} */
+function setStoppable(original, given) {
   const [handler, delay, ...rest] = given;
   if (typeof handler !== "function" || !(delay >= SHORTEST_LIMIT_MS && delay < 2 ** 31)) return original(...given);
 
@@ -71,12 +85,13 @@ export const realTimeout = wrap(realm, "setTimeout", (original, given) => {
   const id = original(whenDue(Number(delay), run, rearm), delay);
   standIns.set(id, id);
   return id;
-});
+}
 
 for (const name of ["clearTimeout", "clearInterval"]) {
   wrap(realm, name, (original, [id]) => {
     original(standIns.get(Number(id)) ?? id);
     standIns.delete(Number(id));
+    if (id) tellOfTimer(Number(id), null);
   });
 }
 

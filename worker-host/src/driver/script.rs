@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::reading::KnownOutline;
 use crate::cdp::{Ignored, Reply, Session, command};
 use crate::secrets::names;
 
@@ -27,6 +28,7 @@ const MODULES: &[&str] = &[
     include_str!("../../js/times.js"),
     include_str!("../../js/motion.js"),
     include_str!("../../js/ripples.js"),
+    include_str!("../../js/timers.js"),
     include_str!("../../js/activity.js"),
     include_str!("../../js/discovery.js"),
     include_str!("../../js/guesses.js"),
@@ -101,6 +103,7 @@ pub struct WorldNotes {
     /// The `2` in the refs `f2e1`, `f2e2`… of a child frame.
     pub number: Option<u64>,
     pub document_object: Option<String>,
+    pub outline: Option<Arc<KnownOutline>>,
     /// The child frames whose elements the script has been given.
     pub adopted_frames: HashSet<String>,
     /// The nodes with listeners that have been handed in, in this document and those of its process

@@ -87,3 +87,21 @@ async fn the_focus_shows_where_it_is_now() {
         assert_eq!(snapshot.matches("[active]").count(), 1, "{snapshot}");
     }
 }
+
+#[tokio::test]
+async fn lines_that_come_and_go_among_equal_ones_are_counted_right() {
+    let rig = Rig::new().await;
+    let next = "$('div').innerHTML = [...steps.shift()].map(letter => letter + '<hr>').join('')";
+    let steps = ["aaa", "aa", "aaaa", "", "aba", "abba", "ba", "ab"];
+    rig.open(&format!(
+        "<script>const steps = {steps:?}</script><button onclick=\"{next}\">Go</button><div></div>"
+    ))
+    .await;
+
+    for step in steps {
+        rig.click("Go").await.unwrap();
+        let snapshot = rig.snapshot().await;
+        let letters = snapshot.lines().filter_map(|it| it.split_once("text: "));
+        assert_eq!(letters.map(|it| it.1).collect::<String>(), step);
+    }
+}

@@ -118,6 +118,19 @@ impl Rig {
         });
     }
 
+    /// Its pages get the script that `approval = "write"` puts in their own world. Nothing is held.
+    pub async fn with_realm_script() -> Self {
+        let rig = Self::new().await;
+        rig.driver.set_policy(v1::SessionPolicy {
+            gate: Some(v1::GateRules {
+                classify: true,
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
+        rig
+    }
+
     /// For tests of elements that never become usable.
     pub fn with_short_element_wait(self) -> Self {
         self.set_limits(v1::SessionLimits {

@@ -15,6 +15,17 @@ const LOAD: &str = "<script>const show = text => $('p').textContent = text;\
 const RIPPLE: &str = "<script>onpointerdown = event => { const ripple = event.target.appendChild(document.createElement('span'));\
                       ripple.animate({opacity: [1, 0], scale: [0, 1]}, 5000); setTimeout(() => ripple.remove(), 5000) }</script>";
 
+/// A wait for nothing would make every click take 400 ms or more, on any machine.
+async fn assert_some_click_is_quick(rig: &Rig) {
+    let mut times = Vec::new();
+    while times.len() < 20 && times.iter().all(|time| *time >= Duration::from_millis(400)) {
+        let started = Instant::now();
+        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+        times.push(started.elapsed());
+    }
+    assert!(times.len() < 20, "{times:?}");
+}
+
 #[tokio::test]
 async fn a_ripple_is_not_waited_for() {
     let rig = Rig::new().await;
@@ -24,21 +35,18 @@ async fn a_ripple_is_not_waited_for() {
             "{LOAD}{RIPPLE}<button onclick=\"{handler}\">Go</button>"
         ))
         .await;
-        // A wait for its timer would make every click take 400 ms, on any machine.
-        let mut times = Vec::new();
-        while times.len() < 20 && times.iter().all(|time| *time >= Duration::from_millis(400)) {
-            let started = Instant::now();
-            assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
-            times.push(started.elapsed());
-        }
-        assert!(times.len() < 20, "{times:?}");
+        assert_some_click_is_quick(&rig).await;
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_step_with_a_ripple_shows_what_it_brought() {
-    let rig = Rig::new().await;
+    show_what_steps_with_a_ripple_bring(&Rig::new().await).await;
+    show_what_steps_with_a_ripple_bring(&Rig::with_realm_script().await).await;
+}
+
+async fn show_what_steps_with_a_ripple_bring(rig: &Rig) {
     rig.slow("/rows", "Invoice 1042", 700);
     let handlers = [
         "onclick=\"load()\"",
@@ -57,8 +65,84 @@ async fn a_step_with_a_ripple_shows_what_it_brought() {
 }
 
 #[tokio::test]
+async fn a_timer_is_not_waited_for_if_it_is_far_off_or_cleared_or_has_run() {
+    let rig = Rig::with_realm_script().await;
+    let timers = [
+        "setTimeout(show, 60000, 'Signed out')",
+        "setTimeout(() => {}, 550)",
+        "clearTimeout(setTimeout(show, 390, 'Loading'))",
+        "setTimeout(() => setTimeout(() => {}, 10))",
+    ];
+    each(timers, async |timer| {
+        let handler = format!("show('Invoice 1042'); {timer}");
+        rig.open(&format!("{LOAD}<button onclick=\"{handler}\">Go</button>"))
+            .await;
+        assert_some_click_is_quick(&rig).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_change_does_not_end_the_wait_for_a_timer_that_is_still_to_run() {
+    let rig = Rig::with_realm_script().await;
+    let handlers = [
+        "setTimeout(show, 50, 'Opening'); setTimeout(show, 300, 'Invoice 1042')",
+        "$('p').animate({}, 50).onfinish = () => show('Opening'); setTimeout(show, 300, 'Invoice 1042')",
+        "setTimeout(show, 60000); setTimeout(show, '200', 'Invoice 1042')",
+        "setTimeout(show, 60000); const id = setInterval(() => { show('Invoice 1042'); clearInterval(id) }, 200)",
+    ];
+    each(handlers, async |handler| {
+        rig.open(&format!("{LOAD}<button onclick=\"{handler}\">Go</button>"))
+            .await;
+        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_body_of_a_writes_answer_is_waited_for_only_if_the_page_reads_it() {
+    let rig = Rig::with_realm_script().await;
+    rig.route(
+        "/save",
+        Route {
+            body: "Invoice 1042".into(),
+            pause: Some(Duration::from_millis(200)),
+            ..Default::default()
+        },
+    );
+    let open = async |then: &str| {
+        let handler = format!("fetch('/save', {{method: 'POST'}}).then(r => {then}).then(show)");
+        rig.open(&format!("{LOAD}<button onclick=\"{handler}\">Go</button>"))
+            .await;
+    };
+
+    let readings = [
+        "r.text()",
+        "r.clone().blob().then(blob => 'Invoice ' + (1030 + blob.size))",
+        "new Response(r.body).arrayBuffer().then(bytes => new TextDecoder().decode(bytes))",
+        "r.body.pipeTo(new WritableStream).then(() => 'Invoice 1042')",
+    ];
+    each(readings, async |reading| {
+        open(reading).await;
+        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+    })
+    .await;
+
+    open("r.ok && 'Invoice 1042'").await;
+    assert_some_click_is_quick(&rig).await;
+}
+
+#[tokio::test]
 async fn a_step_shows_what_it_brought() {
-    let rig = Rig::new().await;
+    show_what_steps_bring(&Rig::new().await).await;
+}
+
+#[tokio::test]
+async fn a_step_shows_what_it_brought_where_its_timers_are_known() {
+    show_what_steps_bring(&Rig::with_realm_script().await).await;
+}
+
+async fn show_what_steps_bring(rig: &Rig) {
     rig.slow("/rows", "Invoice 1042", 300);
     rig.slow("/first", "/rows", 200);
     rig.slow("/next", "<h1>Invoice 1042</h1>", 700);
@@ -76,7 +160,7 @@ async fn a_step_shows_what_it_brought() {
             body: "show('Invoice 1042')".into(),
             headers: script,
             delay,
-            status: None,
+            ..Default::default()
         },
     );
     rig.route(

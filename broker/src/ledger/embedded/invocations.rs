@@ -3,9 +3,8 @@
 //! A record changes its size as it ends, and the pages of one large table would be left half empty
 //! by that. So new ones gather in a small table, and are appended to the large one in bulk.
 
-use redb::{ReadTransaction, ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
+use redb::{ReadTransaction, ReadableTable, Table, WriteTransaction};
 
-use super::requests::GATHERED;
 use super::tables::{INVOCATIONS, NEW_INVOCATIONS, get};
 use crate::ledger::format::{InvocationRevision, Stored};
 use crate::ledger::{Fault, InvocationRecord};
@@ -48,23 +47,6 @@ impl<'t> Invocations<'t> {
         }
         Ok(())
     }
-}
-
-/// Moves the new ones over if enough have gathered. Neither table may be open.
-pub fn settle(transaction: &WriteTransaction) -> Result<(), Fault> {
-    let new = transaction.open_table(NEW_INVOCATIONS)?;
-    if new.len()? < GATHERED {
-        return Ok(());
-    }
-
-    let mut settled = transaction.open_table(INVOCATIONS)?;
-    for row in new.iter()? {
-        let (id, record) = row?;
-        settled.insert(id.value(), record.value())?;
-    }
-    transaction.delete_table(new)?;
-    transaction.open_table(NEW_INVOCATIONS)?;
-    Ok(())
 }
 
 /// Those that exist, in the order of `ids`.

@@ -4,14 +4,10 @@
 //! would write a page for every action in it. So new entries gather in a small table, where
 //! sessions share pages, and move over in bulk.
 
-use redb::{ReadTransaction, ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
+use redb::{ReadTransaction, ReadableTable, Table, WriteTransaction};
 
 use super::tables::{NEW_REQUESTS, Pair, REQUESTS};
 use crate::ledger::Fault;
-
-/// More would make the small table dear to write, and the move a long wait for the commit that
-/// makes it.
-pub const GATHERED: u64 = 2048;
 
 pub struct Requests<'t> {
     settled: Table<'t, Pair, &'static str>,
@@ -46,23 +42,6 @@ impl<'t> Requests<'t> {
         }
         Ok(actions)
     }
-}
-
-/// Moves the new entries over if enough have gathered. Neither table may be open.
-pub fn settle(transaction: &WriteTransaction) -> Result<(), Fault> {
-    let new = transaction.open_table(NEW_REQUESTS)?;
-    if new.len()? < GATHERED {
-        return Ok(());
-    }
-    let mut settled = transaction.open_table(REQUESTS)?;
-    for row in new.iter()? {
-        let (request, action) = row?;
-        settled.insert(request.value(), action.value())?;
-    }
-    // Far cheaper than removing each row.
-    transaction.delete_table(new)?;
-    transaction.open_table(NEW_REQUESTS)?;
-    Ok(())
 }
 
 pub fn action_of(view: &ReadTransaction, request: (&str, &str)) -> Result<Option<String>, Fault> {

@@ -188,8 +188,7 @@ impl Store {
                 answers.push(work(&mut group)?);
             }
             drop(group);
-            super::requests::settle(&transaction)?;
-            super::invocations::settle(&transaction)?;
+            super::tables::settle(&transaction)?;
             Ok(transaction.commit()?)
         });
         match result {

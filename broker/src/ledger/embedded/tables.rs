@@ -1,6 +1,9 @@
 //! The tables of the redb file. Their names and types are a released format.
 
-use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, Value, WriteTransaction};
+use redb::{
+    Key, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, Value,
+    WriteTransaction,
+};
 
 use super::packing::unpack;
 use crate::ledger::Fault;
@@ -11,6 +14,10 @@ pub type Pair = (&'static str, &'static str);
 
 /// Format 2 is format 1 with [`NEW_INVOCATIONS`], and with records that may be packed.
 pub const FILE_FORMAT: u64 = 2;
+
+/// The rows that a table of the newest takes. More would make it dear to write, and their move a
+/// long wait for the commit that makes it.
+const GATHERED: u64 = 2048;
 
 /// "format" → [`FILE_FORMAT`].
 pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -76,6 +83,12 @@ pub fn create_all(
     Ok(())
 }
 
+/// Empties each table of the newest into its large one, if enough have gathered. None may be open.
+pub fn settle(transaction: &WriteTransaction) -> Result<(), Fault> {
+    move_over(NEW_REQUESTS, REQUESTS, transaction)?;
+    move_over(NEW_INVOCATIONS, INVOCATIONS, transaction)
+}
+
 pub fn get<'k, K: Key + 'static, M: Record>(
     table: &impl ReadableTable<K, &'static [u8]>,
     key: K::SelfType<'k>,
@@ -120,5 +133,26 @@ fn create<K: Key + 'static, V: Value + 'static>(
             copy.insert(key.value(), value.value())?;
         }
     }
+    Ok(())
+}
+
+fn move_over<K: Key + 'static, V: Value + 'static>(
+    from: TableDefinition<K, V>,
+    to: TableDefinition<K, V>,
+    transaction: &WriteTransaction,
+) -> Result<(), Fault> {
+    let new = transaction.open_table(from)?;
+    if new.len()? < GATHERED {
+        return Ok(());
+    }
+
+    let mut settled = transaction.open_table(to)?;
+    for row in new.iter()? {
+        let (key, value) = row?;
+        settled.insert(key.value(), value.value())?;
+    }
+    // Far cheaper than removing each row.
+    transaction.delete_table(new)?;
+    transaction.open_table(from)?;
     Ok(())
 }

@@ -17,8 +17,11 @@ use crate::timing;
 /// What a document did about input. See `activity.js`.
 #[derive(Clone, Copy, Default, Deserialize)]
 pub(super) struct Reaction {
-    /// It set a timer, of which neither the delay nor the purpose can be seen.
+    /// It set a timer, whose purpose cannot be seen.
     pub timers: bool,
+    /// The timers were waited for until they had run, and not just until the page changed.
+    #[serde(default)]
+    pub foreseen: bool,
     pub changed: bool,
     pub scrolled: bool,
 }
@@ -162,7 +165,7 @@ impl Page {
             };
             let done = tokio::select! {
                 reaction = changed => match reaction {
-                    Ok(reaction) => !reaction.timers && !is_too_soon(),
+                    Ok(reaction) => !reaction.timers && (reaction.foreseen || !is_too_soon()),
                     Err(Stop::Replaced) => true,
                     Err(stop) => return Err(stop),
                 },

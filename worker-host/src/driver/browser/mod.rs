@@ -55,9 +55,10 @@ pub(super) fn on_event(driver: &Driver, event: &Event<'_>) {
                 logs,
                 downloads,
                 redactor,
+                settings,
                 ..
             } = state;
-            network_events::on_event(event, tabs, holds, logs, downloads, redactor)
+            network_events::on_event(event, tabs, holds, logs, downloads, redactor, settings)
         }),
         _ => None,
     };
@@ -74,6 +75,10 @@ fn on_script_event(state: &mut State, event: &Event<'_>) -> Option<()> {
         }
         "Runtime.executionContextDestroyed" | "Runtime.executionContextsCleared" => {
             script_events::worlds_destroyed(&mut tab.frames, event)
+        }
+        "Runtime.bindingCalled" if realms::tells_of_reading(event) => {
+            tab.traffic.reading_began();
+            Some(())
         }
         "Runtime.bindingCalled" => {
             let message = script_events::guard_message(&mut state.redactor, event)?;

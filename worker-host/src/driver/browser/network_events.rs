@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::downloads::Downloads;
 use super::holds::Holds;
 use super::logs::Logs;
+use super::settings::Settings;
 use super::tab::Tab;
 use super::tabs::Tabs;
 use super::traffic::{Request, bounded_url};
@@ -53,6 +54,7 @@ pub fn on_event(
     logs: &mut Logs,
     downloads: &mut Downloads,
     redactor: &mut Redactor,
+    settings: &Settings,
 ) -> Option<()> {
     if event.method.ends_with("ExtraInfo") || event.method.starts_with("Network.webSocketFrame") {
         return None;
@@ -74,7 +76,7 @@ pub fn on_event(
             started(tab, session, details, entry);
             holds.pair(tabs);
         }
-        "Network.responseReceived" => answered(tab, logs, &details)?,
+        "Network.responseReceived" => answered(tab, logs, settings, &details)?,
         "Network.dataReceived" => tab.traffic.get_mut(id)?.wait.received(details.data_length),
         "Network.loadingFinished" => tab.settling.request_ended(&tab.traffic.remove(id)?.wait),
         "Network.loadingFailed" => {
@@ -128,7 +130,12 @@ fn started(tab: &mut Tab, session: &SessionId, event: NetworkEvent, log_entry: u
     tab.traffic.insert(event.request_id, request);
 }
 
-fn answered(tab: &mut Tab, logs: &mut Logs, event: &NetworkEvent) -> Option<()> {
+fn answered(
+    tab: &mut Tab,
+    logs: &mut Logs,
+    settings: &Settings,
+    event: &NetworkEvent,
+) -> Option<()> {
     let (request, response) = (tab.traffic.get_mut(&event.request_id)?, &event.response);
     let status = response.status;
     request.status = status;
@@ -154,6 +161,11 @@ fn answered(tab: &mut Tab, logs: &mut Logs, event: &NetworkEvent) -> Option<()> 
     request
         .wait
         .answered(length, response.mime_type == "text/event-stream");
+    // Pages often want no more of a write's answer than its status. What they GET they may read in
+    // ways that `realm/answers.js` does not see, as by compiling it.
+    if settings.holds_writes && event.kind == "Fetch" && request.method != "GET" {
+        tab.settling.await_reading(&mut request.wait);
+    }
 
     if status >= 400 && request.method == "GET" && (request.page || request.wait.is_direct()) {
         let trouble = format!("The site answered {request} with status {status}.");

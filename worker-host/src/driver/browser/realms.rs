@@ -1,5 +1,5 @@
 //! The script of `js/realm`, which runs in the page's own world and in each worker under
-//! `approval = "write"`. It holds socket messages, and stops timers.
+//! `approval = "write"`. It holds socket messages, stops timers, and tells which answers are read.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -19,10 +19,13 @@ use crate::driver::script::{self, Evaluated};
 
 /// More documents and workers than Chromium lets a browser of 16 tabs have.
 const MOST_REALMS: usize = 20_000;
+/// A longer report is a socket's message, which is read once, by the gate.
+const NOTICE_BYTES: usize = 200;
 
 const MODULES: &[&str] = &[
     include_str!("../../../js/realm/link.js"),
     include_str!("../../../js/realm/timers.js"),
+    include_str!("../../../js/realm/answers.js"),
     include_str!("../../../js/realm/sockets.js"),
     include_str!("../../../js/realm/watchdog.js"),
     include_str!("../../../js/realm/main.js"),
@@ -89,6 +92,7 @@ struct BindingCall {
 struct Report {
     realm: String,
     hello: bool,
+    reads: bool,
     id: u64,
     url: String,
     text: Option<String>,
@@ -144,8 +148,7 @@ impl Realms {
         let session = event.session.id();
         match event.method {
             "Runtime.bindingCalled" => {
-                // A message can be large, and is read once, by the gate.
-                let (realm, _) = report(event, 200).filter(|(_, report)| report.hello)?;
+                let (realm, _) = report(event, NOTICE_BYTES).filter(|(_, report)| report.hello)?;
                 if self.known.len() < MOST_REALMS {
                     let key = (session.clone(), realm.context_id);
                     self.known.insert(key, (realm.clone(), tab));
@@ -221,6 +224,11 @@ fn install(has_documents: bool, settings: &Settings, before: &Settings, set_up: 
     }
 }
 
+/// Whether the event says that a page has begun to read the body of an answer.
+pub(super) fn tells_of_reading(event: &Event<'_>) -> bool {
+    report(event, NOTICE_BYTES).is_some_and(|(_, report)| report.reads)
+}
+
 fn report(event: &Event<'_>, most_bytes: usize) -> Option<(Realm, Report)> {
     let call = event.parse::<BindingCall>()?;
     if call.name != *BINDING || call.payload.len() > most_bytes {
@@ -255,7 +263,7 @@ impl Realm {
 impl SocketMessage {
     /// From `Runtime.bindingCalled`.
     pub(crate) fn read(event: &Event<'_>) -> Option<Self> {
-        let (realm, report) = report(event, usize::MAX).filter(|(_, report)| !report.hello)?;
+        let (realm, report) = report(event, usize::MAX).filter(|(_, it)| !it.hello && !it.reads)?;
         let bytes = report
             .bytes
             .and_then(|bytes| BASE64_STANDARD.decode(bytes).ok());

@@ -35,6 +35,8 @@ pub struct Wait {
     limit: Option<Instant>,
     missing_bytes: Option<u64>,
     quiet_at: Option<Instant>,
+    /// It has been answered, and the page has shown no interest in the body.
+    unread: bool,
 }
 
 impl Settling {
@@ -169,19 +171,21 @@ impl Settling {
             limit,
             missing_bytes: None,
             quiet_at: None,
+            unread: false,
         }
     }
 
     pub(super) fn request_ended(&mut self, wait: &Wait) {
-        if wait.limit.is_some() {
-            self.advance();
-        }
         if self.acting {
             self.activity.lock().request_finished(wait.shape.clone());
         }
-        if wait.direct {
-            self.renew();
-        }
+        self.request_had_effect(wait);
+    }
+
+    /// The body of this answer is waited for only if the page begins to read it.
+    pub(super) fn await_reading(&mut self, wait: &mut Wait) {
+        wait.unread = true;
+        self.request_had_effect(wait);
     }
 
     pub(super) fn load_failed(&mut self, url: String, error: String) {
@@ -221,6 +225,15 @@ impl Settling {
         self.popup = None;
     }
 
+    fn request_had_effect(&mut self, wait: &Wait) {
+        if wait.limit.is_some() {
+            self.advance();
+        }
+        if wait.direct {
+            self.renew();
+        }
+    }
+
     fn proximity(&self, shape: Option<&Shape>) -> Option<Proximity> {
         let proximity = self.activity.lock().proximity(shape, Instant::now());
         proximity.filter(|_| self.acting)
@@ -234,7 +247,7 @@ impl Wait {
 
     /// When the action gives up on the request; `None` if it does not wait for it.
     pub fn deadline(&self) -> Option<Instant> {
-        let limit = self.limit?;
+        let limit = self.limit.filter(|_| !self.unread)?;
         Some(self.quiet_at.map_or(limit, |quiet| quiet.min(limit)))
     }
 
@@ -242,6 +255,10 @@ impl Wait {
     pub fn restart(&mut self) {
         self.direct = true;
         self.limit = Some(Instant::now() + timing::DIRECT_REQUEST_TIMEOUT);
+    }
+
+    pub fn body_is_read(&mut self) {
+        self.unread = false;
     }
 
     /// The response has begun. An `endless` one is a stream of events.

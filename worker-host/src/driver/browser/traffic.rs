@@ -126,6 +126,13 @@ impl Traffic {
         }
     }
 
+    /// The page does not say which answer it reads, so it may be any.
+    pub(super) fn reading_began(&mut self) {
+        for request in self.requests.values_mut() {
+            request.wait.body_is_read();
+        }
+    }
+
     /// The wait for each request, and whether the site has begun to answer it.
     pub(super) fn waits(&mut self) -> impl Iterator<Item = (&mut Wait, bool)> {
         let requests = self.requests.values_mut();

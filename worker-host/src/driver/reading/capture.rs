@@ -162,11 +162,10 @@ impl Page {
         reading: Reading<'_>,
         renderings: Option<String>,
     ) -> Result<Vec<(String, String)>, Stop> {
-        let renderings = [Value::from(renderings)];
         let mut texts = Vec::new();
         for document in documents {
             let text = match reading {
-                Reading::Outline => self.call_numbering(document, "outline", &renderings).await,
+                Reading::Outline => self.outline_of(document, renderings.as_deref()).await,
                 Reading::Text(frame_id, reference) => {
                     let top = Value::from(if frame_id == document.frame_id {
                         reference

@@ -5,6 +5,7 @@ mod discovery;
 mod labels;
 mod lines;
 mod marks;
+mod outline;
 mod pdfs;
 mod picture;
 mod printing;
@@ -19,6 +20,7 @@ use countersign_proto::v1::{Observation, ObserveOptions, View};
 
 pub(super) use self::labels::Label;
 use self::lines::Line;
+pub(super) use self::outline::KnownOutline;
 pub use self::pdfs::Pdfs;
 pub use self::picture::Picture;
 pub use self::snapshots::Snapshots;

@@ -40,6 +40,12 @@ impl Mask {
         }
     }
 
+    /// Whether one is a copy of the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let batches = |mask: &Self| Vec::from_iter(mask.batches.iter().map(Arc::as_ptr));
+        self.total == other.total && batches(self) == batches(other)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty() && !self.total
     }
