@@ -4,7 +4,14 @@ import { boxOf, lineage } from "./dom.js";
 import { noteMotion } from "./motion.js";
 import { keepParts, noteMutations } from "./parts.js";
 import { canMove, countRipples, forgetNewRipples, isRippling } from "./ripples.js";
-import { followTimers, forgetTimers, lastDueBy, stopFollowingTimers, takeToldTimers } from "./timers.js";
+import {
+  followTimers,
+  forgetTimers,
+  lastDueBy,
+  putDownToRipple,
+  stopFollowingTimers,
+  takeToldTimers,
+} from "./timers.js";
 import { AFTER_TIMER_MS, ANIMATION_FRAME_TIMEOUT_MS, RECENT_MOTION_MS, TRANSITION_TIMEOUT_MS } from "./timing.js";
 
 /** Nodes that changed while no action ran, such as a clock. Their changes say nothing about an action. */
@@ -25,6 +32,8 @@ let onChange = () => {};
 let pressing = false;
 /** @type {number[]} How many timers the page has set during each of those. */
 let pressTimers = [];
+/** @type {import("./timers.js").Timer[]} Those of them that were told of. */
+const toldPressTimers = [];
 let otherTimers = 0;
 /** @type {boolean | null} Whether it is known of each of the action's timers when it falls due. Null if it has none. */
 let foreseen = null;
@@ -39,9 +48,9 @@ const observer = new MutationObserver((records) => {
   const before = changes;
   mutations++;
   noteMutations(records);
-  for (const record of records) {
-    const { target, attributeName } = record;
-    if (isRippling(record, pressing)) continue;
+  const others = records.filter((record) => !isRippling(record, pressing, acting));
+  if (others.length === 0 && records.every(({ type }) => type === "attributes")) putDownToRipple();
+  for (const { target, attributeName } of others) {
     if (attributeName === "style") restyled.set(target, now);
     if (!acting || now - (restless.get(target) ?? -Infinity) < 1500) restless.set(target, now);
     else changes++;
@@ -77,7 +86,8 @@ function countTimers() {
   clearTimeout((lastTimer = setTimeout(() => {})));
   const count = Math.max(0, lastTimer - previous - 1);
   const told = takeToldTimers();
-  if (count > 0) foreseen = foreseen !== false && count <= told;
+  if (count > 0) foreseen = foreseen !== false && count <= told.length;
+  if (pressing) toldPressTimers.push(...told);
   if (pressing) pressTimers.push(count);
   else otherTimers += count;
 }
@@ -91,8 +101,10 @@ function pageSetTimer() {
   const [most, others] = [Math.max(0, ...pressTimers), otherTimers];
   [pressing, pressTimers, otherTimers] = [false, [], 0];
 
-  if (most > 0 || others > 0) onlyRipples = others === 0 && most <= countRipples();
-  if (onlyRipples) foreseen = false;
+  const told = toldPressTimers.splice(0);
+  const pressOnlyRippled = most > 0 && most <= countRipples();
+  if (pressOnlyRippled) putDownToRipple(told);
+  if (most > 0 || others > 0) onlyRipples = others === 0 && pressOnlyRippled;
   return (most > 0 || others > 0) && !(onlyRipples && answered);
 }
 
@@ -193,7 +205,7 @@ export async function awaitChange(milliseconds) {
   await awaitTimers(performance.now() + milliseconds);
   if (own === timerWaits) forgetTimers();
   const reaction = await digest();
-  return foreseen ? { ...reaction, timers: lastDueBy(Infinity) !== null, foreseen } : reaction;
+  return foreseen ? { ...reaction, timers: lastDueBy(Infinity, !answered) !== null, foreseen } : reaction;
 }
 
 /** @type {(milliseconds: number) => Promise<unknown>} */
@@ -201,12 +213,14 @@ const nextChange = (milliseconds) =>
   Promise.race([new Promise((resolve) => (onChange = () => resolve(null))), delay(milliseconds)]);
 
 /**
- * Waits until the timers that fall due by `limit` have run, and the page has changed or has had time to.
+ * Waits until the timers that fall due by `limit` have run, and the page has changed or has had time to. Those of
+ * ripples count only until the page has answered the click.
  * @param {number} limit
  */
 async function awaitTimers(limit) {
   let changedAt = -Infinity;
-  for (let due = lastDueBy(limit); due !== null && changedAt < due; due = lastDueBy(limit)) {
+  const lastDue = () => lastDueBy(limit, !answered);
+  for (let due = lastDue(); due !== null && changedAt < due; due = lastDue()) {
     const [left, before] = [due + AFTER_TIMER_MS - performance.now(), changes];
     if (left <= 0) return;
     await nextChange(Math.ceil(left));

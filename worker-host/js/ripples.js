@@ -4,12 +4,13 @@ import { is, isElement } from "./dom.js";
 import { textContentOf } from "./motion.js";
 
 const BLANK = ":is(span, div):not([role], [aria-label], [title], [tabindex], [onclick], :has(:not(span, div)))";
+const IN_POINTED_CONTROL = ":is(button, a, label, [role=button], [role=tab], [role=menuitem]):hover *";
 /** What an animation of these does stays within the element's own box. */
 const PAINTS = /^(opacity|filter|fill|stroke|boxShadow|textShadow|background.*|outline.*|.*[cC]olor)$/;
 const TRANSFORMS = /^(transform|translate|rotate|scale)$/;
 const KEYFRAME_TIMING = /^(offset|computedOffset|easing|composite)$/;
 
-/** The blank elements that the page has added during any press. */
+/** The blank elements that the page has added during any press, or to a control that was just clicked. */
 const ripples = /** @type {WeakSet<Node>} */ (new WeakSet());
 /** @type {Element[]} Those of the current action. */
 let newRipples = [];
@@ -25,15 +26,17 @@ export function forgetNewRipples() {
  * Whether a mutation only draws a ripple or takes one away.
  * @param {MutationRecord} record
  * @param {boolean} pressing The page is handling the press or the release of a button, and not yet the click.
+ * @param {boolean} acting
  */
-export function isRippling({ type, target, addedNodes, removedNodes }, pressing) {
+export function isRippling({ type, target, addedNodes, removedNodes }, pressing, acting) {
   /** @type {(node: Node) => boolean} */
   const isRipple = (node) => (ripples.has(node) || ripples.has(node.parentNode ?? node)) && isBlankElement(node);
   if (type !== "childList") return isRipple(target);
   if (addedNodes.length === 0) return [...removedNodes].every(isRipple);
 
   const added = [...addedNodes];
-  if (!pressing || !added.every(isBlankElement) || ![...removedNodes].every(isRipple)) return false;
+  if (!acting || !added.every(isBlankElement) || ![...removedNodes].every(isRipple)) return false;
+  if (!pressing && !added.every((element) => is(element, IN_POINTED_CONTROL))) return false;
   for (const element of added) ripples.add(element);
   newRipples = [...newRipples, ...added].slice(0, 4);
   return true;

@@ -83,6 +83,30 @@ async fn a_timer_is_not_waited_for_if_it_is_far_off_or_cleared_or_has_run() {
 }
 
 #[tokio::test]
+async fn a_ripple_that_fades_in_steps_holds_up_no_step_and_hides_no_timer() {
+    let rig = Rig::with_realm_script().await;
+    let fade = "const fade = () => { ripple.className += 'x'; setTimeout(() => ripple.remove(), 380) };\
+                const draw = () => window.ripple = $('button').appendChild(document.createElement('span'))";
+    let ripples = [
+        "onpointerdown = draw; onpointerup = () => { setTimeout(() => {}); fade() }",
+        "onclick = () => { draw(); setTimeout(fade, 5) }",
+    ];
+    each(ripples, async |ripple| {
+        let open = async |handler: &str| {
+            let button = format!("<button onclick=\"{handler}\">Go</button>");
+            rig.open(&format!("{LOAD}<script>{fade}; {ripple}</script>{button}"))
+                .await;
+        };
+        open("show('Invoice 1042 ' + Math.random())").await;
+        assert_some_click_is_quick(&rig).await;
+
+        open("show('Opening'); setTimeout(show, 200, 'Invoice 1042')").await;
+        assert_has(&rig.click("Go").await.unwrap().snapshot, "Invoice 1042");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_change_does_not_end_the_wait_for_a_timer_that_is_still_to_run() {
     let rig = Rig::with_realm_script().await;
     let handlers = [
@@ -106,7 +130,7 @@ async fn the_body_of_a_writes_answer_is_waited_for_only_if_the_page_reads_it() {
         "/save",
         Route {
             body: "Invoice 1042".into(),
-            pause: Some(Duration::from_millis(200)),
+            pause: Some(Duration::from_millis(120)),
             ..Default::default()
         },
     );
