@@ -16,7 +16,7 @@ export const { apply, defineProperty } = Reflect;
 
 /** @param {object} message */
 export function tellHost(message) {
-  realm[`${NAME}Report`](stringify({ realm: realmId, ...message }));
+  realm[`${NAME}Report`]?.(stringify({ realm: realmId, ...message }));
 }
 
 /**

@@ -162,8 +162,10 @@ fn answered(
         .wait
         .answered(length, response.mime_type == "text/event-stream");
     // Pages often want no more of a write's answer than its status. What they GET they may read in
-    // ways that `realm/answers.js` does not see, as by compiling it.
-    if settings.holds_writes && event.kind == "Fetch" && request.method != "GET" {
+    // ways that `realm/answers.js` does not see, as by compiling it. A worker is given no turn in
+    // which to begin reading.
+    let is_a_pages_write = request.method != "GET" && !request.frame.is_empty();
+    if settings.holds_writes && event.kind == "Fetch" && is_a_pages_write {
         tab.settling.await_reading(&mut request.wait);
     }
 
