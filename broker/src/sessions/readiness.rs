@@ -9,6 +9,7 @@ use countersign_proto::{Failure, Reason};
 
 use super::Sessions;
 use super::placement::{full, no_host, pinned_host};
+use crate::limits::Quota;
 use crate::policy::Pools;
 
 type Problem = (Readiness, String);
@@ -53,10 +54,16 @@ impl Sessions {
     /// [`Self::targets`], with whether this agent could open each profile.
     pub async fn targets_for_agent(&self, agent: &Principal, actor: &str) -> Vec<Target> {
         let mut targets = self.targets(agent, actor);
+        // A database that is away would make the answer wait, only to say so again.
+        let of_agent = match self.ledger.is_writable() {
+            true => self.agent_problem(agent).await,
+            false => None,
+        };
         for target in &mut targets {
             let mut profiles = std::mem::take(&mut target.profiles);
             for profile in &mut profiles {
                 let problem = self.profile_problem(agent, actor, target, profile).await;
+                let problem = problem.or_else(|| of_agent.clone());
                 let (readiness, problem) = problem.unwrap_or((Readiness::Ready, String::new()));
                 (profile.readiness, profile.problem) = (readiness.into(), problem);
             }
@@ -115,11 +122,28 @@ impl Sessions {
             }
         };
         let of_host = pinned.and_then(|host| self.host_problem(&agent.tenant, target, &host));
-        let of_agent = || {
-            let limit = self.check_agent_limit(&self.handles.lock(), &agent.tenant, &agent.name);
-            Some((Readiness::AgentLimit, limit.err()?.message))
+        of_host.or(of_target)
+    }
+
+    async fn agent_problem(&self, Principal { tenant, name, .. }: &Principal) -> Option<Problem> {
+        let is_at_limit = match &self.cluster {
+            Some(cluster) => {
+                (cluster.ledger)
+                    .is_at_session_limit(tenant, name, &self.limits)
+                    .await
+            }
+            None => Ok(self
+                .check_agent_limit(&self.handles.lock(), tenant, name)
+                .is_err()),
         };
-        of_host.or(of_target).or_else(of_agent)
+        match is_at_limit {
+            Ok(false) => None,
+            Ok(true) => Some((
+                Readiness::AgentLimit,
+                Quota::Sessions.refusal(&self.limits).message,
+            )),
+            Err(failure) => Some((Readiness::LedgerUnavailable, failure.message)),
+        }
     }
 
     /// The host that keeps the profile's browser for this actor, if one does and nobody uses it.

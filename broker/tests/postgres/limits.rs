@@ -71,6 +71,12 @@ async fn a_burst_at_both_replicas_opens_only_the_agents_sessions() {
             "{failure}"
         );
     }
+    for channel in &pair.channels {
+        let mut client = BrowserServiceClient::new(channel.clone());
+        let listed = client.list_targets(ListTargetsRequest::default()).await;
+        let profile = &listed.unwrap().into_inner().targets[0].profiles[0];
+        assert_eq!(profile.readiness(), Readiness::AgentLimit);
+    }
 
     pair.agents[0].close().await;
     until("there is room again", async || {

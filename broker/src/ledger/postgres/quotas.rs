@@ -76,6 +76,19 @@ fn usage(quota: Quota) -> &'static str {
 }
 
 impl PostgresLedger {
+    /// Whether the agent's sessions at all replicas leave it no room for another.
+    pub(crate) async fn is_at_session_limit(
+        &self,
+        tenant: &str,
+        agent: &str,
+        limits: &Limits,
+    ) -> Result<bool, Failure> {
+        let sql = format!("SELECT WHERE ({}) >= $3", usage(Quota::Sessions));
+        let most = i64::try_from(Quota::Sessions.most(limits)).unwrap_or(i64::MAX);
+        let rows = self.rows(&sql, &[&tenant, &agent, &most]).await?;
+        Ok(!rows.is_empty())
+    }
+
     /// Adds what each identity's calls at this replica have cost over the last `elapsed`. Gives
     /// each identity whose calls at all replicas are not yet paid for, with the time until they are.
     pub(crate) async fn share_calls(
