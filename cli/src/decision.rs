@@ -9,6 +9,9 @@ use futures_util::StreamExt;
 
 /// The next card may be waiting, and the agent gets a later answer in any case.
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
+/// Between looks for that answer. The pause grows with the wait, so a quick site is heard of at once.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Resolves once the action no longer waits. While the broker is out of reach, it is taken to wait.
 pub async fn until_decided(approver: &Approver, action_id: &str) {
@@ -38,9 +41,9 @@ pub async fn follow(
 
 /// The record of an approved write once the site has answered, or as it is after a short wait.
 pub async fn until_answered(approver: &Approver, mut record: Invocation) -> Invocation {
-    let deadline = tokio::time::Instant::now() + ANSWER_WAIT;
-    while record.state() == InvocationState::Accepted && tokio::time::Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(100)).await;
+    let began = tokio::time::Instant::now();
+    while record.state() == InvocationState::Accepted && began.elapsed() < ANSWER_WAIT {
+        tokio::time::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         match approver.action(&record.action_id).await {
             Ok(later) => record = later,
             Err(_) => break,
